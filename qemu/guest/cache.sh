@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+# Where the slow build products live. Each is named after its inputs, so clones share them.
+
+guest_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${IBRS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ibrs}
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+	say "error: $*"
+	exit 1
+}
+
+# Prints a short hash of standard input, less its comments and blank lines.
+digest() { grep -v '^\s*\(#\|$\)' | sha256sum | cut -c1-12; }
+
+root_path() {
+	echo "$cache/root-$(cat "$guest_dir"/{packages.txt,add-backports} | digest)"
+}
+
+# Needs the root, which decides the kernel's version.
+kernel_path() {
+	echo "$cache/kernel-$(cat "$(root_path)"/etc/ibrs/{kernel-package,rustc} | digest)"
+}
+
+# Installs the Debian package $2 unless the command $1 exists.
+require() {
+	command -v "$1" >/dev/null && return
+	local sudo=()
+	[ "$(id -u)" = 0 ] || sudo=(sudo)
+	say "Installing $2"
+	{
+		"${sudo[@]}" apt-get -qq update
+		"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+			apt-get -qq install --no-install-recommends "$2"
+	} >/dev/null || die "$1 is missing. As root, run: apt-get install $2"
+}
+
+# Has the function $3 fill the folder $1, unless it exists. $2 says what that is.
+# The folder appears only when it is whole, and one process builds it while others wait.
+build_once() {
+	local target=$1 what=$2 builder=$3
+	[ -d "$target" ] && return
+	mkdir -p "$cache"
+	(
+		flock 9
+		[ -d "$target" ] && exit
+		say "Building $what; the log is $target.log"
+		rm -rf "$target.partial"
+		mkdir "$target.partial"
+		trap '[ -d "$target" ] || { tail -n 20 "$target.log" >&2; say "error: could not build $what"; }' EXIT
+		("$builder" "$target.partial") >"$target.log" 2>&1
+		mv "$target.partial" "$target"
+	) 9>"$target.lock"
+}
