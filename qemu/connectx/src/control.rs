@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The control socket of a running model: one JSON line in, one JSON line out.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The control socket. The model creates it last, so its existence means that the model is ready.
+pub fn control_socket(dir: &Path) -> PathBuf {
+    dir.join("control.sock")
+}
+
+/// The vfio-user socket of a card. Cards count from 1.
+pub fn card_socket(dir: &Path, card: usize) -> PathBuf {
+    dir.join(format!("card{card}.sock"))
+}
+
+/// A request about one card. Cards count from 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "kebab-case")]
+pub enum Request {
+    /// Plugs or pulls the card's cable.
+    Link { card: usize, up: bool },
+    /// Reads the card's counts.
+    Stats { card: usize },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Response {
+    Done,
+    Stats(Stats),
+    Error(String),
+}
+
+/// Running totals since the model started, and the present use of the card.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stats {
+    /// Firmware commands by opcode name.
+    pub commands: BTreeMap<String, u64>,
+    pub mmio_reads: u64,
+    pub mmio_writes: u64,
+    /// Send doorbells.
+    pub doorbells: u64,
+    pub interrupts: u64,
+    pub tx_packets: u64,
+    pub rx_packets: u64,
+    pub dropped: u64,
+    pub crc_errors: u64,
+    pub resets: u64,
+    pub violations: u64,
+    /// Live firmware objects by kind.
+    pub objects: BTreeMap<String, u64>,
+    pub mtt_entries: u64,
+    pub firmware_pages: u64,
+}
+
+/// Sends one request to the model that runs in `dir`. A refusal comes back as an error.
+pub fn call(dir: &Path, request: &Request) -> io::Result<Response> {
+    let mut stream = UnixStream::connect(control_socket(dir))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line)?;
+    match serde_json::from_str(&line)? {
+        Response::Error(reason) => Err(io::Error::other(reason)),
+        response => Ok(response),
+    }
+}
