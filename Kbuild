@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+# The modules to build. Name fewer on the command line to save time.
+IBRS_MODULES ?= mlx5_rs ipoib_rs
+
+ccflags-y := -I$(src)/include
+
+# Cargo builds `connectx` too, so it says `no_std` itself, as Kbuild does for every crate.
+allow_second_no_std := -Aunused_attributes -Aclippy::duplicated_attributes
+
+# One crate.
+# $(1) output folder, $(2) crate, $(3) root file, $(4) crates that it uses, $(5) more flags
+crate_dir = $(if $(filter sys,$(2)),bindings,$(1))
+define crate
+RUSTFLAGS_$(1)/$(2).o := --crate-name $(2) --emit=metadata=$(obj)/$(1)/lib$(2).rmeta \
+	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5)
+targets += $(1)/$(2).o
+$(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(c))/$(c).o) FORCE
+	+$$(call if_changed_rule,rustc_o_rs)
+endef
+
+# One file of C shims, whose prototypes bindgen reads from the definitions.
+# $(1) output folder, $(2) name
+define shims
+CFLAGS_$(1)/$(2)_shims.o := -Wno-missing-prototypes -Wno-missing-declarations
+$(obj)/$(1)/$(2)_shims.o: $(src)/rust/bindings/$(2).c FORCE
+	$$(call if_changed_rule,cc_o_c)
+endef
+
+# One module. Kbuild cannot put an object in two modules, so each compiles the shared crates for
+# itself. `sys` holds no code, so it is compiled once and never linked.
+# $(1) module, $(2) its folder in drivers/, $(3) its side of the RDMA core,
+# $(4) its crates besides io and rdma, $(5) its shims besides io and rdma
+define module
+obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
+$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io rdma $(5))
+$(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(4))
+$(call crate,$(2),io,rust/io/lib.rs,sys,--cfg $(3))
+$(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(4)),--cfg $(3))
+$(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
+$(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
+$(foreach s,io rdma $(5),$(eval $(call shims,$(2),$(s))))
+endef
+
+$(eval $(call module,mlx5_rs,hca,provider,connectx))
+$(eval $(call module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
+
+export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
+$(eval $(call crate,bindings,sys,rust/bindings/lib.rs))
+$(obj)/bindings/sys.o: $(obj)/bindings/generated.rs
+
+# The kernel's own run of bindgen recorded the C flags that libclang accepts.
+kernel_bindings := $(objtree)/rust/bindings/bindings_generated.rs
+bindgen_cflags = $(patsubst -I./%,-I$(objtree)/%,$(shell \
+	sed -n '1s/.* -- -Wp[^ ]* \([^;]*\);.*/\1/p' $(dir $(kernel_bindings)).bindings_generated.rs.cmd))
+bindgen_flags = $(shell grep -Ev '^$(pound)|^$$|--with-' $(srctree)/rust/bindgen_parameters)
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = \
+	$(BINDGEN) $< $(bindgen_flags) --rust-target 1.85 --use-core --with-derive-default \
+		--ctypes-prefix ffi --no-layout-tests --no-debug '.*' --formatter prettyplease \
+		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags) $(ccflags-y); \
+	$(AWK) -f $(src)/rust/bindings/subtract.awk $(kernel_bindings) $@.all >$@
+
+targets += bindings/generated.rs
+clean-files += bindings/generated.rs.all
+$(obj)/bindings/generated.rs: $(src)/rust/bindings/all.h $(src)/rust/bindings/subtract.awk FORCE
+	$(call if_changed_dep,bindgen)

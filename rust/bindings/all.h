@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* What bindgen reads. Each file of shims includes its header from include/. */
+
+#include "io.c"
+#include "rdma.c"
+#include "consumer.c"
+#include "netdev.c"
