@@ -1,5 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The formats and arithmetic of ConnectX adapters.
+//!
+//! Nothing here calls the kernel, so Kbuild compiles it into the driver and cargo tests it.
 
-#![no_std]
+// Kbuild, which defines `MODULE`, adds `no_std` itself.
+#![cfg_attr(not(MODULE), no_std)]
+#![forbid(unsafe_code)]
+
+pub mod ifc;
+pub mod layout;
+
+pub use ifc::Command;
+pub use layout::Layout;

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Completion queues.
+
+use super::{Created, Status};
+
+crate::layouts! {
+    /// The context of a completion queue.
+    Cqc[64] = "cqc" {
+        STATUS: u8 = 0x00 + 4;
+        CQE_SZ: u8 = 0x08 + 3;
+        CC: bool = 0x0b + 1;
+        OI: bool = 0x0e + 1;
+        CQ_PERIOD_MODE: u8 = 0x0f + 2;
+        CQE_COMP_EN: bool = 0x11 + 1;
+        ST: u8 = 0x14 + 4;
+        PAGE_OFFSET: u8 = 0x54 + 6;
+        LOG_CQ_SIZE: u8 = 0x63 + 5;
+        UAR_PAGE: u32 = 0x68 + 24;
+        CQ_PERIOD: u16 = 0x84 + 12;
+        CQ_MAX_COUNT: u16 = 0x90 + 16;
+        C_EQN as "c_eqn_or_apu_element": u32 = 0xa0 + 32;
+        LOG_PAGE_SIZE: u8 = 0xc3 + 5;
+        CONSUMER_COUNTER: u32 = 0x148 + 24;
+        PRODUCER_COUNTER: u32 = 0x168 + 24;
+        DBR_ADDR: u64 = 0x1c0 + 64;
+    }
+
+    /// Followed by the addresses of the queue's pages.
+    CreateCq[272] = "create_cq_in" {
+        CONTEXT as "cq_context": Cqc = 0x80 + 512;
+    }
+
+    /// Changes moderation (`OP_MOD` 0), or moves to the pages that follow (1).
+    ModifyCq[272] = "modify_cq_in" {
+        OP_MOD: u16 = 0x30 + 16;
+        CQN: u32 = 0x48 + 24;
+        FIELD_SELECT as "modify_field_select_resize_field_select": u32 = 0x60 + 32;
+        CONTEXT as "cq_context": Cqc = 0x80 + 512;
+    }
+}
+
+crate::commands! {
+    CreateCq -> Created;
+    ModifyCq -> Status;
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory keys.
+
+use super::Created;
+
+crate::layouts! {
+    /// The context of a memory key.
+    Mkc[64] = "mkc" {
+        FREE: bool = 0x01 + 1;
+        ACCESS_MODE_4_2: u8 = 0x03 + 3;
+        RELAXED_ORDERING_WRITE: bool = 0x0d + 1;
+        UMR_EN: bool = 0x10 + 1;
+        A: bool = 0x11 + 1;
+        RW: bool = 0x12 + 1;
+        RR: bool = 0x13 + 1;
+        LW: bool = 0x14 + 1;
+        LR: bool = 0x15 + 1;
+        ACCESS_MODE_1_0: u8 = 0x16 + 2;
+        QPN: u32 = 0x20 + 24;
+        MKEY_7_0: u8 = 0x38 + 8;
+        LENGTH64: bool = 0x60 + 1;
+        BSF_EN: bool = 0x61 + 1;
+        EN_RINVAL: bool = 0x67 + 1;
+        PD: u32 = 0x68 + 24;
+        START_ADDR: u64 = 0x80 + 64;
+        LEN: u64 = 0xc0 + 64;
+        BSF_OCTWORD_SIZE: u32 = 0x100 + 32;
+        TRANSLATIONS_OCTWORD_SIZE: u32 = 0x1a0 + 32;
+        RELAXED_ORDERING_READ: bool = 0x1d9 + 1;
+        LOG_PAGE_SIZE: u8 = 0x1da + 6;
+    }
+
+    /// Followed by the key's translation entries.
+    CreateMkey[272] = "create_mkey_in" {
+        PG_ACCESS: bool = 0x60 + 1;
+        CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
+        TRANSLATIONS_OCTWORD_ACTUAL_SIZE: u32 = 0x300 + 32;
+    }
+}
+
+crate::commands! {
+    CreateMkey -> Created;
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Command opcodes.
+
+macro_rules! opcodes {
+    ($($variant:ident = $code:literal $name:literal,)*) => {
+        /// What a command does.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u16)]
+        pub enum Opcode {
+            $(#[doc = $name] $variant = $code,)*
+        }
+
+        impl Opcode {
+            /// Every opcode that is defined here.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name in the adapter's reference manual.
+            #[inline]
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// Looks up an opcode.
+            #[inline]
+            pub fn from_code(code: u16) -> Option<Self> {
+                Self::ALL.iter().copied().find(|&opcode| opcode as u16 == code)
+            }
+        }
+    };
+}
+
+opcodes! {
+    QueryHcaCap = 0x100 "QUERY_HCA_CAP",
+    QueryAdapter = 0x101 "QUERY_ADAPTER",
+    InitHca = 0x102 "INIT_HCA",
+    TeardownHca = 0x103 "TEARDOWN_HCA",
+    EnableHca = 0x104 "ENABLE_HCA",
+    DisableHca = 0x105 "DISABLE_HCA",
+    QueryPages = 0x107 "QUERY_PAGES",
+    ManagePages = 0x108 "MANAGE_PAGES",
+    SetHcaCap = 0x109 "SET_HCA_CAP",
+    QueryIssi = 0x10a "QUERY_ISSI",
+    SetIssi = 0x10b "SET_ISSI",
+    SetDriverVersion = 0x10d "SET_DRIVER_VERSION",
+    CreateMkey = 0x200 "CREATE_MKEY",
+    QueryMkey = 0x201 "QUERY_MKEY",
+    DestroyMkey = 0x202 "DESTROY_MKEY",
+    QuerySpecialContexts = 0x203 "QUERY_SPECIAL_CONTEXTS",
+    CreateEq = 0x301 "CREATE_EQ",
+    DestroyEq = 0x302 "DESTROY_EQ",
+    QueryEq = 0x303 "QUERY_EQ",
+    CreateCq = 0x400 "CREATE_CQ",
+    DestroyCq = 0x401 "DESTROY_CQ",
+    QueryCq = 0x402 "QUERY_CQ",
+    ModifyCq = 0x403 "MODIFY_CQ",
+    CreateQp = 0x500 "CREATE_QP",
+    DestroyQp = 0x501 "DESTROY_QP",
+    RstToInitQp = 0x502 "RST2INIT_QP",
+    InitToRtrQp = 0x503 "INIT2RTR_QP",
+    RtrToRtsQp = 0x504 "RTR2RTS_QP",
+    RtsToRtsQp = 0x505 "RTS2RTS_QP",
+    SqerrToRtsQp = 0x506 "SQERR2RTS_QP",
+    ToErrQp = 0x507 "2ERR_QP",
+    ToRstQp = 0x50a "2RST_QP",
+    QueryQp = 0x50b "QUERY_QP",
+    SqdRtsQp = 0x50c "SQD_RTS_QP",
+    MadIfc = 0x50d "MAD_IFC",
+    InitToInitQp = 0x50e "INIT2INIT_QP",
+    CreateXrcSrq = 0x705 "CREATE_XRC_SRQ",
+    DestroyXrcSrq = 0x706 "DESTROY_XRC_SRQ",
+    QueryXrcSrq = 0x707 "QUERY_XRC_SRQ",
+    ArmXrcSrq = 0x708 "ARM_XRC_SRQ",
+    QueryHcaVportContext = 0x762 "QUERY_HCA_VPORT_CONTEXT",
+    ModifyHcaVportContext = 0x763 "MODIFY_HCA_VPORT_CONTEXT",
+    QueryHcaVportGid = 0x764 "QUERY_HCA_VPORT_GID",
+    QueryHcaVportPkey = 0x765 "QUERY_HCA_VPORT_PKEY",
+    QueryVportCounter = 0x770 "QUERY_VPORT_COUNTER",
+    AllocQCounter = 0x771 "ALLOC_Q_COUNTER",
+    DeallocQCounter = 0x772 "DEALLOC_Q_COUNTER",
+    QueryQCounter = 0x773 "QUERY_Q_COUNTER",
+    AllocPd = 0x800 "ALLOC_PD",
+    DeallocPd = 0x801 "DEALLOC_PD",
+    AllocUar = 0x802 "ALLOC_UAR",
+    DeallocUar = 0x803 "DEALLOC_UAR",
+    AccessReg = 0x805 "ACCESS_REG",
+    AttachToMcg = 0x806 "ATTACH_TO_MCG",
+    DetachFromMcg = 0x807 "DETACH_FROM_MCG",
+    Nop = 0x80d "NOP",
+    AllocXrcd = 0x80e "ALLOC_XRCD",
+    DeallocXrcd = 0x80f "DEALLOC_XRCD",
+    AllocTransportDomain = 0x816 "ALLOC_TRANSPORT_DOMAIN",
+    DeallocTransportDomain = 0x817 "DEALLOC_TRANSPORT_DOMAIN",
+    CreateSq = 0x904 "CREATE_SQ",
+    ModifySq = 0x905 "MODIFY_SQ",
+    DestroySq = 0x906 "DESTROY_SQ",
+    CreateRmp = 0x90c "CREATE_RMP",
+    ModifyRmp = 0x90d "MODIFY_RMP",
+    DestroyRmp = 0x90e "DESTROY_RMP",
+    QueryRmp = 0x90f "QUERY_RMP",
+}
