@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Directed routes, by which the subnet manager reaches nodes that have no LID yet.
+//!
+//! The hop pointer counts up along the initial path, stands one past the hop count at the
+//! responder, and counts down along the return path. Either end may be extended by a stretch that
+//! is routed by LID.
+
+use super::{at, smp_packet, Fields, Mad};
+use crate::{Fabric, Lid, PortId, PERMISSIVE_LID};
+
+/// The direction bit, in the first byte of the status.
+pub(super) const RETURNING: u8 = 0x80;
+
+const HOP_POINTER: usize = 6;
+const HOP_COUNT: usize = 7;
+const SOURCE_LID: usize = 32;
+const DESTINATION_LID: usize = 34;
+const INITIAL_PATH: usize = 128;
+const RETURN_PATH: usize = 192;
+const MAX_HOP_COUNT: u8 = 63;
+
+impl Fabric {
+    /// Forwards or answers a datagram that came in by `entry`, from the port with LID `sender`.
+    pub(super) fn route_directed(&mut self, entry: PortId, sender: Lid, mut mad: Mad) {
+        let (pointer, count) = (mad[HOP_POINTER], mad[HOP_COUNT]);
+        let forwards = self.node(entry.node).is_switch();
+        if count > MAX_HOP_COUNT || pointer > count + 1 {
+            return;
+        }
+        if mad[at::STATUS] & RETURNING != 0 {
+            if forwards {
+                self.step_back(entry, mad);
+            }
+            return;
+        }
+        if pointer > count {
+            if let Some(reply) = self.answer(entry, &mad, true) {
+                self.leave_by_lid(entry, sender, &reply);
+            }
+            return;
+        }
+
+        if pointer > 0 {
+            mad[RETURN_PATH + usize::from(pointer)] = entry.number;
+        }
+        mad[HOP_POINTER] = pointer + 1;
+        let destination = mad.be16(DESTINATION_LID);
+        if pointer == count && destination == PERMISSIVE_LID {
+            if let Some(reply) = self.answer(entry, &mad, true) {
+                self.step_back(entry, reply);
+            }
+        } else if forwards && pointer == count {
+            self.leave_by_lid(entry, destination, &mad);
+        } else if forwards {
+            self.leave_by_port(entry, mad[INITIAL_PATH + usize::from(pointer) + 1], &mad);
+        }
+    }
+
+    fn step_back(&mut self, entry: PortId, mut mad: Mad) {
+        let Some(pointer) = mad[HOP_POINTER].checked_sub(1) else {
+            return;
+        };
+        mad[HOP_POINTER] = pointer;
+        match pointer {
+            0 => self.leave_by_lid(entry, mad.be16(SOURCE_LID), &mad),
+            _ => self.leave_by_port(entry, mad[RETURN_PATH + usize::from(pointer)], &mad),
+        }
+    }
+
+    fn leave_by_port(&mut self, entry: PortId, exit: u8, mad: &Mad) {
+        if exit != 0 {
+            self.outbox.push_back((
+                entry.node.port(exit),
+                smp_packet(PERMISSIVE_LID, PERMISSIVE_LID, mad),
+            ));
+        }
+    }
+
+    fn leave_by_lid(&mut self, entry: PortId, dlid: Lid, mad: &Mad) {
+        if dlid != PERMISSIVE_LID {
+            self.post(entry.node, smp_packet(self.port(entry.node).lid, dlid, mad));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Adapters and switches.
+
+use std::collections::VecDeque;
+
+use crate::switch::Switch;
+use crate::{capability, Packet, Port, PortEvent, PortState};
+
+/// An adapter or switch of one [`crate::Fabric`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(crate) usize);
+
+impl NodeId {
+    pub fn port(self, number: u8) -> PortId {
+        PortId { node: self, number }
+    }
+}
+
+/// An adapter has port 1. A switch has its cables from port 1 on and its agents on port 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PortId {
+    pub node: NodeId,
+    pub number: u8,
+}
+
+/// What NodeInfo and NodeDescription say of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// The node's GUID, which is also that of its port and of its system image.
+    pub guid: u64,
+    pub vendor_id: u32,
+    pub device_id: u16,
+    pub revision: u32,
+    pub description: [u8; 64],
+}
+
+impl Identity {
+    pub fn connectx4(guid: u64) -> Self {
+        Self::mellanox(guid, 0x1013, "MT4115 ConnectX4   Mellanox Technologies")
+    }
+
+    pub fn switch_ib(guid: u64) -> Self {
+        Self::mellanox(guid, 0xcb20, "SwitchIB Mellanox Technologies")
+    }
+
+    fn mellanox(guid: u64, device_id: u16, text: &str) -> Self {
+        let mut description = [0; 64];
+        description[..text.len()].copy_from_slice(text.as_bytes());
+        Self {
+            guid,
+            vendor_id: 0x02c9,
+            device_id,
+            revision: 0,
+            description,
+        }
+    }
+}
+
+/// Who answers the subnet and performance management requests that reach an adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agents {
+    /// The adapter does. SMInfo, responses and traps still go to the host.
+    Firmware,
+    /// They go to QP0 and QP1, and the host hands them to [`crate::Fabric::local_mad`].
+    Host,
+    /// The adapter does, and there is no host: it is always on, and drops everything else.
+    Light,
+}
+
+#[derive(Clone, Debug)]
+pub struct AdapterConfig {
+    pub identity: Identity,
+    pub agents: Agents,
+}
+
+pub(crate) struct Node {
+    pub identity: Identity,
+    pub agents: Agents,
+    pub powered: bool,
+    /// The first is the port that has the node's LID.
+    pub ports: Vec<Port>,
+    pub switch: Option<Switch>,
+    pub received: VecDeque<Packet>,
+    pub events: VecDeque<PortEvent>,
+}
+
+const COMMON_CAPABILITIES: u32 = capability::TRAP
+    | capability::SL_MAPPING
+    | capability::SYSTEM_IMAGE_GUID
+    | capability::EXTENDED_SPEEDS;
+const ADAPTER_CAPABILITIES: u32 = COMMON_CAPABILITIES
+    | capability::AUTOMATIC_MIGRATION
+    | capability::MASK_NOTICE
+    | capability::CLIENT_REREGISTRATION
+    | capability::LOCAL_CHANGES_NOTICE;
+
+impl Node {
+    pub fn adapter(AdapterConfig { identity, agents }: AdapterConfig) -> Self {
+        Self {
+            ports: vec![Port::new(identity.guid, ADAPTER_CAPABILITIES)],
+            identity,
+            agents,
+            powered: agents == Agents::Light,
+            switch: None,
+            received: VecDeque::new(),
+            events: VecDeque::new(),
+        }
+    }
+
+    pub fn switch(identity: Identity, port_count: u8) -> Self {
+        let mut ports =
+            vec![Port::new(identity.guid, COMMON_CAPABILITIES); usize::from(port_count) + 1];
+        ports[0].state = PortState::Active;
+        Self {
+            ports,
+            switch: Some(Switch::new(port_count)),
+            ..Self::adapter(AdapterConfig {
+                identity,
+                agents: Agents::Light,
+            })
+        }
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.switch.is_some()
+    }
+
+    /// The number of the port that has the node's LID.
+    pub fn end_port_number(&self) -> u8 {
+        u8::from(!self.is_switch())
+    }
+
+    pub fn end_port(&self) -> &Port {
+        &self.ports[0]
+    }
+
+    pub fn end_port_mut(&mut self) -> &mut Port {
+        &mut self.ports[0]
+    }
+
+    /// The number of ports that take a cable.
+    pub fn port_count(&self) -> u8 {
+        (self.ports.len() - usize::from(self.is_switch())) as u8
+    }
+
+    pub fn port(&self, number: u8) -> Option<&Port> {
+        self.ports
+            .get(usize::from(number.checked_sub(self.end_port_number())?))
+    }
+
+    pub fn port_mut(&mut self, number: u8) -> Option<&mut Port> {
+        let index = number.checked_sub(self.end_port_number())?;
+        self.ports.get_mut(usize::from(index))
+    }
+
+    pub fn has_host(&self) -> bool {
+        self.powered && self.agents != Agents::Light
+    }
+
+    pub fn report(&mut self, event: PortEvent) {
+        if self.has_host() {
+            self.events.push_back(event);
+        }
+    }
+}

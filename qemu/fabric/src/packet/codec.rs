@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A packet's bytes on the wire.
+
+use super::*;
+
+pub(super) const LRH_SIZE: usize = 8;
+pub(super) const BTH_SIZE: usize = 12;
+const ICRC_SIZE: usize = 4;
+const VCRC_SIZE: usize = 2;
+
+const NEXT_IS_BTH: u8 = 2;
+const NEXT_IS_GRH: u8 = 3;
+const GRH_VERSION: u32 = 6;
+const GRH_NEXT_IS_BTH: u8 = 0x1b;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecodeError {
+    Length,
+    VariantCrc,
+    InvariantCrc,
+    /// A reserved opcode, syndrome or next header.
+    Reserved,
+}
+
+impl Syndrome {
+    fn to_byte(self) -> u8 {
+        match self {
+            Self::Ack { credits } => credits & 0x1f,
+            Self::ReceiverNotReady { timer } => 0x20 | timer & 0x1f,
+            Self::Nak(nak) => 0x60 | nak as u8,
+        }
+    }
+
+    fn from_byte(byte: u8) -> Option<Self> {
+        Some(match byte {
+            0x00..=0x1f => Self::Ack { credits: byte },
+            0x20..=0x3f => Self::ReceiverNotReady { timer: byte & 0x1f },
+            0x60 => Self::Nak(Nak::PsnSequence),
+            0x61 => Self::Nak(Nak::InvalidRequest),
+            0x62 => Self::Nak(Nak::RemoteAccess),
+            0x63 => Self::Nak(Nak::RemoteOperation),
+            _ => return None,
+        })
+    }
+}
+
+/// A word made of one byte above a 24-bit number.
+fn tagged(tag: u8, number: u32) -> [u8; 4] {
+    let [_, high, middle, low] = number.to_be_bytes();
+    [tag, high, middle, low]
+}
+
+impl Packet {
+    fn padding(&self) -> usize {
+        self.payload.len().wrapping_neg() % 4
+    }
+
+    /// The bytes from the BTH to the ICRC.
+    fn transport_size(&self) -> usize {
+        let opcode = self.bth.opcode;
+        let operation = opcode.operation;
+        let extensions = 8 * usize::from(opcode.has_deth())
+            + 4 * usize::from(opcode.has_xrceth())
+            + 16 * usize::from(operation.has_reth())
+            + 28 * usize::from(operation.has_atomic_eth())
+            + 4 * usize::from(operation.has_aeth())
+            + 8 * usize::from(operation == Operation::AtomicAcknowledge)
+            + 4 * usize::from(operation.has_immediate() || operation.has_invalidate());
+        BTH_SIZE + extensions + self.payload.len() + self.padding() + ICRC_SIZE
+    }
+
+    /// The length in 4-byte words without the VCRC, as the LRH and the port counters have it.
+    pub fn words(&self) -> usize {
+        (LRH_SIZE + self.grh.map_or(0, |_| GRH_SIZE) + self.transport_size()) / 4
+    }
+
+    /// The GRH as it stands on the wire and at the start of a UD receive buffer.
+    pub fn grh_bytes(&self) -> Option<[u8; GRH_SIZE]> {
+        let grh = self.grh.as_ref()?;
+        let first =
+            GRH_VERSION << 28 | u32::from(grh.traffic_class) << 20 | grh.flow_label & 0xf_ffff;
+        let mut bytes = [0; GRH_SIZE];
+        bytes[..4].copy_from_slice(&first.to_be_bytes());
+        bytes[4..6].copy_from_slice(&(self.transport_size() as u16).to_be_bytes());
+        bytes[6] = GRH_NEXT_IS_BTH;
+        bytes[7] = grh.hop_limit;
+        bytes[8..24].copy_from_slice(&grh.sgid);
+        bytes[24..].copy_from_slice(&grh.dgid);
+        Some(bytes)
+    }
+
+    /// The whole packet, from the LRH to the VCRC.
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { lrh, bth, .. } = self;
+        let mut out = Vec::with_capacity(self.words() * 4 + VCRC_SIZE);
+        let next = self.grh.map_or(NEXT_IS_BTH, |_| NEXT_IS_GRH);
+        out.extend([lrh.vl << 4, lrh.sl << 4 | next]);
+        out.extend(lrh.dlid.to_be_bytes());
+        out.extend((self.words() as u16).to_be_bytes());
+        out.extend(lrh.slid.to_be_bytes());
+        out.extend(self.grh_bytes().iter().flatten());
+
+        let flags = u8::from(bth.solicited) << 7 | u8::from(bth.migrated) << 6;
+        out.extend([bth.opcode.to_byte(), flags | (self.padding() as u8) << 4]);
+        out.extend(bth.pkey.to_be_bytes());
+        out.extend(tagged(0, bth.dest_qp));
+        out.extend(tagged(u8::from(bth.ack_request) << 7, bth.psn));
+        self.encode_extensions(&mut out);
+
+        out.extend(&self.payload);
+        out.resize(out.len() + self.padding(), 0);
+        out.extend(crc::invariant(&out, self.grh.is_some()));
+        out.extend(crc::variant(&out));
+        out
+    }
+
+    fn encode_extensions(&self, out: &mut Vec<u8>) {
+        let opcode = self.bth.opcode;
+        let operation = opcode.operation;
+        if opcode.has_deth() {
+            out.extend(self.deth.qkey.to_be_bytes());
+            out.extend(tagged(0, self.deth.src_qp));
+        }
+        if opcode.has_xrceth() {
+            out.extend(tagged(0, self.xrc_srq));
+        }
+        if operation.has_reth() {
+            out.extend(self.reth.address.to_be_bytes());
+            out.extend(self.reth.rkey.to_be_bytes());
+            out.extend(self.reth.length.to_be_bytes());
+        }
+        if operation.has_atomic_eth() {
+            out.extend(self.atomic.address.to_be_bytes());
+            out.extend(self.atomic.rkey.to_be_bytes());
+            out.extend(self.atomic.swap_or_add.to_be_bytes());
+            out.extend(self.atomic.compare.to_be_bytes());
+        }
+        if operation.has_aeth() {
+            out.extend(tagged(self.aeth.syndrome.to_byte(), self.aeth.msn));
+        }
+        if operation == Operation::AtomicAcknowledge {
+            out.extend(self.atomic_original.to_be_bytes());
+        }
+        if operation.has_immediate() {
+            out.extend(self.immediate.to_be_bytes());
+        }
+        if operation.has_invalidate() {
+            out.extend(self.invalidate_rkey.to_be_bytes());
+        }
+    }
+
+    /// Reads a packet as a receiving port does, checking its length and both CRCs.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let (covered, vcrc) = bytes.split_last_chunk().ok_or(DecodeError::Length)?;
+        if crc::variant(covered) != *vcrc {
+            return Err(DecodeError::VariantCrc);
+        }
+        let (body, icrc) = covered.split_last_chunk().ok_or(DecodeError::Length)?;
+        let mut reader = Reader(body);
+        let mut packet = Self::default();
+
+        let [lane, level] = reader.take()?;
+        let (dlid, words, slid) = (reader.u16()?, reader.u16()?, reader.u16()?);
+        packet.lrh = Lrh {
+            vl: lane >> 4,
+            sl: level >> 4,
+            dlid,
+            slid,
+        };
+        if usize::from(words & 0x7ff) * 4 != covered.len() {
+            return Err(DecodeError::Length);
+        }
+        packet.grh = match level & 3 {
+            NEXT_IS_BTH => None,
+            NEXT_IS_GRH => Some(reader.grh()?),
+            _ => return Err(DecodeError::Reserved),
+        };
+
+        let [opcode, flags] = reader.take()?;
+        let (pkey, (_, dest_qp), (ack, psn)) = (reader.u16()?, reader.tagged()?, reader.tagged()?);
+        if crc::invariant(body, packet.grh.is_some()) != *icrc {
+            return Err(DecodeError::InvariantCrc);
+        }
+        packet.bth = Bth {
+            opcode: Opcode::from_byte(opcode).ok_or(DecodeError::Reserved)?,
+            solicited: flags & 0x80 != 0,
+            migrated: flags & 0x40 != 0,
+            pkey,
+            dest_qp,
+            ack_request: ack & 0x80 != 0,
+            psn,
+        };
+        packet.decode_extensions(&mut reader)?;
+
+        let padding = usize::from(flags >> 4 & 3);
+        let length = reader
+            .0
+            .len()
+            .checked_sub(padding)
+            .ok_or(DecodeError::Length)?;
+        packet.payload = reader.0[..length].to_vec();
+        Ok(packet)
+    }
+
+    fn decode_extensions(&mut self, reader: &mut Reader<'_>) -> Result<(), DecodeError> {
+        let opcode = self.bth.opcode;
+        let operation = opcode.operation;
+        if opcode.has_deth() {
+            self.deth = Deth {
+                qkey: reader.u32()?,
+                src_qp: reader.tagged()?.1,
+            };
+        }
+        if opcode.has_xrceth() {
+            self.xrc_srq = reader.tagged()?.1;
+        }
+        if operation.has_reth() {
+            self.reth = Reth {
+                address: reader.u64()?,
+                rkey: reader.u32()?,
+                length: reader.u32()?,
+            };
+        }
+        if operation.has_atomic_eth() {
+            self.atomic = AtomicEth {
+                address: reader.u64()?,
+                rkey: reader.u32()?,
+                swap_or_add: reader.u64()?,
+                compare: reader.u64()?,
+            };
+        }
+        if operation.has_aeth() {
+            let (syndrome, msn) = reader.tagged()?;
+            let syndrome = Syndrome::from_byte(syndrome).ok_or(DecodeError::Reserved)?;
+            self.aeth = Aeth { syndrome, msn };
+        }
+        if operation == Operation::AtomicAcknowledge {
+            self.atomic_original = reader.u64()?;
+        }
+        if operation.has_immediate() {
+            self.immediate = reader.u32()?;
+        }
+        if operation.has_invalidate() {
+            self.invalidate_rkey = reader.u32()?;
+        }
+        Ok(())
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let (head, rest) = self.0.split_first_chunk().ok_or(DecodeError::Length)?;
+        self.0 = rest;
+        Ok(*head)
+    }
+
+    fn u16(&mut self) -> Result<u16, DecodeError> {
+        self.take().map(u16::from_be_bytes)
+    }
+
+    fn u32(&mut self) -> Result<u32, DecodeError> {
+        self.take().map(u32::from_be_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64, DecodeError> {
+        self.take().map(u64::from_be_bytes)
+    }
+
+    fn tagged(&mut self) -> Result<(u8, u32), DecodeError> {
+        self.u32()
+            .map(|word| ((word >> 24) as u8, word & 0xff_ffff))
+    }
+
+    fn grh(&mut self) -> Result<Grh, DecodeError> {
+        let first = self.u32()?;
+        let [_, _, next, hop_limit] = self.take()?;
+        if first >> 28 != GRH_VERSION || next != GRH_NEXT_IS_BTH {
+            return Err(DecodeError::Reserved);
+        }
+        Ok(Grh {
+            traffic_class: (first >> 20) as u8,
+            flow_label: first & 0xf_ffff,
+            hop_limit,
+            sgid: self.take()?,
+            dgid: self.take()?,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The two checksums that end a packet. Both go on the wire low byte first.
+
+use crc::{Algorithm, Crc, Table, CRC_32_ISO_HDLC};
+
+use super::codec::{BTH_SIZE, LRH_SIZE};
+use super::GRH_SIZE;
+
+static INVARIANT: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISO_HDLC);
+static VARIANT: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
+    width: 16,
+    poly: 0x100b,
+    init: 0xffff,
+    refin: true,
+    refout: true,
+    xorout: 0xffff,
+    check: 0x0a3d,
+    residue: 0x556e,
+});
+
+/// The end-to-end CRC of a packet from its LRH to its padding, in which the fields that switches
+/// and routers may change count as ones.
+pub(super) fn invariant(bytes: &[u8], has_grh: bool) -> [u8; 4] {
+    let bth = LRH_SIZE + if has_grh { GRH_SIZE } else { 0 };
+    let (headers, rest) = bytes.split_at(bth + BTH_SIZE);
+    let mut headers = headers.to_vec();
+    if has_grh {
+        // A router replaces the whole LRH, the traffic class, the flow label and the hop limit.
+        headers[..LRH_SIZE].fill(0xff);
+        headers[LRH_SIZE] |= 0x0f;
+        headers[LRH_SIZE + 1..LRH_SIZE + 4].fill(0xff);
+        headers[LRH_SIZE + 7] = 0xff;
+    } else {
+        // A switch replaces the virtual lane.
+        headers[0] |= 0xf0;
+    }
+    // Congestion marks.
+    headers[bth + 4] = 0xff;
+
+    let mut digest = INVARIANT.digest();
+    digest.update(&headers);
+    digest.update(rest);
+    digest.finalize().to_le_bytes()
+}
+
+/// The CRC of one hop, over everything before it.
+pub(super) fn variant(bytes: &[u8]) -> [u8; 2] {
+    VARIANT.checksum(bytes).to_le_bytes()
+}
