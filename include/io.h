@@ -9,11 +9,13 @@
 #include <linux/interrupt.h>
 #include <linux/io.h>
 #include <linux/pci.h>
-#include <linux/ratelimit.h>
+#include <linux/random.h>
 #include <linux/rcupdate.h>
 #include <linux/semaphore.h>
 #include <linux/spinlock.h>
 #include <linux/workqueue.h>
 #include <linux/xarray.h>
+
+static const size_t RS_CACHE_LINE = SMP_CACHE_BYTES;
 
 #endif

@@ -1,3 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Devices, DMA, interrupts and locks: what the `kernel` crate lacks.
+//!
+//! The interfaces are sound for whatever the CPU does. No type can stop a driver from giving its
+//! device a wrong bus address, or from freeing memory that the device still uses.
+
+pub mod dma;
+pub mod irq;
+pub mod log;
+pub mod mmio;
+pub mod pci;
+pub mod sync;
+pub mod table;
+pub mod work;
+
+pub use kernel::sync::barrier;
+
+use kernel::time::{msecs_to_jiffies, Delta, Jiffies};
+
+/// The size of a cache line in bytes.
+pub const CACHE_LINE: usize = sys::RS_CACHE_LINE;
+
+/// Counts the CPUs that are online.
+pub fn online_cpus() -> u32 {
+    // SAFETY: Reads a counter.
+    unsafe { sys::rs_num_online_cpus() }
+}
+
+/// Returns random bytes.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // SAFETY: `bytes` has room for `N` bytes.
+    unsafe { sys::get_random_bytes(bytes.as_mut_ptr().cast(), N) };
+    bytes
+}
+
+/// Rounds a span up to whole ticks. A negative one counts as none.
+fn jiffies(span: Delta) -> Jiffies {
+    msecs_to_jiffies(span.as_millis_ceil().clamp(0, i32::MAX.into()) as u32)
+}

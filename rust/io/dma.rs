@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory that a device reads and writes.
+//!
+//! The device may change it at any time, so it is never a Rust slice: every access is a volatile
+//! copy, checked against the bounds. Order accesses with [`barrier::dma_mb`](crate::barrier).
+
+use crate::pci::Device;
+use core::{ops::Deref, ptr::NonNull};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+
+/// Coherent memory, as a [`Buffer`] or a [`Block`] lends it.
+///
+/// An access that is out of range, or a single one that is not aligned, fails with `EINVAL`.
+///
+/// # Invariants
+///
+/// `start` points to `size` initialised bytes, to which there is no Rust reference.
+pub struct Memory {
+    start: NonNull<u8>,
+    size: usize,
+    address: u64,
+}
+
+// SAFETY: The memory belongs to no thread.
+unsafe impl Send for Memory {}
+// SAFETY: All access is volatile and of plain integers. In the kernel's memory model such accesses
+// may race, with each other as with the device.
+unsafe impl Sync for Memory {}
+
+const WORD: usize = size_of::<u64>();
+
+impl Memory {
+    /// The address that the device uses.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    fn range(&self, offset: usize, length: usize) -> Result<*mut u8> {
+        if offset > self.size || length > self.size - offset {
+            return Err(EINVAL);
+        }
+        Ok(self.start.as_ptr().wrapping_add(offset))
+    }
+
+    #[inline]
+    fn place<T>(&self, offset: usize) -> Result<*mut T> {
+        let place = self.range(offset, size_of::<T>())?.cast::<T>();
+        place.is_aligned().then_some(place).ok_or(EINVAL)
+    }
+
+    /// Reads one byte.
+    #[inline]
+    pub fn load_u8(&self, offset: usize) -> Result<u8> {
+        // SAFETY: `place` is in bounds.
+        Ok(unsafe { self.place::<u8>(offset)?.read_volatile() })
+    }
+
+    /// Writes one byte.
+    #[inline]
+    pub fn store_u8(&self, offset: usize, value: u8) -> Result {
+        // SAFETY: `place` is in bounds.
+        unsafe { self.place::<u8>(offset)?.write_volatile(value) };
+        Ok(())
+    }
+
+    /// Reads a big-endian word in one access.
+    #[inline]
+    pub fn load_be32(&self, offset: usize) -> Result<u32> {
+        // SAFETY: `place` is in bounds and aligned.
+        let word = unsafe { self.place::<u32>(offset)?.read_volatile() };
+        Ok(u32::from_be(word))
+    }
+
+    /// Writes a big-endian word in one access.
+    #[inline]
+    pub fn store_be32(&self, offset: usize, value: u32) -> Result {
+        // SAFETY: `place` is in bounds and aligned.
+        unsafe { self.place::<u32>(offset)?.write_volatile(value.to_be()) };
+        Ok(())
+    }
+
+    /// Copies `N` bytes out.
+    #[inline]
+    pub fn read<const N: usize>(&self, offset: usize) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_into(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Fills `bytes` from the memory.
+    #[inline]
+    pub fn read_into(&self, offset: usize, mut bytes: &mut [u8]) -> Result {
+        let mut from = self.range(offset, bytes.len())?;
+        if from.cast::<u64>().is_aligned() {
+            let mut words = bytes.chunks_exact_mut(WORD);
+            for word in &mut words {
+                // SAFETY: `from` is aligned, and has as many bytes left in bounds as `bytes`.
+                word.copy_from_slice(&unsafe { from.cast::<u64>().read_volatile() }.to_ne_bytes());
+                from = from.wrapping_add(WORD);
+            }
+            bytes = words.into_remainder();
+        }
+        for (index, byte) in bytes.iter_mut().enumerate() {
+            // SAFETY: `from` has as many bytes left in bounds as `bytes`.
+            *byte = unsafe { from.add(index).read_volatile() };
+        }
+        Ok(())
+    }
+
+    /// Copies `bytes` in.
+    #[inline]
+    pub fn write(&self, offset: usize, mut bytes: &[u8]) -> Result {
+        let mut to = self.range(offset, bytes.len())?;
+        if to.cast::<u64>().is_aligned() {
+            while let Some((word, rest)) = bytes.split_first_chunk() {
+                // SAFETY: `to` is aligned, and has as many bytes left in bounds as `bytes`.
+                unsafe { to.cast::<u64>().write_volatile(u64::from_ne_bytes(*word)) };
+                to = to.wrapping_add(WORD);
+                bytes = rest;
+            }
+        }
+        for (index, &byte) in bytes.iter().enumerate() {
+            // SAFETY: `to` has as many bytes left in bounds as `bytes`.
+            unsafe { to.add(index).write_volatile(byte) };
+        }
+        Ok(())
+    }
+}
+
+/// Contiguous coherent memory that starts on a page. Making and dropping one sleeps.
+pub struct Buffer {
+    memory: Memory,
+    device: Device,
+}
+
+impl Buffer {
+    /// Allocates `size` zeroed bytes.
+    pub fn new(device: &Device, size: usize) -> Result<Self> {
+        if size == 0 || size > i32::MAX as usize {
+            return Err(EINVAL);
+        }
+        let mut address = 0;
+        let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN;
+        // SAFETY: The device is alive.
+        let start = unsafe { sys::dma_alloc_attrs(device.as_raw(), size, &mut address, flags, 0) };
+        // INVARIANT: Coherent memory comes zeroed.
+        let memory = Memory {
+            start: NonNull::new(start).ok_or(ENOMEM)?.cast(),
+            size,
+            address,
+        };
+        let device = device.clone();
+        Ok(Self { memory, device })
+    }
+}
+
+impl Deref for Buffer {
+    type Target = Memory;
+
+    #[inline]
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let start = self.start.as_ptr().cast();
+        // SAFETY: These are the values of the allocation in `new`.
+        unsafe { sys::dma_free_attrs(self.device.as_raw(), self.size, start, self.address, 0) };
+    }
+}
+
+/// A source of small coherent blocks of one size. Dropping the last handle or block sleeps.
+#[derive(Clone)]
+pub struct Pool(Arc<OwnPool>);
+
+/// # Invariants
+///
+/// `raw` is a pool that this value owns, with blocks of at least `size` bytes.
+struct OwnPool {
+    raw: NonNull<sys::dma_pool>,
+    size: usize,
+    _device: Device,
+}
+
+// SAFETY: A pool belongs to no thread.
+unsafe impl Send for OwnPool {}
+// SAFETY: A pool locks itself.
+unsafe impl Sync for OwnPool {}
+
+impl Drop for OwnPool {
+    fn drop(&mut self) {
+        // SAFETY: We own the pool. Every block holds it, so all have come back.
+        unsafe { sys::dma_pool_destroy(self.raw.as_ptr()) }
+    }
+}
+
+impl Pool {
+    /// Makes a pool. Neither `size` nor `align`, a power of two, may pass a page.
+    pub fn new(device: &Device, name: &CStr, size: usize, align: usize) -> Result<Self> {
+        if size.max(align) > PAGE_SIZE || !align.is_power_of_two() {
+            return Err(EINVAL);
+        }
+        // SAFETY: The name is a C string, which the call copies. The pool holds the device.
+        let raw =
+            unsafe { sys::rs_dma_pool_create(name.as_char_ptr(), device.as_raw(), size, align) };
+        let pool = OwnPool {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            size,
+            _device: device.clone(),
+        };
+        Ok(Self(Arc::new(pool, GFP_KERNEL)?))
+    }
+
+    /// Allocates a zeroed block. Sleeps.
+    pub fn alloc(&self) -> Result<Block> {
+        let mut address = 0;
+        let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN | sys::__GFP_ZERO;
+        // SAFETY: The pool is alive.
+        let start = unsafe { sys::dma_pool_alloc(self.0.raw.as_ptr(), flags, &mut address) };
+        // INVARIANT: The block is large enough, and zeroed.
+        let memory = Memory {
+            start: NonNull::new(start).ok_or(ENOMEM)?.cast(),
+            size: self.0.size,
+            address,
+        };
+        let pool = self.clone();
+        Ok(Block { memory, pool })
+    }
+}
+
+/// Coherent memory from a [`Pool`].
+pub struct Block {
+    memory: Memory,
+    pool: Pool,
+}
+
+impl Deref for Block {
+    type Target = Memory;
+
+    #[inline]
+    fn deref(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let pool = self.pool.0.raw.as_ptr();
+        // SAFETY: The block came from this pool.
+        unsafe { sys::dma_pool_free(pool, self.start.as_ptr().cast(), self.address) };
+    }
+}
+
+/// A page for the device's own use, which the CPU never touches.
+pub struct Page {
+    page: NonNull<sys::page>,
+    address: u64,
+    device: Device,
+}
+
+// SAFETY: A page belongs to no thread.
+unsafe impl Send for Page {}
+// SAFETY: A shared `Page` gives only its address.
+unsafe impl Sync for Page {}
+
+impl Page {
+    const DIRECTION: sys::dma_data_direction = sys::dma_data_direction::DMA_BIDIRECTIONAL;
+
+    /// Allocates a page near the device. Sleeps.
+    pub fn new(device: &Device) -> Result<Self> {
+        let raw = device.as_raw();
+        // SAFETY: The device is alive.
+        let page = NonNull::new(unsafe { sys::rs_alloc_device_page(raw) }).ok_or(ENOMEM)?;
+        // SAFETY: The device is alive, and the page is ours.
+        let address = unsafe {
+            let address =
+                sys::dma_map_page_attrs(raw, page.as_ptr(), 0, PAGE_SIZE, Self::DIRECTION, 0);
+            if sys::rs_dma_mapping_error(raw, address) != 0 {
+                sys::__free_pages(page.as_ptr(), 0);
+                return Err(ENOMEM);
+            }
+            address
+        };
+        Ok(Self {
+            page,
+            address,
+            device: device.clone(),
+        })
+    }
+
+    /// The address that the device uses.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        let device = self.device.as_raw();
+        // SAFETY: `new` allocated the page and mapped it with these values.
+        unsafe {
+            sys::dma_unmap_page_attrs(device, self.address, PAGE_SIZE, Self::DIRECTION, 0);
+            sys::__free_pages(self.page.as_ptr(), 0);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! MSI-X vectors and their handlers.
+
+use crate::pci::Device;
+use kernel::{error::to_result, fmt, prelude::*, str::CString, sync::Arc};
+
+/// A device's MSI-X vectors. Unbinding the driver waits until every handle is gone.
+#[derive(Clone)]
+pub struct Vectors(Arc<Allocation>);
+
+/// # Invariants
+///
+/// This value holds the device's `msix` permit, and owns `count` vectors.
+struct Allocation {
+    device: Device,
+    count: u32,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: The permit keeps the device bound. Every `Handler` holds us, so none is left.
+        unsafe { sys::pci_free_irq_vectors(self.device.as_raw_pci()) };
+        self.device.msix().up();
+    }
+}
+
+impl Vectors {
+    /// Allocates from one to `wanted` vectors. Fails with `EBUSY` if the device has some.
+    pub fn new(device: &Device, wanted: u32) -> Result<Self> {
+        if !device.msix().try_down() {
+            return Err(EBUSY);
+        }
+        let raw = device.as_raw_pci();
+        // SAFETY: The permit keeps the device bound, and shows that it has no vectors.
+        let count = unsafe { sys::pci_alloc_irq_vectors(raw, 1, wanted, sys::PCI_IRQ_MSIX) };
+        to_result(count).inspect_err(|_| device.msix().up())?;
+        let allocation = Allocation {
+            device: device.clone(),
+            count: count as u32,
+        };
+        Ok(Self(Arc::new(allocation, GFP_KERNEL)?))
+    }
+
+    /// The number of vectors.
+    pub fn count(&self) -> u32 {
+        self.0.count
+    }
+
+    /// Has `handler` called in hard interrupt context whenever vector `index` fires. A vector
+    /// may have several handlers.
+    pub fn request<F>(&self, index: u32, name: fmt::Arguments<'_>, handler: F) -> Result<Handler>
+    where
+        F: Fn() + Send + Sync + 'static,
+    {
+        // SAFETY: The device is bound. The call checks the index.
+        let irq = unsafe { sys::pci_irq_vector(self.0.device.as_raw_pci(), index) };
+        to_result(irq)?;
+        let irq = irq as c_uint;
+        let name = CString::try_from_fmt(name)?;
+        let action = Arc::new(Action { name, handler }, GFP_KERNEL)?;
+        // SAFETY: The interrupt is ours. The cookie is the `Action<F>` that `call::<F>` expects,
+        // and the `Handler` keeps it and the name alive until it has freed the interrupt.
+        to_result(unsafe {
+            sys::request_irq(
+                irq,
+                Some(call::<F>),
+                sys::IRQF_SHARED as c_ulong,
+                action.name.as_char_ptr(),
+                Arc::as_ptr(&action).cast_mut().cast(),
+            )
+        })?;
+        Ok(Handler {
+            irq,
+            action,
+            vectors: self.clone(),
+        })
+    }
+}
+
+struct Action<F> {
+    name: CString,
+    handler: F,
+}
+
+/// # Safety
+///
+/// `action` must point to a live `Action<F>`.
+unsafe extern "C" fn call<F: Fn()>(_irq: c_int, action: *mut c_void) -> sys::irqreturn {
+    // SAFETY: By the caller's promise.
+    (unsafe { &*action.cast::<Action<F>>() }.handler)();
+    sys::irqreturn::IRQ_HANDLED
+}
+
+/// Owns an interrupt handler. Dropping it sleeps until the handler is not running.
+#[must_use = "dropping it removes the handler"]
+pub struct Handler {
+    irq: c_uint,
+    action: Arc<dyn Send + Sync>,
+    vectors: Vectors,
+}
+
+impl Handler {
+    /// Steers the interrupt to CPU number `rank`, counting those near the device first.
+    pub fn spread(&self, rank: u32) -> Result {
+        // SAFETY: The interrupt is ours and the device is alive. The CPU is a valid one, whose
+        // mask lasts for ever.
+        to_result(unsafe {
+            let node = sys::rs_dev_to_node(self.vectors.0.device.as_raw());
+            sys::rs_irq_set_affinity_and_hint(self.irq, sys::cpumask_local_spread(rank, node))
+        })
+    }
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        // SAFETY: `request` requested this interrupt with this cookie.
+        unsafe {
+            sys::rs_irq_clear_affinity_hint(self.irq);
+            sys::free_irq(self.irq, Arc::as_ptr(&self.action).cast_mut().cast());
+        }
+    }
+}
