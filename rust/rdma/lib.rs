@@ -1,3 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! Safe provider and consumer sides of the RDMA core.
+//!
+//! The root has the values that both sides exchange with the core. A module compiles the side
+//! that it needs.
+
+// Each side uses half of the conversions to and from C.
+#![allow(dead_code)]
+
+#[macro_use]
+mod macros;
+
+mod address;
+mod attributes;
+mod completion;
+mod event;
+mod qp_attr;
+
+pub use address::{AhAttr, Gid, GlobalRoute, Mtu};
+pub use attributes::{DeviceAttr, DeviceCaps, KernelCaps, PortAttr, PortState};
+pub use completion::{SendFlags, WcFlags, WcOpcode, WcStatus};
+pub use event::Event;
+pub use qp_attr::{Access, AltPath, MigState, QpAttr, QpCaps, QpFlags, QpState, QpType};

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What a device and its ports can do.
+
+use crate::Mtu;
+
+c_flags! {
+    /// Features that user space sees too.
+    DeviceCaps: u64 {
+        BAD_PKEY_COUNTER = ib_device_cap_flags_IB_DEVICE_BAD_PKEY_CNTR,
+        BAD_QKEY_COUNTER = ib_device_cap_flags_IB_DEVICE_BAD_QKEY_CNTR,
+        AUTO_PATH_MIGRATION = ib_device_cap_flags_IB_DEVICE_AUTO_PATH_MIG,
+        PORT_ACTIVE_EVENT = ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT,
+        SYS_IMAGE_GUID = ib_device_cap_flags_IB_DEVICE_SYS_IMAGE_GUID,
+        RC_RNR_NAK_GEN = ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN,
+        MEM_WINDOW = ib_device_cap_flags_IB_DEVICE_MEM_WINDOW,
+        MEM_WINDOW_TYPE_2B = ib_device_cap_flags_IB_DEVICE_MEM_WINDOW_TYPE_2B,
+        UD_IP_CSUM = ib_device_cap_flags_IB_DEVICE_UD_IP_CSUM,
+        XRC = ib_device_cap_flags_IB_DEVICE_XRC,
+        MEM_MGT_EXTENSIONS = ib_device_cap_flags_IB_DEVICE_MEM_MGT_EXTENSIONS,
+        PCI_WRITE_END_PADDING = ib_device_cap_flags_IB_DEVICE_PCI_WRITE_END_PADDING,
+    }
+}
+
+c_flags! {
+    /// Features for kernel users.
+    KernelCaps: u64 {
+        SG_GAPS_REG = ib_kernel_cap_flags_IBK_SG_GAPS_REG,
+        BLOCK_MULTICAST_LOOPBACK = ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK,
+        UD_TSO = ib_kernel_cap_flags_IBK_UD_TSO,
+    }
+}
+
+c_enum! {
+    /// The logical state of a port.
+    #[derive(Default)]
+    PortState {
+        #[default]
+        Down = ib_port_state_IB_PORT_DOWN,
+        Init = ib_port_state_IB_PORT_INIT,
+        Armed = ib_port_state_IB_PORT_ARMED,
+        Active = ib_port_state_IB_PORT_ACTIVE,
+        ActiveDefer = ib_port_state_IB_PORT_ACTIVE_DEFER,
+    }
+}
+
+raw!(DeviceCaps, u64, Self, |caps: Self| caps.0);
+raw!(KernelCaps, u64, Self, |caps: Self| caps.0);
+raw!(
+    Mtu,
+    u32,
+    |raw| Self::from_raw(raw).unwrap_or_default(),
+    |mtu| mtu as u32
+);
+raw!(
+    PortState,
+    u32,
+    |raw| Self::from_raw(raw).unwrap_or_default(),
+    |state| state as u32
+);
+// A GUID, which C keeps big-endian.
+raw!(u64, u64, u64::from_be, u64::to_be);
+// Whether `enum ib_atomic_cap` offers atomics within the adapter.
+raw!(bool, u32, |raw| raw != 0, u32::from);
+// The largest count and period of completion moderation.
+raw!(
+    (u16, u16),
+    sys::ib_cq_caps,
+    |raw: sys::ib_cq_caps| (raw.max_cq_moderation_count, raw.max_cq_moderation_period),
+    |(max_cq_moderation_count, max_cq_moderation_period)| sys::ib_cq_caps {
+        max_cq_moderation_count,
+        max_cq_moderation_period
+    }
+);
+
+c_struct! {
+    /// The identity and limits of a device.
+    DeviceAttr = ib_device_attr,
+    plain {
+        fw_ver: u64,
+        vendor_id: u32,
+        vendor_part_id: u32,
+        hw_ver: u32,
+        max_mr_size: u64,
+        page_size_cap: u64,
+        max_qp: u32,
+        max_qp_wr: u32,
+        max_send_sge: u32,
+        max_recv_sge: u32,
+        max_sge_rd: u32,
+        max_cq: u32,
+        max_cqe: u32,
+        max_mr: u32,
+        max_mw: u32,
+        max_pd: u32,
+        max_ah: u32,
+        max_qp_rd_atom: u32,
+        max_res_rd_atom: u32,
+        max_qp_init_rd_atom: u32,
+        max_mcast_grp: u32,
+        max_mcast_qp_attach: u32,
+        max_total_mcast_qp_attach: u32,
+        max_srq: u32,
+        max_srq_wr: u32,
+        max_srq_sge: u32,
+        max_fast_reg_page_list_len: u32,
+        max_pkeys: u16,
+        local_ca_ack_delay: u8,
+        timestamp_mask: u64,
+        hca_core_clock: u64,
+    }
+    converted {
+        sys_image_guid: u64,
+        device_cap_flags: DeviceCaps,
+        kernel_cap_flags: KernelCaps,
+        atomic_cap: bool,
+        cq_caps: (u16, u16),
+    }
+}
+
+c_struct! {
+    /// The state of a port. Widths, speeds and masks are encoded as in the core.
+    PortAttr = ib_port_attr,
+    plain {
+        subnet_prefix: u64,
+        lid: u32,
+        lmc: u8,
+        sm_lid: u32,
+        sm_sl: u8,
+        phys_state: u8,
+        port_cap_flags: u32,
+        port_cap_flags2: u16,
+        gid_tbl_len: i32,
+        pkey_tbl_len: u16,
+        max_msg_sz: u32,
+        bad_pkey_cntr: u32,
+        qkey_viol_cntr: u32,
+        max_vl_num: u8,
+        subnet_timeout: u8,
+        init_type_reply: u8,
+        active_width: u8,
+        active_speed: u16,
+    }
+    converted {
+        state: PortState,
+        max_mtu: Mtu,
+        active_mtu: Mtu,
+    }
+}

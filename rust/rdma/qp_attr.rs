@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The attributes of queue pairs.
+
+use crate::{AhAttr, Mtu};
+use kernel::prelude::*;
+
+c_enum! {
+    /// A transport service.
+    QpType {
+        Smi = ib_qp_type_IB_QPT_SMI,
+        Gsi = ib_qp_type_IB_QPT_GSI,
+        Rc = ib_qp_type_IB_QPT_RC,
+        Uc = ib_qp_type_IB_QPT_UC,
+        Ud = ib_qp_type_IB_QPT_UD,
+        XrcInitiator = ib_qp_type_IB_QPT_XRC_INI,
+        XrcTarget = ib_qp_type_IB_QPT_XRC_TGT,
+    }
+}
+
+c_enum! {
+    /// The state of a queue pair.
+    QpState {
+        Reset = ib_qp_state_IB_QPS_RESET,
+        Init = ib_qp_state_IB_QPS_INIT,
+        Rtr = ib_qp_state_IB_QPS_RTR,
+        Rts = ib_qp_state_IB_QPS_RTS,
+        SqDrained = ib_qp_state_IB_QPS_SQD,
+        SqError = ib_qp_state_IB_QPS_SQE,
+        Error = ib_qp_state_IB_QPS_ERR,
+    }
+}
+
+c_enum! {
+    /// The state of path migration.
+    MigState {
+        Migrated = ib_mig_state_IB_MIG_MIGRATED,
+        Rearm = ib_mig_state_IB_MIG_REARM,
+        Armed = ib_mig_state_IB_MIG_ARMED,
+    }
+}
+
+c_flags! {
+    /// What a region or a queue pair allows.
+    Access: u32 {
+        LOCAL_WRITE = ib_access_flags_IB_ACCESS_LOCAL_WRITE,
+        REMOTE_WRITE = ib_access_flags_IB_ACCESS_REMOTE_WRITE,
+        REMOTE_READ = ib_access_flags_IB_ACCESS_REMOTE_READ,
+        REMOTE_ATOMIC = ib_access_flags_IB_ACCESS_REMOTE_ATOMIC,
+        WINDOW_BIND = ib_access_flags_IB_ACCESS_MW_BIND,
+        RELAXED_ORDERING = ib_access_flags_IB_ACCESS_RELAXED_ORDERING,
+    }
+}
+
+c_flags! {
+    /// Options of a new queue pair.
+    QpFlags: u32 {
+        IPOIB_UD_LSO = ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO,
+        BLOCK_MULTICAST_LOOPBACK = ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
+        PCI_WRITE_END_PADDING = ib_qp_create_flags_IB_QP_CREATE_PCI_WRITE_END_PADDING,
+    }
+}
+
+c_struct! {
+    /// The sizes of a queue pair's queues.
+    QpCaps = ib_qp_cap,
+    plain {
+        max_send_wr: u32,
+        max_recv_wr: u32,
+        max_send_sge: u32,
+        max_recv_sge: u32,
+        max_inline_data: u32,
+    }
+    converted {}
+}
+
+/// The route to which a connection can migrate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct AltPath {
+    pub route: AhAttr,
+    pub port: u32,
+    pub pkey_index: u16,
+    pub timeout: u8,
+}
+
+macro_rules! qp_attr {
+    (
+        plain { $($plain:ident: $plain_type:ty = $plain_bit:ident,)* }
+        enums { $($field:ident: $type:ty = $bit:ident,)* }
+    ) => {
+        /// Attributes to change, or those that a query found.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[allow(missing_docs)]
+        pub struct QpAttr {
+            $(pub $plain: Option<$plain_type>,)*
+            $(pub $field: Option<$type>,)*
+            pub access: Option<Access>,
+            pub path: Option<AhAttr>,
+            pub alt_path: Option<AltPath>,
+        }
+
+        impl QpAttr {
+            fn read_scalars(raw: &sys::ib_qp_attr, mask: u32) -> Result<Self> {
+                Ok(Self {
+                    $($plain: (mask & sys::$plain_bit != 0).then_some(raw.$plain),)*
+                    $($field: (mask & sys::$bit != 0)
+                        .then(|| <$type>::from_raw(raw.$field).ok_or(EINVAL))
+                        .transpose()?,)*
+                    ..Self::default()
+                })
+            }
+
+            fn fill_scalars(&self, raw: &mut sys::ib_qp_attr) -> u32 {
+                let mut mask = 0;
+                $(if let Some(value) = self.$plain {
+                    raw.$plain = value;
+                    mask |= sys::$plain_bit;
+                })*
+                $(if let Some(value) = self.$field {
+                    raw.$field = value as u32;
+                    mask |= sys::$bit;
+                })*
+                mask
+            }
+        }
+    };
+}
+
+qp_attr! {
+    plain {
+        en_sqd_async_notify: u8 = ib_qp_attr_mask_IB_QP_EN_SQD_ASYNC_NOTIFY,
+        pkey_index: u16 = ib_qp_attr_mask_IB_QP_PKEY_INDEX,
+        port_num: u32 = ib_qp_attr_mask_IB_QP_PORT,
+        qkey: u32 = ib_qp_attr_mask_IB_QP_QKEY,
+        timeout: u8 = ib_qp_attr_mask_IB_QP_TIMEOUT,
+        retry_cnt: u8 = ib_qp_attr_mask_IB_QP_RETRY_CNT,
+        rnr_retry: u8 = ib_qp_attr_mask_IB_QP_RNR_RETRY,
+        rq_psn: u32 = ib_qp_attr_mask_IB_QP_RQ_PSN,
+        sq_psn: u32 = ib_qp_attr_mask_IB_QP_SQ_PSN,
+        max_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
+        max_dest_rd_atomic: u8 = ib_qp_attr_mask_IB_QP_MAX_DEST_RD_ATOMIC,
+        min_rnr_timer: u8 = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
+        dest_qp_num: u32 = ib_qp_attr_mask_IB_QP_DEST_QPN,
+    }
+    enums {
+        qp_state: QpState = ib_qp_attr_mask_IB_QP_STATE,
+        cur_qp_state: QpState = ib_qp_attr_mask_IB_QP_CUR_STATE,
+        path_mtu: Mtu = ib_qp_attr_mask_IB_QP_PATH_MTU,
+        path_mig_state: MigState = ib_qp_attr_mask_IB_QP_PATH_MIG_STATE,
+    }
+}
+
+impl QpAttr {
+    /// Takes the attributes that `mask` names.
+    pub(crate) fn from_raw(raw: &sys::ib_qp_attr, mask: u32) -> Result<Self> {
+        if mask & !sys::ib_qp_attr_mask_IB_QP_ATTR_STANDARD_BITS != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if mask & sys::ib_qp_attr_mask_IB_QP_CAP != 0 {
+            return Err(EINVAL);
+        }
+        let has = |bit| mask & bit != 0;
+        Ok(Self {
+            access: has(sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS)
+                .then_some(Access(raw.qp_access_flags as u32)),
+            path: has(sys::ib_qp_attr_mask_IB_QP_AV).then(|| AhAttr::from_raw(&raw.ah_attr)),
+            alt_path: has(sys::ib_qp_attr_mask_IB_QP_ALT_PATH).then(|| AltPath {
+                route: AhAttr::from_raw(&raw.alt_ah_attr),
+                port: raw.alt_port_num,
+                pkey_index: raw.alt_pkey_index,
+                timeout: raw.alt_timeout,
+            }),
+            ..Self::read_scalars(raw, mask)?
+        })
+    }
+
+    /// Writes the attributes that are present, and returns their mask.
+    pub(crate) fn fill(&self, raw: &mut sys::ib_qp_attr) -> u32 {
+        let mut mask = self.fill_scalars(raw);
+        if let Some(access) = self.access {
+            raw.qp_access_flags = access.0 as i32;
+            mask |= sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS;
+        }
+        if let Some(path) = self.path {
+            raw.ah_attr = path.to_raw();
+            mask |= sys::ib_qp_attr_mask_IB_QP_AV;
+        }
+        if let Some(alt) = self.alt_path {
+            raw.alt_ah_attr = alt.route.to_raw();
+            raw.alt_port_num = alt.port;
+            raw.alt_pkey_index = alt.pkey_index;
+            raw.alt_timeout = alt.timeout;
+            mask |= sys::ib_qp_attr_mask_IB_QP_ALT_PATH;
+        }
+        mask
+    }
+
+    /// Whether these are all that a `kind` of queue pair needs to leave `from`, and no more.
+    pub fn suits_transition(&self, kind: QpType, from: QpState) -> bool {
+        let mask = self.fill(&mut Default::default());
+        let to = self.qp_state.unwrap_or(from);
+        // SAFETY: The states and the type are valid, so they index the core's table.
+        unsafe { sys::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask) }
+    }
+}
