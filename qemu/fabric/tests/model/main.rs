@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The subnet model, seen through its public interface.
+
+mod agents;
+mod manager;
+mod packets;
+mod routing;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0x1b),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The bytes of a packet.
+
+use std::io;
+
+use ib_fabric::*;
+use proptest::prelude::*;
+
+use crate::manager::*;
+
+/// The worked example of the InfiniBand specification's section on CRCs.
+#[test]
+fn the_crcs_are_those_of_the_specification() {
+    let packet = Packet {
+        lrh: Lrh {
+            vl: 7,
+            sl: 1,
+            dlid: 0x375c,
+            slid: 0x17d2,
+        },
+        bth: Bth {
+            opcode: Opcode::new(Transport::Rc, Operation::WriteOnly),
+            pkey: 0x2487,
+            dest_qp: 0x87_b1b3,
+            psn: 0x0d_ec2a,
+            ..Bth::default()
+        },
+        reth: Reth {
+            address: 0x0171_0a1c_015d_4002,
+            rkey: 0x38f2_7a05,
+            length: 14,
+        },
+        payload: 0xbb88_4d85_fd5c_fba4_728b_c069_0ed4_u128.to_be_bytes()[2..].to_vec(),
+        ..Packet::default()
+    };
+    assert_eq!(packet.encode()[52..], [0x96, 0x25, 0xb7, 0x5a, 0x45, 0xfa]);
+}
+
+prop_compose! {
+    /// Any opcode with all headers filled in, after a trip through a port has cut it to size.
+    fn any_packet()(
+        opcode in any::<u8>().prop_filter_map("reserved", Opcode::from_byte),
+        [a, b, c, d] in any::<[u32; 4]>(),
+        [address, value, compare] in any::<[u64; 3]>(),
+        [solicited, migrated, ack_request] in any::<[bool; 3]>(),
+        gids in any::<Option<(Gid, Gid)>>(),
+        payload in prop::collection::vec(any::<u8>(), 0..300),
+    ) -> Packet {
+        let syndromes = [Syndrome::Ack { credits: b as u8 }, Syndrome::ReceiverNotReady { timer: b as u8 }, Syndrome::Nak(Nak::RemoteAccess)];
+        let packet = Packet {
+            lrh: Lrh { vl: 0, sl: a as u8, dlid: 0, slid: b as u16 },
+            grh: gids.map(|(sgid, dgid)| Grh { traffic_class: c as u8, flow_label: d, hop_limit: a as u8, sgid, dgid }),
+            bth: Bth { opcode, solicited, migrated, pkey: c as u16, dest_qp: d | 2, ack_request, psn: a },
+            deth: Deth { qkey: b, src_qp: c },
+            xrc_srq: b,
+            reth: Reth { address, rkey: c, length: d },
+            atomic: AtomicEth { address, rkey: d, swap_or_add: value, compare },
+            aeth: Aeth { syndrome: syndromes[a as usize % 3], msn: c },
+            atomic_original: value,
+            immediate: a,
+            invalidate_rkey: b,
+            payload,
+        };
+        let mut fabric = Fabric::new();
+        let adapter = fabric.add_adapter(config(1));
+        fabric.set_powered(adapter, true);
+        fabric.send(adapter, packet);
+        fabric.receive(adapter).unwrap()
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(1000))]
+
+    #[test]
+    fn what_arrives_is_what_the_bytes_say(packet in any_packet()) {
+        let bytes = packet.encode();
+        prop_assert_eq!(bytes.len(), packet.words() * 4 + 2);
+        prop_assert_eq!(Packet::decode(&bytes), Ok(packet));
+    }
+
+    #[test]
+    fn damage_is_noticed(packet in any_packet(), place: prop::sample::Index, flip in 1..=u8::MAX) {
+        let mut bytes = packet.encode();
+        prop_assert!(Packet::decode(&bytes[..place.index(bytes.len())]).is_err());
+        *place.get_mut(&mut bytes) ^= flip;
+        prop_assert_eq!(Packet::decode(&bytes), Err(DecodeError::VariantCrc));
+    }
+
+    #[test]
+    fn the_icrc_survives_a_change_of_lane(mut packet in any_packet()) {
+        let icrc = |packet: &Packet| packet.encode()[packet.words() * 4 - 4..][..4].to_vec();
+        let before = icrc(&packet);
+        packet.lrh.vl ^= 5;
+        prop_assert_eq!(&icrc(&packet), &before);
+        packet.bth.psn ^= 1;
+        prop_assert_ne!(icrc(&packet), before);
+    }
+}
+
+#[test]
+fn a_full_disk_ends_the_capture_and_not_the_traffic() {
+    let mut subnet = Subnet::star(2);
+    subnet
+        .fabric
+        .start_capture(Capture::new(io::Cursor::new([0; 100])).unwrap());
+    assert_eq!(
+        subnet.send(0, subnet.lid(1), 7, &[0; 100]),
+        Delivery::Delivered
+    );
+    assert!(subnet.fabric.take_capture_error().is_some());
+}
