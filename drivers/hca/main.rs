@@ -4,18 +4,58 @@
 
 #![forbid(unsafe_code)]
 
-use kernel::prelude::*;
+#[allow(dead_code, unused_imports, reason = "the verbs use the rest")]
+mod fw;
+mod verbs;
 
-struct Driver;
+use io::pci::Function;
+use kernel::{
+    pci::{DeviceId, IdTable, Vendor},
+    prelude::*,
+};
 
-impl kernel::Module for Driver {
-    fn init(_: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+/// One PCI function.
+struct Adapter {
+    verbs: verbs::Registration,
+    card: fw::Running,
+}
+
+kernel::pci_device_table!(
+    IDS,
+    (),
+    [
+        // ConnectX-4
+        (DeviceId::from_id(Vendor::MELLANOX, 0x1013), ()),
+    ]
+);
+
+impl io::pci::Driver for Adapter {
+    const IDS: IdTable<()> = &IDS;
+    const MAX_SEGMENT: u32 = 1 << 31;
+
+    fn start(function: &Function<'_>) -> Result<Self> {
+        let card = fw::Running::start(function)?;
+        let hca = card.hca();
+        dev_info!(function, "firmware {}\n", hca.version());
+        match verbs::register(hca.clone()) {
+            Ok(verbs) => Ok(Self { verbs, card }),
+            Err(error) => {
+                card.stop(function);
+                Err(error)
+            }
+        }
+    }
+
+    fn stop(self, function: &Function<'_>) {
+        // Users of a card that is gone must hear so, or they would wait for their work to end.
+        self.card.check_health();
+        drop(self.verbs);
+        self.card.stop(function);
     }
 }
 
-module! {
-    type: Driver,
+io::module_pci_driver! {
+    type: Adapter,
     name: "mlx5_rs",
     authors: ["The ibrs developers"],
     description: "InfiniBand driver for ConnectX adapters",

@@ -8,8 +8,12 @@
 #![cfg_attr(not(MODULE), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod command;
+pub mod event;
 pub mod ifc;
 pub mod layout;
+pub mod segment;
+pub mod uar;
 
 pub use ifc::Command;
 pub use layout::Layout;

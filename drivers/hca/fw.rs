@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The firmware: commands, the objects that they make, pages, events and health.
+//!
+//! `Documentation/firmware.md` has the rules for the lifetime of DMA memory.
+
+mod buffer;
+mod caps;
+mod command_queue;
+mod eq;
+mod error;
+mod events;
+mod firmware;
+mod hca;
+mod health;
+mod lifecycle;
+mod message;
+mod object;
+mod pages;
+mod quarantine;
+mod segment;
+mod uar;
+
+pub(crate) use self::{
+    buffer::{DoorbellRecord, QueueBuffer},
+    caps::Caps,
+    error::CommandError,
+    events::{CqEvent, DeviceEvent, Subscription},
+    hca::Hca,
+    lifecycle::Running,
+    object::Object,
+    segment::Version,
+    uar::{Doorbells, Uar},
+};

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the card can do, and the settings that we choose.
+
+use super::firmware::Firmware;
+use connectx::{
+    ifc::{caps, AtomicCaps, GeneralCaps, QueryHcaCap, SetHcaCap},
+    Layout,
+};
+use kernel::{
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+};
+
+/// The capabilities in force.
+pub(crate) struct Caps {
+    pub(crate) general: GeneralCaps,
+    /// All zeros on a card without atomic operations.
+    pub(crate) atomic: AtomicCaps,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    General = 0,
+    Atomic = 3,
+}
+
+#[derive(Clone, Copy)]
+enum Values {
+    Maximum = 0,
+    Current = 1,
+}
+
+const PORT_TYPE_INFINIBAND: u8 = 0;
+/// The code for 128 entries.
+const PKEY_TABLE_SIZE: u16 = 0;
+/// The firmware takes host memory for every QP that might exist.
+const LOG_MAX_QP: u8 = 18;
+const HOST_ENDIANNESS: u8 = 1;
+
+/// A whole capability page, with the fields that we do not know.
+struct Page(KVec<u8>);
+
+impl Page {
+    fn zeroed() -> Result<Self> {
+        Ok(Self(KVec::from_elem(0, caps::PAGE_SIZE, GFP_KERNEL)?))
+    }
+
+    fn query(firmware: &Firmware, kind: Kind, values: Values) -> Result<Self> {
+        let op_mod = kind as u16 * 2 + values as u16;
+        let command = QueryHcaCap::default().with(QueryHcaCap::OP_MOD, op_mod);
+        let mut page = Self::zeroed()?;
+        firmware.exec_with_tails(&command, &[], &mut page.0)?;
+        Ok(page)
+    }
+
+    fn known<L: Layout>(&self) -> Result<L> {
+        L::from_prefix(&self.0).ok_or(EINVAL)
+    }
+
+    fn set<L: Layout>(mut self, firmware: &Firmware, kind: Kind, known: &L) -> Result {
+        self.0[..L::SIZE].copy_from_slice(known.as_bytes());
+        let command = SetHcaCap::default().with(SetHcaCap::OP_MOD, kind as u16 * 2);
+        firmware.exec_with_tails(&command, &self.0, &mut [])?;
+        Ok(())
+    }
+}
+
+impl Caps {
+    /// Chooses the settings, before the function starts. Refuses one in Ethernet mode.
+    pub(super) fn negotiate(firmware: &Firmware) -> Result<GeneralCaps> {
+        let page = Page::query(firmware, Kind::General, Values::Current)?;
+        let mut general: GeneralCaps = page.known()?;
+        if general.get(GeneralCaps::PORT_TYPE) != PORT_TYPE_INFINIBAND {
+            dev_info!(
+                firmware.device(),
+                "the port is in Ethernet mode, which needs mlx5_core\n"
+            );
+            return Err(ENODEV);
+        }
+
+        let maximum: GeneralCaps =
+            Page::query(firmware, Kind::General, Values::Maximum)?.known()?;
+        let log_max_qp = maximum.get(GeneralCaps::LOG_MAX_QP).min(LOG_MAX_QP);
+        general.set(GeneralCaps::LOG_MAX_QP, log_max_qp);
+        general.set(GeneralCaps::PKEY_TABLE_SIZE, PKEY_TABLE_SIZE);
+        general.set(GeneralCaps::CMDIF_CHECKSUM, 0);
+        // One UAR to a host page, which is the least that can be mapped to a process.
+        general.set(GeneralCaps::LOG_UAR_PAGE_SZ, PAGE_SHIFT as u16 - 12);
+        if PAGE_SIZE > 4096 {
+            general.set(GeneralCaps::UAR_4K, false);
+        }
+        if maximum.get(GeneralCaps::CACHE_LINE_128BYTE) {
+            general.set(GeneralCaps::CACHE_LINE_128BYTE, io::CACHE_LINE >= 128);
+        }
+        page.set(firmware, Kind::General, &general)?;
+
+        if Self::query_atomic(firmware, &general)?.get(AtomicCaps::SUPPORTS_HOST_ENDIANNESS) {
+            let atomic = AtomicCaps::ZERO.with(AtomicCaps::REQ_ENDIANNESS_MODE, HOST_ENDIANNESS);
+            Page::zeroed()?.set(firmware, Kind::Atomic, &atomic)?;
+        }
+        Ok(general)
+    }
+
+    /// Reads the capabilities in force.
+    pub(super) fn query(firmware: &Firmware) -> Result<Self> {
+        let general = Page::query(firmware, Kind::General, Values::Current)?.known()?;
+        let atomic = Self::query_atomic(firmware, &general)?;
+        Ok(Self { general, atomic })
+    }
+
+    fn query_atomic(firmware: &Firmware, general: &GeneralCaps) -> Result<AtomicCaps> {
+        if !general.get(GeneralCaps::ATOMIC) {
+            return Ok(AtomicCaps::ZERO);
+        }
+        Page::query(firmware, Kind::Atomic, Values::Current)?.known()
+    }
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The slots in which commands wait for the card.
+
+use super::segment::Segment;
+use connectx::{command::Descriptor, Layout};
+use io::{
+    barrier::{dma_mb, Read},
+    dma::Buffer,
+    pci::Device,
+    sync::{new_irq_lock, Completion, IrqLock, Semaphore},
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{AtomicFlag, Relaxed},
+    time::{delay::fsleep, Delta},
+};
+
+const MAX_SLOTS: usize = 32;
+
+/// Which slots a command may use.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    General,
+    /// The last slot is kept for pages, since the commands in all others may be waiting for some.
+    Pages,
+}
+
+/// One bit for each slot.
+struct SlotSets {
+    free: u32,
+    /// Nobody waits for these any more, but the card still owns them.
+    abandoned: u32,
+}
+
+#[pin_data]
+pub(super) struct CommandQueue {
+    descriptors: Buffer,
+    stride: usize,
+    page_slot: u32,
+    /// Whether the card reports finished commands through an event queue.
+    has_events: AtomicFlag,
+    #[pin]
+    sets: IrqLock<SlotSets>,
+    #[pin]
+    general_permits: Semaphore,
+    #[pin]
+    page_permit: Semaphore,
+    #[pin]
+    finished: [Completion; MAX_SLOTS],
+}
+
+impl CommandQueue {
+    pub(super) fn new(
+        device: &Device,
+        (slots, stride): (u32, usize),
+    ) -> impl PinInit<Self, Error> + '_ {
+        try_pin_init!(Self {
+            descriptors: Buffer::new(device, PAGE_SIZE)?,
+            stride,
+            page_slot: slots - 1,
+            has_events: AtomicFlag::new(false),
+            sets <- new_irq_lock!(SlotSets {
+                free: u32::MAX >> (u32::BITS - slots),
+                abandoned: 0,
+            }),
+            general_permits <- Semaphore::new(slots as u16 - 1),
+            page_permit <- Semaphore::new(1),
+            finished <- pin_init::pin_init_array_from_fn(|_| Completion::new()),
+        })
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.descriptors.address()
+    }
+
+    /// Switches between polling and events. No command may be in flight.
+    pub(super) fn use_events(&self, has_events: bool) {
+        self.has_events.store(has_events, Relaxed);
+    }
+
+    /// Waits for a free slot. After [`CommandQueue::wake_all`] it may fail early.
+    pub(super) fn claim(&self, lane: Lane, limit: Delta) -> Result<Slot<'_>> {
+        let (permits, allowed) = match lane {
+            Lane::General => (&self.general_permits, !(1 << self.page_slot)),
+            Lane::Pages => (&self.page_permit, 1 << self.page_slot),
+        };
+        if !permits.down_timeout(limit) {
+            return Err(EBUSY);
+        }
+        let mut sets = self.sets.lock();
+        let Some(index) = members(sets.free & allowed).next() else {
+            // The permit came from `wake_all`, and goes on to the next in line.
+            permits.up();
+            return Err(EIO);
+        };
+        sets.free &= !(1 << index);
+        Ok(Slot { queue: self, index })
+    }
+
+    /// Wakes those who wait for the slots in `set`. Works in any context.
+    pub(super) fn wake(&self, set: u32) {
+        for index in members(set) {
+            self.finished[index as usize].complete();
+        }
+        self.recover_slots();
+    }
+
+    /// Wakes all who wait for an answer or for a slot, once the card is dead.
+    pub(super) fn wake_all(&self) {
+        self.wake(u32::MAX);
+        self.general_permits.up();
+        self.page_permit.up();
+    }
+
+    /// Frees the abandoned slots whose answer has come at last.
+    fn recover_slots(&self) {
+        let mut sets = self.sets.lock();
+        for index in members(sets.abandoned).filter(|&index| !self.card_owns(index)) {
+            sets.abandoned &= !(1 << index);
+            sets.free |= 1 << index;
+            self.permits(index).up();
+        }
+    }
+
+    fn permits(&self, index: u32) -> &Semaphore {
+        if index == self.page_slot {
+            &self.page_permit
+        } else {
+            &self.general_permits
+        }
+    }
+
+    fn offset(&self, index: u32) -> usize {
+        index as usize * self.stride
+    }
+
+    fn card_owns(&self, index: u32) -> bool {
+        let offset = self.offset(index) + Descriptor::OWNERSHIP.byte_offset();
+        self.descriptors
+            .load_u8(offset)
+            .is_ok_and(Descriptor::card_owns)
+    }
+}
+
+/// The numbers of the bits that are set.
+fn members(mut set: u32) -> impl Iterator<Item = u32> {
+    core::iter::from_fn(move || {
+        let index = (set != 0).then_some(set.trailing_zeros())?;
+        set &= set - 1;
+        Some(index)
+    })
+}
+
+/// A claimed slot. If it is dropped while the card owns it, it stays out of use until it does not.
+pub(super) struct Slot<'a> {
+    queue: &'a CommandQueue,
+    index: u32,
+}
+
+impl Slot<'_> {
+    pub(super) fn send(&self, segment: &Segment, descriptor: &Descriptor) -> Result {
+        let offset = self.queue.offset(self.index);
+        self.queue.finished[self.index as usize].clear();
+        self.queue
+            .descriptors
+            .write(offset, descriptor.as_bytes())?;
+        segment.ring(self.index)
+    }
+
+    /// Sleeps until it is worth looking for the answer, after `waited` in vain.
+    pub(super) fn pause(&self, waited: Delta) {
+        if self.queue.has_events.load(Relaxed) {
+            // Only the descriptor tells: an event can be lost, or be for the slot's last user.
+            let _ = self.queue.finished[self.index as usize].wait_timeout(Delta::from_secs(1));
+        } else {
+            let micros = waited.as_micros_ceil() / 4;
+            fsleep(Delta::from_micros(micros.clamp(20, 10_000)));
+        }
+    }
+
+    /// The descriptor, once the card has given it back.
+    pub(super) fn answer(&self) -> Option<Descriptor> {
+        if self.queue.card_owns(self.index) {
+            return None;
+        }
+        dma_mb(Read);
+        let bytes = self.queue.descriptors.read(self.queue.offset(self.index));
+        bytes.map(Descriptor).ok()
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.queue.sets.lock().abandoned |= 1 << self.index;
+        self.queue.recover_slots();
+    }
+}

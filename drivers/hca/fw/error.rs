@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Why a command failed.
+
+use connectx::command::status;
+use kernel::{alloc::AllocError, prelude::*};
+
+/// Why a command failed. `?` turns it into an errno.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum CommandError {
+    /// It was never sent.
+    NotSent(Error),
+    /// The card found fault with the descriptor or a mailbox.
+    NotDelivered(u8),
+    /// The firmware refused it.
+    Refused { status: u8, syndrome: u32 },
+    /// It was sent, and then time ran out or the card died. It may yet take effect.
+    Unanswered(Error),
+}
+
+impl CommandError {
+    /// Tells whether the card may use the memory that the command named.
+    pub(super) fn may_take_effect(&self) -> bool {
+        matches!(self, Self::Unanswered(_))
+    }
+}
+
+impl kernel::fmt::Display for CommandError {
+    fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+        match self {
+            Self::NotSent(error) => write!(f, "was not sent: {error:?}"),
+            Self::NotDelivered(status) => write!(f, "was not delivered: status {status:#x}"),
+            Self::Refused { status, syndrome } => {
+                write!(f, "was refused: status {status:#x}, syndrome {syndrome:#x}")
+            }
+            Self::Unanswered(error) => write!(f, "got no answer: {error:?}"),
+        }
+    }
+}
+
+impl From<Error> for CommandError {
+    fn from(error: Error) -> Self {
+        Self::NotSent(error)
+    }
+}
+
+impl From<AllocError> for CommandError {
+    fn from(_: AllocError) -> Self {
+        Self::NotSent(ENOMEM)
+    }
+}
+
+impl From<CommandError> for Error {
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::NotSent(error) | CommandError::Unanswered(error) => error,
+            CommandError::NotDelivered(_) => EIO,
+            CommandError::Refused { status, .. } => match status {
+                status::BAD_OPCODE
+                | status::BAD_PARAMETER
+                | status::BAD_RESOURCE
+                | status::BAD_RESOURCE_STATE
+                | status::BAD_INDEX
+                | status::BAD_QP_STATE
+                | status::BAD_PACKET
+                | status::TOO_MANY_CQES => EINVAL,
+                status::RESOURCE_BUSY => EBUSY,
+                status::NOT_READY | status::EXHAUSTED => EAGAIN,
+                status::OVER_LIMIT => ENOMEM,
+                _ => EIO,
+            },
+        }
+    }
+}

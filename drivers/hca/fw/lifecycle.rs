@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Starts and stops a function.
+
+use super::{
+    eq::{EventQueue, Purpose},
+    firmware::Firmware,
+    health::Watch,
+    pages::{Need, Pages},
+    Caps, Hca, Uar,
+};
+use connectx::{
+    ifc::{
+        DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, Issi, QueryIssi, SetIssi,
+        TeardownHca,
+    },
+    Layout,
+};
+use io::{pci::Function, work::Worker};
+use kernel::{prelude::*, sync::Arc};
+
+/// The revision of the command set that the driver speaks.
+const ISSI: u16 = 1;
+
+/// A function that has been started. End it with [`Running::stop`].
+pub(crate) struct Running {
+    services: Services,
+    session: Session,
+}
+
+impl Running {
+    /// Starts the function. On failure it is left stopped.
+    pub(crate) fn start(function: &Function<'_>) -> Result<Self> {
+        let firmware = Firmware::new(function)?;
+        let mut session = Session {
+            pages: Pages::new(&firmware)?,
+            firmware,
+            stage: Stage::Unknown,
+        };
+        function.enable_dma();
+        match session.open().and_then(|()| Services::start(&session)) {
+            Ok(services) => Ok(Self { services, session }),
+            Err(error) => {
+                session.end(function);
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) fn hca(&self) -> &Arc<Hca> {
+        &self.services.hca.0
+    }
+
+    /// Finds out now whether the card is dead, and if so tells the subscriber.
+    pub(crate) fn check_health(&self) {
+        self.services.health.look_now();
+    }
+
+    /// Stops the function. Every object made from [`Running::hca`] should be gone.
+    pub(crate) fn stop(self, function: &Function<'_>) {
+        drop(self.services);
+        self.session.end(function);
+    }
+}
+
+/// How far the firmware has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Perhaps as an earlier driver left it.
+    Unknown,
+    Enabled,
+    Initialized,
+}
+
+/// The time during which the card may use our memory.
+struct Session {
+    firmware: Arc<Firmware>,
+    pages: Arc<Pages>,
+    stage: Stage,
+}
+
+impl Session {
+    fn open(&mut self) -> Result {
+        let firmware = &*self.firmware;
+        firmware.open()?;
+        firmware.exec(&EnableHca::default())?;
+        self.stage = Stage::Enabled;
+
+        let revisions = firmware.exec(&QueryIssi::default())?;
+        if revisions.get(Issi::SUPPORTED_ISSI_DW0) & (1 << ISSI) == 0 {
+            dev_err!(firmware.device(), "the firmware is too old\n");
+            return Err(ENODEV);
+        }
+        firmware.exec(&SetIssi::default().with(SetIssi::CURRENT_ISSI, ISSI))?;
+        self.pages.supply(Need::Boot)?;
+
+        if !firmware.device().is_virtual() {
+            let order = if cfg!(target_endian = "big") { 0x80 } else { 0 };
+            firmware.write_register(&HostEndianness::ZERO.with(HostEndianness::ORDER, order))?;
+        }
+        let caps = Caps::negotiate(firmware)?;
+        self.pages.supply(Need::Init)?;
+
+        let mut init = InitHca::default();
+        if caps.get(GeneralCaps::SW_OWNER_ID) {
+            init.set(InitHca::SW_OWNER_ID, io::random());
+        }
+        firmware.exec(&init)?;
+        self.stage = Stage::Initialized;
+        Ok(())
+    }
+
+    /// Makes the card forget our memory, by asking or else by a reset, and only then frees it.
+    fn end(self, function: &Function<'_>) {
+        let Self {
+            firmware, pages, ..
+        } = &self;
+        let closed = self.close().is_ok();
+        firmware.close();
+        function.disable_dma();
+
+        // A card that has left the bus loses its state before it comes back.
+        if !closed && function.is_present() {
+            dev_info!(function, "resetting the function\n");
+            if let Err(error) = function.reset() {
+                dev_err!(
+                    function,
+                    "cannot reset ({error:?}), so its memory stays reserved\n"
+                );
+                firmware.quarantine.make_permanent();
+                core::mem::forget((firmware.clone(), pages.lent_memory()));
+                return;
+            }
+        }
+        firmware.quarantine.lift();
+    }
+
+    fn close(&self) -> Result {
+        if self.stage == Stage::Unknown || !self.firmware.quarantine.is_empty() {
+            return Err(EBUSY);
+        }
+        if self.stage == Stage::Initialized {
+            self.firmware.exec(&TeardownHca::default())?;
+        }
+        self.pages.reclaim_all()?;
+        self.firmware.exec(&DisableHca::default())?;
+        Ok(())
+    }
+}
+
+/// What runs beside an initialised function, in the order in which it stops.
+struct Services {
+    health: Watch,
+    hca: CompletionOwner,
+    _page_eq: Option<EventQueue>,
+    _page_worker: Worker,
+    _async_eq: EventQueue,
+    _command_eq: CommandEvents,
+    _uar: Uar,
+}
+
+impl Services {
+    fn start(session: &Session) -> Result<Self> {
+        let Session {
+            firmware, pages, ..
+        } = session;
+        let uar = Uar::new_in(firmware)?;
+        let (hca, vectors) = Hca::new(firmware, &uar)?;
+        let queue = |purpose| EventQueue::new(&hca, &vectors, purpose);
+
+        let command_eq = CommandEvents::new(firmware, queue(Purpose::Commands)?);
+        let async_eq = queue(Purpose::Async)?;
+        let page_worker = pages.serve()?;
+        let page_eq = (!hca.caps.general.get(GeneralCaps::PAGE_REQUEST_DISABLE))
+            .then(|| queue(Purpose::Pages(pages.clone())))
+            .transpose()?;
+
+        let mut rings = KVec::new();
+        let queues = [Some(&command_eq.queue), Some(&async_eq), page_eq.as_ref()];
+        for queue in queues.into_iter().flatten() {
+            rings.push(queue.ring.clone(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            health: Watch::start(&hca, rings)?,
+            hca: CompletionOwner(hca),
+            _page_eq: page_eq,
+            _page_worker: page_worker,
+            _async_eq: async_eq,
+            _command_eq: command_eq,
+            _uar: uar,
+        })
+    }
+}
+
+/// Ends the completion queues, even if other references keep the [`Hca`] alive.
+struct CompletionOwner(Arc<Hca>);
+
+impl Drop for CompletionOwner {
+    fn drop(&mut self) {
+        self.0.destroy_completion_eqs();
+    }
+}
+
+/// While this exists, commands wait for events. The one that destroys the queue is polled.
+struct CommandEvents {
+    firmware: Arc<Firmware>,
+    queue: EventQueue,
+}
+
+impl CommandEvents {
+    fn new(firmware: &Arc<Firmware>, queue: EventQueue) -> Self {
+        firmware.queue.use_events(true);
+        let firmware = firmware.clone();
+        Self { firmware, queue }
+    }
+}
+
+impl Drop for CommandEvents {
+    fn drop(&mut self) {
+        self.firmware.queue.use_events(false);
+    }
+}

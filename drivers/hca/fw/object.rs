@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Objects that live in the firmware.
+
+use super::{firmware::Firmware, CommandError, Hca};
+use connectx::{
+    ifc::{Allocate, Created, OnObject, Opcode},
+    Layout,
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// A firmware object, with the resources `R` that the card may use for as long as it exists: its
+/// DMA memory, and the objects that it names.
+///
+/// Dropping it sleeps and destroys it. If that fails, the resources outlive it until the function
+/// is reset. Drop its [`Subscription`](super::Subscription) first, since its number is then free.
+pub(crate) struct Object<R: Send + Sync + 'static = ()> {
+    number: u32,
+    destroy: Opcode,
+    resources: Arc<R>,
+    firmware: Arc<Firmware>,
+}
+
+impl<R: Send + Sync + 'static> Object<R> {
+    /// Makes an object with the command that `create` runs. `destroy` is the opcode that ends it.
+    pub(crate) fn create(
+        hca: &Hca,
+        destroy: Opcode,
+        resources: R,
+        create: impl FnOnce(&R) -> Result<Created, CommandError>,
+    ) -> Result<Self, CommandError> {
+        Self::create_in(&hca.firmware, destroy, resources, create)
+    }
+
+    pub(super) fn create_in(
+        firmware: &Arc<Firmware>,
+        destroy: Opcode,
+        resources: R,
+        create: impl FnOnce(&R) -> Result<Created, CommandError>,
+    ) -> Result<Self, CommandError> {
+        let resources = Arc::new(resources, GFP_KERNEL)?;
+        let created = create(&resources).inspect_err(|error| {
+            if error.may_take_effect() {
+                firmware.quarantine.hold(&resources);
+            }
+        })?;
+        Ok(Self {
+            number: created.get(Created::NUMBER),
+            destroy,
+            resources,
+            firmware: firmware.clone(),
+        })
+    }
+
+    /// The number that the firmware chose.
+    #[inline]
+    pub(crate) fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// What the card may use while the object exists.
+    #[inline]
+    pub(crate) fn resources(&self) -> &R {
+        &self.resources
+    }
+}
+
+impl Object {
+    /// Makes an object that is only a number, such as a protection domain.
+    pub(crate) fn allocate(
+        hca: &Hca,
+        allocate: Opcode,
+        destroy: Opcode,
+    ) -> Result<Self, CommandError> {
+        Self::create(hca, destroy, (), |()| hca.exec(&Allocate::new(allocate)))
+    }
+}
+
+impl<R: Send + Sync + 'static> Drop for Object<R> {
+    fn drop(&mut self) {
+        let command = OnObject::new(self.destroy, self.number);
+        if self.firmware.exec(&command).is_err() {
+            self.firmware.quarantine.hold(&self.resources);
+        }
+    }
+}
