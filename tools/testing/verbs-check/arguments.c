@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Verbs that must be refused, and the errno of each. */
+
+#include <sys/mman.h>
+
+#include "check.h"
+
+static struct ibv_device_attr limits(void)
+{
+	struct ibv_device_attr attr;
+
+	OK(ibv_query_device(context, &attr));
+	return attr;
+}
+
+static struct ibv_qp *create_qp(struct end *end, enum ibv_qp_type type, struct ibv_qp_cap cap)
+{
+	struct ibv_qp_init_attr init = {
+		.qp_type = type,
+		.send_cq = end->cq,
+		.recv_cq = end->cq,
+		.cap = cap,
+	};
+
+	return ibv_create_qp(end->pd, &init);
+}
+
+CASE(invalid_queries)
+{
+	struct ibv_port_attr port;
+	union ibv_gid gid;
+	__be16 pkey;
+
+	EQUAL(ibv_query_port(context, 0, &port), EINVAL);
+	EQUAL(ibv_query_port(context, PORT + 1, &port), EINVAL);
+	OK(ibv_query_port(context, PORT, &port));
+	MUST(ibv_query_gid(context, PORT, port.gid_tbl_len, &gid));
+	MUST(ibv_query_pkey(context, PORT, port.pkey_tbl_len, &pkey));
+}
+
+CASE(invalid_regions)
+{
+	struct ibv_pd *pd = MUST(ibv_alloc_pd(context));
+	uint8_t *memory = filled(3 * PAGE, 0);
+
+	OK(mprotect(memory + PAGE, PAGE, PROT_READ));
+	OK(munmap(memory + 2 * PAGE, PAGE));
+	REFUSED(ibv_reg_mr(pd, memory, 3 * PAGE, 0), EFAULT);
+	REFUSED(ibv_reg_mr(pd, memory, 2 * PAGE, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+	REFUSED(ibv_reg_mr(pd, memory, 0, 0), EINVAL);
+	REFUSED(ibv_reg_mr(pd, memory, SIZE_MAX, 0), EINVAL);
+	REFUSED(ibv_reg_mr(pd, memory, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+	REFUSED(ibv_reg_mr(pd, memory, PAGE, 1 << 15), EINVAL);
+	/* The IOVA must have the address's offset in its page. */
+	REFUSED(ibv_reg_mr_iova2(pd, memory, PAGE, 1, 0), EINVAL);
+	MUST(ibv_reg_mr(pd, memory, 2 * PAGE, IBV_ACCESS_REMOTE_READ));
+}
+
+CASE(invalid_queues)
+{
+	struct end *end = create_end((struct options){});
+	struct ibv_device_attr most = limits();
+	uint32_t requests = 2 * most.max_qp_wr + 1, pieces = 4 * most.max_sge;
+
+	REFUSED(ibv_create_cq(context, 0, NULL, NULL, 0), EINVAL);
+	REFUSED(ibv_create_cq(context, 1 << 25, NULL, NULL, 0), EINVAL);
+	REFUSED(ibv_create_cq(context, 1, NULL, NULL, context->num_comp_vectors), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ requests, 1, 1, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, requests, 1, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, pieces, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, pieces, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, 1, 1 << 20 }), EINVAL);
+}
+
+#define MODIFY(end, mask, ...) \
+	ibv_modify_qp((end)->qp, &(struct ibv_qp_attr){ __VA_ARGS__ }, mask)
+
+CASE(invalid_transitions)
+{
+	const int to_rtr = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+			   IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	struct end *end = create_end((struct options){});
+	const struct ibv_qp_attr good = {
+		.qp_state = IBV_QPS_RTR,
+		.path_mtu = IBV_MTU_1024,
+		.ah_attr = { .dlid = end->local.lid, .port_num = PORT },
+	};
+	struct ibv_qp_attr bad[] = { good, good, good, good, good };
+
+	EQUAL(MODIFY(end, IBV_QP_STATE, .qp_state = IBV_QPS_RTS), EINVAL);
+	EQUAL(MODIFY(end, IBV_QP_STATE, .qp_state = IBV_QPS_RTR), EINVAL);
+	EQUAL(MODIFY(end, IBV_QP_STATE, .qp_state = 99), EINVAL);
+	EQUAL(MODIFY(end, IBV_QP_STATE | IBV_QP_QKEY, .qp_state = IBV_QPS_INIT), EINVAL);
+	EQUAL(MODIFY(end, IBV_QP_PORT, .port_num = PORT + 1), EINVAL);
+	EQUAL(MODIFY(end, IBV_QP_PKEY_INDEX, .pkey_index = limits().max_pkeys), EINVAL);
+
+	bad[0].path_mtu = 0;
+	bad[1].path_mtu = IBV_MTU_4096 + 1;
+	bad[2].max_dest_rd_atomic = 255;
+	bad[3].ah_attr.port_num = PORT + 1;
+	bad[4].dest_qp_num = 1 << 24;
+	for (size_t index = 0; index < ARRAY_SIZE(bad); index++)
+		if (ibv_modify_qp(end->qp, &bad[index], to_rtr) != EINVAL)
+			FAIL("attributes %zu do not give EINVAL", index);
+
+	/* No refusal has harmed the QP. */
+	EQUAL(query(end).qp_state, IBV_QPS_INIT);
+	connect_end(end);
+	deliver(end, 1, 0);
+}
+
+CASE(objects_in_use)
+{
+	struct end *end = connected(.type = IBV_QPT_UD);
+	union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
+
+	EQUAL(ibv_dealloc_pd(end->pd), EBUSY);
+	EQUAL(ibv_destroy_cq(end->cq), EBUSY);
+	EQUAL(ibv_attach_mcast(end->qp, &end->local.gid, 0xc001), EINVAL);
+	EQUAL(ibv_detach_mcast(end->qp, &group, 0xc001), EINVAL);
+	OK(ibv_attach_mcast(end->qp, &group, 0xc001));
+	EQUAL(ibv_destroy_qp(end->qp), EBUSY);
+	deliver(end, 1, 0);
+
+	OK(ibv_detach_mcast(end->qp, &group, 0xc001));
+	OK(ibv_destroy_qp(end->qp));
+	OK(ibv_destroy_cq(end->cq));
+	OK(ibv_dereg_mr(end->mr));
+	OK(ibv_destroy_ah(end->ah));
+	OK(ibv_dealloc_pd(end->pd));
+}
+
+CASE(unsupported_verbs)
+{
+	struct end *end = create_end((struct options){ .type = IBV_QPT_UD });
+	struct ibv_qp_cap cap = { 1, 1, 1, 1, 0 };
+
+	REFUSED(create_qp(end, IBV_QPT_RAW_PACKET, cap), EOPNOTSUPP);
+	REFUSED(ibv_reg_mr(end->pd, end->memory, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
+	REFUSED(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }), EOPNOTSUPP);
+}
+
+/* libibverbs has no names for reliable datagram and the raw datagrams, only the kernel has. */
+CASE(missing_transports)
+{
+	struct end *end = create_end((struct options){});
+
+	for (int type = 5; type <= 7; type++)
+		REFUSED(create_qp(end, type, (struct ibv_qp_cap){ 1, 1, 1, 1, 0 }), EINVAL);
+}

@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/*
+ * Checks of the verbs, through unmodified libibverbs.
+ *
+ * A case is one function that two processes run at once, an initiator and a
+ * target. Each run has a process of its own, and leaves it to the kernel to
+ * free what the case made.
+ */
+#ifndef CHECK_H
+#define CHECK_H
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define PAGE 4096
+#define PORT 1
+#define QUEUE_DEPTH 64
+#define MAX_SGE 4
+#define MAX_INLINE 200
+#define QKEY 0x11223344
+#define GRH_SIZE 40
+#define RD_ATOMIC 4
+/* 4.096 us times two to this power: 67 ms. */
+#define ACK_TIMEOUT 14
+#define REMOTE_ACCESS \
+	(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+#define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
+
+/* main.c */
+
+extern bool initiator;
+extern struct ibv_context *context;
+
+void add_case(const char *name, void (*run)(void));
+_Noreturn void fail(const char *file, int line, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));
+/* Gives the other process `mine`, and waits for what it gives in turn. */
+void exchange(const void *mine, void *theirs, size_t size);
+void meet(void);
+
+#define CASE(name)                                                 \
+	static void name(void);                                    \
+	__attribute__((constructor)) static void add_##name(void) \
+	{                                                          \
+		add_case(#name, name);                             \
+	}                                                          \
+	static void name(void)
+
+#define FAIL(...) fail(__FILE__, __LINE__, __VA_ARGS__)
+
+/* Has the value of its argument, which must not be zero or NULL. */
+#define MUST(expression)                                      \
+	({                                                    \
+		__auto_type value_ = (expression);            \
+		if (!value_)                                  \
+			FAIL("%s (errno: %m)", #expression); \
+		value_;                                       \
+	})
+
+#define EQUAL(actual, expected)                                                        \
+	do {                                                                           \
+		long long actual_ = (actual), expected_ = (expected);                  \
+		if (actual_ != expected_)                                              \
+			FAIL("%s is %lld, not %lld", #actual, actual_, expected_); \
+	} while (0)
+
+#define OK(call) EQUAL(call, 0)
+
+/* For a verb that returns an object. */
+#define REFUSED(call, error) EQUAL((call) ? 0 : errno, error)
+
+/* end.c */
+
+/* How to make one end of a connection. Zero asks for the default. */
+struct options {
+	enum ibv_qp_type type;
+	enum ibv_mtu mtu;
+	size_t size;
+	uint64_t iova;
+	int extra_access;
+	struct ibv_pd *pd;
+	struct ibv_cq *cq;
+	bool huge_pages;
+	bool global;
+	bool shared_receives;
+	bool no_rnr_retries;
+	bool stay_in_rtr;
+};
+
+struct address {
+	union ibv_gid gid;
+	uint64_t memory;
+	uint32_t rkey;
+	uint32_t qpn;
+	uint32_t psn;
+	uint16_t lid;
+};
+
+struct end {
+	struct options options;
+	struct ibv_pd *pd;
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+	struct ibv_ah *ah;
+	struct ibv_mr *mr;
+	/* Starts out as fill() leaves it with own_seed(). */
+	uint8_t *memory;
+	struct address local, remote;
+};
+
+uint64_t next_random(uint64_t *state);
+void fill(uint8_t *memory, size_t size, uint64_t seed);
+uint8_t *filled(size_t size, uint64_t seed);
+#define own_seed() (initiator ? 1 : 2)
+#define peer_seed() (initiator ? 2 : 1)
+
+struct end *create_end(struct options options);
+void connect_to_remote(struct end *end);
+/* Connects to the end that the other process connects at the same time. */
+void connect_end(struct end *end);
+#define connected(...)                                                            \
+	({                                                                        \
+		struct end *end_ = create_end((struct options){ __VA_ARGS__ }); \
+		connect_end(end_);                                                \
+		end_;                                                             \
+	})
+struct ibv_ah_attr path_to_peer(const struct end *end);
+struct ibv_qp_attr query(const struct end *end);
+void move_to(struct end *end, enum ibv_qp_state state);
+
+struct ibv_sge span(const struct end *end, size_t offset, uint32_t length);
+/* A signalled request for the start of the peer's memory. */
+struct ibv_send_wr request(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge);
+void post(struct end *end, struct ibv_send_wr wr);
+void post_receive_list(struct end *end, uint64_t id, struct ibv_sge *list, int count);
+void post_receive(struct end *end, uint64_t id, struct ibv_sge sge);
+/* Has the initiator send `count` messages, and waits for their send completions alone. */
+void deliver(struct end *end, int count, unsigned int flags);
+
+struct ibv_wc next_completion(struct ibv_cq *cq);
+#define COMPLETES(end, expected)                                                 \
+	({                                                                       \
+		struct ibv_wc wc_ = next_completion((end)->cq);                  \
+		if (wc_.status != (expected))                                    \
+			FAIL("completion: %s, not %s", ibv_wc_status_str(wc_.status), \
+			     ibv_wc_status_str(expected));                       \
+		wc_;                                                             \
+	})
+#define SUCCEEDS(end) COMPLETES(end, IBV_WC_SUCCESS)
+
+bool readable(int fd, int milliseconds);
+struct ibv_async_event await_event(enum ibv_event_type type);
+
+#define SAME_BYTES(actual, expected, size) same_bytes(__FILE__, __LINE__, actual, expected, size)
+void same_bytes(const char *file, int line, const uint8_t *actual, const uint8_t *expected,
+		size_t size);
+#define UNTOUCHED(end) \
+	SAME_BYTES((end)->memory, filled((end)->options.size, own_seed()), (end)->options.size)
+
+#endif

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* One end of a connection, and the waits that cases share. */
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "check.h"
+
+#define PATIENCE_SECONDS 60
+
+uint64_t next_random(uint64_t *state)
+{
+	*state = *state * 6364136223846793005u + 1442695040888963407u;
+	return *state ^ *state >> 32;
+}
+
+void fill(uint8_t *memory, size_t size, uint64_t seed)
+{
+	for (size_t offset = 0; offset < size; offset += sizeof(seed)) {
+		uint64_t word = next_random(&seed);
+
+		memcpy(memory + offset, &word, sizeof(word));
+	}
+}
+
+static uint8_t *map(size_t size, int flags)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,
+			    -1, 0);
+
+	MUST(memory != MAP_FAILED);
+	return memory;
+}
+
+uint8_t *filled(size_t size, uint64_t seed)
+{
+	uint8_t *memory = map(size, MAP_POPULATE);
+
+	fill(memory, size, seed);
+	return memory;
+}
+
+void same_bytes(const char *file, int line, const uint8_t *actual, const uint8_t *expected,
+		size_t size)
+{
+	size_t offset = 0;
+
+	if (!memcmp(actual, expected, size))
+		return;
+	while (actual[offset] == expected[offset])
+		offset++;
+	fail(file, line, "byte %zu of %zu is %#x, not %#x", offset, size, actual[offset],
+	     expected[offset]);
+}
+
+static void create_qp(struct end *end)
+{
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = QUEUE_DEPTH, .max_sge = MAX_SGE } };
+	struct ibv_qp_init_attr init = {
+		.qp_type = end->options.type,
+		.send_cq = end->cq,
+		.recv_cq = end->cq,
+		.cap = { QUEUE_DEPTH, QUEUE_DEPTH, MAX_SGE, MAX_SGE, MAX_INLINE },
+	};
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.port_num = PORT,
+		.qkey = QKEY,
+		.qp_access_flags = init.qp_type == IBV_QPT_RC ? REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE,
+	};
+
+	if (end->options.shared_receives)
+		end->srq = init.srq = MUST(ibv_create_srq(end->pd, &srq));
+	end->qp = MUST(ibv_create_qp(end->pd, &init));
+	OK(ibv_modify_qp(end->qp, &attr,
+			 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+				 (init.qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)));
+}
+
+struct end *create_end(struct options options)
+{
+	struct end *end = MUST(calloc(1, sizeof(*end)));
+	struct ibv_port_attr port;
+
+	options.type = options.type ?: IBV_QPT_RC;
+	options.mtu = options.mtu ?: IBV_MTU_4096;
+	options.size = options.size ?: 4 * PAGE;
+	end->options = options;
+	end->pd = options.pd ?: MUST(ibv_alloc_pd(context));
+	end->cq = options.cq ?: MUST(ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
+	end->memory = map(options.size, options.huge_pages ? MAP_HUGETLB : MAP_POPULATE);
+	fill(end->memory, options.size, own_seed());
+	end->local.memory = options.iova ?: (uintptr_t)end->memory;
+	end->mr = MUST(ibv_reg_mr_iova2(end->pd, end->memory, options.size, end->local.memory,
+					FULL_ACCESS | options.extra_access));
+	create_qp(end);
+
+	OK(ibv_query_port(context, PORT, &port));
+	OK(ibv_query_gid(context, PORT, 0, &end->local.gid));
+	end->local.lid = port.lid;
+	end->local.rkey = end->mr->rkey;
+	end->local.qpn = end->qp->qp_num;
+	/* Close below the point where sequence numbers wrap. */
+	end->local.psn = 0xffffff - 20 * own_seed();
+	return end;
+}
+
+struct ibv_ah_attr path_to_peer(const struct end *end)
+{
+	return (struct ibv_ah_attr){
+		.dlid = end->remote.lid,
+		.port_num = PORT,
+		.is_global = end->options.global,
+		.grh = { .dgid = end->remote.gid, .hop_limit = 1 },
+	};
+}
+
+void connect_to_remote(struct end *end)
+{
+	int rtr = IBV_QP_STATE, rts = IBV_QP_STATE | IBV_QP_SQ_PSN;
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTR,
+		.ah_attr = path_to_peer(end),
+		.path_mtu = end->options.mtu,
+		.dest_qp_num = end->remote.qpn,
+		.rq_psn = end->remote.psn,
+		.sq_psn = end->local.psn,
+		.max_dest_rd_atomic = RD_ATOMIC,
+		.max_rd_atomic = RD_ATOMIC,
+		.min_rnr_timer = 12,
+		.timeout = ACK_TIMEOUT,
+		.retry_cnt = 7,
+		.rnr_retry = end->options.no_rnr_retries ? 0 : 7,
+	};
+
+	if (end->options.type == IBV_QPT_UD)
+		end->ah = MUST(ibv_create_ah(end->pd, &attr.ah_attr));
+	else
+		rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+	if (end->options.type == IBV_QPT_RC) {
+		rtr |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+		rts |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	}
+	OK(ibv_modify_qp(end->qp, &attr, rtr));
+	attr.qp_state = IBV_QPS_RTS;
+	if (!end->options.stay_in_rtr)
+		OK(ibv_modify_qp(end->qp, &attr, rts));
+}
+
+void connect_end(struct end *end)
+{
+	exchange(&end->local, &end->remote, sizeof(end->local));
+	connect_to_remote(end);
+	meet();
+}
+
+struct ibv_qp_attr query(const struct end *end)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	OK(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init));
+	return attr;
+}
+
+void move_to(struct end *end, enum ibv_qp_state state)
+{
+	OK(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE));
+}
+
+struct ibv_sge span(const struct end *end, size_t offset, uint32_t length)
+{
+	return (struct ibv_sge){ end->local.memory + offset, length, end->mr->lkey };
+}
+
+struct ibv_send_wr request(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge)
+{
+	struct ibv_send_wr wr = {
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.sg_list = sge,
+		.num_sge = sge != NULL,
+	};
+
+	if (end->ah) {
+		wr.wr.ud.ah = end->ah;
+		wr.wr.ud.remote_qpn = end->remote.qpn;
+		wr.wr.ud.remote_qkey = QKEY;
+	} else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		wr.wr.atomic.remote_addr = end->remote.memory;
+		wr.wr.atomic.rkey = end->remote.rkey;
+	} else {
+		wr.wr.rdma.remote_addr = end->remote.memory;
+		wr.wr.rdma.rkey = end->remote.rkey;
+	}
+	return wr;
+}
+
+void post(struct end *end, struct ibv_send_wr wr)
+{
+	struct ibv_send_wr *bad;
+
+	OK(ibv_post_send(end->qp, &wr, &bad));
+}
+
+void post_receive_list(struct end *end, uint64_t id, struct ibv_sge *list, int count)
+{
+	struct ibv_recv_wr wr = { .wr_id = id, .sg_list = list, .num_sge = count }, *bad;
+
+	OK(end->srq ? ibv_post_srq_recv(end->srq, &wr, &bad) : ibv_post_recv(end->qp, &wr, &bad));
+}
+
+void post_receive(struct end *end, uint64_t id, struct ibv_sge sge)
+{
+	post_receive_list(end, id, &sge, 1);
+}
+
+void deliver(struct end *end, int count, unsigned int flags)
+{
+	struct ibv_sge sge = span(end, 0, 100);
+	struct ibv_send_wr wr = request(end, IBV_WR_SEND, &sge);
+
+	wr.send_flags |= flags;
+	for (int index = 0; !initiator && index < count; index++)
+		post_receive(end, index, span(end, 0, PAGE));
+	meet();
+	for (int index = 0; initiator && index < count; index++) {
+		post(end, wr);
+		SUCCEEDS(end);
+	}
+	meet();
+}
+
+struct ibv_wc next_completion(struct ibv_cq *cq)
+{
+	time_t deadline = time(NULL) + PATIENCE_SECONDS;
+	struct ibv_wc wc;
+	int count;
+
+	/* Spinning would take a core from the peer or from the model. */
+	while (!(count = ibv_poll_cq(cq, 1, &wc))) {
+		if (time(NULL) > deadline)
+			FAIL("no completion");
+		usleep(200);
+	}
+	EQUAL(count, 1);
+	return wc;
+}
+
+bool readable(int fd, int milliseconds)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, milliseconds) == 1;
+}
+
+struct ibv_async_event await_event(enum ibv_event_type type)
+{
+	struct ibv_async_event event;
+
+	do {
+		if (!readable(context->async_fd, PATIENCE_SECONDS * 1000))
+			FAIL("no event \"%s\"", ibv_event_type_str(type));
+		OK(ibv_get_async_event(context, &event));
+		ibv_ack_async_event(&event);
+	} while (event.event_type != type);
+	return event;
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Re-registration and memory windows. */
+
+#include "check.h"
+
+#define LENGTH 1000
+
+/* Has the initiator write to the address and key that the target names. */
+static void write_to(struct end *end, const void *address, uint32_t rkey, enum ibv_wc_status status)
+{
+	struct address mine = { .memory = (uintptr_t)address, .rkey = rkey }, theirs;
+	struct ibv_sge sge = span(end, 0, LENGTH);
+	struct ibv_send_wr wr = request(end, IBV_WR_RDMA_WRITE, &sge);
+
+	exchange(&mine, &theirs, sizeof(mine));
+	wr.wr.rdma.remote_addr = theirs.memory;
+	wr.wr.rdma.rkey = theirs.rkey;
+	if (initiator) {
+		post(end, wr);
+		COMPLETES(end, status);
+	}
+	meet();
+	if (!initiator)
+		EQUAL(!memcmp(address, filled(PAGE, peer_seed()), LENGTH), status == IBV_WC_SUCCESS);
+}
+
+CASE(reregister_translation)
+{
+	struct end *end = connected();
+	uint8_t *old = filled(PAGE, 0), *new = filled(64 * PAGE, 0);
+	struct ibv_mr *mr = MUST(ibv_reg_mr(end->pd, old, PAGE, FULL_ACCESS));
+
+	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, new + 5, 64 * PAGE - 5, 0));
+	write_to(end, new + 63 * PAGE - 9, mr->rkey, IBV_WC_SUCCESS);
+	write_to(end, old, mr->rkey, IBV_WC_REM_ACCESS_ERR);
+}
+
+CASE(reregister_access)
+{
+	struct end *end = connected();
+	struct ibv_mr *mr = MUST(ibv_reg_mr(end->pd, end->memory, 2 * PAGE, 0));
+
+	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, FULL_ACCESS));
+	write_to(end, end->memory, mr->rkey, IBV_WC_SUCCESS);
+	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_LOCAL_WRITE));
+	write_to(end, end->memory + PAGE, mr->rkey, IBV_WC_REM_ACCESS_ERR);
+}
+
+CASE(reregister_domain)
+{
+	struct end *end = connected();
+	struct ibv_pd *other = MUST(ibv_alloc_pd(context));
+	struct ibv_mr *mr = MUST(ibv_reg_mr(other, end->memory, 2 * PAGE, FULL_ACCESS));
+
+	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, end->pd, NULL, 0, 0));
+	write_to(end, end->memory, mr->rkey, IBV_WC_SUCCESS);
+	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, other, NULL, 0, 0));
+	write_to(end, end->memory + PAGE, mr->rkey, IBV_WC_REM_ACCESS_ERR);
+}
+
+/* Binds a window over the second page and a little more, and returns its key. */
+static uint32_t bind_window(struct end *end, enum ibv_mw_type type)
+{
+	struct ibv_mw *mw = MUST(ibv_alloc_mw(end->pd, type));
+	struct ibv_mw_bind bind = {
+		.send_flags = IBV_SEND_SIGNALED,
+		.bind_info = { end->mr, end->local.memory + PAGE - 3, PAGE + 6, IBV_ACCESS_REMOTE_WRITE },
+	};
+	struct ibv_send_wr wr = request(end, IBV_WR_BIND_MW, NULL);
+
+	if (type == IBV_MW_TYPE_1) {
+		OK(ibv_bind_mw(end->qp, mw, &bind));
+	} else {
+		wr.bind_mw.mw = mw;
+		wr.bind_mw.rkey = mw->rkey = ibv_inc_rkey(mw->rkey);
+		wr.bind_mw.bind_info = bind.bind_info;
+		post(end, wr);
+	}
+	EQUAL(SUCCEEDS(end).opcode, IBV_WC_BIND_MW);
+	write_to(end, end->memory + PAGE - 3, mw->rkey, IBV_WC_SUCCESS);
+	return mw->rkey;
+}
+
+CASE(window_bounds)
+{
+	for (enum ibv_mw_type type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
+		struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
+
+		write_to(end, end->memory + 2 * PAGE + 4 - LENGTH, bind_window(end, type),
+			 IBV_WC_REM_ACCESS_ERR);
+	}
+}
+
+CASE(local_invalidate)
+{
+	struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
+	struct ibv_send_wr wr = request(end, IBV_WR_LOCAL_INV, NULL);
+
+	wr.invalidate_rkey = bind_window(end, IBV_MW_TYPE_2);
+	post(end, wr);
+	EQUAL(SUCCEEDS(end).opcode, IBV_WC_LOCAL_INV);
+	write_to(end, end->memory + PAGE + LENGTH, wr.invalidate_rkey, IBV_WC_REM_ACCESS_ERR);
+}
+
+CASE(send_with_invalidate)
+{
+	struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
+	struct ibv_send_wr wr = request(end, IBV_WR_SEND_WITH_INV, NULL);
+	uint32_t rkey = bind_window(end, IBV_MW_TYPE_2);
+
+	exchange(&rkey, &wr.invalidate_rkey, sizeof(rkey));
+	if (initiator)
+		post(end, wr);
+	else
+		post_receive(end, 0, span(end, 0, PAGE));
+	struct ibv_wc wc = SUCCEEDS(end);
+
+	if (!initiator) {
+		EQUAL(wc.wc_flags, IBV_WC_WITH_INV);
+		EQUAL(wc.invalidated_rkey, rkey);
+	}
+	write_to(end, end->memory + PAGE + LENGTH, rkey, IBV_WC_REM_ACCESS_ERR);
+}
