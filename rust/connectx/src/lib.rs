@@ -9,11 +9,17 @@
 #![forbid(unsafe_code)]
 
 pub mod command;
+pub mod cqe;
 pub mod event;
+pub mod geometry;
 pub mod ifc;
 pub mod layout;
+pub mod mad;
+pub mod qp;
+pub mod rate;
 pub mod segment;
 pub mod uar;
+pub mod wqe;
 
 pub use ifc::Command;
 pub use layout::Layout;
