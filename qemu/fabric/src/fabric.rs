@@ -30,7 +30,6 @@ impl fmt::Display for CableError {
 impl std::error::Error for CableError {}
 
 /// A subnet. Methods panic if given the [`NodeId`] of another fabric.
-#[derive(Default)]
 pub struct Fabric {
     nodes: Vec<Node>,
     pub(crate) capture: Option<Capture>,
@@ -41,6 +40,22 @@ pub struct Fabric {
     /// Ports whose link must train again once the reply that is under way has left.
     pub(crate) retraining: Vec<PortId>,
     pub(crate) traps_sent: u64,
+    pub(crate) chance: fastrand::Rng,
+}
+
+impl Default for Fabric {
+    fn default() -> Self {
+        Self {
+            nodes: Vec::new(),
+            capture: None,
+            capture_error: None,
+            losses: 0,
+            outbox: VecDeque::new(),
+            retraining: Vec::new(),
+            traps_sent: 0,
+            chance: fastrand::Rng::with_seed(0),
+        }
+    }
 }
 
 impl Fabric {
@@ -121,6 +136,7 @@ impl Fabric {
             *node.end_port_mut() = Port {
                 counters: old.counters,
                 peer: old.peer,
+                noise: old.noise,
                 cable_pulled: old.cable_pulled,
                 ..Port::new(guid, old.capability_mask & !capability::HOST_OWNED)
             };

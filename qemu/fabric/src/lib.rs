@@ -11,6 +11,7 @@
 mod fabric;
 mod mad;
 mod node;
+mod noise;
 mod packet;
 mod pcap;
 mod port;
@@ -20,6 +21,7 @@ mod switch;
 pub use fabric::{CableError, Fabric};
 pub use mad::{LocalMad, Mad, MAD_SIZE};
 pub use node::{AdapterConfig, Agents, Identity, NodeId, PortId};
+pub use noise::Noise;
 pub use packet::*;
 pub use pcap::Capture;
 pub use port::*;

@@ -2,7 +2,7 @@
 
 //! The state of one port, of an adapter or a switch.
 
-use crate::{pkeys_match, Gid, Lid, Packet, PortId, DEFAULT_PKEY};
+use crate::{pkeys_match, Gid, Lid, Noise, Packet, PortId, DEFAULT_PKEY};
 
 pub const PKEY_TABLE_SIZE: usize = 128;
 pub const GID_TABLE_SIZE: usize = 8;
@@ -116,6 +116,10 @@ pub struct Counters {
     pub receive_errors: u64,
     pub relay_errors: u64,
     pub transmit_discards: u64,
+    /// Packets that [`Noise`] on the cable has lost, in either direction.
+    pub cable_drops: u64,
+    /// Packets that it has damaged.
+    pub cable_crc_errors: u64,
 }
 
 /// A port, mostly as its PortInfo attribute shows it.
@@ -142,6 +146,7 @@ pub struct Port {
     pub(crate) settings: crate::mad::PortSettings,
     pub(crate) peer: Option<PortId>,
     pub(crate) cable_pulled: bool,
+    pub(crate) noise: Noise,
     pub(crate) disabled: bool,
 }
 
@@ -167,6 +172,7 @@ impl Port {
             settings: Default::default(),
             peer: None,
             cable_pulled: false,
+            noise: Noise::default(),
             disabled: false,
         };
         port.guids[0] = guid;

@@ -167,7 +167,10 @@ impl Fabric {
         }
         port.counters.transmitted.count(packet);
 
-        let far_end = port.peer?;
+        let (far_end, noise) = (port.peer?, port.noise);
+        if !self.survives(noise, [exit, far_end], packet) {
+            return None;
+        }
         let port = self.cable_port(far_end).ok()?;
         port.counters.received.count(packet);
         (smp || port.state >= PortState::Armed).then_some(far_end)

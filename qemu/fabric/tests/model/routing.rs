@@ -183,3 +183,29 @@ fn a_directed_route_may_start_at_a_lid() {
     let reply = subnet.ask(SWITCH_LID, 0, &request).unwrap();
     assert_eq!((reply[6], &reply[76..84]), (0, &2u64.to_be_bytes()[..]));
 }
+
+#[test]
+fn a_bad_cable_accounts_for_every_packet() {
+    let mut subnet = Subnet::star(2);
+    let adapter = subnet.adapters[1];
+    let noise = Noise {
+        drop_percent: 10,
+        corrupt_percent: 20,
+    };
+    subnet.fabric.set_noise(adapter.port(1), noise).unwrap();
+    for _ in 0..1000 {
+        subnet.send(0, subnet.lid(1), QP, b"whole");
+    }
+    let arrived = subnet.received(1);
+    assert!(arrived.iter().all(|packet| packet.payload == b"whole"));
+    let Counters {
+        cable_drops,
+        cable_crc_errors,
+        receive_errors,
+        ..
+    } = subnet.fabric.port(adapter).counters;
+    assert!((70..130).contains(&cable_drops) && (140..220).contains(&cable_crc_errors));
+    assert_eq!(receive_errors, cable_crc_errors);
+    assert_eq!(subnet.fabric.losses(), cable_drops + cable_crc_errors);
+    assert_eq!(subnet.fabric.losses() + arrived.len() as u64, 1000);
+}
