@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Boots and drives emulated InfiniBand nodes.
+//!
+//! Every command works inside the fabric's folder and names its sockets by relative paths, since
+//! a socket's path may have only 107 bytes.
+
+#![forbid(unsafe_code)]
+
+mod exec;
+mod plan;
+mod qemu;
+mod router;
+mod state;
+mod supervisor;
+mod up;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use connectx_model::control::{self, Request, Response};
+
+/// The status of an `exec` that could not reach its node or lost it, as with ssh.
+const EXEC_FAILED: u8 = 255;
+
+/// Boots and drives emulated InfiniBand nodes.
+///
+/// State and logs live in $FABRIC_DIR (default: build/fabric).
+#[derive(Parser)]
+#[command(name = "fabric", bin_name = "tools/fabric")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Builds what is missing, boots the nodes and waits until their ports work
+    Up(plan::Options),
+    /// Runs a command as root in a node
+    Exec {
+        /// The node, from 1
+        node: usize,
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Plugs or pulls a node's cable
+    Link {
+        #[command(flatten)]
+        card: Card,
+        state: Cable,
+    },
+    /// Prints the counts of a node's card as JSON
+    Stats(Card),
+    /// Stops everything that `up` started
+    Down,
+    /// Owns the model and the guests, on behalf of `up`
+    #[command(hide = true)]
+    Supervise,
+}
+
+#[derive(Args)]
+struct Card {
+    /// The node, from 1
+    node: usize,
+    /// Which of the node's cards, from 1
+    #[arg(long, default_value_t = 1)]
+    card: usize,
+}
+
+impl Card {
+    /// The model's number for this card.
+    fn find(&self) -> Result<usize> {
+        let Self { node, card } = *self;
+        let plan = state::enter_running()?;
+        let cards = &plan.node(node)?.cards;
+        let found = card.checked_sub(1).and_then(|index| cards.get(index));
+        found
+            .copied()
+            .with_context(|| format!("node {node} has no card {card}"))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Cable {
+    Up,
+    Down,
+}
+
+fn ask_model(request: Request) -> Result<Response> {
+    control::call(Path::new("."), &request).context("the model did not do that")
+}
+
+fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Up(options) => up::run(&options)?,
+        Command::Exec { node, command } => {
+            state::enter_running()?.node(node)?;
+            return exec::attached(node, &command);
+        }
+        Command::Link { card, state } => {
+            let (card, up) = (card.find()?, state == Cable::Up);
+            ask_model(Request::Link { card, up })?;
+        }
+        Command::Stats(card) => match ask_model(Request::Stats { card: card.find()? })? {
+            Response::Stats(stats) => println!("{}", serde_json::to_string(&stats)?),
+            other => anyhow::bail!("the model answered {other:?}"),
+        },
+        Command::Down => {
+            if state::enter_existing()? {
+                supervisor::stop()?;
+            }
+        }
+        Command::Supervise => supervisor::run()?,
+    }
+    Ok(0)
+}
+
+fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    let failure = match command {
+        Command::Exec { .. } => EXEC_FAILED,
+        _ => 1,
+    };
+    ExitCode::from(run(command).unwrap_or_else(|error| {
+        eprintln!("fabric: {error:#}");
+        failure
+    }))
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The options of `up`, and the fabric that they describe.
+
+use std::path::{self, PathBuf};
+
+use anyhow::{bail, Context, Result};
+use clap::{value_parser, Args, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+/// A LIST is one word for all nodes, or one for each with commas between.
+#[derive(Args)]
+pub struct Options {
+    /// How many guests to boot
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=32))]
+    nodes: u8,
+    /// The provider: one word for all nodes, or one for each, as in rust,stock
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "rust"
+    )]
+    driver: Vec<Driver>,
+    /// The IPoIB driver [default: as --driver]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    ipoib: Option<Vec<Driver>>,
+    /// The capabilities of each node's cards
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "cx4"
+    )]
+    profile: Vec<String>,
+    /// How many cards each node has
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1", value_parser = value_parser!(u8).range(0..=4))]
+    cards: Vec<u8>,
+    /// Each node's memory
+    #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(256..))]
+    memory: u32,
+    /// Put the cards behind a strict virtual IOMMU
+    #[arg(long)]
+    iommu: bool,
+    /// Start no OpenSM, and do not wait for the ports
+    #[arg(long)]
+    pub no_sm: bool,
+    /// Write the fabric's packets to a file for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// How long the nodes may take to come up, builds aside
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    pub timeout: u32,
+    /// Leave the nodes running if they fail to come up
+    #[arg(long)]
+    pub keep: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Driver {
+    Rust,
+    Stock,
+    None,
+}
+
+impl Driver {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rust => "rust",
+            Self::Stock => "stock",
+            Self::None => "none",
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub number: usize,
+    pub driver: Driver,
+    pub ipoib: Driver,
+    /// The model's numbers for the node's cards.
+    pub cards: Vec<usize>,
+}
+
+impl Node {
+    pub fn has_port(&self) -> bool {
+        self.driver != Driver::None && !self.cards.is_empty()
+    }
+
+    pub fn has_ib0(&self) -> bool {
+        self.has_port() && self.ipoib != Driver::None
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub nodes: Vec<Node>,
+    /// The profile of each of the model's cards.
+    pub profiles: Vec<String>,
+    pub memory: u32,
+    pub iommu: bool,
+    pub pcap: Option<PathBuf>,
+}
+
+fn per_node<T: Clone>(option: &str, list: &[T], nodes: usize) -> Result<Vec<T>> {
+    match list {
+        [all] => Ok(vec![all.clone(); nodes]),
+        each if each.len() == nodes => Ok(each.to_vec()),
+        _ => bail!("{option} has {} values, but --nodes is {nodes}", list.len()),
+    }
+}
+
+impl Plan {
+    pub fn new(options: &Options) -> Result<Self> {
+        let count = options.nodes.into();
+        let driver = per_node("--driver", &options.driver, count)?;
+        let ipoib = per_node("--ipoib", options.ipoib.as_ref().unwrap_or(&driver), count)?;
+        let profile = per_node("--profile", &options.profile, count)?;
+        let cards = per_node("--cards", &options.cards, count)?;
+
+        let mut nodes: Vec<_> = (0..count)
+            .map(|index| Node {
+                number: index + 1,
+                driver: driver[index],
+                ipoib: ipoib[index],
+                cards: Vec::new(),
+            })
+            .collect();
+        // First cards come first, so that a second one changes no other node's GUID.
+        let mut profiles = Vec::new();
+        for slot in 0..cards.iter().copied().max().unwrap_or(0) {
+            for index in (0..count).filter(|index| cards[*index] > slot) {
+                profiles.push(profile[index].clone());
+                nodes[index].cards.push(profiles.len());
+            }
+        }
+        Ok(Self {
+            nodes,
+            profiles,
+            memory: options.memory,
+            iommu: options.iommu,
+            pcap: options.pcap.as_ref().map(path::absolute).transpose()?,
+        })
+    }
+
+    pub fn node(&self, number: usize) -> Result<&Node> {
+        let count = self.nodes.len();
+        let found = self.nodes.iter().find(|node| node.number == number);
+        found.with_context(|| format!("there is no node {number}; the nodes are 1 to {count}"))
+    }
+
+    pub fn uses_rust(&self) -> bool {
+        let mut drivers = self.nodes.iter().flat_map(|node| [node.driver, node.ipoib]);
+        drivers.any(|driver| driver == Driver::Rust)
+    }
+
+    /// Where OpenSM runs: node 1, unless it has no port and another node has.
+    pub fn manager(&self) -> usize {
+        let first = self.nodes.iter().find(|node| node.has_port());
+        first.map_or(1, |node| node.number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::{Command, FromArgMatches};
+
+    fn plan(line: &str) -> Result<Plan> {
+        let command = Options::augment_args(Command::new("up").no_binary_name(true));
+        let matches = command.try_get_matches_from(line.split_whitespace())?;
+        Plan::new(&Options::from_arg_matches(&matches)?)
+    }
+
+    #[test]
+    fn ipoib_follows_the_driver() {
+        let plan = plan("--driver none,stock").unwrap();
+        assert_eq!(plan.nodes[0].ipoib, Driver::None);
+        assert_eq!(plan.nodes[1].ipoib, Driver::Stock);
+        assert_eq!(plan.manager(), 2);
+        assert!(!plan.uses_rust());
+    }
+
+    #[test]
+    fn second_cards_are_numbered_after_all_first_cards() {
+        let plan = plan("--nodes 3 --cards 2,0,1 --profile a,b,c").unwrap();
+        let cards: Vec<_> = plan.nodes.iter().map(|node| &node.cards[..]).collect();
+        assert_eq!(cards, [&[1, 3][..], &[], &[2]]);
+        assert_eq!(plan.profiles, ["a", "c", "a"]);
+    }
+
+    #[test]
+    fn a_list_must_fit_the_nodes() {
+        let error = plan("--nodes 3 --ipoib rust,stock").unwrap_err();
+        assert_eq!(error.to_string(), "--ipoib has 2 values, but --nodes is 3");
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Builds what is missing, boots the nodes and brings their ports up.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use anyhow::{ensure, Context, Result};
+
+use crate::plan::{Node, Options, Plan};
+use crate::{exec, state, supervisor};
+
+const LOG_LINES: usize = 15;
+/// Lets a node report what it waited for, after the deadline.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub fn run(options: &Options) -> Result<()> {
+    let plan = Plan::new(options)?;
+    let lock = state::claim(&plan)?;
+    build(&plan)?;
+
+    let mut leash = supervisor::start(lock).inspect_err(|_| show_logs(&plan))?;
+    let result = bring_up(&plan, options).inspect_err(|_| show_logs(&plan));
+    if result.is_ok() || options.keep {
+        let released = leash.release().context("the fabric has stopped");
+        return result.and(released);
+    }
+    result.and(supervisor::stop())
+}
+
+fn build(plan: &Plan) -> Result<()> {
+    if plan.uses_rust() {
+        script("qemu/guest/build-modules", &[])?;
+    }
+    let agent = state::in_checkout("build/bin/fabric-agent")?;
+    let boot = std::path::absolute("boot")?;
+    script("qemu/guest/prepare-boot", &[boot.as_ref(), agent.as_ref()])
+}
+
+fn script(path: &str, arguments: &[&OsStr]) -> Result<()> {
+    let status = Command::new(state::in_checkout(path)?)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(io::stderr())
+        .status()
+        .with_context(|| format!("cannot run {path}"))?;
+    ensure!(status.success(), "{path} failed");
+    Ok(())
+}
+
+fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
+    let start = Instant::now();
+    let deadline = start + Duration::from_secs(options.timeout.into());
+    let left = || deadline.saturating_duration_since(Instant::now());
+    let run = |node: &Node, command: &[&str]| {
+        let patience = left().max(Duration::from_millis(1));
+        exec::checked(node.number, command, patience)
+    };
+    let wait = |node: &Node, condition| {
+        let command = ["fabric-wait", &left().as_secs().to_string(), condition];
+        exec::checked(node.number, &command, left() + GRACE)
+    };
+
+    on_each(plan, "Booting", |node| run(node, &["true"]))?;
+    on_each(plan, "Loading the drivers", |node| {
+        run(
+            node,
+            &["fabric-load", node.driver.name(), node.ipoib.name()],
+        )?;
+        if node.has_port() {
+            let check = "ls /sys/class/infiniband | grep -q .";
+            run(node, &["sh", "-c", check]).context("the driver did not take the card")?;
+        }
+        Ok(())
+    })?;
+    if !options.no_sm {
+        on_each(plan, "Waiting for the ports", |node| {
+            if node.number == plan.manager() {
+                run(node, &["fabric-sm", "start"])?;
+            }
+            if node.has_port() {
+                wait(node, "active")?;
+            }
+            if node.has_ib0() {
+                wait(node, "ib0")?;
+            }
+            Ok(())
+        })?;
+    }
+    eprintln!("The fabric is up after {:.0?}", start.elapsed());
+    Ok(())
+}
+
+/// Does one step on all nodes at once.
+fn on_each(plan: &Plan, step: &str, work: impl Fn(&Node) -> Result<()> + Sync) -> Result<()> {
+    eprintln!("{step}");
+    let work = |node: &Node| {
+        work(node).with_context(|| format!("node {}: {}", node.number, step.to_lowercase()))
+    };
+    thread::scope(|scope| {
+        let nodes = plan.nodes.iter();
+        let threads: Vec<_> = nodes.map(|node| scope.spawn(|| work(node))).collect();
+        let mut results = threads.into_iter().map(|thread| thread.join());
+        results.try_for_each(|result| result.expect("a step does not panic"))
+    })
+}
+
+fn show_logs(plan: &Plan) {
+    let nodes = plan.nodes.iter().map(|node| node.number);
+    let logs = nodes.flat_map(|node| [state::console_log(node), state::qemu_log(node)]);
+    for log in logs.chain([state::MODEL_LOG.into(), state::SUPERVISOR_LOG.into()]) {
+        let bytes = fs::read(&log).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<_> = text.lines().collect();
+        if !lines.is_empty() {
+            let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
+            eprintln!("--- The end of {}\n{tail}", state::shown(&log));
+        }
+    }
+}
