@@ -27,9 +27,40 @@ pub fn card_socket(dir: &Path, card: usize) -> PathBuf {
 #[serde(tag = "request", rename_all = "kebab-case")]
 pub enum Request {
     /// Plugs or pulls the card's cable.
-    Link { card: usize, up: bool },
+    Link {
+        card: usize,
+        up: bool,
+    },
     /// Reads the card's counts.
-    Stats { card: usize },
+    Stats {
+        card: usize,
+    },
+    Fault {
+        card: usize,
+        fault: Fault,
+    },
+}
+
+/// Something that goes wrong with a card or its cable.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// No command completes until the faults are cleared or the card is reset.
+    CmdHang,
+    /// The command that is this many from now, counting from 1, fails and has no effect.
+    CmdFail(u32),
+    /// The next command takes this many seconds.
+    CmdLate(f64),
+    /// The firmware stops, and says in the health buffer that it needs a reset.
+    Fatal,
+    /// Reads give all ones and writes are lost.
+    PciRemove,
+    /// The cable loses this percentage of packets, in each direction.
+    Drop(f64),
+    /// The cable flips a bit in this percentage of packets, in each direction.
+    Corrupt(f64),
+    /// Ends all faults. A card that was dead or removed comes back reset.
+    Clear,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One card, as a state machine.
+//!
+//! Register accesses only record what is asked. The work is done by [`Card::transmit`],
+//! [`Card::receive`] and [`Card::expire_timers`], which are given the time and the fabric.
+
+mod buffer;
+mod cq;
+mod eq;
+mod fault;
+mod firmware;
+mod formats;
+mod host;
+mod ifc;
+mod mkey;
+mod objects;
+mod qp;
+mod refusal;
+mod registers;
+mod srq;
+mod table;
+mod transition;
+mod transport;
+mod uar;
+
+use std::collections::VecDeque;
+
+use connectx::ifc::GeneralCaps as Caps;
+use ib_fabric::{Fabric, NodeId};
+
+use crate::control::Stats;
+use crate::dma::DmaSpace;
+use crate::pci::ConfigSpace;
+use crate::profile::Profile;
+use fault::Faults;
+use firmware::{CommandQueue, Firmware};
+pub use host::Time;
+use host::{Host, Timer};
+use objects::Objects;
+
+/// The width of QP numbers, sequence numbers and queue indexes.
+const MASK_24: u32 = 0xff_ffff;
+
+pub struct Card {
+    /// The card's place among the model's, from 1.
+    number: usize,
+    node: NodeId,
+    profile: Profile,
+    host: Host,
+    config: ConfigSpace,
+    faults: Faults,
+    commands: CommandQueue,
+    firmware: Firmware,
+    objects: Objects,
+    /// The QPs that may have something to send.
+    ready: VecDeque<u32>,
+    /// CQs that have lost a completion, and whose QPs are yet to be failed.
+    broken_cqs: Vec<u32>,
+}
+
+impl Card {
+    pub fn new(number: usize, node: NodeId, profile: Profile) -> Self {
+        Self {
+            number,
+            node,
+            profile,
+            host: Host::new(number),
+            config: ConfigSpace::default(),
+            faults: Faults::default(),
+            commands: CommandQueue::default(),
+            firmware: Firmware::new(profile),
+            objects: Objects::new(number),
+            ready: VecDeque::new(),
+            broken_cqs: Vec::new(),
+        }
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    pub fn memory(&mut self) -> &mut DmaSpace {
+        &mut self.host.memory
+    }
+
+    pub fn set_time(&mut self, now: Time) {
+        self.host.now = now;
+    }
+
+    /// Takes the MSI-X vectors that are to be raised, one bit each.
+    pub fn take_interrupts(&mut self) -> u64 {
+        self.host.stats.interrupts += u64::from(self.host.interrupts.count_ones());
+        std::mem::take(&mut self.host.interrupts)
+    }
+
+    /// Takes the reason for the latest violation.
+    pub fn take_violation(&mut self) -> Option<String> {
+        self.host.last_violation.take()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let census = self.objects.census().into_iter();
+        Stats {
+            objects: census
+                .map(|(kind, count)| (kind.into(), count as u64))
+                .collect(),
+            mtt_entries: self.objects.mtt_entries(),
+            firmware_pages: self.firmware.pages.len() as u64,
+            ..self.host.stats.clone()
+        }
+    }
+
+    /// Resets the PCI function.
+    pub fn reset(&mut self, fabric: &mut Fabric) {
+        self.config = ConfigSpace::default();
+        self.restart_firmware(fabric);
+    }
+
+    fn restart_firmware(&mut self, fabric: &mut Fabric) {
+        self.host.stats.resets += 1;
+        self.faults.forget_firmware_faults();
+        self.forget_driver(fabric);
+    }
+
+    /// Drops all that a driver has set up, without touching its memory.
+    fn forget_driver(&mut self, fabric: &mut Fabric) {
+        self.commands = CommandQueue::default();
+        self.firmware = Firmware::new(self.profile);
+        self.host.timers.clear();
+        self.host.interrupts = 0;
+        self.stop(fabric);
+    }
+
+    /// Takes the port down and drops every object.
+    fn stop(&mut self, fabric: &mut Fabric) {
+        self.objects = Objects::new(self.number);
+        self.ready.clear();
+        self.broken_cqs.clear();
+        fabric.set_powered(self.node, false);
+    }
+
+    fn is_working(&self) -> bool {
+        self.config.is_bus_master() && !self.faults.is_dead()
+    }
+
+    /// Whether [`Card::transmit`] has something to do.
+    pub fn is_busy(&self) -> bool {
+        let has_work = self.has_commands() || !self.ready.is_empty() || !self.broken_cqs.is_empty();
+        has_work && self.is_working()
+    }
+
+    /// Runs the commands that are due, and lets each QP that is ready send one burst.
+    pub fn transmit(&mut self, fabric: &mut Fabric) {
+        if !self.is_busy() {
+            return;
+        }
+        self.run_commands(fabric);
+        self.fail_qps_of_broken_cqs();
+        for _ in 0..self.ready.len() {
+            if let Some(number) = self.ready.pop_front() {
+                self.with_qp(number, |card, qp| card.serve(fabric, qp));
+            }
+        }
+    }
+
+    /// Handles every packet and port event that waits in the fabric.
+    pub fn receive(&mut self, fabric: &mut Fabric) {
+        while let Some(event) = fabric.next_event(self.node) {
+            if self.is_working() {
+                self.report_port_event(event);
+            }
+        }
+        while let Some(packet) = fabric.receive(self.node) {
+            self.accept(fabric, &packet);
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Time> {
+        self.host
+            .timers
+            .first()
+            .filter(|_| self.is_working())
+            .map(|&(time, _)| time)
+    }
+
+    pub fn expire_timers(&mut self) {
+        while self.next_timer().is_some_and(|time| time <= self.host.now) {
+            match self.host.timers.pop_first().expect("a timer is due").1 {
+                Timer::Command(slot) => self.commands.release(slot),
+                Timer::Moderation(cq) => self.notify(cq),
+                Timer::Qp(number) => self.with_qp(number, Self::qp_timer),
+            }
+        }
+    }
+}

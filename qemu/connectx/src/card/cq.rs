@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Completion queues: entries, arming, moderation, resizing and overrun.
+
+use connectx::ifc::{Cqc, CreateCq, ModifyCq};
+use connectx::Layout;
+
+use super::buffer::{record_address, Buffer};
+use super::eq::Event;
+use super::firmware::created;
+use super::formats::{Cqe, Eqe};
+use super::host::{Host, Time, Timer, MICROSECOND};
+use super::ifc::QueriedCq;
+use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
+use super::{Caps, Card, MASK_24};
+
+/// The opcode of a completion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    Request = 0,
+    WriteImmediate = 1,
+    Send = 2,
+    SendImmediate = 3,
+    SendInvalidate = 4,
+    Resize = 5,
+    RequestError = 13,
+    ResponseError = 14,
+}
+
+impl Completion {
+    pub fn entry(self) -> Cqe {
+        Cqe::ZERO.with(Cqe::OPCODE, self as u8)
+    }
+}
+
+/// Why a work request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syndrome {
+    LocalLength = 0x01,
+    LocalOperation = 0x02,
+    LocalProtection = 0x04,
+    Flushed = 0x05,
+    Bind = 0x06,
+    BadResponse = 0x10,
+    RemoteInvalidRequest = 0x12,
+    RemoteAccess = 0x13,
+    RemoteOperation = 0x14,
+    RetriesExceeded = 0x15,
+    RnrRetriesExceeded = 0x16,
+}
+
+const STATUS_OVERRUN: u8 = 9;
+const SYNDROME_OVERRUN: u8 = 1;
+
+#[derive(Clone, Copy)]
+struct Arm {
+    sequence: u32,
+    solicited_only: bool,
+}
+
+pub struct Cq {
+    context: Cqc,
+    buffer: Buffer,
+    produced: u32,
+    /// The consumer index as last read from the doorbell record.
+    consumed: u32,
+    /// The producer index just after the last solicited or failed completion.
+    solicited: Option<u32>,
+    arm: Option<Arm>,
+    /// The sequence number of the last event. Until software has seen that event and advanced the
+    /// number, arming has no effect.
+    fired: Option<u32>,
+    /// When moderation lets the event go, and how many completions wait for it.
+    held: Option<(Time, u16)>,
+}
+
+fn entry_size(context: &Cqc) -> u64 {
+    64 << context.get(Cqc::CQE_SZ)
+}
+
+impl Cq {
+    pub fn entry_size(&self) -> usize {
+        entry_size(&self.context) as usize
+    }
+
+    fn size(&self) -> u32 {
+        1 << self.context.get(Cqc::LOG_CQ_SIZE)
+    }
+
+    fn since(&self, index: u32) -> u32 {
+        self.produced.wrapping_sub(index) & MASK_24
+    }
+
+    fn read_consumer_index(&mut self, host: &mut Host) {
+        if let Some(index) = host.read_record(self.context.get(Cqc::DBR_ADDR)) {
+            self.consumed = index;
+        }
+    }
+
+    fn is_full(&mut self, host: &mut Host) -> bool {
+        if self.context.get(Cqc::OI) || self.since(self.consumed) < self.size() {
+            return false;
+        }
+        self.read_consumer_index(host);
+        self.since(self.consumed) >= self.size()
+    }
+
+    /// Writes an entry, with up to 64 bytes of payload if it has room for them.
+    fn write(&mut self, host: &mut Host, mut cqe: Cqe, payload: &[u8]) {
+        let size = entry_size(&self.context);
+        let address = self
+            .buffer
+            .address(u64::from(self.produced % self.size()) * size);
+        cqe.set(Cqe::UNDEFINED, host.random.u128(..).to_be_bytes());
+        if payload.len() > 32 {
+            let _ = host.write(address, payload, "a completion");
+            cqe.set(Cqe::SCATTERED_64, true);
+        } else if !payload.is_empty() {
+            cqe.0[..payload.len()].copy_from_slice(payload);
+            cqe.set(Cqe::SCATTERED_32, true);
+        }
+        cqe.set(Cqe::OWNER, self.produced & self.size() != 0);
+        host.publish(address + size - 64, &cqe.0, "a completion");
+        self.produced = self.produced.wrapping_add(1);
+    }
+}
+
+impl Card {
+    fn cq_buffer(&self, context: &Cqc, pages: &[u8]) -> Result<Buffer, Refusal> {
+        let log_size = context.get(Cqc::LOG_CQ_SIZE);
+        self.within(Caps::LOG_MAX_CQ_SZ, log_size, "log_cq_size")?;
+        require!(
+            context.get(Cqc::CQE_SZ) <= 1,
+            "entries have 64 or 128 bytes"
+        );
+        let (page_size, offset) = (
+            context.get(Cqc::LOG_PAGE_SIZE),
+            context.get(Cqc::PAGE_OFFSET),
+        );
+        Buffer::new(pages, page_size, offset, entry_size(context) << log_size)
+    }
+
+    pub(super) fn create_cq(&mut self, input: &[u8]) -> Reply {
+        let (command, pages) = parse::<CreateCq>(input)?;
+        let context = command.get(CreateCq::CONTEXT).with(Cqc::STATUS, 0);
+        let buffer = self.cq_buffer(&context, pages)?;
+        record_address(context.get(Cqc::DBR_ADDR))?;
+        require!(
+            !context.get(Cqc::CC) && !context.get(Cqc::CQE_COMP_EN),
+            "collapsing and compression are not offered"
+        );
+        let (uar, eq) = (context.get(Cqc::UAR_PAGE), context.get(Cqc::C_EQN));
+        self.objects.uars.find(uar)?;
+        self.objects.eqs.find(eq)?;
+
+        let cq = Cq {
+            context,
+            buffer,
+            produced: 0,
+            consumed: 0,
+            solicited: None,
+            arm: None,
+            fired: None,
+            held: None,
+        };
+        let number = self
+            .objects
+            .cqs
+            .insert(self.limit(Caps::LOG_MAX_CQ), |_| cq)?;
+        self.objects.uars.hold(uar);
+        self.objects.eqs.hold(eq);
+        created(number)
+    }
+
+    pub(super) fn destroy_cq(&mut self, number: u32) -> Reply {
+        let cq = self.objects.cqs.remove(number)?;
+        if let Some((time, _)) = cq.held {
+            self.host.timers.remove(&(time, Timer::Moderation(number)));
+        }
+        self.objects.uars.release(cq.context.get(Cqc::UAR_PAGE));
+        self.objects.eqs.release(cq.context.get(Cqc::C_EQN));
+        done()
+    }
+
+    pub(super) fn query_cq(&mut self, number: u32) -> Reply {
+        let cq = self.objects.cqs.find(number)?;
+        cq.read_consumer_index(&mut self.host);
+        let context = cq
+            .context
+            .with(Cqc::CONSUMER_COUNTER, cq.consumed)
+            .with(Cqc::PRODUCER_COUNTER, cq.produced);
+        reply(QueriedCq::ZERO.with(QueriedCq::CONTEXT, context))
+    }
+
+    pub(super) fn modify_cq(&mut self, input: &[u8]) -> Reply {
+        let (command, pages) = parse::<ModifyCq>(input)?;
+        let (number, fields) = (
+            command.get(ModifyCq::CQN),
+            command.get(ModifyCq::FIELD_SELECT),
+        );
+        let new = command.get(ModifyCq::CONTEXT);
+        match command.get(ModifyCq::OP_MOD) {
+            0 => {
+                self.offers(Caps::CQ_MODERATION)?;
+                require!(
+                    fields & !0b11 == 0,
+                    "only the period and the count can change"
+                );
+                let context = &mut self.objects.cqs.find(number)?.context;
+                if fields & 1 != 0 {
+                    context.set(Cqc::CQ_PERIOD, new.get(Cqc::CQ_PERIOD));
+                }
+                if fields & 2 != 0 {
+                    context.set(Cqc::CQ_MAX_COUNT, new.get(Cqc::CQ_MAX_COUNT));
+                }
+                done()
+            }
+            1 => {
+                self.offers(Caps::CQ_RESIZE)?;
+                require!(
+                    fields == 0b111,
+                    "a resize sets the size, page offset and page size"
+                );
+                self.resize_cq(number, &new, pages)
+            }
+            other => Err(Refusal::new(Code::Parameter, format!("op_mod is {other}"))),
+        }
+    }
+
+    /// Ends the old buffer with a marker. Software moves what precedes it to the new one.
+    fn resize_cq(&mut self, number: u32, new: &Cqc, pages: &[u8]) -> Reply {
+        let buffer = self.cq_buffer(new, pages)?;
+        let cq = self.objects.cqs.find(number)?;
+        cq.read_consumer_index(&mut self.host);
+        let room = cq.size().min(1 << new.get(Cqc::LOG_CQ_SIZE));
+        if cq.since(cq.consumed) >= room || cq.context.get(Cqc::STATUS) != 0 {
+            return Err(Refusal::benign(
+                Code::Parameter,
+                "the CQ holds too many completions",
+            ));
+        }
+        cq.write(&mut self.host, Completion::Resize.entry(), &[]);
+        // Software steps over the marker without updating the record.
+        cq.consumed = cq.consumed.wrapping_add(1);
+        cq.buffer = buffer;
+        for field in [
+            Cqc::LOG_CQ_SIZE,
+            Cqc::CQE_SZ,
+            Cqc::LOG_PAGE_SIZE,
+            Cqc::PAGE_OFFSET,
+        ] {
+            cq.context.set(field, new.get(field));
+        }
+        done()
+    }
+
+    /// Adds a completion. `payload` is data that is scattered to the entry.
+    pub(super) fn complete(&mut self, number: u32, mut cqe: Cqe, payload: &[u8]) {
+        // An XRC SRQ and its CQ can be destroyed while a message to it is arriving.
+        let Some(cq) = self.objects.cqs.get_mut(number) else {
+            return;
+        };
+        if cq.context.get(Cqc::STATUS) != 0 {
+            return self.broken_cqs.push(number);
+        }
+        if cq.is_full(&mut self.host) {
+            cq.context.set(Cqc::STATUS, STATUS_OVERRUN);
+            self.host.note(format_args!("CQ {number:#x} overran"));
+            self.broken_cqs.push(number);
+            let event = Event::CqError.entry().with(Eqe::FAILED_CQ, number);
+            return self.raise(event.with(Eqe::CQ_SYNDROME, SYNDROME_OVERRUN));
+        }
+        let failed = cqe.get(Cqe::OPCODE) >= Completion::RequestError as u8;
+        if !failed {
+            cqe.set(Cqe::TIMESTAMP, self.host.ticks());
+        }
+        cq.write(&mut self.host, cqe, payload);
+        let solicited = failed || cqe.get(Cqe::SOLICITED);
+        if solicited {
+            cq.solicited = Some(cq.produced);
+        }
+        if cq.arm.is_some_and(|arm| solicited || !arm.solicited_only) {
+            self.moderate(number, 1);
+        }
+    }
+
+    /// Sends the event for `count` more completions, now or when moderation allows.
+    fn moderate(&mut self, number: u32, count: u16) {
+        let cq = self
+            .objects
+            .cqs
+            .get_mut(number)
+            .expect("the caller found it");
+        let period = Time::from(cq.context.get(Cqc::CQ_PERIOD)) * MICROSECOND;
+        let (time, waiting) = cq.held.unwrap_or((self.host.now + period, 0));
+        let waiting = waiting.saturating_add(count);
+        if period == 0 || waiting >= cq.context.get(Cqc::CQ_MAX_COUNT) {
+            return self.notify(number);
+        }
+        cq.held = Some((time, waiting));
+        self.host.timers.insert((time, Timer::Moderation(number)));
+    }
+
+    /// Sends the one event that an arming allows.
+    pub(super) fn notify(&mut self, number: u32) {
+        let Some(cq) = self.objects.cqs.get_mut(number) else {
+            return;
+        };
+        let Some(arm) = cq.arm.take() else { return };
+        cq.fired = Some(arm.sequence);
+        if let Some((time, _)) = cq.held.take() {
+            self.host.timers.remove(&(time, Timer::Moderation(number)));
+        }
+        let eq = self
+            .objects
+            .eqs
+            .get_mut(cq.context.get(Cqc::C_EQN))
+            .expect("CQs hold their EQs");
+        eq.post(
+            &mut self.host,
+            Event::Completion.entry().with(Eqe::QUEUE, number),
+        );
+    }
+
+    pub(super) fn cq_doorbell(&mut self, uar: u32, command: u32, number: u32) {
+        let cq = self.objects.cqs.get_mut(number & MASK_24);
+        let Some(cq) = cq.filter(|cq| cq.context.get(Cqc::UAR_PAGE) == uar) else {
+            return self
+                .host
+                .violation(format_args!("UAR {uar} does not serve CQ {number:#x}"));
+        };
+        let sequence = command >> 28 & 3;
+        if cq.fired == Some(sequence) {
+            return;
+        }
+        // Arming for any completion is not narrowed by arming again for solicited ones.
+        let solicited_only = command >> 24 & 1 != 0 && cq.arm.is_none_or(|arm| arm.solicited_only);
+        cq.arm = Some(Arm {
+            sequence,
+            solicited_only,
+        });
+        let unseen = cq.since(command);
+        let is_due = match solicited_only {
+            true => cq.solicited.is_some_and(|index| cq.since(index) < unseen),
+            false => unseen > 0,
+        };
+        if is_due && cq.held.is_none() {
+            self.moderate(number & MASK_24, unseen.try_into().unwrap_or(u16::MAX));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Event queues and the interrupts that they raise.
+
+use connectx::ifc::{CreateEq, Eqc};
+use connectx::Layout;
+
+use super::buffer::{words, Buffer};
+use super::firmware::created;
+use super::formats::Eqe;
+use super::host::Host;
+use super::ifc::QueriedEq;
+use super::refusal::{done, parse, reply, require, Reply};
+use super::{Card, MASK_24};
+use crate::profile::MSIX_VECTORS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Completion = 0x00,
+    PathMigrated = 0x01,
+    Established = 0x02,
+    CqError = 0x04,
+    QpFatal = 0x05,
+    MigrationFailed = 0x07,
+    PortChange = 0x09,
+    Command = 0x0a,
+    PageRequest = 0x0b,
+    InvalidRequest = 0x10,
+    AccessError = 0x11,
+    LastWqe = 0x13,
+    SrqLimit = 0x14,
+}
+
+impl Event {
+    pub fn entry(self) -> Eqe {
+        Eqe::ZERO.with(Eqe::TYPE, self as u8)
+    }
+}
+
+pub struct Eq {
+    context: Eqc,
+    buffer: Buffer,
+    events: u64,
+    produced: u32,
+    consumed: u32,
+    armed: bool,
+}
+
+impl Eq {
+    fn unconsumed(&self) -> u32 {
+        self.produced.wrapping_sub(self.consumed) & MASK_24
+    }
+
+    pub fn post(&mut self, host: &mut Host, entry: Eqe) {
+        let log_size = self.context.get(Eqc::LOG_EQ_SIZE);
+        if self.unconsumed() >= 1 << log_size && !self.context.get(Eqc::OI) {
+            return host.violation("an event queue overran");
+        }
+        let entry = entry.with(Eqe::OWNER, self.produced >> log_size & 1 != 0);
+        let address = self
+            .buffer
+            .address(u64::from(self.produced % (1 << log_size)) * 64);
+        host.publish(address, &entry.0, "an event");
+        self.produced = self.produced.wrapping_add(1);
+        self.interrupt_if_due(host);
+    }
+
+    fn interrupt_if_due(&mut self, host: &mut Host) {
+        if self.armed && self.unconsumed() > 0 {
+            self.armed = false;
+            host.interrupts |= 1 << self.context.get(Eqc::INTR);
+        }
+    }
+}
+
+impl Card {
+    pub(super) fn create_eq(&mut self, input: &[u8]) -> Reply {
+        let (command, pages) = parse::<CreateEq>(input)?;
+        let context = command.get(CreateEq::CONTEXT);
+        let log_size = context.get(Eqc::LOG_EQ_SIZE);
+        self.within(super::Caps::LOG_MAX_EQ_SZ, log_size, "log_eq_size")?;
+        let vector = context.get(Eqc::INTR);
+        require!(vector < MSIX_VECTORS, "there is no vector {vector}");
+        let (page_size, offset) = (
+            context.get(Eqc::LOG_PAGE_SIZE),
+            context.get(Eqc::PAGE_OFFSET),
+        );
+        let buffer = Buffer::new(pages, page_size, offset, 64 << log_size)?;
+        let events = words(&command.get(CreateEq::EVENT_BITMASK))
+            .next()
+            .unwrap_or(0);
+        let uar = context.get(Eqc::UAR_PAGE);
+        self.objects.uars.find(uar)?;
+
+        let eq = Eq {
+            context,
+            buffer,
+            events,
+            produced: 0,
+            consumed: 0,
+            armed: false,
+        };
+        let number = self
+            .objects
+            .eqs
+            .insert(self.limit(super::Caps::LOG_MAX_EQ), |_| eq)?;
+        self.objects.uars.hold(uar);
+        created(number)
+    }
+
+    pub(super) fn destroy_eq(&mut self, number: u32) -> Reply {
+        let eq = self.objects.eqs.remove(number)?;
+        self.objects.uars.release(eq.context.get(Eqc::UAR_PAGE));
+        done()
+    }
+
+    pub(super) fn query_eq(&mut self, number: u32) -> Reply {
+        let eq = self.objects.eqs.find(number)?;
+        let context = eq
+            .context
+            .with(Eqc::CONSUMER_COUNTER, eq.consumed)
+            .with(Eqc::PRODUCER_COUNTER, eq.produced);
+        let queried = QueriedEq::ZERO.with(QueriedEq::EVENT_BITMASK, eq.events);
+        reply(queried.with(QueriedEq::CONTEXT, context))
+    }
+
+    pub(super) fn eq_doorbell(&mut self, uar: u32, word: u32, arm: bool) {
+        let number = word >> 24;
+        let eq = self.objects.eqs.get_mut(number);
+        let Some(eq) = eq.filter(|eq| eq.context.get(Eqc::UAR_PAGE) == uar) else {
+            return self
+                .host
+                .violation(format_args!("UAR {uar} does not serve EQ {number}"));
+        };
+        if word.wrapping_sub(eq.consumed) & MASK_24 > eq.unconsumed() {
+            return self.host.violation(format_args!(
+                "EQ {number} has no entry {:#x}",
+                word & MASK_24
+            ));
+        }
+        eq.consumed = word & MASK_24;
+        eq.armed |= arm;
+        eq.interrupt_if_due(&mut self.host);
+    }
+
+    /// The queue that has asked for a type of event.
+    pub(super) fn eq_for(&self, event: u8) -> Option<u32> {
+        let mut eqs = self.objects.eqs.iter();
+        eqs.find(|(_, eq)| eq.events >> event & 1 != 0)
+            .map(|(number, _)| number)
+    }
+
+    /// Posts an asynchronous event, if a queue has asked for its type.
+    pub(super) fn raise(&mut self, entry: Eqe) {
+        let number = self.eq_for(entry.get(Eqe::TYPE));
+        if let Some(eq) = number.and_then(|number| self.objects.eqs.get_mut(number)) {
+            eq.post(&mut self.host, entry);
+        }
+    }
+
+    /// Posts an event about a QP or an SRQ.
+    pub(super) fn raise_for(&mut self, queue: u32, event: Event) {
+        self.raise(event.entry().with(Eqe::QUEUE, queue));
+    }
+}

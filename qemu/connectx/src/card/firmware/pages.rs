@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The host pages that the firmware borrows.
+//!
+//! Silicon keeps its contexts in them. The model keeps a mark at each end, and checks on return
+//! that the page is still mapped and that the host has not used it.
+
+use std::collections::BTreeSet;
+
+use connectx::ifc::{ManagePages, PagesReturned, PagesWanted, QueryPages};
+use connectx::Layout;
+
+use super::Stage;
+use crate::card::buffer::words;
+use crate::card::eq::Event;
+use crate::card::formats::Eqe;
+use crate::card::refusal::{done, parse, reply, require, Code, Refusal, Reply};
+use crate::card::Card;
+
+const PAGE_SIZE: u64 = 4096;
+const MARK_OFFSETS: [u64; 2] = [0, PAGE_SIZE - 8];
+/// The firmware wants `BATCH` more pages for every `QPS_PER_BATCH` QPs, or part of that.
+const BATCH: usize = 16;
+const QPS_PER_BATCH: usize = 64;
+
+#[derive(Default)]
+pub struct Pages {
+    held: BTreeSet<u64>,
+    /// A request has been posted and not answered.
+    asked: bool,
+    /// What was wanted when the host last said that it had no pages.
+    refused: Option<usize>,
+}
+
+impl Pages {
+    pub fn len(&self) -> usize {
+        self.held.len()
+    }
+}
+
+fn mark(address: u64) -> [u8; 8] {
+    (!address).to_be_bytes()
+}
+
+impl Card {
+    fn pages_wanted(&self) -> usize {
+        let (boot, init) = self.profile.startup_pages();
+        boot + init + self.objects.qps.len().div_ceil(QPS_PER_BATCH) * BATCH
+    }
+
+    pub(super) fn needs_pages(&self, count: usize) -> Result<(), Refusal> {
+        let held = self.firmware.pages.len();
+        match held >= count {
+            true => Ok(()),
+            false => Err(Refusal::new(
+                Code::SystemState,
+                format!("it has {held} of {count} pages"),
+            )),
+        }
+    }
+
+    /// Asks for pages, or offers some back, as the number of QPs changes.
+    pub(super) fn balance_pages(&mut self) {
+        let (pages, wanted) = (&self.firmware.pages, self.pages_wanted());
+        if pages.asked
+            || pages.refused == Some(wanted)
+            || self.eq_for(Event::PageRequest as u8).is_none()
+        {
+            return;
+        }
+        let shortage = wanted as i32 - pages.len() as i32;
+        if shortage > 0 || shortage < -(BATCH as i32) {
+            self.firmware.pages.asked = true;
+            self.raise(Event::PageRequest.entry().with(Eqe::PAGES, shortage as u32));
+        }
+    }
+
+    pub(super) fn query_pages(&mut self, input: &[u8]) -> Reply {
+        let op_mod = parse::<QueryPages>(input)?.0.get(QueryPages::OP_MOD);
+        require!((1..=3).contains(&op_mod), "op_mod is {op_mod}");
+        let wanted = if op_mod == 1 {
+            self.profile.startup_pages().0
+        } else {
+            self.pages_wanted()
+        };
+        let shortage = wanted.saturating_sub(self.firmware.pages.len());
+        reply(PagesWanted::ZERO.with(PagesWanted::NUM_PAGES, shortage as u32))
+    }
+
+    pub(super) fn manage_pages(&mut self, input: &[u8]) -> Reply {
+        let (command, list) = parse::<ManagePages>(input)?;
+        require!(
+            command.get(ManagePages::FUNCTION_ID) == 0,
+            "there is only function 0"
+        );
+        let count = command.get(ManagePages::INPUT_NUM_ENTRIES) as usize;
+        self.firmware.pages.asked = false;
+        match command.get(ManagePages::OP_MOD) {
+            0 => {
+                self.firmware.pages.refused = Some(self.pages_wanted());
+                done()
+            }
+            1 => self.accept_pages(count, list),
+            2 => self.return_pages(count),
+            other => Err(Refusal::new(Code::Parameter, format!("op_mod is {other}"))),
+        }
+    }
+
+    fn accept_pages(&mut self, count: usize, list: &[u8]) -> Reply {
+        let mut given: BTreeSet<u64> = words(list).take(count).collect();
+        require!(
+            given.len() == count,
+            "the list has {} different pages, not {count}",
+            given.len()
+        );
+        for &page in &given {
+            require!(page != 0 && page % PAGE_SIZE == 0, "a page is at {page:#x}");
+            require!(
+                !self.firmware.pages.held.contains(&page),
+                "it already has page {page:#x}"
+            );
+        }
+        for address in given
+            .iter()
+            .flat_map(|page| MARK_OFFSETS.map(|offset| page + offset))
+        {
+            let is_mapped = self.host.memory.write(address, &mark(address)).is_ok();
+            require!(is_mapped, "the page at {address:#x} is not mapped");
+        }
+        self.firmware.pages.held.append(&mut given);
+        done()
+    }
+
+    fn return_pages(&mut self, most: usize) -> Reply {
+        let kept = if self.firmware.stage == Stage::Running {
+            self.pages_wanted()
+        } else {
+            0
+        };
+        let room = self
+            .commands
+            .output_length
+            .saturating_sub(PagesReturned::SIZE)
+            / 8;
+        require!(most <= room, "the output has no room for {most} pages");
+        let count = most.min(self.firmware.pages.len().saturating_sub(kept));
+        let mut output =
+            reply(PagesReturned::ZERO.with(PagesReturned::OUTPUT_NUM_ENTRIES, count as u32))?;
+        for _ in 0..count {
+            let page = self.firmware.pages.held.pop_last().expect("counted above");
+            for address in MARK_OFFSETS.map(|offset| page + offset) {
+                let mut found = [0; 8];
+                if self
+                    .host
+                    .read(address, &mut found, "a firmware page")
+                    .is_ok()
+                    && found != mark(address)
+                {
+                    self.host
+                        .violation(format_args!("the host wrote to firmware page {page:#x}"));
+                }
+            }
+            output.extend(page.to_be_bytes());
+        }
+        Ok(output)
+    }
+}

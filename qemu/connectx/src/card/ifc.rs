@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Command layouts that the model needs and our driver does not.
+
+use connectx::ifc::{Cqc, Eqc, Mkc, WorkQueue};
+
+connectx::layouts! {
+    QueriedEq[272] = "query_eq_out" {
+        CONTEXT as "eq_context_entry": Eqc = 0x80 + 512;
+        EVENT_BITMASK: u64 = 0x2c0 + 64;
+    }
+
+    QueriedCq[272] = "query_cq_out" {
+        CONTEXT as "cq_context": Cqc = 0x80 + 512;
+    }
+
+    QueriedMkey[304] = "query_mkey_out" {
+        CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
+    }
+
+    CreateSq[272] = "create_sq_in" {
+        CQN as "ctx.cqn": u32 = 0x148 + 24;
+        TIS_COUNT as "ctx.tis_lst_sz": u16 = 0x200 + 16;
+        WQ as "ctx.wq": WorkQueue = 0x280 + 1536;
+    }
+
+    ModifySq[272] = "modify_sq_in" {
+        SQN: u32 = 0x48 + 24;
+        STATE as "ctx.state": u8 = 0x108 + 4;
+    }
+}
+
+#[test]
+fn every_field_matches_the_header() {
+    ifc_check::layouts(LAYOUTS).unwrap_or_else(|error| panic!("{error}"));
+}

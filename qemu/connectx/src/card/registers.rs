@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Configuration space and BAR 0, which starts with the initialisation segment.
+
+use ib_fabric::Fabric;
+
+use super::host::MILLISECOND;
+use super::uar::{FIRST_UAR, UAR_SIZE};
+use super::Card;
+use crate::pci::{MSIX_PENDING, MSIX_TABLE};
+
+const FIRMWARE_VERSION: u64 = 0x000;
+const INTERFACE_REVISION: u64 = 0x004;
+const QUEUE_HIGH: u64 = 0x010;
+const QUEUE_LOW: u64 = 0x014;
+const COMMAND_DOORBELL: u64 = 0x018;
+const HEALTH_VERSION: u64 = 0x230;
+const HEALTH_HARDWARE: u64 = 0x234;
+const HEALTH_SEVERITY: u64 = 0x238;
+const HEALTH_SYNDROME: u64 = 0x23c;
+const CLOCK_HIGH: u64 = 0x1000;
+const CLOCK_LOW: u64 = 0x1004;
+const HEALTH_COUNTER: u64 = 0x1010;
+
+const MAJOR: u32 = 12;
+const MINOR: u32 = 21;
+const SUBMINOR: u32 = 2010;
+
+/// Values of the interface state, in bits 10:8 of `QUEUE_LOW`.
+const RUNNING: u32 = 0;
+const DISABLED: u32 = 1;
+const RESET: u32 = 7;
+
+const RESET_REQUIRED: u32 = 1 << 31;
+const SEVERITY_CRITICAL: u32 = 2 << 24;
+const SYNDROME_FIRMWARE_ERROR: u32 = 1 << 16;
+
+impl Card {
+    pub fn read_config(&self, offset: usize, data: &mut [u8]) {
+        match self.faults.removed {
+            true => data.fill(0xff),
+            false => self.config.read(offset, data),
+        }
+    }
+
+    pub fn write_config(&mut self, fabric: &mut Fabric, offset: usize, data: &[u8]) {
+        if !self.faults.removed && self.config.write(offset, data) {
+            self.reset(fabric);
+        }
+    }
+
+    fn register(&self, offset: u64) -> u32 {
+        let fatal = self.faults.fatal;
+        match offset {
+            FIRMWARE_VERSION => MINOR << 16 | MAJOR,
+            INTERFACE_REVISION => 5 << 16 | SUBMINOR,
+            QUEUE_HIGH => (self.commands.address >> 32) as u32,
+            QUEUE_LOW => {
+                let state = if self.commands.disabled {
+                    DISABLED
+                } else {
+                    RUNNING
+                };
+                self.commands.address as u32 | state << 8 | super::firmware::QUEUE_GEOMETRY
+            }
+            HEALTH_VERSION => MAJOR << 28 | MINOR << 16 | SUBMINOR,
+            HEALTH_HARDWARE => 0x209,
+            HEALTH_SEVERITY if fatal => RESET_REQUIRED | SEVERITY_CRITICAL,
+            HEALTH_SYNDROME if fatal => SYNDROME_FIRMWARE_ERROR,
+            CLOCK_HIGH => (self.host.ticks() >> 32) as u32,
+            CLOCK_LOW => self.host.ticks() as u32,
+            HEALTH_COUNTER if !fatal => (self.host.now / MILLISECOND % 0xff_fffe) as u32 + 1,
+            _ => 0,
+        }
+    }
+
+    pub fn read_bar(&mut self, offset: u64, data: &mut [u8]) {
+        self.host.stats.mmio_reads += 1;
+        if self.faults.removed {
+            return data.fill(0xff);
+        }
+        for (at, byte) in (offset..).zip(data) {
+            *byte = self.register(at & !3).to_be_bytes()[at as usize % 4];
+        }
+    }
+
+    pub fn write_bar(&mut self, fabric: &mut Fabric, offset: u64, data: &[u8]) {
+        self.host.stats.mmio_writes += 1;
+        let msix = u64::from(MSIX_TABLE)..u64::from(MSIX_PENDING) + 0x1000;
+        if self.faults.removed || msix.contains(&offset) {
+            return;
+        }
+        if offset % 4 != 0 || data.len() % 4 != 0 {
+            let len = data.len();
+            return self
+                .host
+                .violation(format_args!("a write of {len} bytes at {offset:#x}"));
+        }
+        for (at, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
+            let word = u32::from_be_bytes(word.try_into().expect("4 bytes"));
+            let page = (at / UAR_SIZE) as u32;
+            if page < FIRST_UAR {
+                self.write_register(fabric, at, word);
+            } else if self.is_working() {
+                self.write_uar(page, (at % UAR_SIZE) as usize, word);
+            }
+        }
+    }
+
+    fn write_register(&mut self, fabric: &mut Fabric, offset: u64, word: u32) {
+        match offset {
+            QUEUE_HIGH => self.commands.next_high = word,
+            QUEUE_LOW if [DISABLED, RESET].contains(&(word >> 8 & 7)) => {
+                self.restart_firmware(fabric);
+                self.commands.disabled = true;
+            }
+            QUEUE_LOW if word & 0xfff != 0 => {
+                self.host.violation(format_args!(
+                    "the command queue's address ends in {word:#x}"
+                ));
+            }
+            QUEUE_LOW => {
+                let address = u64::from(self.commands.next_high) << 32 | u64::from(word);
+                if self.firmware.is_enabled() {
+                    self.host
+                        .note("a new driver starts, and the last one never stopped the card");
+                }
+                self.forget_driver(fabric);
+                self.commands.address = address;
+            }
+            COMMAND_DOORBELL => self.command_doorbell(word),
+            _ => self
+                .host
+                .violation(format_args!("a write to {offset:#x}, which is read-only")),
+        }
+    }
+}

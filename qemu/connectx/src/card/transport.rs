@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The transport layer: what QPs do with work requests and packets.
+
+mod datagram;
+mod offload;
+mod path;
+mod receive;
+mod requester;
+mod responder;
+mod responses;
+mod ring;
+mod send;
+mod umr;
+mod wqe;
+
+use connectx::ifc::{Qpc, QueueCounters};
+use connectx::layout::Field;
+use connectx::Layout;
+use ib_fabric::{is_multicast, Delivery, Fabric, Packet};
+
+use super::eq::Event;
+use super::host::{Time, Timer, MILLISECOND};
+use super::qp::{Qp, Receiver, Service, State};
+use super::Card;
+pub use path::{ARMED, MIGRATED, REARM};
+pub use requester::Requester;
+pub use responder::Responder;
+pub use ring::{ReceiveRing, SendRing, BLOCK};
+
+/// How many packets a QP sends before the next has its turn.
+const BURST: usize = 32;
+/// The longest time between looks at the receive queue of a failed QP.
+const SLOWEST_FLUSH: Time = 128 * MILLISECOND;
+
+/// The packets that carry `length` bytes. An empty message takes one.
+fn packet_count(length: u64, mtu: u64) -> u64 {
+    length.div_ceil(mtu).max(1)
+}
+
+impl Card {
+    /// Gives the QP a turn to transmit.
+    pub(super) fn schedule(&mut self, qp: &mut Qp) {
+        if !std::mem::replace(&mut qp.is_queued, true) {
+            self.ready.push_back(qp.number);
+        }
+    }
+
+    pub(super) fn serve(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
+        qp.is_queued = false;
+        self.send_replies(fabric, qp);
+        if qp.state == State::Rts {
+            self.send_requests(fabric, qp);
+        }
+        if matches!(qp.state, State::Error | State::SendError) {
+            self.flush_sends(qp);
+        }
+    }
+
+    fn count(&mut self, qp: &Qp, counter: Field<QueueCounters, u32>) {
+        if let Some(set) = self
+            .objects
+            .counters
+            .get_mut(qp.context.get(Qpc::COUNTER_SET_ID).into())
+        {
+            set.set(counter, set.get(counter).wrapping_add(1));
+        }
+    }
+
+    fn emit(&mut self, fabric: &mut Fabric, packet: Packet) {
+        self.host.stats.tx_packets += 1;
+        let is_multicast = is_multicast(packet.lrh.dlid);
+        if !self.survives_cable(&packet)
+            || (fabric.send(self.node, packet) == Delivery::Lost && !is_multicast)
+        {
+            self.host.stats.dropped += 1;
+        }
+    }
+
+    pub(super) fn accept(&mut self, fabric: &mut Fabric, packet: &Packet) {
+        self.host.stats.rx_packets += 1;
+        if !(self.is_working() && self.survives_cable(packet) && self.dispatch(fabric, packet)) {
+            self.host.stats.dropped += 1;
+        }
+    }
+
+    /// Returns whether a QP took the packet.
+    fn dispatch(&mut self, fabric: &mut Fabric, packet: &Packet) -> bool {
+        if is_multicast(packet.lrh.dlid) {
+            return self.receive_multicast(fabric, packet, None);
+        }
+        if packet
+            .grh
+            .is_some_and(|grh| !fabric.port(self.node).owns_gid(&grh.dgid))
+        {
+            return false;
+        }
+        let number = packet.bth.dest_qp;
+        let Some(number) = self
+            .objects
+            .special_qps
+            .get(number as usize)
+            .copied()
+            .unwrap_or(Some(number))
+        else {
+            return false;
+        };
+        let mut is_taken = false;
+        self.with_qp(number, |card, qp| {
+            is_taken = match qp.service.is_datagram() {
+                true => card.receive_datagram(fabric, qp, packet),
+                false => card.receive_connected(fabric, qp, packet),
+            };
+        });
+        is_taken
+    }
+
+    fn receive_connected(&mut self, fabric: &mut Fabric, qp: &mut Qp, packet: &Packet) -> bool {
+        if !self.is_from_peer(fabric, qp, packet) {
+            return false;
+        }
+        if packet.bth.opcode.operation.is_response() {
+            return self.receive_response(qp, packet);
+        }
+        if qp.state == State::Rtr && !std::mem::replace(&mut qp.responder.is_established, true) {
+            self.raise_for(qp.number, Event::Established);
+        }
+        match qp.service.is_reliable() {
+            true => self.receive_reliable(fabric, qp, packet),
+            false => self.receive_unreliable(qp, packet),
+        }
+    }
+
+    /// Moves a QP to the error state, in which all of its work completes as flushed.
+    pub(super) fn fail_qp(&mut self, qp: &mut Qp) {
+        if std::mem::replace(&mut qp.state, State::Error) == State::Error {
+            return;
+        }
+        self.flush_sends(qp);
+        qp.responder.replies.clear();
+        qp.responder.flush_interval = MILLISECOND / 2;
+        self.keep_flushing(qp);
+        let is_xrc_initiator = qp.service == Service::Xrc && qp.send_ring.is_some();
+        if matches!(qp.receiver, Receiver::Shared(_)) && !is_xrc_initiator {
+            self.raise_for(qp.number, Event::LastWqe);
+        }
+    }
+
+    /// Receives have no doorbell, so those that are posted to a failed QP must be looked for.
+    fn keep_flushing(&mut self, qp: &mut Qp) {
+        self.flush_receives(qp);
+        if matches!(qp.receiver, Receiver::Own(_)) {
+            let interval = &mut qp.responder.flush_interval;
+            *interval = SLOWEST_FLUSH.min(*interval * 2);
+            let time = self.host.now + *interval;
+            self.wake_by(qp, time);
+        }
+    }
+
+    pub(super) fn fail_qps_of_broken_cqs(&mut self) {
+        let mut cqs = std::mem::take(&mut self.broken_cqs);
+        cqs.dedup();
+        for cq in cqs {
+            let is_hit =
+                |qp: &Qp| qp.uses_cq(cq) && ![State::Reset, State::Error].contains(&qp.state);
+            let qps = self.objects.qps.iter().filter(|(_, qp)| is_hit(qp));
+            for number in qps.map(|(number, _)| number).collect::<Vec<_>>() {
+                self.raise_for(number, Event::QpFatal);
+                self.with_qp(number, Self::fail_qp);
+            }
+        }
+    }
+
+    /// Has [`Card::qp_timer`] called no later than `time`. Deadlines mostly move later, and that
+    /// leaves the timer alone.
+    fn wake_by(&mut self, qp: &mut Qp, time: Time) {
+        if qp.timer.is_some_and(|due| due <= time) {
+            return;
+        }
+        if let Some(old) = qp.timer.replace(time) {
+            self.host.timers.remove(&(old, Timer::Qp(qp.number)));
+        }
+        self.host.timers.insert((time, Timer::Qp(qp.number)));
+    }
+
+    pub(super) fn qp_timer(&mut self, qp: &mut Qp) {
+        qp.timer = None;
+        match qp.state {
+            State::Error => self.keep_flushing(qp),
+            State::Rts => self.requester_timer(qp),
+            _ => {}
+        }
+    }
+}

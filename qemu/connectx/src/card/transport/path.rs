@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The path of a connected QP: the headers that it gives, the packets that it admits, migration.
+
+use connectx::ifc::{AddressPath, Qpc};
+use connectx::Layout;
+use ib_fabric::{pkeys_match, Bth, Fabric, Grh, Lrh, Opcode, Operation, Packet, Port, Transport};
+
+use crate::card::eq::Event;
+use crate::card::qp::{Qp, Service};
+use crate::card::{Card, MASK_24};
+
+// The states of path migration.
+pub const ARMED: u8 = 0;
+pub const REARM: u8 = 1;
+pub const MIGRATED: u8 = 3;
+
+fn transport(service: Service) -> Transport {
+    match service {
+        Service::Rc => Transport::Rc,
+        Service::Xrc => Transport::Xrc,
+        Service::Uc => Transport::Uc,
+        _ => Transport::Ud,
+    }
+}
+
+/// The key at the path's index, which was checked when the path was set.
+pub fn pkey(port: &Port, path: &AddressPath) -> u16 {
+    port.pkeys[usize::from(path.get(AddressPath::PKEY_INDEX))]
+}
+
+/// An empty packet that is addressed along a path.
+pub fn packet_along(port: &Port, path: &AddressPath) -> Packet {
+    let grh = path.get(AddressPath::GRH).then(|| Grh {
+        traffic_class: path.get(AddressPath::TCLASS),
+        flow_label: path.get(AddressPath::FLOW_LABEL),
+        hop_limit: path.get(AddressPath::HOP_LIMIT),
+        sgid: port
+            .gid(path.get(AddressPath::SRC_ADDR_INDEX).into())
+            .unwrap_or_default(),
+        dgid: path.get(AddressPath::RGID_RIP),
+    });
+    let lrh = Lrh {
+        vl: 0,
+        sl: path.get(AddressPath::SL),
+        dlid: path.get(AddressPath::RLID),
+        slid: port.source_lid(path.get(AddressPath::MLID)),
+    };
+    let bth = Bth {
+        pkey: pkey(port, path),
+        migrated: true,
+        ..Bth::default()
+    };
+    Packet {
+        lrh,
+        grh,
+        bth,
+        ..Packet::default()
+    }
+}
+
+impl Card {
+    /// An acknowledgement to the QP's peer, or the start of any other packet.
+    pub(super) fn packet_to_peer(&self, fabric: &Fabric, qp: &Qp, psn: u32) -> Packet {
+        let mut packet = packet_along(fabric.port(self.node), &qp.path());
+        packet.bth.opcode = Opcode::new(transport(qp.service), Operation::Acknowledge);
+        packet.bth.migrated = qp.context.get(Qpc::PM_STATE) == MIGRATED;
+        packet.bth.dest_qp = qp.context.get(Qpc::REMOTE_QPN);
+        packet.bth.psn = psn & MASK_24;
+        packet
+    }
+
+    /// Whether a connected QP admits a packet. It follows its peer to the alternate path.
+    pub(super) fn is_from_peer(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &mut Qp,
+        packet: &Packet,
+    ) -> bool {
+        if !qp.can_receive()
+            || !qp.service.is_connected()
+            || packet.bth.opcode.transport != transport(qp.service)
+        {
+            return false;
+        }
+        let state = qp.context.get(Qpc::PM_STATE);
+        if state == ARMED && packet.bth.migrated {
+            let alternate = qp.context.get(Qpc::SECONDARY_ADDRESS_PATH);
+            let Lrh { slid, dlid, .. } = packet_along(fabric.port(self.node), &alternate).lrh;
+            if (packet.lrh.slid, packet.lrh.dlid) != (dlid, slid) {
+                self.raise_for(qp.number, Event::MigrationFailed);
+                return false;
+            }
+            self.migrate(qp);
+        }
+        let path = qp.path();
+        if !pkeys_match(packet.bth.pkey, pkey(fabric.port(self.node), &path)) {
+            fabric.count_pkey_violation(self.node);
+            return false;
+        }
+        let is_peer = packet.lrh.slid == path.get(AddressPath::RLID);
+        if is_peer && state == REARM && !packet.bth.migrated {
+            qp.context.set(Qpc::PM_STATE, ARMED);
+        }
+        is_peer
+    }
+
+    pub(in crate::card) fn migrate(&mut self, qp: &mut Qp) {
+        qp.context.set(
+            Qpc::PRIMARY_ADDRESS_PATH,
+            qp.context.get(Qpc::SECONDARY_ADDRESS_PATH),
+        );
+        qp.context.set(Qpc::PM_STATE, MIGRATED);
+        qp.requester.retries = 0;
+        self.raise_for(qp.number, Event::PathMigrated);
+    }
+}

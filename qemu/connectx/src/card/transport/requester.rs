@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The requester: turns work requests into packets, and goes back when one is lost.
+//!
+//! Its sequence numbers count on in 64 bits, and only the wire sees them wrap.
+
+use std::collections::VecDeque;
+
+use connectx::ifc::{AddressPath, Qpc};
+use connectx::Layout;
+use ib_fabric::{AtomicEth, Fabric, Operation, Reth};
+
+use super::wqe::{Extra, SendWqe, Work};
+use super::{packet_count, BURST};
+use crate::card::cq::Syndrome;
+use crate::card::formats::{AtomicSegment, ControlSegment as Control};
+use crate::card::host::{Time, MILLISECOND};
+use crate::card::mkey::Denied;
+use crate::card::qp::{Qp, State};
+use crate::card::{Caps, Card, MASK_24};
+
+/// How many packets may be unacknowledged.
+const WINDOW: u64 = 256;
+const ACK_INTERVAL: u64 = 32;
+/// From this value on, a fence waits for earlier reads and atomics.
+const FULL_FENCE: u8 = 2;
+
+/// A message that has its sequence numbers.
+pub struct Flight {
+    pub wqe: SendWqe,
+    pub first: u64,
+    pub end: u64,
+}
+
+#[derive(Default)]
+pub struct Requester {
+    /// Counts of blocks: those that doorbells have announced, and those read from the ring.
+    pub posted: u16,
+    pub fetched: u16,
+    /// A work request that has been read, and waits for earlier ones.
+    waiting: Option<SendWqe>,
+    pub flights: VecDeque<Flight>,
+    /// How many of the flights are reads or atomics.
+    fetches: usize,
+    /// The first sequence number that is not acknowledged.
+    pub acknowledged: u64,
+    /// The next one to send, or to send again.
+    pub sending: u64,
+    /// The first that no message has yet.
+    pub unassigned: u64,
+    pub retries: u8,
+    pub rnr_retries: u8,
+    /// It has gone back, and ignores signs of the same loss until it makes progress.
+    pub is_recovering: bool,
+    /// It waits for the deadline because the receiver was not ready.
+    pub is_paused: bool,
+    pub deadline: Option<Time>,
+    /// The last work request registered a key, and software cannot know that it has finished.
+    pub needs_fence: bool,
+}
+
+impl Requester {
+    pub fn start(&mut self, context: &Qpc) {
+        self.unassigned = context.get(Qpc::NEXT_SEND_PSN).into();
+        self.abandon_sent();
+    }
+
+    /// Gives up on whatever has been sent and not acknowledged.
+    pub fn abandon_sent(&mut self) {
+        (self.acknowledged, self.sending) = (self.unassigned, self.unassigned);
+        self.deadline = None;
+        self.needs_fence = false;
+    }
+
+    pub fn report(&self, context: &mut Qpc) {
+        context.set(Qpc::NEXT_SEND_PSN, self.unassigned as u32);
+        context.set(
+            Qpc::LAST_ACKED_PSN,
+            (self.acknowledged as u32).wrapping_sub(1),
+        );
+        context.set(Qpc::HW_SQ_WQEBB_COUNTER, self.fetched);
+        context.set(Qpc::SW_SQ_WQEBB_COUNTER, self.posted);
+    }
+
+    pub fn take_oldest(&mut self) -> Option<SendWqe> {
+        let Some(Flight { wqe, .. }) = self.flights.pop_front() else {
+            return self.waiting.take();
+        };
+        self.fetches -= usize::from(wqe.work.fetches());
+        Some(wqe)
+    }
+
+    /// Uses up one sequence number, for a packet that nothing acknowledges.
+    pub fn next_datagram_psn(&mut self) -> u32 {
+        self.unassigned += 1;
+        self.abandon_sent();
+        (self.unassigned - 1) as u32 & MASK_24
+    }
+}
+
+fn send_operation(is_first: bool, is_last: bool, extra: Extra) -> Operation {
+    match (is_first, is_last, extra) {
+        (true, false, _) => Operation::SendFirst,
+        (false, false, _) => Operation::SendMiddle,
+        (false, true, Extra::None) => Operation::SendLast,
+        (false, true, Extra::Immediate) => Operation::SendLastImmediate,
+        (false, true, Extra::Invalidate) => Operation::SendLastInvalidate,
+        (true, true, Extra::None) => Operation::SendOnly,
+        (true, true, Extra::Immediate) => Operation::SendOnlyImmediate,
+        (true, true, Extra::Invalidate) => Operation::SendOnlyInvalidate,
+    }
+}
+
+fn write_operation(is_first: bool, is_last: bool, extra: Extra) -> Operation {
+    match (is_first, is_last, extra == Extra::Immediate) {
+        (true, false, _) => Operation::WriteFirst,
+        (false, false, _) => Operation::WriteMiddle,
+        (false, true, false) => Operation::WriteLast,
+        (false, true, true) => Operation::WriteLastImmediate,
+        (true, true, false) => Operation::WriteOnly,
+        (true, true, true) => Operation::WriteOnlyImmediate,
+    }
+}
+
+impl Card {
+    pub(super) fn send_requests(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
+        for _ in 0..BURST {
+            let requester = &qp.requester;
+            let is_held =
+                requester.is_paused || requester.sending - requester.acknowledged >= WINDOW;
+            if is_held || qp.state != State::Rts {
+                return;
+            }
+            let has_advanced = match requester.sending < requester.unassigned {
+                true => self.send_packet(fabric, qp),
+                false => self.begin_next(fabric, qp),
+            };
+            if !has_advanced {
+                return;
+            }
+        }
+        self.schedule(qp);
+    }
+
+    /// Why a work request cannot be carried out, if it cannot.
+    fn flaw(&self, qp: &Qp, wqe: &SendWqe) -> Option<(Syndrome, &'static str)> {
+        let length = wqe.data.len();
+        match wqe.work {
+            Work::Malformed => Some((Syndrome::LocalOperation, "it is malformed")),
+            Work::Atomic { .. } if !self.firmware.caps.get(Caps::ATOMIC) => {
+                Some((Syndrome::LocalOperation, "atomics are not offered"))
+            }
+            Work::Atomic { .. } if length != 8 => {
+                Some((Syndrome::LocalLength, "an atomic has 8 bytes"))
+            }
+            Work::Send(_) | Work::Write(..) | Work::Read(_)
+                if length > 1 << qp.context.get(Qpc::LOG_MSG_MAX) =>
+            {
+                Some((Syndrome::LocalLength, "the message is too long"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Starts the next work request. Returns false if there is none, or it has to wait.
+    fn begin_next(&mut self, fabric: &mut Fabric, qp: &mut Qp) -> bool {
+        let Some(wqe) = qp.requester.waiting.take().or_else(|| self.fetch_send(qp)) else {
+            return false;
+        };
+        let (flaw, requester) = (self.flaw(qp, &wqe), &qp.requester);
+        let is_message =
+            flaw.is_none() && !matches!(wqe.work, Work::Nop | Work::Umr(_) | Work::Datagram(_));
+        let must_wait = match is_message {
+            false => !requester.flights.is_empty(),
+            true if wqe.control.get(Control::FENCE) >= FULL_FENCE => requester.fetches > 0,
+            true => {
+                wqe.work.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX)
+            }
+        };
+        if must_wait {
+            qp.requester.waiting = Some(wqe);
+            return false;
+        }
+        if is_message {
+            let first = requester.unassigned;
+            let end = first + packet_count(wqe.data.len(), qp.mtu());
+            qp.requester.unassigned = end;
+            qp.requester.fetches += usize::from(wqe.work.fetches());
+            qp.requester.flights.push_back(Flight { wqe, first, end });
+            return true;
+        }
+        let result = match (flaw, &wqe.work) {
+            (Some(flaw), _) => Err(flaw),
+            (None, Work::Umr(change)) => self.change_key(qp, &wqe, change),
+            (None, Work::Datagram(datagram)) => self.send_datagram(fabric, qp, &wqe, datagram),
+            _ => Ok(()),
+        };
+        match result {
+            Ok(()) => self.complete_send(qp, &wqe, &[]),
+            Err((syndrome, reason)) => {
+                qp.requester.waiting = Some(wqe);
+                self.fail_send(qp, syndrome, reason);
+            }
+        }
+        true
+    }
+
+    /// Sends the packet whose turn it is. Returns false if its data cannot be read.
+    fn send_packet(&mut self, fabric: &mut Fabric, qp: &mut Qp) -> bool {
+        let psn = qp.requester.sending;
+        let position = qp
+            .requester
+            .flights
+            .partition_point(|flight| flight.end <= psn);
+        match self.emit_request(fabric, qp, &qp.requester.flights[position], psn) {
+            Ok(next) => qp.requester.sending = next,
+            Err(reason) => {
+                // Earlier messages complete first, and their acknowledgement brings us here again.
+                if position == 0 {
+                    self.fail_send(qp, Syndrome::LocalProtection, reason);
+                }
+                return false;
+            }
+        }
+        if !qp.service.is_reliable() {
+            self.acknowledge(qp, qp.requester.sending);
+        } else if qp.requester.deadline.is_none() {
+            self.restart_ack_timer(qp);
+        }
+        true
+    }
+
+    /// Returns the sequence number of the next packet.
+    fn emit_request(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &Qp,
+        flight: &Flight,
+        psn: u64,
+    ) -> Result<u64, Denied> {
+        let Flight { wqe, first, end } = flight;
+        let (length, offset) = (wqe.data.len(), (psn - first) * qp.mtu());
+        let (is_first, is_last) = (psn == *first, psn + 1 == *end);
+        let mut packet = self.packet_to_peer(fabric, qp, psn as u32);
+        packet.bth.opcode.operation = match wqe.work {
+            Work::Send(extra) => send_operation(is_first, is_last, extra),
+            Work::Write(target, extra) => {
+                packet.reth = Reth {
+                    address: target.address,
+                    rkey: target.key,
+                    length: length as u32,
+                };
+                write_operation(is_first, is_last, extra)
+            }
+            Work::Read(source) => {
+                let address = source.plus(offset).address;
+                packet.reth = Reth {
+                    address,
+                    rkey: source.key,
+                    length: (length - offset) as u32,
+                };
+                Operation::ReadRequest
+            }
+            Work::Atomic {
+                target,
+                operands,
+                is_swap,
+            } => {
+                packet.atomic = AtomicEth {
+                    address: target.address,
+                    rkey: target.key,
+                    swap_or_add: operands.get(AtomicSegment::SWAP_OR_ADD),
+                    compare: operands.get(AtomicSegment::COMPARE),
+                };
+                if is_swap {
+                    Operation::CompareSwap
+                } else {
+                    Operation::FetchAdd
+                }
+            }
+            _ => unreachable!("only messages are in flight"),
+        };
+        let operation = packet.bth.opcode.operation;
+        if operation.has_payload() {
+            packet.payload = self.gather(
+                qp.user(),
+                &wqe.data,
+                offset,
+                (length - offset).min(qp.mtu()) as usize,
+            )?;
+        }
+        let consumes_receive = operation.is_send() || operation.has_immediate();
+        packet.bth.solicited = is_last && consumes_receive && wqe.control.get(Control::SOLICITED);
+        packet.bth.ack_request =
+            qp.service.is_reliable() && (operation.is_last() || psn % ACK_INTERVAL == 0);
+        packet.immediate = wqe.control.get(Control::IMMEDIATE);
+        packet.invalidate_rkey = packet.immediate;
+        packet.xrc_srq = wqe.xrc_srq;
+        self.emit(fabric, packet);
+        Ok(if wqe.work.fetches() { *end } else { psn + 1 })
+    }
+
+    /// Runs the acknowledgement timer afresh, if a packet is outstanding.
+    pub(super) fn restart_ack_timer(&mut self, qp: &mut Qp) {
+        let exponent = qp.path().get(AddressPath::ACK_TIMEOUT);
+        let is_needed = exponent != 0 && qp.requester.acknowledged < qp.requester.sending;
+        qp.requester.deadline =
+            is_needed.then(|| self.host.now + MILLISECOND.max(4096 << exponent));
+        if let Some(deadline) = qp.requester.deadline {
+            self.wake_by(qp, deadline);
+        }
+    }
+}

@@ -1,0 +1,489 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The responder of a connected QP: carries out requests in order, and answers them.
+
+use std::collections::VecDeque;
+
+use connectx::ifc::{Qpc, QueueCounters as Counter};
+use connectx::Layout;
+use ib_fabric::{Aeth, Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
+
+use super::receive::{completion_of, ReceiveWqe};
+use super::{packet_count, BURST};
+use crate::card::cq::Syndrome;
+use crate::card::eq::Event;
+use crate::card::formats::Cqe;
+use crate::card::host::Time;
+use crate::card::mkey::{Pointer, Right, User};
+use crate::card::qp::Qp;
+use crate::card::{Card, MASK_24};
+
+const HALF_OF_PSNS: u32 = 1 << 23;
+/// As many as a requester can have outstanding.
+const REMEMBERED_ATOMICS: usize = 16;
+
+/// A message of which the first packet has come, and the last has not.
+#[derive(Clone, Copy)]
+enum Incoming {
+    Send {
+        received: u64,
+    },
+    Write {
+        target: Pointer,
+        received: u64,
+        length: u64,
+    },
+}
+
+/// Why a request is not carried out.
+#[derive(Clone, Copy)]
+enum Rejection {
+    NotReady,
+    Invalid(&'static str),
+    Access(&'static str),
+    /// The receive request is at fault, and has completed with this.
+    Receive(Syndrome),
+}
+
+struct Read {
+    user: User,
+    source: Pointer,
+    left: u64,
+    is_started: bool,
+}
+
+enum Answer {
+    Bare(Acknowledgement),
+    Read(Read),
+    Atomic(u64),
+    /// A NAK after which the QP fails.
+    Fatal(Rejection),
+}
+
+pub struct Reply {
+    psn: u32,
+    msn: u32,
+    answer: Answer,
+}
+
+#[derive(Default)]
+pub struct Responder {
+    pub expected_psn: u32,
+    msn: u32,
+    incoming: Option<Incoming>,
+    /// The receive request that is being filled.
+    pub receive: Option<ReceiveWqe>,
+    /// Reads are answered in the QP's turn, and later answers wait behind them.
+    pub replies: VecDeque<Reply>,
+    /// The sequence numbers and results of the latest atomics, which must not be done twice.
+    atomics: VecDeque<(u32, u64)>,
+    /// A NAK is out, so later packets are dropped until the expected one comes.
+    has_refused: bool,
+    pub is_established: bool,
+    pub flush_interval: Time,
+}
+
+impl Responder {
+    fn queue(&mut self, psn: u32, answer: Answer) {
+        self.replies.push_back(Reply {
+            psn,
+            msn: self.msn,
+            answer,
+        });
+    }
+
+    fn is_failing(&self) -> bool {
+        self.replies
+            .back()
+            .is_some_and(|reply| matches!(reply.answer, Answer::Fatal(_)))
+    }
+}
+
+fn valid(holds: bool, reason: &'static str) -> Result<(), Rejection> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Rejection::Invalid(reason))
+    }
+}
+
+fn enabled(holds: bool) -> Result<(), Rejection> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Rejection::Access("the QP does not allow the operation"))
+    }
+}
+
+fn target_of(packet: &Packet) -> Pointer {
+    Pointer {
+        key: packet.reth.rkey,
+        address: packet.reth.address,
+    }
+}
+
+impl Card {
+    /// Returns whether the packet was carried out or answered.
+    pub(super) fn receive_reliable(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &mut Qp,
+        packet: &Packet,
+    ) -> bool {
+        let (psn, expected) = (packet.bth.psn, qp.responder.expected_psn);
+        if qp.responder.is_failing() {
+            return false;
+        }
+        let result = match psn.wrapping_sub(expected) & MASK_24 {
+            0 => self.carry_out(qp, packet),
+            HALF_OF_PSNS.. => self.repeat(qp, packet),
+            _ if qp.responder.has_refused => return false,
+            _ => {
+                self.count(qp, Counter::OUT_OF_SEQUENCE);
+                qp.responder.has_refused = true;
+                qp.responder.queue(
+                    expected,
+                    Answer::Bare(Acknowledgement::Nak(Nak::PsnSequence)),
+                );
+                Ok(())
+            }
+        };
+        match result {
+            Ok(()) => {}
+            Err(Rejection::NotReady) => {
+                let timer = qp.context.get(Qpc::MIN_RNR_NAK);
+                qp.responder.has_refused = true;
+                qp.responder.queue(
+                    psn,
+                    Answer::Bare(Acknowledgement::ReceiverNotReady { timer }),
+                );
+            }
+            Err(rejection) => qp.responder.queue(psn, Answer::Fatal(rejection)),
+        }
+        match qp.responder.replies.front().map(|reply| &reply.answer) {
+            Some(Answer::Read(_)) => self.schedule(qp),
+            Some(_) => self.send_replies(fabric, qp),
+            None => {}
+        }
+        true
+    }
+
+    /// An unreliable connection drops a message that has lost a packet, and starts at the next.
+    pub(super) fn receive_unreliable(&mut self, qp: &mut Qp, packet: &Packet) -> bool {
+        if packet.bth.psn != qp.responder.expected_psn || packet.bth.opcode.operation.is_first() {
+            qp.responder.incoming = None;
+        }
+        qp.responder.expected_psn = packet.bth.psn;
+        let result = self.carry_out(qp, packet);
+        if let Err(rejection) = result {
+            qp.responder.incoming = None;
+            if matches!(rejection, Rejection::Receive(_)) {
+                self.fail_qp(qp);
+            }
+        }
+        result.is_ok()
+    }
+
+    /// Carries out the request that was expected next.
+    fn carry_out(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Rejection> {
+        let (operation, size) = (packet.bth.opcode.operation, packet.payload.len() as u64);
+        let user = self
+            .responder_user(qp, packet)
+            .ok_or(Rejection::Invalid("the domain has no such SRQ"))?;
+        valid(
+            operation.is_first() == qp.responder.incoming.is_none(),
+            "the opcode is out of order",
+        )?;
+        valid(
+            size == qp.mtu() || (size < qp.mtu() && operation.is_last()),
+            "the payload does not fit the MTU",
+        )?;
+
+        let mut packets = 1;
+        let answer = if operation.is_send() {
+            self.receive_send(qp, user, packet).map(|()| None)
+        } else if operation.is_write() {
+            self.receive_write(qp, user, packet).map(|()| None)
+        } else if operation == Operation::ReadRequest {
+            self.count(qp, Counter::RX_READ_REQUESTS);
+            packets = packet_count(packet.reth.length.into(), qp.mtu()) as u32;
+            self.begin_read(qp, packet).map(Some)
+        } else {
+            self.receive_atomic(qp, user, packet).map(Some)
+        }?;
+
+        let responder = &mut qp.responder;
+        responder.has_refused = false;
+        responder.expected_psn = (packet.bth.psn + packets) & MASK_24;
+        if operation.is_last() {
+            responder.incoming = None;
+            responder.msn = (responder.msn + 1) & MASK_24;
+        }
+        let wants_ack = packet.bth.ack_request && qp.service.is_reliable();
+        if let Some(answer) = answer.or(wants_ack.then_some(Answer::Bare(Acknowledgement::ACK))) {
+            responder.queue(packet.bth.psn, answer);
+        }
+        Ok(())
+    }
+
+    /// Answers a request that has been carried out before.
+    fn repeat(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Rejection> {
+        self.count(qp, Counter::DUPLICATE_REQUEST);
+        let (psn, operation, responder) = (
+            packet.bth.psn,
+            packet.bth.opcode.operation,
+            &mut qp.responder,
+        );
+        // The requester has gone back, so it has all before this and will ask again for the rest.
+        responder.replies.clear();
+        if operation == Operation::ReadRequest {
+            let answer = self.begin_read(qp, packet)?;
+            qp.responder.queue(psn, answer);
+        } else if operation.has_atomic_eth() {
+            if let Some(&(_, original)) = responder.atomics.iter().rfind(|(done, _)| *done == psn) {
+                responder.queue(psn, Answer::Atomic(original));
+            }
+        } else if packet.bth.ack_request {
+            responder.queue(psn, Answer::Bare(Acknowledgement::ACK));
+        }
+        Ok(())
+    }
+
+    fn receive_send(&mut self, qp: &mut Qp, user: User, packet: &Packet) -> Result<(), Rejection> {
+        let (operation, data) = (packet.bth.opcode.operation, &packet.payload[..]);
+        let offset = match qp.responder.incoming {
+            None => 0,
+            Some(Incoming::Send { received }) => received,
+            Some(Incoming::Write { .. }) => {
+                return Err(Rejection::Invalid("a send within a write"))
+            }
+        };
+        let wqe = self.take_receive(qp, packet).ok_or(Rejection::NotReady)?;
+        let in_completion = operation.is_first() && self.fits_completion(qp, &wqe, data.len());
+        if let Err((syndrome, reason)) = self.fill(&wqe, offset, data, in_completion) {
+            self.fail_receive(qp, wqe, syndrome, reason);
+            return Err(Rejection::Receive(syndrome));
+        }
+        let received = offset + data.len() as u64;
+        if operation.has_invalidate() {
+            if let Err(reason) = self.invalidate_for_peer(user, packet.invalidate_rkey) {
+                qp.responder.receive = Some(wqe);
+                return Err(Rejection::Access(reason));
+            }
+        }
+        if operation.is_last() {
+            let cqe = completion_of(packet, received)
+                .with(Cqe::SOURCE_QP, qp.context.get(Qpc::REMOTE_QPN));
+            self.complete_receive(qp, wqe, cqe, if in_completion { data } else { &[] });
+        } else {
+            qp.responder.receive = Some(wqe);
+            qp.responder.incoming = Some(Incoming::Send { received });
+        }
+        Ok(())
+    }
+
+    fn receive_write(&mut self, qp: &mut Qp, user: User, packet: &Packet) -> Result<(), Rejection> {
+        let (operation, data) = (packet.bth.opcode.operation, &packet.payload[..]);
+        let (target, offset, length) = match qp.responder.incoming {
+            None => (target_of(packet), 0, u64::from(packet.reth.length)),
+            Some(Incoming::Write {
+                target,
+                received,
+                length,
+            }) => (target, received, length),
+            Some(Incoming::Send { .. }) => return Err(Rejection::Invalid("a write within a send")),
+        };
+        let received = offset + data.len() as u64;
+        valid(
+            received <= length && operation.is_last() == (received == length),
+            "the length is wrong",
+        )?;
+        enabled(qp.context.get(Qpc::RWE))?;
+        if operation.is_first() && length > 0 {
+            self.check_key(user, target, length, Right::RemoteWrite)
+                .map_err(Rejection::Access)?;
+        }
+        if operation.has_immediate() {
+            qp.responder.receive = Some(self.take_receive(qp, packet).ok_or(Rejection::NotReady)?);
+        }
+        if !data.is_empty() {
+            self.write_data(user, target.plus(offset), data, Right::RemoteWrite)
+                .map_err(Rejection::Access)?;
+        }
+        qp.responder.incoming = Some(Incoming::Write {
+            target,
+            received,
+            length,
+        });
+        if operation.is_last() {
+            self.count(qp, Counter::RX_WRITE_REQUESTS);
+        }
+        if let Some(wqe) = qp.responder.receive.take_if(|_| operation.has_immediate()) {
+            let cqe =
+                completion_of(packet, length).with(Cqe::SOURCE_QP, qp.context.get(Qpc::REMOTE_QPN));
+            self.complete_receive(qp, wqe, cqe, &[]);
+        }
+        Ok(())
+    }
+
+    fn check_depth(qp: &Qp) -> Result<(), Rejection> {
+        let replies = qp.responder.replies.iter();
+        let busy = replies
+            .filter(|reply| matches!(reply.answer, Answer::Read(_) | Answer::Atomic(_)))
+            .count();
+        valid(
+            busy < 1 << qp.context.get(Qpc::LOG_RRA_MAX),
+            "too many reads and atomics are outstanding",
+        )
+    }
+
+    fn begin_read(&mut self, qp: &Qp, packet: &Packet) -> Result<Answer, Rejection> {
+        let user = self
+            .responder_user(qp, packet)
+            .ok_or(Rejection::Invalid("the domain has no such SRQ"))?;
+        let (source, left) = (target_of(packet), u64::from(packet.reth.length));
+        valid(
+            left <= 1 << qp.context.get(Qpc::LOG_MSG_MAX),
+            "the message is too long",
+        )?;
+        enabled(qp.context.get(Qpc::RRE))?;
+        Self::check_depth(qp)?;
+        if left > 0 {
+            self.check_key(user, source, left, Right::RemoteRead)
+                .map_err(Rejection::Access)?;
+        }
+        Ok(Answer::Read(Read {
+            user,
+            source,
+            left,
+            is_started: false,
+        }))
+    }
+
+    fn receive_atomic(
+        &mut self,
+        qp: &mut Qp,
+        user: User,
+        packet: &Packet,
+    ) -> Result<Answer, Rejection> {
+        self.count(qp, Counter::RX_ATOMIC_REQUESTS);
+        let request = packet.atomic;
+        let target = Pointer {
+            key: request.rkey,
+            address: request.address,
+        };
+        valid(target.address % 8 == 0, "the address is not aligned")?;
+        enabled(qp.context.get(Qpc::RAE))?;
+        Self::check_depth(qp)?;
+        let mut word = [0; 8];
+        self.read_data(user, target, &mut word, Right::Atomic)
+            .map_err(Rejection::Access)?;
+        let original = u64::from_le_bytes(word);
+        let new = match packet.bth.opcode.operation {
+            Operation::FetchAdd => Some(original.wrapping_add(request.swap_or_add)),
+            _ => (original == request.compare).then_some(request.swap_or_add),
+        };
+        if let Some(new) = new {
+            self.write_data(user, target, &new.to_le_bytes(), Right::Atomic)
+                .map_err(Rejection::Access)?;
+        }
+        if qp.responder.atomics.len() == REMEMBERED_ATOMICS {
+            qp.responder.atomics.pop_front();
+        }
+        qp.responder.atomics.push_back((packet.bth.psn, original));
+        Ok(Answer::Atomic(original))
+    }
+
+    pub(super) fn send_replies(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
+        for _ in 0..BURST {
+            let Some(Reply { psn, msn, answer }) = qp.responder.replies.pop_front() else {
+                return;
+            };
+            let mut packet = self.packet_to_peer(fabric, qp, psn);
+            packet.aeth = Aeth {
+                syndrome: Acknowledgement::ACK,
+                msn,
+            };
+            match answer {
+                Answer::Bare(syndrome) => packet.aeth.syndrome = syndrome,
+                Answer::Atomic(original) => {
+                    packet.bth.opcode.operation = Operation::AtomicAcknowledge;
+                    packet.atomic_original = original;
+                }
+                Answer::Read(read) => match self.continue_read(qp, read, &mut packet) {
+                    Ok(None) => {}
+                    Ok(Some(rest)) => {
+                        let psn = (psn + 1) & MASK_24;
+                        qp.responder.replies.push_front(Reply {
+                            psn,
+                            msn,
+                            answer: Answer::Read(rest),
+                        });
+                    }
+                    Err(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
+                },
+                Answer::Fatal(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
+            }
+            self.emit(fabric, packet);
+        }
+        self.schedule(qp);
+    }
+
+    /// Makes `packet` the next response to a read, and returns what is then left of the read.
+    fn continue_read(
+        &mut self,
+        qp: &Qp,
+        read: Read,
+        packet: &mut Packet,
+    ) -> Result<Option<Read>, Rejection> {
+        let size = read.left.min(qp.mtu());
+        packet.payload = vec![0; size as usize];
+        if size > 0 {
+            self.read_data(
+                read.user,
+                read.source,
+                &mut packet.payload,
+                Right::RemoteRead,
+            )
+            .map_err(Rejection::Access)?;
+        }
+        let left = read.left - size;
+        packet.bth.opcode.operation = match (read.is_started, left > 0) {
+            (false, false) => Operation::ReadResponseOnly,
+            (false, true) => Operation::ReadResponseFirst,
+            (true, true) => Operation::ReadResponseMiddle,
+            (true, false) => Operation::ReadResponseLast,
+        };
+        Ok((left > 0).then(|| Read {
+            source: read.source.plus(size),
+            left,
+            is_started: true,
+            ..read
+        }))
+    }
+
+    /// Fails the QP, and returns the NAK that tells the requester.
+    fn give_up(&mut self, qp: &mut Qp, rejection: Rejection) -> Acknowledgement {
+        let nak = match rejection {
+            Rejection::Invalid(_) | Rejection::Receive(Syndrome::LocalLength) => {
+                Nak::InvalidRequest
+            }
+            Rejection::Access(_) => Nak::RemoteAccess,
+            _ => Nak::RemoteOperation,
+        };
+        if let Rejection::Invalid(reason) | Rejection::Access(reason) = rejection {
+            self.host.note(format_args!(
+                "QP {:#x} refuses a request: {reason}",
+                qp.number
+            ));
+            if nak == Nak::RemoteAccess {
+                self.count(qp, Counter::RESP_REMOTE_ACCESS_ERRORS);
+                self.raise_for(qp.number, Event::AccessError);
+            } else {
+                self.raise_for(qp.number, Event::InvalidRequest);
+            }
+        }
+        self.fail_qp(qp);
+        Acknowledgement::Nak(nak)
+    }
+}

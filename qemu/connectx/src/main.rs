@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Serves ConnectX-4 cards, joined by one switch, to QEMU.
+
+#![forbid(unsafe_code)]
+
+use std::error::Error;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use connectx_model::{server, Model, Profile};
+use ib_fabric::Capture;
+
+/// Serves ConnectX-4 cards, joined by one switch, to QEMU over vfio-user.
+#[derive(Parser)]
+struct Options {
+    /// Where to make card1.sock, card2.sock and so on, and last control.sock
+    #[arg(long)]
+    dir: PathBuf,
+    /// The profile of each card: cx4 or minimal
+    #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
+    profile: Vec<Profile>,
+    /// Record all packets, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Record all firmware commands, decoded, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+fn create(path: &Path) -> Result<File, String> {
+    File::create(path).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+fn run(options: Options) -> Result<(), Box<dyn Error>> {
+    let mut model = Model::new(&options.profile)?;
+    if let Some(path) = options.pcap {
+        model.fabric.start_capture(Capture::new(create(&path)?)?);
+    }
+    if let Some(path) = options.trace {
+        let file = create(&path)?;
+        for card in &mut model.cards {
+            card.start_trace(Box::new(file.try_clone()?));
+        }
+    }
+    Ok(server::serve(model, &options.dir)?)
+}
+
+fn main() -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .init();
+    // With one thread gone, the guests would hang and not say why.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match run(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("connectx-model: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
