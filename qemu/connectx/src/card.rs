@@ -99,12 +99,15 @@ impl Card {
         self.host.last_violation.take()
     }
 
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self, fabric: &Fabric) -> Stats {
+        let link = &fabric.port(self.node).counters;
         let census = self.objects.census().into_iter();
         Stats {
             objects: census
                 .map(|(kind, count)| (kind.into(), count as u64))
                 .collect(),
+            dropped: self.host.stats.dropped + link.transmit_discards + link.cable_drops,
+            crc_errors: link.cable_crc_errors,
             mtt_entries: self.objects.mtt_entries(),
             firmware_pages: self.firmware.pages.len() as u64,
             ..self.host.stats.clone()

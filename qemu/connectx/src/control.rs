@@ -56,9 +56,9 @@ pub enum Fault {
     /// Reads give all ones and writes are lost.
     PciRemove,
     /// The cable loses this percentage of packets, in each direction.
-    Drop(f64),
+    Drop(u8),
     /// The cable flips a bit in this percentage of packets, in each direction.
-    Corrupt(f64),
+    Corrupt(u8),
     /// Ends all faults. A card that was dead or removed comes back reset.
     Clear,
 }

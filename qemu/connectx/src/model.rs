@@ -82,7 +82,7 @@ impl Model {
             ));
         };
         let result = match *request {
-            Request::Stats { .. } => return Response::Stats(card.stats()),
+            Request::Stats { .. } => return Response::Stats(card.stats(&self.fabric)),
             Request::Link { up, .. } => self
                 .fabric
                 .set_plugged(card.node().port(1), up)

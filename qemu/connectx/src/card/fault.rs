@@ -2,7 +2,7 @@
 
 //! Faults that a test injects.
 
-use ib_fabric::{Fabric, Packet};
+use ib_fabric::{Fabric, Noise};
 
 use super::host::Time;
 use super::Card;
@@ -19,8 +19,7 @@ pub struct Faults {
     pub removed: bool,
     /// A command has been made to fail, so the driver may be unable to clean up.
     pub excuses_leaks: bool,
-    drop_share: f64,
-    corrupt_share: f64,
+    noise: Noise,
 }
 
 impl Faults {
@@ -33,13 +32,6 @@ impl Faults {
         self.commands_hang = false;
         self.fatal = false;
         self.excuses_leaks = false;
-    }
-}
-
-fn share(percent: f64) -> Result<f64, String> {
-    match (0.0..=100.0).contains(&percent) {
-        true => Ok(percent / 100.0),
-        false => Err(format!("{percent} is not a percentage")),
     }
 }
 
@@ -56,8 +48,11 @@ impl Card {
             Fault::CmdLate(seconds) => return Err(format!("{seconds} s is not within a day")),
             Fault::Fatal => faults.fatal = true,
             Fault::PciRemove => faults.removed = true,
-            Fault::Drop(percent) => faults.drop_share = share(percent)?,
-            Fault::Corrupt(percent) => faults.corrupt_share = share(percent)?,
+            Fault::Drop(percent @ 101..) | Fault::Corrupt(percent @ 101..) => {
+                return Err(format!("{percent} is not a percentage"))
+            }
+            Fault::Drop(percent) => faults.noise.drop_percent = percent,
+            Fault::Corrupt(percent) => faults.noise.corrupt_percent = percent,
             Fault::Clear => {
                 let old = std::mem::take(faults);
                 faults.excuses_leaks = old.excuses_leaks;
@@ -69,34 +64,8 @@ impl Card {
         if self.faults.is_dead() {
             fabric.set_powered(self.node, false);
         }
-        Ok(())
-    }
-
-    /// Whether a packet gets through the faults of the cable.
-    pub(super) fn survives_cable(&mut self, packet: &Packet) -> bool {
-        let Faults {
-            drop_share,
-            corrupt_share,
-            ..
-        } = self.faults;
-        if drop_share + corrupt_share == 0.0
-            || packet.is_smp()
-            || packet.lrh.slid == packet.lrh.dlid
-        {
-            return true;
-        }
-        let random = &mut self.host.random;
-        if random.f64() < drop_share {
-            return false;
-        }
-        if random.f64() >= corrupt_share {
-            return true;
-        }
-        let mut bytes = packet.encode();
-        let bit = random.usize(..bytes.len() * 8);
-        bytes[bit / 8] ^= 1 << (bit % 8);
-        let is_caught = Packet::decode(&bytes).is_err();
-        self.host.stats.crc_errors += u64::from(is_caught);
-        !is_caught
+        fabric
+            .set_noise(self.node.port(1), self.faults.noise)
+            .map_err(|error| error.to_string())
     }
 }

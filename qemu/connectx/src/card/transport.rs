@@ -17,7 +17,7 @@ mod wqe;
 use connectx::ifc::{Qpc, QueueCounters};
 use connectx::layout::Field;
 use connectx::Layout;
-use ib_fabric::{is_multicast, Delivery, Fabric, Packet};
+use ib_fabric::{is_multicast, Fabric, Packet};
 
 use super::eq::Event;
 use super::host::{Time, Timer, MILLISECOND};
@@ -69,17 +69,12 @@ impl Card {
 
     fn emit(&mut self, fabric: &mut Fabric, packet: Packet) {
         self.host.stats.tx_packets += 1;
-        let is_multicast = is_multicast(packet.lrh.dlid);
-        if !self.survives_cable(&packet)
-            || (fabric.send(self.node, packet) == Delivery::Lost && !is_multicast)
-        {
-            self.host.stats.dropped += 1;
-        }
+        fabric.send(self.node, packet);
     }
 
     pub(super) fn accept(&mut self, fabric: &mut Fabric, packet: &Packet) {
         self.host.stats.rx_packets += 1;
-        if !(self.is_working() && self.survives_cable(packet) && self.dispatch(fabric, packet)) {
+        if !(self.is_working() && self.dispatch(fabric, packet)) {
             self.host.stats.dropped += 1;
         }
     }

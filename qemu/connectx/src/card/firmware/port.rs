@@ -80,14 +80,19 @@ fn read_pmtu(port: &Port, data: &[u8]) -> Reply {
     )
 }
 
+/// PVLC counts the lanes, where PortInfo has a code for 1, 2, 4, 8 or 15 of them.
+fn lanes(code: u8) -> u8 {
+    15.min(1 << (code.clamp(1, 5) - 1))
+}
+
 fn read_pvlc(port: &Port, data: &[u8]) -> Reply {
     let (asked, _) = parse::<Pvlc>(data)?;
     named_port(asked.get(Pvlc::LOCAL_PORT))?;
     reply(
         asked
-            .with(Pvlc::VL_HW_CAP, link::VL_CAP)
-            .with(Pvlc::VL_ADMIN, link::VL_CAP)
-            .with(Pvlc::VL_OPERATIONAL, port.operational_vls),
+            .with(Pvlc::VL_HW_CAP, lanes(link::VL_CAP))
+            .with(Pvlc::VL_ADMIN, lanes(link::VL_CAP))
+            .with(Pvlc::VL_OPERATIONAL, lanes(port.operational_vls)),
     )
 }
 
