@@ -1,18 +1,51 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
+# Every target installs or builds what it needs. The slow products go to ~/.cache/ibrs.
+#
+#   make             the modules, in build/modules; IBRS_MODULES=mlx5_rs builds that one alone
+#   make demo        two nodes on the Rust drivers
+#   make lint        every linter
+#   make test        the linters, the host tests and the guest tests; PYTEST= adds options
+#   make test-full   those, and the long guest tests
+#   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
+#   make clean       removes the checkout's build products
 
-.PHONY: test
-test:
-	qemu/guest/enter shellcheck -x .ci/run qemu/guest/root qemu/guest/kernel qemu/guest/enter
+.PHONY: modules clippy-modules demo lint test test-full test-host bench clean
+.NOTPARALLEL:
 
-# Runs Kbuild with its output in build/$(1). IBRS_MODULES=mlx5_rs builds that module alone.
-kbuild = qemu/guest/kernel >/dev/null && mkdir -p build/$(1) && \
-	qemu/guest/enter make -s -j$$(nproc) -C /kernel/build M=/src MO=/src/build/$(1) \
-	CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE=$$(cat $$(qemu/guest/root)/etc/ibrs/kernel-release) \
-	$(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MODULES)') $(2) modules
+kbuild := qemu/guest/build-modules $(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MODULES)')
 
-.PHONY: modules clippy-modules
 modules:
-	@$(call kbuild,modules)
+	@$(kbuild)
 
 clippy-modules:
-	@$(call kbuild,clippy,CLIPPY=1 KRUSTFLAGS=-Dwarnings)
+	@$(kbuild) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings
+
+demo:
+	@tools/demo
+
+lint:
+	@tools/lint
+
+test-host:
+	kernel=$$(qemu/guest/kernel) && KERNEL_SOURCE=$${KERNEL_SOURCE:-$$kernel/source} \
+		tools/cargo test --quiet --workspace
+
+test: selection := -m 'not full'
+test test-full: lint test-host modules build/verbs-check
+	tools/build-programs
+	tools/venv pytest --durations=10 $(selection) $(PYTEST)
+
+bench: modules
+	@tools/bench $(BENCH)
+
+build/verbs-check: $(wildcard tools/testing/verbs-check/*)
+	@mkdir -p build
+	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
+		-libverbs -lmlx5
+
+# A fabric that lost its folder could no longer be stopped.
+clean:
+	@[ ! -d build ] || find build -name stop.sock -printf '%h\n' | while read -r folder; do \
+		FABRIC_DIR=$$folder tools/fabric down; \
+	done
+	rm -rf build target .*_cache

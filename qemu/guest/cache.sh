@@ -24,27 +24,19 @@ kernel_path() {
 	echo "$cache/kernel-$(cat "$(root_path)"/etc/ibrs/{kernel-package,rustc} | digest)"
 }
 
-# Installs the Debian packages $2... unless the command $1 exists.
-require() {
-	command -v "$1" >/dev/null && return
+install_packages() {
 	local sudo=()
 	[ "$(id -u)" = 0 ] || sudo=(sudo)
-	say "Installing ${*:2}"
+	say "Installing $*"
 	{
 		"${sudo[@]}" apt-get -qq update
 		"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-			apt-get -qq install --no-install-recommends "${@:2}"
-	} >/dev/null || die "$1 is missing. As root, run: apt-get install ${*:2}"
+			apt-get -qq install --no-install-recommends "$@"
+	} >/dev/null || die "could not install $*. As root, run: apt-get install $*"
 }
 
-# Makes sure of a Rust toolchain for the host's programs. Debian 13's own is new enough.
-require_rust() {
-	command -v cargo >/dev/null || PATH=$PATH:$HOME/.cargo/bin
-	require cargo cargo
-	require cc gcc libc6-dev
-	cargo --version | { read -r _ version _ && printf '%s\n' 1.85 "$version" | sort -CV; } ||
-		die "cargo 1.85 or later is needed. Install it with rustup, or use Debian 13."
-}
+# Installs the Debian packages $2... unless the command $1 exists.
+require() { command -v "$1" >/dev/null || install_packages "${@:2}"; }
 
 # Has the function $3 fill the folder $1, unless it exists. $2 says what that is.
 # The folder appears only when it is whole, and one process builds it while others wait.

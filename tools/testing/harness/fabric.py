@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""A running fabric, and the checks that follow whatever was done on it."""
+
+import json
+import re
+from contextlib import ExitStack
+from pathlib import Path
+
+from .node import Node
+from .process import Process
+from .setup import Setup
+
+UP_TIMEOUT = 1800
+"""Seconds, with room for every build."""
+
+# A line of `dmesg -r` from the kernel, at level crit or above or with the mark of a defect.
+_WARNING = re.compile(
+    r"^<[0-2]>|^<[3-7]>.*(WARNING:|\bBUG\b|Oops|Call Trace:|panicked at|UBSAN:|DMAR: .*fault"
+    r"|blocked for more than|detected stall|unregister_netdevice: waiting|NETDEV WATCHDOG)"
+)
+
+
+class Fabric:
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self.folder = folder
+        self.setup = setup
+        self.share = folder / "share"
+        """The host's side of /share."""
+        self.pcap = self.share / "fabric.pcap"
+        self._undo = ExitStack()
+        drivers = setup.driver.split(",")
+        ipoibs = setup.ipoib.split(",") * setup.nodes
+        self.nodes = [
+            Node(folder, index + 1, drivers[index], ipoibs[index], self._undo)
+            for index in range(setup.nodes)
+        ]
+        self._last_line = dict.fromkeys(self.nodes, "")
+        self._violations = 0
+        self._expected_violations = False
+        self._expected_warnings: list[str] = []
+        self.spent = False
+        """Set it to have the next test boot afresh."""
+
+    def up(self) -> None:
+        pcap = [f"--pcap={self.pcap}"] if self.setup.pcap else []
+        with Process(self.folder, "up", *self.setup.options(), *pcap) as process:
+            process.wait(UP_TIMEOUT)
+
+    def down(self) -> None:
+        Process(self.folder, "down").wait()
+
+    def expect_violation(self) -> None:
+        """Requires the model to count a violation during this test, instead of forbidding it."""
+        self._expected_violations = True
+
+    def allow_warning(self, pattern: str) -> None:
+        """Lets kernel warnings that match pass during this test."""
+        self._expected_warnings.append(pattern)
+
+    def finish_test(self) -> None:
+        """Undoes what the test started, then fails if the kernels or the model complained."""
+        try:
+            self._undo.close()
+        finally:
+            problems = self.new_problems()
+            if problems:
+                raise AssertionError("\n".join(problems))
+
+    def new_problems(self) -> list[str]:
+        """The kernels' warnings and the model's violations since the last call."""
+        problems = [problem for node in self.nodes for problem in self._new_warnings(node)]
+        before, self._violations = self._violations, self._count_violations()
+        count = self._violations - before
+        if count and not self._expected_violations:
+            problems.append(f"The model counted {count} violations:\n{self._tail('model.log')}")
+        if self._expected_violations and not count:
+            problems.append("The model counted no violation")
+        self._expected_violations = False
+        self._expected_warnings = []
+        return problems
+
+    def logs(self) -> dict[str, str]:
+        """The end of each log that has something in it."""
+        logs = {str(log): self._tail(log.name) for log in sorted(self.folder.glob("*.log"))}
+        return {name: text for name, text in logs.items() if text}
+
+    def _tail(self, log: str) -> str:
+        return "\n".join((self.folder / log).read_text(errors="replace").splitlines()[-40:])
+
+    def _count_violations(self) -> int:
+        plan = json.loads((self.folder / "fabric.json").read_text())
+        return sum(
+            node.stats(card + 1)["violations"]
+            for node, planned in zip(self.nodes, plan["nodes"], strict=True)
+            for card in range(len(planned["cards"]))
+        )
+
+    def _new_warnings(self, node: Node) -> list[str]:
+        lines = node.run("busybox dmesg -r").stdout.splitlines()
+        # Time stamps make lines unique. If the last one seen has gone, all are new.
+        if self._last_line[node] in lines:
+            lines = lines[lines.index(self._last_line[node]) + 1 :]
+        if lines:
+            self._last_line[node] = lines[-1]
+        for index, line in enumerate(lines):
+            allowed = any(re.search(pattern, line) for pattern in self._expected_warnings)
+            if _WARNING.search(line) and not allowed:
+                return [f"The kernel of {node} warned:\n" + "\n".join(lines[index : index + 60])]
+        return []

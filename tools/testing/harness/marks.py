@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Decorators that say which fabrics a test runs on."""
+
+from typing import Any
+
+import pytest
+
+from .setup import Setup
+
+PAIRINGS = ("stock-stock", "rust-stock", "stock-rust", "rust-rust")
+
+
+def on(*setups: Setup | str) -> pytest.MarkDecorator:
+    """Runs the test with `fabric` as each setup. A string is short for `Setup(string)`."""
+    chosen = [Setup(setup) if isinstance(setup, str) else setup for setup in setups]
+    return pytest.mark.parametrize("setup", chosen, ids=[setup.name for setup in chosen])
+
+
+def pairings(*names: str, full: tuple[str, ...] = (), **options: Any) -> pytest.MarkDecorator:
+    """Runs the test with `pair` as each SERVER-CLIENT pairing of drivers, by default all four.
+
+    Those in `full` run only under `make test-full`. The options are those of `Setup`.
+    A mixed fabric has the Rust driver on node 1, so both directions share a boot.
+    """
+    cases = []
+    for name in dict.fromkeys((names or PAIRINGS) + full):
+        drivers = name.split("-")
+        setup = Setup(",".join(sorted(drivers)), **options)
+        server = 1 if drivers == sorted(drivers) else 2
+        marks = [pytest.mark.full] if name in full else []
+        cases.append(
+            pytest.param(setup, server, id="-".join([name, *setup.variations]), marks=marks)
+        )
+    return pytest.mark.parametrize(("setup", "server_node"), cases)

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Keeps one fabric up from test to test."""
+
+import shutil
+from pathlib import Path
+
+from .fabric import Fabric
+from .process import CommandError
+from .setup import Setup
+
+
+class Pool:
+    def __init__(self, folder: Path, keep: bool) -> None:
+        """Each setup gets a folder inside `folder`. With `keep`, fabrics outlive the run."""
+        self._folder = folder
+        self._keep = keep
+        self._failures: dict[Setup, str] = {}
+        self.current: Fabric | None = None
+
+    def get(self, setup: Setup) -> Fabric:
+        if self.current and self.current.setup == setup and not self.current.spent:
+            return self.current
+        self._drop()
+        if setup in self._failures:
+            raise CommandError(f"this fabric has failed to come up: {self._failures[setup]}")
+        fabric = Fabric(self._folder / setup.name, setup)
+        if self._keep and fabric.nodes[0].succeeds("true"):
+            fabric.new_problems()
+        else:
+            self._boot(fabric)
+        self.current = fabric
+        return fabric
+
+    def close(self) -> None:
+        if not self._keep:
+            self._drop()
+
+    def _boot(self, fabric: Fabric) -> None:
+        # A run that was killed may have left this fabric up.
+        fabric.down()
+        shutil.rmtree(fabric.folder, ignore_errors=True)
+        try:
+            fabric.up()
+        except CommandError as error:
+            self._failures[fabric.setup] = str(error).splitlines()[-1]
+            raise
+
+    def _drop(self) -> None:
+        fabric, self.current = self.current, None
+        if fabric:
+            fabric.down()

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""What a fabric is made of."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The options of `tools/fabric up`. Tests with equal setups share a boot."""
+
+    driver: str
+    """One word for each node, as in "rust,stock"."""
+    ipoib: str = ""
+    profile: str = "cx4"
+    cards: str = "1"
+    iommu: bool = False
+    sm: bool = True
+    pcap: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ipoib", self.ipoib or self.driver)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.driver.split(","))
+
+    @property
+    def variations(self) -> list[str]:
+        """Words for whatever is not the default, the drivers aside."""
+        words = {
+            f"ipoib_{self.ipoib}": self.ipoib != self.driver,
+            self.profile: self.profile != "cx4",
+            f"cards_{self.cards}": self.cards != "1",
+            "iommu": self.iommu,
+            "no_sm": not self.sm,
+            "pcap": self.pcap,
+        }
+        return [word.replace(",", "_") for word, applies in words.items() if applies]
+
+    @property
+    def name(self) -> str:
+        return "-".join(self.driver.split(",") + self.variations)
+
+    def options(self) -> list[str]:
+        """All but --pcap, whose file the fabric chooses."""
+        return [
+            f"--nodes={self.nodes}",
+            f"--driver={self.driver}",
+            f"--ipoib={self.ipoib}",
+            f"--profile={self.profile}",
+            f"--cards={self.cards}",
+            *(["--iommu"] if self.iommu else []),
+            *([] if self.sm else ["--no-sm"]),
+        ]
