@@ -1,3 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 #include <rdma.h>
+
+struct ib_device *rs_rdma_device_to_ibdev(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
+struct ib_ucontext *rs_rdma_udata_to_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+struct ib_ucontext *rs_ib_uverbs_get_ucontext(const struct uverbs_attr_bundle *attrs)
+{
+	return ib_uverbs_get_ucontext(attrs);
+}
+
+struct ib_uobject *rs_uverbs_attr_get_uobject(const struct uverbs_attr_bundle *attrs, u16 id)
+{
+	return uverbs_attr_get_uobject(attrs, id);
+}
+
+size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)
+{
+	return ib_umem_num_dma_blocks(umem, page_size);
+}
+
+void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
+				   unsigned long page_size)
+{
+	__rdma_umem_block_iter_start(iter, umem, page_size);
+}
+
+void rs_pgprot_noncached(pgprot_t *prot)
+{
+	*prot = pgprot_noncached(*prot);
+}
+
+void rs_pgprot_writecombine(pgprot_t *prot)
+{
+	*prot = pgprot_writecombine(*prot);
+}
+
+void rs_vm_flags_clear(struct vm_area_struct *vma, vm_flags_t flags)
+{
+	vm_flags_clear(vma, flags);
+}
+
+void rs_rdma_sysfs_attr_init(struct attribute *attr)
+{
+	sysfs_attr_init(attr);
+}

@@ -15,6 +15,8 @@ mod address;
 mod attributes;
 mod completion;
 mod event;
+#[cfg(provider)]
+pub mod provider;
 mod qp_attr;
 
 pub use address::{AhAttr, Gid, GlobalRoute, Mtu};

@@ -101,13 +101,19 @@ macro_rules! qp_attr {
         }
 
         impl QpAttr {
-            fn read_scalars(raw: &sys::ib_qp_attr, mask: u32) -> Result<Self> {
-                Ok(Self {
-                    $($plain: (mask & sys::$plain_bit != 0).then_some(raw.$plain),)*
-                    $($field: (mask & sys::$bit != 0)
-                        .then(|| <$type>::from_raw(raw.$field).ok_or(EINVAL))
-                        .transpose()?,)*
-                    ..Self::default()
+            /// # Safety
+            ///
+            /// As for [`Self::from_raw`].
+            unsafe fn read_scalars(raw: *const sys::ib_qp_attr, mask: u32) -> Result<Self> {
+                // SAFETY: Only the fields that `mask` names are read.
+                Ok(unsafe {
+                    Self {
+                        $($plain: (mask & sys::$plain_bit != 0).then(|| (*raw).$plain),)*
+                        $($field: (mask & sys::$bit != 0)
+                            .then(|| <$type>::from_raw((*raw).$field).ok_or(EINVAL))
+                            .transpose()?,)*
+                        ..Self::default()
+                    }
                 })
             }
 
@@ -153,7 +159,11 @@ qp_attr! {
 
 impl QpAttr {
     /// Takes the attributes that `mask` names.
-    pub(crate) fn from_raw(raw: &sys::ib_qp_attr, mask: u32) -> Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be readable, with those attributes initialised. C callers leave the rest unset.
+    pub(crate) unsafe fn from_raw(raw: *const sys::ib_qp_attr, mask: u32) -> Result<Self> {
         if mask & !sys::ib_qp_attr_mask_IB_QP_ATTR_STANDARD_BITS != 0 {
             return Err(EOPNOTSUPP);
         }
@@ -161,17 +171,20 @@ impl QpAttr {
             return Err(EINVAL);
         }
         let has = |bit| mask & bit != 0;
-        Ok(Self {
-            access: has(sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS)
-                .then_some(Access(raw.qp_access_flags as u32)),
-            path: has(sys::ib_qp_attr_mask_IB_QP_AV).then(|| AhAttr::from_raw(&raw.ah_attr)),
-            alt_path: has(sys::ib_qp_attr_mask_IB_QP_ALT_PATH).then(|| AltPath {
-                route: AhAttr::from_raw(&raw.alt_ah_attr),
-                port: raw.alt_port_num,
-                pkey_index: raw.alt_pkey_index,
-                timeout: raw.alt_timeout,
-            }),
-            ..Self::read_scalars(raw, mask)?
+        // SAFETY: Only the fields that `mask` names are read.
+        Ok(unsafe {
+            Self {
+                access: has(sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS)
+                    .then(|| Access((*raw).qp_access_flags as u32)),
+                path: has(sys::ib_qp_attr_mask_IB_QP_AV).then(|| AhAttr::from_raw(&(*raw).ah_attr)),
+                alt_path: has(sys::ib_qp_attr_mask_IB_QP_ALT_PATH).then(|| AltPath {
+                    route: AhAttr::from_raw(&(*raw).alt_ah_attr),
+                    port: (*raw).alt_port_num,
+                    pkey_index: (*raw).alt_pkey_index,
+                    timeout: (*raw).alt_timeout,
+                }),
+                ..Self::read_scalars(raw, mask)?
+            }
         })
     }
 
@@ -202,5 +215,14 @@ impl QpAttr {
         let to = self.qp_state.unwrap_or(from);
         // SAFETY: The states and the type are valid, so they index the core's table.
         unsafe { sys::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask) }
+    }
+}
+
+impl Access {
+    /// Whether the device may write to a region with these rights, itself or through a window.
+    pub fn needs_writable_memory(self) -> bool {
+        self.intersects(
+            Self::LOCAL_WRITE | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC | Self::WINDOW_BIND,
+        )
     }
 }

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A process's use of a device, and the private data that its verbs carry.
+
+use super::{
+    device::driver,
+    ioctl,
+    object::{status, Object},
+    Device, Umem,
+};
+use crate::Access;
+use core::{marker::PhantomData, ptr};
+use io::mmio::{Caching, Window};
+use kernel::{
+    error::to_result,
+    mm::virt::{flags, VmaRef},
+    page::PAGE_SHIFT,
+    prelude::*,
+};
+use zerocopy::Immutable;
+
+/// What a process holds while it has the device open.
+pub trait Context<D: Device>: Sized + Send + Sync {
+    /// The driver's attribute in the reply to a process that imports the context.
+    const QUERY_REPLY: Option<ioctl::Attribute> = None;
+
+    /// Opens the device.
+    fn create(device: &D, data: &Udata<'_>) -> Result<Self>;
+
+    /// Fills in [`Self::QUERY_REPLY`].
+    fn query(&self, _device: &D, _call: &ioctl::Call<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Serves an `mmap` at a page offset below [`ioctl::FIRST_OBJECT_PAGE`].
+    fn mmap(&self, device: &D, request: MapRequest<'_>) -> Result;
+}
+
+pub(super) type ContextObject<D> = Object<sys::ib_ucontext, <D as Device>::Context>;
+
+/// The data that the driver's library adds to a verb, and the room for the reply.
+///
+/// # Invariants
+///
+/// `raw` is valid throughout `'a`, in the calling task.
+pub struct Udata<'a> {
+    raw: *mut sys::ib_udata,
+    call: PhantomData<&'a ()>,
+}
+
+impl Udata<'_> {
+    /// The size of the request in bytes.
+    pub fn request_size(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { (*self.raw).inlen }
+    }
+
+    /// The room for the reply in bytes.
+    pub fn reply_size(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { (*self.raw).outlen }
+    }
+
+    /// Copies the request, which has at least `least` bytes. What an older library leaves out
+    /// reads as zero, and what a newer one adds must be zero.
+    pub fn read<T: FromBytes>(&self, least: usize) -> Result<T> {
+        let mut request = T::new_zeroed();
+        let place = ptr::from_mut(&mut request).cast();
+        // SAFETY: The call writes the bytes of `request`, which any bytes leave valid.
+        to_result(unsafe {
+            sys::_ib_copy_validate_udata_in(self.raw, place, size_of::<T>(), least)
+        })?;
+        Ok(request)
+    }
+
+    /// Copies as much of `reply` as there is room for, and clears the rest of the room.
+    pub fn reply<T: IntoBytes + Immutable>(&self, reply: &T) -> Result {
+        let bytes = reply.as_bytes();
+        // SAFETY: The call reads `bytes`.
+        to_result(unsafe { sys::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len()) })
+    }
+}
+
+/// The process on whose behalf a verb runs.
+pub struct User<'a, D: Device> {
+    /// Its context.
+    pub context: &'a D::Context,
+    /// The data from its library.
+    pub data: Udata<'a>,
+    device: *mut sys::ib_device,
+}
+
+impl<D: Device> User<'_, D> {
+    /// # Safety
+    ///
+    /// `raw` must be null, or the data of a running verb that creates or changes an object of a
+    /// device of `D`. The result must not outlive that verb.
+    pub(super) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Option<Self> {
+        // SAFETY: The core has looked up the context of such a verb, and keeps it alive.
+        (!raw.is_null()).then(|| unsafe {
+            let context = sys::rs_rdma_udata_to_context(raw);
+            let data = Udata {
+                raw,
+                call: PhantomData,
+            };
+            Self {
+                context: ContextObject::<D>::get(context),
+                data,
+                device: (*context).device,
+            }
+        })
+    }
+
+    /// Pins memory of the process, counts it against its limit and maps it for the device.
+    pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+        // SAFETY: The device is registered while its verb runs.
+        unsafe { Umem::new(self.device, address, length, access) }
+    }
+}
+
+/// A call to `mmap`.
+///
+/// # Invariants
+///
+/// `vma` is being set up for `context`, throughout `'a`. `entry` is null or one of that context's.
+pub struct MapRequest<'a> {
+    context: *mut sys::ib_ucontext,
+    vma: &'a VmaRef,
+    entry: *mut sys::rdma_user_mmap_entry,
+}
+
+impl MapRequest<'_> {
+    /// The offset that the process passed, in pages.
+    pub fn page_offset(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { (*self.vma.as_ptr()).vm_pgoff }
+    }
+
+    /// Maps the whole of `window`. The core takes the mapping away when the device goes.
+    pub fn map(self, window: &Window, caching: Caching) -> Result {
+        let (vma, first) = (
+            self.vma.as_ptr(),
+            (window.physical() >> PAGE_SHIFT) as usize,
+        );
+        // SAFETY: By the invariant. A window is registers, so the process reaches no memory.
+        to_result(unsafe {
+            let mut protection = (*vma).vm_page_prot;
+            match caching {
+                Caching::Uncached => sys::rs_pgprot_noncached(&mut protection),
+                Caching::WriteCombined => sys::rs_pgprot_writecombine(&mut protection),
+            }
+            sys::rdma_user_mmap_io(
+                self.context,
+                vma,
+                first,
+                window.size(),
+                protection,
+                self.entry,
+            )
+        })
+    }
+
+    /// Like [`Self::map`], for registers that the process may never write.
+    pub fn map_read_only(self, window: &Window) -> Result {
+        if self.vma.flags() & flags::WRITE != 0 {
+            return Err(EPERM);
+        }
+        // SAFETY: The area is being set up, and is not writable.
+        unsafe { sys::rs_vm_flags_clear(self.vma.as_ptr(), flags::MAYWRITE) };
+        self.map(window, Caching::Uncached)
+    }
+}
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_ucontext = ContextObject::<D>::SIZE;
+    ops.alloc_ucontext = Some(alloc_ucontext::<D>);
+    ops.dealloc_ucontext = Some(dealloc_ucontext::<D>);
+    ops.disassociate_ucontext = Some(disassociate_ucontext);
+    ops.mmap = Some(mmap::<D>);
+}
+
+unsafe extern "C" fn alloc_ucontext<D: Device>(
+    raw: *mut sys::ib_ucontext,
+    udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let device = unsafe { driver::<D>((*raw).device) };
+    let data = Udata {
+        raw: udata,
+        call: PhantomData,
+    };
+    // SAFETY: The context is new.
+    unsafe { ContextObject::<D>::create(raw, || D::Context::create(device, &data)) }
+}
+
+unsafe extern "C" fn dealloc_ucontext<D: Device>(raw: *mut sys::ib_ucontext) {
+    // SAFETY: The callback contract.
+    unsafe { ContextObject::<D>::destroy(raw) };
+}
+
+/// Its presence lets the core remove the device while processes have it open.
+extern "C" fn disassociate_ucontext(_: *mut sys::ib_ucontext) {}
+
+unsafe extern "C" fn mmap<D: Device>(
+    raw: *mut sys::ib_ucontext,
+    vma: *mut sys::vm_area_struct,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, context, area) = unsafe {
+        (
+            driver::<D>((*raw).device),
+            ContextObject::<D>::get(raw),
+            VmaRef::from_raw(vma),
+        )
+    };
+    let mut request = MapRequest {
+        context: raw,
+        vma: area,
+        entry: ptr::null_mut(),
+    };
+    status(|| {
+        if request.page_offset() < ioctl::FIRST_OBJECT_PAGE as usize {
+            return context.mmap(device, request);
+        }
+        // SAFETY: The callback contract.
+        let entry = unsafe { sys::rdma_user_mmap_entry_get(raw, vma) };
+        if entry.is_null() {
+            return Err(EINVAL);
+        }
+        request.entry = entry;
+        // SAFETY: Every entry is one of an ioctl object, and we hold a reference to this one.
+        let (window, caching) = ioctl::Object::mapping(unsafe { ioctl::object_of::<D>(entry) });
+        let outcome = request.map(window, caching);
+        // SAFETY: That reference is no longer used. A mapping has taken its own.
+        unsafe { sys::rdma_user_mmap_entry_put(entry) };
+        outcome
+    })
+}

@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Completion queues.
+
+use super::{
+    device::driver,
+    events::Attachment,
+    object::{status, Object},
+    CqEvents, Device, QpHandle, Ticket, User,
+};
+use crate::{WcFlags, WcOpcode, WcStatus};
+use core::mem::MaybeUninit;
+use kernel::{error::from_result, prelude::*};
+
+/// A completion queue.
+pub trait Cq<D: Device>: Sized + Send + Sync {
+    /// Creates a queue.
+    fn create(device: &D, request: CqRequest, user: Option<User<'_, D>>) -> Result<Self>;
+
+    /// How many completions the queue holds.
+    fn capacity(&self) -> u32;
+
+    /// Moves a process's queue to a ring that holds `completions`.
+    fn resize(&self, _device: &D, _completions: u32, _user: User<'_, D>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Delays an event until there are `count` completions, or for `period` microseconds.
+    fn moderate(&self, _device: &D, _count: u16, _period: u16) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Moves completions to `out`, until that is full. May not sleep.
+    fn poll(&self, out: &mut Completions<'_>) -> Result;
+
+    /// Asks for an event at the next completion. Returns whether one that is already there may go
+    /// without its event. May not sleep.
+    fn arm(&self, solicited_only: bool) -> Result<bool>;
+}
+
+/// What a new completion queue should be.
+pub struct CqRequest {
+    /// The least capacity.
+    pub completions: u32,
+    /// The interrupt vector, below the number that the device declared.
+    pub vector: u32,
+    /// Whether the user reads the time of each completion.
+    pub timestamps: bool,
+    /// Whether new completions overwrite those that nobody has polled.
+    pub ignore_overrun: bool,
+    /// Reaches the user.
+    pub events: CqEvents,
+}
+
+/// How a request ended. After an error, only `status` and `vendor_error` count.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct Completion {
+    pub status: WcStatus,
+    pub vendor_error: u32,
+    pub opcode: WcOpcode,
+    pub flags: WcFlags,
+    pub length: u32,
+    /// The immediate data or the invalidated key, as `flags` says.
+    pub operand: u32,
+    pub source_qp: u32,
+    pub source_lid: u16,
+    pub sl: u8,
+    pub path_bits: u8,
+    /// On QP1, the P_Key that the packet came with.
+    pub pkey: Option<u16>,
+}
+
+/// Room for the completions of one poll.
+///
+/// # Invariants
+///
+/// `cq` is live throughout `'a`, and the first `len` entries are initialised.
+pub struct Completions<'a> {
+    cq: *mut sys::ib_cq,
+    entries: &'a mut [MaybeUninit<sys::ib_wc>],
+    len: usize,
+}
+
+impl Completions<'_> {
+    /// Whether there is no more room.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.len == self.entries.len()
+    }
+
+    /// Completes the request for which `ticket` stands.
+    ///
+    /// Fails if there is no room, or if that is no pending request of `qp` for this queue.
+    #[inline]
+    pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, completion: &Completion) -> Result {
+        let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
+        let (raw_qp, port_num) = qp.redeem(&ticket, self.cq).ok_or(EINVAL)?;
+        let wc = entry.write(sys::ib_wc {
+            status: completion.status as u32,
+            opcode: completion.opcode as u32,
+            vendor_err: completion.vendor_error,
+            byte_len: completion.length,
+            qp: raw_qp,
+            src_qp: completion.source_qp,
+            slid: completion.source_lid.into(),
+            wc_flags: completion.flags.0 as c_int,
+            sl: completion.sl,
+            dlid_path_bits: completion.path_bits,
+            port_num,
+            ..Default::default()
+        });
+        wc.__bindgen_anon_1.wr_id = ticket.spend();
+        if completion.flags.contains(WcFlags::WITH_IMM) {
+            wc.ex.imm_data = completion.operand.to_be();
+        } else {
+            wc.ex.invalidate_rkey = completion.operand;
+        }
+        if let Some(pkey) = completion.pkey {
+            // SAFETY: The queue's device is live, and the call checks the port. If the key has just
+            // left the table, the index stays 0.
+            unsafe {
+                sys::ib_find_cached_pkey((*self.cq).device, port_num, pkey, &mut wc.pkey_index)
+            };
+        }
+        self.len += 1;
+        Ok(())
+    }
+}
+
+/// Events stop before the driver's value is dropped.
+pub(super) struct Slot<D: Device> {
+    _events: Attachment<sys::ib_cq>,
+    pub(super) cq: D::Cq,
+}
+
+pub(super) type CqObject<D> = Object<sys::ib_cq, Slot<D>>;
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_cq = CqObject::<D>::SIZE;
+    ops.create_cq = Some(create_cq::<D>);
+    ops.resize_user_cq = Some(resize_user_cq::<D>);
+    ops.modify_cq = Some(modify_cq::<D>);
+    ops.poll_cq = Some(poll_cq::<D>);
+    ops.req_notify_cq = Some(req_notify_cq::<D>);
+    ops.destroy_cq = Some(destroy_cq::<D>);
+}
+
+unsafe extern "C" fn create_cq<D: Device>(
+    raw: *mut sys::ib_cq,
+    attr: *const sys::ib_cq_init_attr,
+    attrs: *mut sys::uverbs_attr_bundle,
+) -> c_int {
+    const TIMESTAMPS: u32 =
+        sys::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+    const IGNORE_OVERRUN: u32 = sys::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
+
+    // SAFETY: The callback contract. A bundle starts with the driver's data, or is null.
+    let (device, vectors, attr, user) = unsafe {
+        let device = (*raw).device;
+        (
+            driver::<D>(device),
+            (*device).num_comp_vectors,
+            &*attr,
+            User::from_raw(attrs.cast()),
+        )
+    };
+    let create = || {
+        if attr.flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if attr.comp_vector >= vectors as u32 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
+        let events = unsafe { Attachment::new(raw) }?;
+        let request = CqRequest {
+            completions: attr.cqe,
+            vector: attr.comp_vector,
+            timestamps: attr.flags & TIMESTAMPS != 0,
+            ignore_overrun: attr.flags & IGNORE_OVERRUN != 0,
+            events: CqEvents(events.0.clone()),
+        };
+        let cq = D::Cq::create(device, request, user)?;
+        let capacity = cq.capacity().try_into()?;
+        // SAFETY: The driver sets this field.
+        unsafe { (*raw).cqe = capacity };
+        Ok(Slot {
+            _events: events,
+            cq,
+        })
+    };
+    // SAFETY: The queue is new.
+    unsafe { CqObject::<D>::create(raw, create) }
+}
+
+unsafe extern "C" fn resize_user_cq<D: Device>(
+    raw: *mut sys::ib_cq,
+    completions: c_uint,
+    udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, slot, user) = unsafe {
+        (
+            driver::<D>((*raw).device),
+            CqObject::<D>::get(raw),
+            User::from_raw(udata),
+        )
+    };
+    status(|| {
+        slot.cq.resize(device, completions, user.ok_or(EINVAL)?)?;
+        let capacity = slot.cq.capacity().try_into()?;
+        // SAFETY: The driver sets this field, which the core only reports.
+        unsafe { (&raw mut (*raw).cqe).write_volatile(capacity) };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn modify_cq<D: Device>(raw: *mut sys::ib_cq, count: u16, period: u16) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, slot) = unsafe { (driver::<D>((*raw).device), CqObject::<D>::get(raw)) };
+    status(|| slot.cq.moderate(device, count, period))
+}
+
+unsafe extern "C" fn poll_cq<D: Device>(
+    raw: *mut sys::ib_cq,
+    room: c_int,
+    wc: *mut sys::ib_wc,
+) -> c_int {
+    if room <= 0 {
+        return 0;
+    }
+    // SAFETY: The callback contract. The caller lends `room` entries.
+    let (slot, entries) = unsafe {
+        (
+            CqObject::<D>::get(raw),
+            core::slice::from_raw_parts_mut(wc.cast(), room as usize),
+        )
+    };
+    let mut out = Completions {
+        cq: raw,
+        entries,
+        len: 0,
+    };
+    match slot.cq.poll(&mut out) {
+        Err(error) if out.len == 0 => error.to_errno(),
+        _ => out.len as c_int,
+    }
+}
+
+unsafe extern "C" fn req_notify_cq<D: Device>(
+    raw: *mut sys::ib_cq,
+    flags: sys::ib_cq_notify_flags,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let slot = unsafe { CqObject::<D>::get(raw) };
+    let solicited_only = flags & sys::ib_cq_notify_flags_IB_CQ_NEXT_COMP == 0;
+    let report = flags & sys::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
+    from_result(|| Ok((slot.cq.arm(solicited_only)? && report).into()))
+}
+
+unsafe extern "C" fn destroy_cq<D: Device>(raw: *mut sys::ib_cq, _: *mut sys::ib_udata) -> c_int {
+    // SAFETY: The callback contract.
+    unsafe { CqObject::<D>::destroy(raw) }
+}

@@ -1,0 +1,360 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Devices and their ports.
+
+use super::{
+    events::Attachment,
+    ioctl,
+    object::{status, Object},
+    AddressHandle, Context, CounterSet, Cq, Mr, Pd, Qp, Srq, SysfsFile, Window, Xrcd,
+};
+use crate::{DeviceAttr, Gid, PortAttr};
+use core::fmt::Write;
+use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
+
+/// The size of a management datagram.
+const MAD_SIZE: usize = 256;
+
+/// An InfiniBand adapter. Ports count from 1, and the core has checked the number.
+pub trait Device: Sized + Send + Sync + 'static {
+    /// A process's use of the device.
+    type Context: Context<Self>;
+    /// A protection domain.
+    type Pd: Pd<Self>;
+    /// An XRC domain.
+    type Xrcd: Xrcd<Self>;
+    /// An address handle of a kernel user.
+    type Ah: AddressHandle<Self>;
+    /// A completion queue.
+    type Cq: Cq<Self>;
+    /// A queue pair.
+    type Qp: Qp<Self>;
+    /// A shared receive queue.
+    type Srq: Srq<Self>;
+    /// A memory region.
+    type Mr: Mr<Self>;
+    /// A memory window.
+    type Mw: Window<Self>;
+    /// Counters to which queue pairs can be bound.
+    type CounterSet: CounterSet<Self>;
+    /// The driver's own kind of ioctl object.
+    type IoctlObject: ioctl::Object<Self>;
+
+    /// The device's name, with `%d` for its number at the end.
+    const NAME: &'static CStr;
+    /// The `enum rdma_driver_id` by which rdma-core picks its provider.
+    const DRIVER_ID: u32;
+    /// The version of the interface to that provider.
+    const ABI_VERSION: u32;
+    /// Read-only files in the device's sysfs folder.
+    const FILES: &'static [SysfsFile<Self>] = &[];
+
+    /// Describes the device, once, before it is registered.
+    fn identity(&self) -> Result<Identity>;
+
+    /// Reports the device's limits.
+    fn attributes(&self) -> Result<DeviceAttr>;
+
+    /// Writes the firmware's version.
+    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result;
+
+    /// Changes the text that the node reports to the subnet.
+    fn set_description(&self, _text: &[u8; 64]) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Reports what never changes about a port.
+    fn port_constants(&self, port: u32) -> Result<PortConstants>;
+
+    /// Reports the state of a port.
+    fn port(&self, port: u32) -> Result<PortAttr>;
+
+    /// Sets and clears bits of a port's capability mask.
+    fn change_port_capabilities(&self, port: u32, set: u32, clear: u32) -> Result;
+
+    /// Reads an entry of a port's GID table.
+    fn gid(&self, port: u32, index: u16) -> Result<Gid>;
+
+    /// Reads an entry of a port's P_Key table.
+    fn pkey(&self, port: u32, index: u16) -> Result<u16>;
+
+    /// Offers a management datagram to the device's agents.
+    fn process_mad(
+        &self,
+        _request: &MadRequest<'_>,
+        _reply: &mut [u8; MAD_SIZE],
+    ) -> Result<MadOutcome> {
+        Ok(MadOutcome::Passed)
+    }
+
+    /// Names the hardware counters of each port and of each [`CounterSet`].
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+        core::iter::empty()
+    }
+
+    /// Reads a port's hardware counters, in the order of their names.
+    fn read_counters(&self, _port: u32, _values: &mut [u64]) -> Result {
+        Err(EOPNOTSUPP)
+    }
+}
+
+/// What the core needs to know before it registers a device.
+pub struct Identity {
+    /// The node's GUID.
+    pub node_guid: u64,
+    /// The text that the node reports to the subnet.
+    pub description: [u8; 64],
+    /// The number of ports.
+    pub ports: u8,
+    /// The number of interrupt vectors among which completion queues choose.
+    pub completion_vectors: u16,
+}
+
+/// What never changes about a port.
+pub struct PortConstants {
+    /// The size of the GID table.
+    pub gids: u16,
+    /// The size of the P_Key table.
+    pub pkeys: u16,
+    /// Whether every packet needs a global route header.
+    pub grh_required: bool,
+}
+
+/// A management datagram for a local port.
+pub struct MadRequest<'a> {
+    /// The port.
+    pub port: u32,
+    /// The datagram.
+    pub mad: &'a [u8; MAD_SIZE],
+    /// The sender's LID, unless the datagram comes from the kernel itself.
+    pub source_lid: Option<u16>,
+    /// Whether to skip the check of the M_Key.
+    pub ignore_mkey: bool,
+    /// Whether to skip the check of the B_Key.
+    pub ignore_bkey: bool,
+}
+
+/// What a device did with a management datagram.
+pub enum MadOutcome {
+    /// It is for software to deal with.
+    Passed,
+    /// It needs no answer.
+    Consumed,
+    /// The reply holds the answer.
+    Answered,
+}
+
+/// What follows the `ib_device`.
+pub(super) struct Slot<D> {
+    pub(super) events: Attachment<sys::ib_device>,
+    pub(super) counters: KVec<sys::rdma_stat_desc>,
+    pub(super) driver: D,
+}
+
+pub(super) type DeviceObject<D> = Object<sys::ib_device, Slot<D>>;
+
+/// # Safety
+///
+/// `raw` must be a device that is registered for `D`, or being registered, throughout `'a`.
+pub(super) unsafe fn driver<'a, D: Device>(raw: *mut sys::ib_device) -> &'a D {
+    // SAFETY: Such a device holds its value.
+    &unsafe { DeviceObject::<D>::get(raw) }.driver
+}
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.enable_driver = Some(enable_driver::<D>);
+    ops.query_device = Some(query_device::<D>);
+    ops.modify_device = Some(modify_device::<D>);
+    ops.get_dev_fw_str = Some(get_dev_fw_str::<D>);
+    ops.get_port_immutable = Some(get_port_immutable::<D>);
+    ops.query_port = Some(query_port::<D>);
+    ops.modify_port = Some(modify_port::<D>);
+    ops.query_gid = Some(query_gid::<D>);
+    ops.query_pkey = Some(query_pkey::<D>);
+    ops.process_mad = Some(process_mad::<D>);
+}
+
+unsafe extern "C" fn enable_driver<D: Device>(raw: *mut sys::ib_device) -> c_int {
+    // SAFETY: The callback contract. The core has set up its caches, and the registration cuts
+    // the link before it unregisters.
+    unsafe { DeviceObject::<D>::get(raw).events.connect(raw) };
+    0
+}
+
+unsafe extern "C" fn query_device<D: Device>(
+    raw: *mut sys::ib_device,
+    attr: *mut sys::ib_device_attr,
+    _udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let device = unsafe { driver::<D>(raw) };
+    // SAFETY: The core has zeroed `attr` for us to fill.
+    status(|| {
+        device
+            .attributes()
+            .map(|found| found.fill(unsafe { &mut *attr }))
+    })
+}
+
+unsafe extern "C" fn modify_device<D: Device>(
+    raw: *mut sys::ib_device,
+    mask: c_int,
+    change: *mut sys::ib_device_modify,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, text) = unsafe { (driver::<D>(raw), &(*change).node_desc) };
+    status(|| {
+        if mask as u32 != sys::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC {
+            return Err(EOPNOTSUPP);
+        }
+        device.set_description(text)?;
+        // SAFETY: The driver keeps this copy, which the core only prints, with a bound.
+        unsafe { (&raw mut (*raw).node_desc).write_volatile(*text) };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn get_dev_fw_str<D: Device>(raw: *mut sys::ib_device, out: *mut c_char) {
+    let mut text = [0; sys::IB_FW_VERSION_NAME_MAX as usize];
+    if let Some(mut formatter) = NullTerminatedFormatter::new(&mut text) {
+        // A version that is too long is cut short.
+        // SAFETY: The callback contract.
+        let _ = unsafe { driver::<D>(raw) }.firmware_version(&mut formatter);
+    }
+    if let Some(last) = text.last_mut() {
+        *last = 0;
+    }
+    // SAFETY: The core's buffer has this size.
+    unsafe { out.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+}
+
+unsafe extern "C" fn get_port_immutable<D: Device>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    out: *mut sys::ib_port_immutable,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, out) = unsafe { (driver::<D>(raw), &mut *out) };
+    status(|| {
+        let constants = device.port_constants(port)?;
+        let grh = if constants.grh_required {
+            sys::RDMA_CORE_CAP_IB_GRH_REQUIRED
+        } else {
+            0
+        };
+        *out = sys::ib_port_immutable {
+            pkey_tbl_len: constants.pkeys.into(),
+            gid_tbl_len: constants.gids.into(),
+            core_cap_flags: sys::RDMA_CORE_PORT_IBA_IB | grh,
+            max_mad_size: MAD_SIZE as u32,
+        };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_port<D: Device>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    attr: *mut sys::ib_port_attr,
+) -> c_int {
+    // SAFETY: The callback contract. The core has zeroed `attr`.
+    let (device, attr, constants) = unsafe {
+        (
+            driver::<D>(raw),
+            &mut *attr,
+            &*sys::ib_port_immutable_read(raw, port),
+        )
+    };
+    status(|| {
+        device.port(port)?.fill(attr);
+        // The core sizes its tables once and indexes them by these ever after.
+        attr.gid_tbl_len = constants.gid_tbl_len;
+        attr.pkey_tbl_len = constants.pkey_tbl_len as u16;
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn modify_port<D: Device>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    mask: c_int,
+    change: *mut sys::ib_port_modify,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, set, clear) = unsafe {
+        (
+            driver::<D>(raw),
+            (*change).set_port_cap_mask,
+            (*change).clr_port_cap_mask,
+        )
+    };
+    status(|| match mask {
+        0 => device.change_port_capabilities(port, set, clear),
+        _ => Err(EOPNOTSUPP),
+    })
+}
+
+unsafe extern "C" fn query_gid<D: Device>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    index: c_int,
+    out: *mut sys::ib_gid,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let device = unsafe { driver::<D>(raw) };
+    status(|| {
+        let gid = device.gid(port, index.try_into()?)?;
+        // SAFETY: The callback contract.
+        unsafe { out.write(gid.to_raw()) };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_pkey<D: Device>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    index: u16,
+    out: *mut u16,
+) -> c_int {
+    // SAFETY: The callback contract.
+    status(|| unsafe {
+        driver::<D>(raw)
+            .pkey(port, index)
+            .map(|pkey| out.write(pkey))
+    })
+}
+
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn process_mad<D: Device>(
+    raw: *mut sys::ib_device,
+    flags: c_int,
+    port: u32,
+    wc: *const sys::ib_wc,
+    _grh: *const sys::ib_grh,
+    mad: *const sys::ib_mad,
+    out: *mut sys::ib_mad,
+    _out_size: *mut usize,
+    _out_pkey_index: *mut u16,
+) -> c_int {
+    // SAFETY: The callback contract. Both datagrams have the size that the port declared, and
+    // are separate allocations that the core has initialised.
+    let (device, source_lid, mad, reply) = unsafe {
+        let source_lid = (!wc.is_null()).then(|| (*wc).slid as u16);
+        (driver::<D>(raw), source_lid, &*mad.cast(), &mut *out.cast())
+    };
+    let ignores = |key: u32| source_lid.is_none() || flags as u32 & key != 0;
+    let request = MadRequest {
+        port,
+        mad,
+        source_lid,
+        ignore_mkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_MKEY),
+        ignore_bkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_BKEY),
+    };
+    let detail = match device.process_mad(&request, reply) {
+        Ok(MadOutcome::Passed) => 0,
+        Ok(MadOutcome::Consumed) => sys::ib_mad_result_IB_MAD_RESULT_CONSUMED,
+        Ok(MadOutcome::Answered) => sys::ib_mad_result_IB_MAD_RESULT_REPLY,
+        Err(_) => return sys::ib_mad_result_IB_MAD_RESULT_FAILURE as c_int,
+    };
+    (sys::ib_mad_result_IB_MAD_RESULT_SUCCESS | detail) as c_int
+}

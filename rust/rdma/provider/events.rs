@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! How a driver calls back into the users of its objects.
+//!
+//! A driver may keep these handles for as long as it likes. Once the object is gone they do
+//! nothing. They work in any context, and run the user's handler with interrupts off; that
+//! handler may post, poll and arm, so hold no queue lock.
+
+use crate::Event;
+use io::sync::{new_irq_lock, IrqLock};
+use kernel::{prelude::*, sync::Arc};
+
+/// # Invariants
+///
+/// The pointer is null, or to an object that is ready for events and stays so while the lock is
+/// held.
+#[pin_data]
+pub(super) struct Link<C> {
+    #[pin]
+    target: IrqLock<Target<C>>,
+}
+
+struct Target<C> {
+    raw: *mut C,
+    /// The events, by bit, that came while `raw` was null.
+    missed: u32,
+}
+
+// SAFETY: The core's objects take events on any CPU.
+unsafe impl<C> Send for Target<C> {}
+
+/// Cuts its link when dropped, after any handler that is running.
+pub(super) struct Attachment<C>(pub(super) Arc<Link<C>>);
+
+impl<C> Attachment<C> {
+    /// # Safety
+    ///
+    /// `raw` must be null, or ready for events until the result is dropped.
+    pub(super) unsafe fn new(raw: *mut C) -> Result<Self> {
+        let link = pin_init!(Link { target <- new_irq_lock!(Target { raw, missed: 0 }) });
+        Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
+    }
+
+    pub(super) fn cut(&self) {
+        self.0.target.lock().raw = core::ptr::null_mut();
+    }
+}
+
+impl<C> Drop for Attachment<C> {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+impl<C> Link<C> {
+    fn with(&self, deliver: impl FnOnce(*mut C)) {
+        let target = self.target.lock();
+        if !target.raw.is_null() {
+            deliver(target.raw);
+        }
+    }
+}
+
+type Element = sys::ib_event__bindgen_ty_1;
+
+/// Defines `Link::raise` for a kind of queue, which drops the events that are not of its kind.
+macro_rules! queue_events {
+    ($c:ident, $member:ident, $context:ident, $events:pat) => {
+        impl Link<sys::$c> {
+            pub(super) fn raise(&self, event: Event) {
+                use Event::*;
+                if !matches!(event, $events) {
+                    return;
+                }
+                // SAFETY: The queue is ready for events, and its handler takes these.
+                self.with(|raw| unsafe {
+                    let (device, element) = ((*raw).device, Element { $member: raw });
+                    let mut event = sys::ib_event {
+                        device,
+                        element,
+                        event: event as u32,
+                    };
+                    if let Some(handler) = (*raw).event_handler {
+                        handler(&mut event, (*raw).$context);
+                    }
+                });
+            }
+        }
+    };
+}
+
+queue_events!(ib_cq, cq, cq_context, CqError);
+queue_events!(ib_srq, srq, srq_context, SrqError | SrqLimit);
+queue_events! {
+    ib_qp, qp, qp_context,
+    QpFatal | QpRequestError | QpAccessError | Established | SqDrained | PathMigrated
+        | PathMigrationError | LastWqe
+}
+
+/// Reaches the user of a completion queue.
+#[derive(Clone)]
+pub struct CqEvents(pub(super) Arc<Link<sys::ib_cq>>);
+
+impl CqEvents {
+    /// Says that the armed queue has a completion.
+    pub fn completed(&self) {
+        // SAFETY: The queue is ready for events.
+        self.0.with(|raw| unsafe {
+            if let Some(handler) = (*raw).comp_handler {
+                handler(raw, (*raw).cq_context);
+            }
+        });
+    }
+
+    /// Says that the queue has overrun or failed.
+    pub fn failed(&self) {
+        self.0.raise(Event::CqError);
+    }
+}
+
+/// Reaches the user of a shared receive queue.
+#[derive(Clone)]
+pub struct SrqEvents(pub(super) Arc<Link<sys::ib_srq>>);
+
+impl SrqEvents {
+    /// Reports an event of the queue.
+    pub fn raise(&self, event: Event) {
+        self.0.raise(event);
+    }
+}
+
+const PORT_EVENTS: [Event; 9] = {
+    use Event::*;
+    [
+        PortError,
+        PortActive,
+        LidChange,
+        PkeyChange,
+        GidChange,
+        SmChange,
+        ClientReregister,
+        SpeedChange,
+        DeviceFatal,
+    ]
+};
+
+/// Reaches all users of a device.
+#[derive(Clone)]
+pub struct PortEvents(pub(super) Arc<Link<sys::ib_device>>);
+
+impl PortEvents {
+    /// Reports an event of a port. For one of the whole device, name any port.
+    pub fn raise(&self, port: u32, event: Event) {
+        if !PORT_EVENTS.contains(&event) {
+            return;
+        }
+        let mut target = self.0.target.lock();
+        if target.raw.is_null() {
+            target.missed |= 1 << event as u32;
+        } else {
+            // SAFETY: The device is ready for events.
+            unsafe { dispatch(target.raw, port, event) };
+        }
+    }
+}
+
+impl Attachment<sys::ib_device> {
+    /// Starts delivery. The core may have filled its caches before the events that came so far,
+    /// so every port gets those now.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be ready for events until this is cut.
+    pub(super) unsafe fn connect(&self, raw: *mut sys::ib_device) {
+        let mut target = self.0.target.lock();
+        target.raw = raw;
+        let missed = core::mem::take(&mut target.missed);
+        for event in PORT_EVENTS
+            .into_iter()
+            .filter(|&event| missed & (1 << event as u32) != 0)
+        {
+            // SAFETY: By the requirement.
+            unsafe { (1..=(*raw).phys_port_cnt).for_each(|port| dispatch(raw, port, event)) };
+        }
+    }
+}
+
+/// # Safety
+///
+/// `device` must be ready for events.
+unsafe fn dispatch(device: *mut sys::ib_device, port_num: u32, event: Event) {
+    // SAFETY: The device is live. Handlers index their tables by the port, which is checked.
+    unsafe {
+        if (1..=(*device).phys_port_cnt).contains(&port_num) {
+            let mut raw = sys::ib_event {
+                device,
+                event: event as u32,
+                ..Default::default()
+            };
+            raw.element.port_num = port_num;
+            sys::ib_dispatch_event(&raw);
+        }
+    }
+}

@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory regions and windows.
+
+use super::{
+    device::driver,
+    domain::PdObject,
+    object::{status, Object},
+    Device, Piece, Unsupported, User,
+};
+use crate::Access;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// A memory region.
+pub trait Mr<D: Device>: Sized + Send + Sync {
+    /// Creates a region whose addresses are bus addresses.
+    fn for_bus_addresses(device: &D, pd: &D::Pd, access: Access) -> Result<Self>;
+
+    /// Registers memory of a process.
+    fn register(
+        device: &D,
+        pd: &D::Pd,
+        region: Region,
+        access: Access,
+        user: User<'_, D>,
+    ) -> Result<Self>;
+
+    /// Creates the region that replaces this one. What is not given stays the same.
+    fn reregister(
+        &self,
+        _device: &D,
+        _pd: &D::Pd,
+        _region: Option<Region>,
+        _access: Option<Access>,
+        _user: User<'_, D>,
+    ) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Creates an invalid region of up to `entries`, which a send request will make valid.
+    fn for_fast_registration(
+        _device: &D,
+        _pd: &D::Pd,
+        _layout: FastLayout,
+        _entries: u32,
+    ) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Sets an entry of a [`FastLayout::Pages`] region, if it has room. May not sleep.
+    fn set_page(&self, _index: u32, _address: u64) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Sets an entry of a [`FastLayout::Pieces`] region, if it has room. May not sleep.
+    fn set_piece(&self, _index: u32, _piece: Piece) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// The local and the remote key.
+    fn keys(&self) -> (u32, u32);
+}
+
+/// Memory of a process, and the address at which the device sees it.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct Region {
+    pub address: u64,
+    pub length: u64,
+    pub iova: u64,
+}
+
+/// What the entries of a region for fast registration are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FastLayout {
+    /// Whole pages of one size.
+    Pages,
+    /// Any pieces, with gaps between them.
+    Pieces,
+}
+
+/// A memory window, which its process binds through a queue pair.
+pub trait Window<D: Device>: Sized + Send + Sync {
+    /// Creates a window that is not bound. One of type 2 is tied to the queue pair that binds it.
+    fn create(device: &D, pd: &D::Pd, type_2: bool, user: User<'_, D>) -> Result<Self>;
+
+    /// The remote key.
+    fn key(&self) -> u32;
+}
+
+impl<D: Device> Window<D> for Unsupported {
+    fn create(_: &D, _: &D::Pd, _: bool, _: User<'_, D>) -> Result<Self> {
+        Err(EOPNOTSUPP)
+    }
+
+    fn key(&self) -> u32 {
+        match *self {}
+    }
+}
+
+pub(super) struct Slot<D: Device> {
+    pub(super) mr: D::Mr,
+    entries: Atomic<u32>,
+}
+
+impl<D: Device> Slot<D> {
+    /// How many entries the latest mapping set.
+    pub(super) fn entries(&self) -> u32 {
+        self.entries.load(Relaxed)
+    }
+
+    /// Has `set` fill the next entry.
+    fn append(&self, set: impl FnOnce(u32) -> Result) -> Result {
+        let index = self.entries();
+        set(index).map(|()| self.entries.store(index.saturating_add(1), Relaxed))
+    }
+}
+
+pub(super) type MrObject<D> = Object<sys::ib_mr, Slot<D>>;
+type MwObject<D> = Object<sys::ib_mw, <D as Device>::Mw>;
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.get_dma_mr = Some(get_dma_mr::<D>);
+    ops.reg_user_mr = Some(reg_user_mr::<D>);
+    ops.rereg_user_mr = Some(rereg_user_mr::<D>);
+    ops.alloc_mr = Some(alloc_mr::<D>);
+    ops.map_mr_sg = Some(map_mr_sg::<D>);
+    ops.dereg_mr = Some(dereg_mr::<D>);
+    ops.size_ib_mw = MwObject::<D>::SIZE;
+    ops.alloc_mw = Some(alloc_mw::<D>);
+    ops.dealloc_mw = Some(dealloc_mw::<D>);
+}
+
+/// Gives the core the region that `create` returns in `pd`, or its error.
+///
+/// # Safety
+///
+/// `pd` must be a live domain of a device of `D`.
+unsafe fn publish<D: Device>(
+    pd: *mut sys::ib_pd,
+    (iova, length): (u64, u64),
+    create: impl FnOnce(&D, &D::Pd) -> Result<D::Mr>,
+) -> *mut sys::ib_mr {
+    // SAFETY: By the requirement.
+    let (device, pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
+    let boxed = create(device, pd).and_then(|mr| {
+        let (lkey, rkey) = mr.keys();
+        let raw = MrObject::<D>::boxed(Slot {
+            mr,
+            entries: Atomic::new(0),
+        })?;
+        // SAFETY: The region is ours alone.
+        unsafe {
+            ((*raw).lkey, (*raw).rkey, (*raw).iova, (*raw).length) = (lkey, rkey, iova, length)
+        };
+        Ok(raw)
+    });
+    boxed.unwrap_or_else(Error::to_ptr)
+}
+
+unsafe extern "C" fn get_dma_mr<D: Device>(pd: *mut sys::ib_pd, access: c_int) -> *mut sys::ib_mr {
+    let create = |device: &D, pd: &_| D::Mr::for_bus_addresses(device, pd, Access(access as u32));
+    // SAFETY: The callback contract.
+    unsafe { publish(pd, (0, 0), create) }
+}
+
+unsafe extern "C" fn reg_user_mr<D: Device>(
+    pd: *mut sys::ib_pd,
+    address: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    _dma_handle: *mut sys::ib_dmah,
+    udata: *mut sys::ib_udata,
+) -> *mut sys::ib_mr {
+    // SAFETY: The callback contract.
+    let user = unsafe { User::from_raw(udata) };
+    let (region, access) = (
+        Region {
+            address,
+            length,
+            iova,
+        },
+        Access(access as u32),
+    );
+    let create =
+        |device: &D, pd: &_| D::Mr::register(device, pd, region, access, user.ok_or(EOPNOTSUPP)?);
+    // SAFETY: The callback contract.
+    unsafe { publish(pd, (iova, length), create) }
+}
+
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn rereg_user_mr<D: Device>(
+    old: *mut sys::ib_mr,
+    flags: c_int,
+    address: u64,
+    length: u64,
+    iova: u64,
+    access: c_int,
+    pd: *mut sys::ib_pd,
+    udata: *mut sys::ib_udata,
+) -> *mut sys::ib_mr {
+    // SAFETY: The callback contract.
+    let (slot, old_range, user) = unsafe {
+        (
+            MrObject::<D>::get(old),
+            ((*old).iova, (*old).length),
+            User::from_raw(udata),
+        )
+    };
+    let changes = |flag| flags as u32 & flag != 0;
+    let region = changes(sys::ib_mr_rereg_flags_IB_MR_REREG_TRANS).then_some(Region {
+        address,
+        length,
+        iova,
+    });
+    let access =
+        changes(sys::ib_mr_rereg_flags_IB_MR_REREG_ACCESS).then_some(Access(access as u32));
+    let create = |device: &D, pd: &_| {
+        slot.mr
+            .reregister(device, pd, region, access, user.ok_or(EINVAL)?)
+    };
+    // SAFETY: The callback contract. The core destroys the old region once it has the new one.
+    unsafe { publish(pd, region.map_or(old_range, |_| (iova, length)), create) }
+}
+
+unsafe extern "C" fn alloc_mr<D: Device>(
+    pd: *mut sys::ib_pd,
+    kind: sys::ib_mr_type,
+    entries: u32,
+) -> *mut sys::ib_mr {
+    let layout = match kind {
+        sys::ib_mr_type_IB_MR_TYPE_MEM_REG => FastLayout::Pages,
+        sys::ib_mr_type_IB_MR_TYPE_SG_GAPS => FastLayout::Pieces,
+        _ => return EINVAL.to_ptr(),
+    };
+    let create = |device: &D, pd: &_| D::Mr::for_fast_registration(device, pd, layout, entries);
+    // SAFETY: The callback contract.
+    unsafe { publish(pd, (0, 0), create) }
+}
+
+unsafe extern "C" fn set_page<D: Device>(raw: *mut sys::ib_mr, address: u64) -> c_int {
+    // SAFETY: `map_mr_sg` passes its region.
+    let slot = unsafe { MrObject::<D>::get(raw) };
+    status(|| slot.append(|index| slot.mr.set_page(index, address)))
+}
+
+unsafe extern "C" fn map_mr_sg<D: Device>(
+    raw: *mut sys::ib_mr,
+    mut list: *mut sys::scatterlist,
+    count: c_int,
+    offset: *mut c_uint,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (slot, kind, key) = unsafe {
+        (
+            MrObject::<D>::get(raw),
+            (*raw).type_,
+            (*(*raw).pd).local_dma_lkey,
+        )
+    };
+    slot.entries.store(0, Relaxed);
+    if kind != sys::ib_mr_type_IB_MR_TYPE_SG_GAPS {
+        // SAFETY: The callback contract.
+        return unsafe { sys::ib_sg_to_pages(raw, list, count, offset, Some(set_page::<D>)) };
+    }
+    // SAFETY: The callback contract. The offset is optional.
+    let mut skip = unsafe { offset.as_ref() }.map_or(0, |&offset| offset);
+    let (mut iova, mut total) = (None, 0);
+    for _ in 0..count {
+        // SAFETY: The list has `count` mapped entries.
+        let (address, length) = unsafe { (sys::sg_dma_address(list), sys::sg_dma_len(list)) };
+        let Some(length) = length.checked_sub(skip) else {
+            return EINVAL.to_errno();
+        };
+        let piece = Piece {
+            address: address.wrapping_add(skip.into()),
+            length,
+            key,
+        };
+        if slot
+            .append(|index| slot.mr.set_piece(index, piece))
+            .is_err()
+        {
+            break;
+        }
+        iova.get_or_insert(piece.address);
+        (total, skip) = (total + u64::from(length), 0);
+        // SAFETY: As above.
+        list = unsafe { sys::sg_next(list) };
+    }
+    // SAFETY: The callback contract. The driver sets these fields.
+    unsafe {
+        ((*raw).iova, (*raw).length) = (iova.unwrap_or(0), total);
+        offset
+            .as_mut()
+            .into_iter()
+            .for_each(|offset| *offset = skip);
+    }
+    slot.entries() as c_int
+}
+
+unsafe extern "C" fn dereg_mr<D: Device>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
+    // SAFETY: The callback contract; `publish` boxed the region.
+    unsafe { MrObject::<D>::free(raw) };
+    0
+}
+
+unsafe extern "C" fn alloc_mw<D: Device>(raw: *mut sys::ib_mw, udata: *mut sys::ib_udata) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, pd, kind, user) = unsafe {
+        (
+            driver::<D>((*raw).device),
+            PdObject::<D>::get((*raw).pd),
+            (*raw).type_,
+            User::from_raw(udata),
+        )
+    };
+    let create = || {
+        let window = D::Mw::create(
+            device,
+            pd,
+            kind == sys::ib_mw_type_IB_MW_TYPE_2,
+            user.ok_or(EINVAL)?,
+        )?;
+        let key = window.key();
+        // SAFETY: The driver sets this field.
+        unsafe { (*raw).rkey = key };
+        Ok(window)
+    };
+    // SAFETY: The window is new.
+    unsafe { MwObject::<D>::create(raw, create) }
+}
+
+unsafe extern "C" fn dealloc_mw<D: Device>(raw: *mut sys::ib_mw) -> c_int {
+    // SAFETY: The callback contract.
+    unsafe { MwObject::<D>::destroy(raw) }
+}

@@ -1,0 +1,365 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Queue pairs.
+
+use super::{
+    cq::CqObject,
+    device,
+    domain::{PdObject, XrcdObject},
+    events::{Attachment, Link},
+    object::{status, Object},
+    srq::SrqObject,
+    ticket::{Ledger, LedgerId},
+    Device, ReceiveRequests, SendRequests, Ticket, User,
+};
+use crate::{Event, Gid, QpAttr, QpCaps, QpFlags, QpState, QpType};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+};
+
+/// A queue pair.
+pub trait Qp<D: Device>: Sized + Send + Sync {
+    /// Creates a queue pair in the reset state.
+    fn create(device: &D, request: QpRequest<'_, D>, user: Option<User<'_, D>>) -> Result<Self>;
+
+    /// The number on the wire. QP0 and QP1 are shown as 0 and 1 whatever this says.
+    fn number(&self) -> u32;
+
+    /// What the queues hold.
+    fn caps(&self) -> QpCaps;
+
+    /// Changes the state or attributes. [`QpAttr::suits_transition`] checks the combination.
+    fn modify(&self, device: &D, attr: &QpAttr) -> Result;
+
+    /// Reports the state and attributes.
+    fn query(&self, device: &D) -> Result<QpAttr>;
+
+    /// Starts to take the datagrams of a multicast group.
+    fn attach(&self, _device: &D, _group: Gid) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Undoes [`Self::attach`].
+    fn detach(&self, _device: &D, _group: Gid) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Counts traffic in `set` from now on, or with the port's if there is none.
+    fn count_in(&self, _device: &D, _set: Option<&D::CounterSet>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
+    fn post_send(&self, requests: &mut SendRequests<'_, D>) -> Result;
+
+    /// Like [`Self::post_send`].
+    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+}
+
+/// What a new queue pair should be. An XRC target has `xrcd`, and no domain or queues.
+#[allow(missing_docs)]
+pub struct QpRequest<'a, D: Device> {
+    pub kind: QpType,
+    pub pd: Option<&'a D::Pd>,
+    pub xrcd: Option<&'a D::Xrcd>,
+    pub send_cq: Option<&'a D::Cq>,
+    pub recv_cq: Option<&'a D::Cq>,
+    pub srq: Option<&'a D::Srq>,
+    /// The least sizes.
+    pub caps: QpCaps,
+    pub flags: QpFlags,
+    /// Whether every send has a completion.
+    pub signal_all: bool,
+    /// The port of QP0 or QP1.
+    pub port: u32,
+    pub handle: QpHandle,
+}
+
+/// Names a queue pair in completions, and reaches its user with events.
+#[derive(Clone)]
+pub struct QpHandle(Arc<Shared>);
+
+/// # Invariants
+///
+/// While `live` is set, `raw` is a queue pair with these completion queues and ledgers.
+struct Shared {
+    live: AtomicFlag,
+    raw: *mut sys::ib_qp,
+    port: u32,
+    send_cq: *mut sys::ib_cq,
+    recv_cq: *mut sys::ib_cq,
+    sends: Ledger,
+    receives: Ledger,
+    shared_receives: Option<LedgerId>,
+    events: Arc<Link<sys::ib_qp>>,
+}
+
+// SAFETY: The pointers are only compared and passed on.
+unsafe impl Send for Shared {}
+// SAFETY: As above.
+unsafe impl Sync for Shared {}
+
+impl QpHandle {
+    /// Reports an event of the queue pair, like [`SrqEvents::raise`](super::SrqEvents::raise).
+    pub fn raise(&self, event: Event) {
+        self.0.events.raise(event);
+    }
+
+    /// Returns the queue pair and its port, if its user awaits `ticket` on `cq`.
+    #[inline]
+    pub(super) fn redeem(
+        &self,
+        ticket: &Ticket,
+        cq: *mut sys::ib_cq,
+    ) -> Option<(*mut sys::ib_qp, u32)> {
+        let qp = &*self.0;
+        let awaited = if qp.sends.honours(ticket) {
+            cq == qp.send_cq && qp.sends.settle(ticket)
+        } else {
+            cq == qp.recv_cq
+                && (qp.receives.honours(ticket) || qp.shared_receives == Some(ticket.ledger()))
+        };
+        (awaited && qp.live.load(Relaxed)).then_some((qp.raw, qp.port))
+    }
+}
+
+/// Ends completions and events when dropped.
+struct Presence {
+    handle: QpHandle,
+    _events: Attachment<sys::ib_qp>,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.handle.0.live.store(false, Relaxed);
+    }
+}
+
+/// The presence ends before the driver's value is dropped.
+struct Slot<D: Device> {
+    presence: Presence,
+    kind: QpType,
+    flags: QpFlags,
+    signal_all: bool,
+    qp: D::Qp,
+}
+
+type QpObject<D> = Object<sys::ib_qp, Slot<D>>;
+
+/// # Safety
+///
+/// `raw` must be a queue pair of a device of `D` throughout `'a`.
+pub(super) unsafe fn driver<'a, D: Device>(raw: *mut sys::ib_qp) -> &'a D::Qp {
+    // SAFETY: A process that opens a shared XRC target gets a bare `ib_qp` that points to the real
+    // one. Every other points to itself.
+    &unsafe { QpObject::<D>::get((*raw).real_qp) }.qp
+}
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_qp = QpObject::<D>::SIZE;
+    ops.create_qp = Some(create_qp::<D>);
+    ops.modify_qp = Some(modify_qp::<D>);
+    ops.query_qp = Some(query_qp::<D>);
+    ops.attach_mcast = Some(attach_mcast::<D>);
+    ops.detach_mcast = Some(detach_mcast::<D>);
+    ops.post_send = Some(post_send::<D>);
+    ops.post_recv = Some(post_recv::<D>);
+    ops.destroy_qp = Some(destroy_qp::<D>);
+}
+
+unsafe extern "C" fn create_qp<D: Device>(
+    raw: *mut sys::ib_qp,
+    init: *mut sys::ib_qp_init_attr,
+    udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract. The core holds the objects that the request names.
+    let (device, user, init, pd, xrcd, send_cq, recv_cq, srq) = unsafe {
+        (
+            device::driver::<D>((*raw).device),
+            User::from_raw(udata),
+            &mut *init,
+            PdObject::<D>::get_optional((*raw).pd),
+            XrcdObject::<D>::get_optional((*init).xrcd),
+            CqObject::<D>::get_optional((*init).send_cq),
+            CqObject::<D>::get_optional((*init).recv_cq),
+            SrqObject::<D>::get_optional((*init).srq),
+        )
+    };
+    let create = || {
+        let kind = QpType::from_raw(init.qp_type).ok_or(EOPNOTSUPP)?;
+        // SAFETY: The core has filled in the queue pair, and frees it only after this is dropped.
+        let events = unsafe { Attachment::new(raw) }?;
+        let shared = Shared {
+            live: AtomicFlag::new(true),
+            raw,
+            port: init.port_num,
+            send_cq: init.send_cq,
+            recv_cq: init.recv_cq,
+            sends: Ledger::new(),
+            receives: Ledger::new(),
+            shared_receives: srq.map(|slot| slot.ledger.id),
+            events: events.0.clone(),
+        };
+        let presence = Presence {
+            handle: QpHandle(Arc::new(shared, GFP_KERNEL)?),
+            _events: events,
+        };
+        let flags = QpFlags(init.create_flags);
+        let signal_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
+        let request = QpRequest {
+            kind,
+            pd,
+            xrcd,
+            send_cq: send_cq.map(|slot| &slot.cq),
+            recv_cq: recv_cq.map(|slot| &slot.cq),
+            srq: srq.map(|slot| &slot.srq),
+            caps: QpCaps::from_raw(&init.cap),
+            flags,
+            signal_all,
+            port: init.port_num,
+            handle: presence.handle.clone(),
+        };
+        let qp = D::Qp::create(device, request, user)?;
+        qp.caps().fill(&mut init.cap);
+        let number = match kind {
+            QpType::Smi => 0,
+            QpType::Gsi => 1,
+            _ => qp.number(),
+        };
+        // SAFETY: The driver sets this field.
+        unsafe { (*raw).qp_num = number };
+        Ok(Slot {
+            presence,
+            kind,
+            flags,
+            signal_all,
+            qp,
+        })
+    };
+    // SAFETY: The queue pair is new.
+    unsafe { QpObject::<D>::create(raw, create) }
+}
+
+unsafe extern "C" fn modify_qp<D: Device>(
+    raw: *mut sys::ib_qp,
+    attr: *mut sys::ib_qp_attr,
+    mask: c_int,
+    _udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract. The core passes the real queue pair.
+    let (device, slot) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
+    status(|| {
+        // SAFETY: The callback contract.
+        let attr = unsafe { QpAttr::from_raw(attr, mask as u32) }?;
+        slot.qp.modify(device, &attr)?;
+        if attr.qp_state == Some(QpState::Reset) {
+            slot.presence.handle.0.sends.void();
+            slot.presence.handle.0.receives.void();
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_qp<D: Device>(
+    raw: *mut sys::ib_qp,
+    out: *mut sys::ib_qp_attr,
+    _mask: c_int,
+    out_init: *mut sys::ib_qp_init_attr,
+) -> c_int {
+    // SAFETY: The callback contract. The core passes the real queue pair.
+    let (device, slot) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
+    status(|| {
+        let mut attr = sys::ib_qp_attr::default();
+        slot.qp.query(device)?.fill(&mut attr);
+        slot.qp.caps().fill(&mut attr.cap);
+        // SAFETY: The callback contract.
+        unsafe {
+            out_init.write(sys::ib_qp_init_attr {
+                qp_context: (*raw).qp_context,
+                send_cq: (*raw).send_cq,
+                recv_cq: (*raw).recv_cq,
+                srq: (*raw).srq,
+                cap: attr.cap,
+                sq_sig_type: match slot.signal_all {
+                    true => sys::ib_sig_type_IB_SIGNAL_ALL_WR,
+                    false => sys::ib_sig_type_IB_SIGNAL_REQ_WR,
+                },
+                qp_type: slot.kind as u32,
+                create_flags: slot.flags.0,
+                ..Default::default()
+            });
+            out.write(attr);
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn attach_mcast<D: Device>(
+    raw: *mut sys::ib_qp,
+    gid: *mut sys::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: The callback contract. The GID may lie unaligned in a hardware address.
+    let (device, qp, gid) = unsafe {
+        (
+            device::driver::<D>((*raw).device),
+            driver::<D>(raw),
+            Gid(gid.cast::<[u8; 16]>().read()),
+        )
+    };
+    status(|| qp.attach(device, gid))
+}
+
+unsafe extern "C" fn detach_mcast<D: Device>(
+    raw: *mut sys::ib_qp,
+    gid: *mut sys::ib_gid,
+    _lid: u16,
+) -> c_int {
+    // SAFETY: As for `attach_mcast`.
+    let (device, qp, gid) = unsafe {
+        (
+            device::driver::<D>((*raw).device),
+            driver::<D>(raw),
+            Gid(gid.cast::<[u8; 16]>().read()),
+        )
+    };
+    status(|| qp.detach(device, gid))
+}
+
+unsafe extern "C" fn post_send<D: Device>(
+    raw: *mut sys::ib_qp,
+    first: *const sys::ib_send_wr,
+    bad: *mut *const sys::ib_send_wr,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
+    let ledger = &slot.presence.handle.0.sends;
+    let post = |requests: &mut SendRequests<'_, D>| slot.qp.post_send(requests);
+    // SAFETY: The callback contract; the requests are for a queue pair of this kind.
+    unsafe { SendRequests::offer(ledger, slot.kind, slot.signal_all, first, bad, post) }
+}
+
+unsafe extern "C" fn post_recv<D: Device>(
+    raw: *mut sys::ib_qp,
+    first: *const sys::ib_recv_wr,
+    bad: *mut *const sys::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
+    let ledger = &slot.presence.handle.0.receives;
+    // SAFETY: The callback contract.
+    unsafe {
+        ReceiveRequests::offer(ledger, first, bad, |requests| {
+            slot.qp.post_receive(requests)
+        })
+    }
+}
+
+unsafe extern "C" fn destroy_qp<D: Device>(raw: *mut sys::ib_qp, _: *mut sys::ib_udata) -> c_int {
+    // SAFETY: The callback contract. The core passes the real queue pair.
+    unsafe { QpObject::<D>::destroy(raw) }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Registering a device with the core.
+
+use super::{
+    address_handle, context, counters, cq,
+    device::{self, DeviceObject, Slot},
+    domain,
+    events::Attachment,
+    ioctl, mr, qp, srq, sysfs, Device, PortEvents,
+};
+use core::ptr::NonNull;
+use kernel::{error::to_result, prelude::*};
+
+/// A registered device. Dropping it detaches every user, which destroys their objects, and then
+/// drops the driver's value.
+pub struct Registration<D: Device> {
+    device: Allocation<D>,
+}
+
+/// # Invariants
+///
+/// `raw` is a device that this value owns. It holds a `Slot<D>`, and points into the tables.
+struct Allocation<D: Device> {
+    raw: NonNull<sys::ib_device>,
+    files: sysfs::Table<D>,
+    methods: ioctl::Table,
+}
+
+// SAFETY: Any task may unregister a device, and `D` is `Send`.
+unsafe impl<D: Device> Send for Registration<D> {}
+
+impl<D: Device> Registration<D> {
+    /// Registers the device that `create` returns, below the PCI function that does its DMA.
+    ///
+    /// The core's clients start to use the device before this returns.
+    pub fn new(
+        module: &'static ThisModule,
+        parent: &io::pci::Device,
+        create: impl FnOnce(PortEvents) -> Result<D>,
+    ) -> Result<Self> {
+        // SAFETY: The link starts out cut.
+        let events = unsafe { Attachment::new(core::ptr::null_mut()) }?;
+        let driver = create(PortEvents(events.0.clone()))?;
+        let identity = driver.identity()?;
+        let stem = D::NAME.to_bytes().strip_suffix(b"%d").ok_or(EINVAL)?;
+        if stem.contains(&b'%') || identity.ports == 0 || identity.completion_vectors == 0 {
+            return Err(EINVAL);
+        }
+        let counters = counters::describe(&driver)?;
+        let has_counters = !counters.is_empty();
+        let device = Allocation::new(Slot {
+            events,
+            counters,
+            driver,
+        })?;
+
+        let mut ops = KBox::<sys::ib_device_ops>::new(Default::default(), GFP_KERNEL)?;
+        ops.owner = module.as_ptr();
+        ops.driver_id = D::DRIVER_ID;
+        ops.uverbs_abi_ver = D::ABI_VERSION;
+        ops.device_group = device.files.as_raw();
+        device::add_operations::<D>(&mut ops);
+        context::add_operations::<D>(&mut ops);
+        ioctl::add_operations::<D>(&mut ops);
+        domain::add_operations::<D>(&mut ops);
+        address_handle::add_operations::<D>(&mut ops);
+        cq::add_operations::<D>(&mut ops);
+        qp::add_operations::<D>(&mut ops);
+        srq::add_operations::<D>(&mut ops);
+        mr::add_operations::<D>(&mut ops);
+        if has_counters {
+            counters::add_operations::<D>(&mut ops);
+        }
+
+        let raw = device.raw.as_ptr();
+        // SAFETY: Nobody else sees the device until it is registered. The operations are those
+        // for `D`, and the name is a format that takes one integer.
+        to_result(unsafe {
+            (*raw).node_type = sys::RDMA_NODE_IB_CA as u8;
+            (*raw).node_guid = identity.node_guid.to_be();
+            (*raw).node_desc = identity.description;
+            (*raw).phys_port_cnt = identity.ports.into();
+            (*raw).num_comp_vectors = identity.completion_vectors.into();
+            (*raw).driver_def = device.methods.as_raw();
+            (*generic_device(raw)).parent = parent.as_raw();
+            sys::ib_set_device_ops(raw, &*ops);
+            sys::ib_register_device(raw, D::NAME.as_char_ptr(), parent.as_raw())
+        })?;
+        Ok(Self { device })
+    }
+
+    /// The driver's value.
+    pub fn driver(&self) -> &D {
+        &self.device.slot().driver
+    }
+}
+
+impl<D: Device> Drop for Registration<D> {
+    fn drop(&mut self) {
+        self.device.slot().events.cut();
+        // SAFETY: `new` registered the device.
+        unsafe { sys::ib_unregister_device(self.device.raw.as_ptr()) };
+    }
+}
+
+/// The `struct device` inside an `ib_device`.
+pub(super) fn generic_device(raw: *mut sys::ib_device) -> *mut sys::device {
+    raw.wrapping_byte_add(core::mem::offset_of!(sys::ib_device, __bindgen_anon_1))
+        .cast()
+}
+
+impl<D: Device> Allocation<D> {
+    fn new(slot: Slot<D>) -> Result<Self> {
+        let (files, methods) = (sysfs::Table::new()?, ioctl::Table::new::<D>()?);
+        // SAFETY: The size covers an `ib_device`, and the initial namespace lives for ever.
+        let raw = unsafe {
+            sys::_ib_alloc_device(DeviceObject::<D>::SIZE, (&raw mut sys::init_net).cast())
+        };
+        let raw = NonNull::new(raw).ok_or(ENOMEM)?;
+        // SAFETY: The allocation has the size, and is ours alone.
+        unsafe { DeviceObject::<D>::place(raw.as_ptr()).write(slot) };
+        Ok(Self {
+            raw,
+            files,
+            methods,
+        })
+    }
+
+    fn slot(&self) -> &Slot<D> {
+        // SAFETY: By the invariant.
+        unsafe { DeviceObject::<D>::get(self.raw.as_ptr()) }
+    }
+}
+
+impl<D: Device> Drop for Allocation<D> {
+    fn drop(&mut self) {
+        // SAFETY: The device is not registered, so the core calls no operation any more.
+        unsafe {
+            DeviceObject::<D>::destroy(self.raw.as_ptr());
+            sys::ib_dealloc_device(self.raw.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Shared receive queues.
+
+use super::{
+    cq::CqObject,
+    device::driver,
+    domain::{PdObject, XrcdObject},
+    events::Attachment,
+    object::{status, Object},
+    ticket::Ledger,
+    Device, ReceiveRequests, SrqEvents, User,
+};
+use kernel::prelude::*;
+
+/// A shared receive queue.
+pub trait Srq<D: Device>: Sized + Send + Sync {
+    /// Creates a queue.
+    fn create(device: &D, request: SrqRequest<'_, D>, user: Option<User<'_, D>>) -> Result<Self>;
+
+    /// The number by which XRC senders name the queue.
+    fn number(&self) -> u32;
+
+    /// How many requests the queue holds.
+    fn capacity(&self) -> u32;
+
+    /// Reports the sizes and the limit.
+    fn query(&self, device: &D) -> Result<SrqAttr>;
+
+    /// Asks for an event when fewer than `limit` requests are left.
+    fn set_limit(&self, device: &D, limit: u32) -> Result;
+
+    /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
+    fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+}
+
+c_struct! {
+    /// The sizes of a shared receive queue, and the fill below which it raises an event.
+    SrqAttr = ib_srq_attr,
+    plain {
+        max_wr: u32,
+        max_sge: u32,
+        srq_limit: u32,
+    }
+    converted {}
+}
+
+/// What a new shared receive queue should be.
+pub struct SrqRequest<'a, D: Device> {
+    /// The domain of its buffers.
+    pub pd: &'a D::Pd,
+    /// The least sizes.
+    pub attr: SrqAttr,
+    /// For XRC, the domain, and the queue that takes the completions.
+    pub xrc: Option<(&'a D::Xrcd, &'a D::Cq)>,
+    /// Reaches the user.
+    pub events: SrqEvents,
+}
+
+/// Events stop before the driver's value is dropped.
+pub(super) struct Slot<D: Device> {
+    _events: Attachment<sys::ib_srq>,
+    pub(super) ledger: Ledger,
+    pub(super) srq: D::Srq,
+}
+
+pub(super) type SrqObject<D> = Object<sys::ib_srq, Slot<D>>;
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_srq = SrqObject::<D>::SIZE;
+    ops.create_srq = Some(create_srq::<D>);
+    ops.modify_srq = Some(modify_srq::<D>);
+    ops.query_srq = Some(query_srq::<D>);
+    ops.post_srq_recv = Some(post_srq_recv::<D>);
+    ops.destroy_srq = Some(destroy_srq::<D>);
+}
+
+unsafe extern "C" fn create_srq<D: Device>(
+    raw: *mut sys::ib_srq,
+    init: *mut sys::ib_srq_init_attr,
+    udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, pd, init, user) = unsafe {
+        (
+            driver::<D>((*raw).device),
+            PdObject::<D>::get((*raw).pd),
+            &mut *init,
+            User::from_raw(udata),
+        )
+    };
+    let create = || {
+        let xrc = match init.srq_type {
+            sys::ib_srq_type_IB_SRQT_BASIC => None,
+            // SAFETY: The type selects these members, which the core holds for the queue.
+            sys::ib_srq_type_IB_SRQT_XRC => Some(unsafe {
+                let xrcd = XrcdObject::<D>::get_optional(init.ext.__bindgen_anon_1.xrc.xrcd);
+                (xrcd.ok_or(EINVAL)?, &CqObject::<D>::get(init.ext.cq).cq)
+            }),
+            _ => return Err(EOPNOTSUPP),
+        };
+        // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
+        let link = unsafe { Attachment::new(raw) }?;
+        let (attr, events) = (SrqAttr::from_raw(&init.attr), SrqEvents(link.0.clone()));
+        let srq = D::Srq::create(
+            device,
+            SrqRequest {
+                pd,
+                attr,
+                xrc,
+                events,
+            },
+            user,
+        )?;
+        init.attr.max_wr = srq.capacity();
+        let number = srq.number();
+        // SAFETY: The driver sets this field.
+        unsafe { (*raw).ext.__bindgen_anon_1.xrc.srq_num = number };
+        Ok(Slot {
+            _events: link,
+            ledger: Ledger::new(),
+            srq,
+        })
+    };
+    // SAFETY: The queue is new.
+    unsafe { SrqObject::<D>::create(raw, create) }
+}
+
+unsafe extern "C" fn modify_srq<D: Device>(
+    raw: *mut sys::ib_srq,
+    attr: *mut sys::ib_srq_attr,
+    mask: sys::ib_srq_attr_mask,
+    _udata: *mut sys::ib_udata,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
+    status(|| match mask {
+        0 => Ok(()),
+        // SAFETY: The callback contract, and the mask says that the field is set.
+        sys::ib_srq_attr_mask_IB_SRQ_LIMIT => {
+            slot.srq.set_limit(device, unsafe { (*attr).srq_limit })
+        }
+        _ => Err(EINVAL),
+    })
+}
+
+unsafe extern "C" fn query_srq<D: Device>(
+    raw: *mut sys::ib_srq,
+    out: *mut sys::ib_srq_attr,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
+    status(|| {
+        let mut attr = Default::default();
+        slot.srq.query(device)?.fill(&mut attr);
+        // SAFETY: The callback contract.
+        unsafe { out.write(attr) };
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn post_srq_recv<D: Device>(
+    raw: *mut sys::ib_srq,
+    first: *const sys::ib_recv_wr,
+    bad: *mut *const sys::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let slot = unsafe { SrqObject::<D>::get(raw) };
+    // SAFETY: The callback contract.
+    unsafe { ReceiveRequests::offer(&slot.ledger, first, bad, |requests| slot.srq.post(requests)) }
+}
+
+unsafe extern "C" fn destroy_srq<D: Device>(raw: *mut sys::ib_srq, _: *mut sys::ib_udata) -> c_int {
+    // SAFETY: The callback contract.
+    unsafe { SrqObject::<D>::destroy(raw) }
+}

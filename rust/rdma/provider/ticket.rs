@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The right to complete a request.
+//!
+//! The core calls through a completion's `wr_id`, so a driver never sees that. It gets a ticket
+//! when it accepts a request, and spends it on the completion. The ledger of the queue refuses a
+//! ticket whose request the user may have freed.
+
+use core::num::NonZeroU64;
+use kernel::sync::atomic::{Atomic, Relaxed};
+
+/// Stands for one posted request. Dropping it means that the request has no completion.
+#[must_use]
+pub struct Ticket {
+    wr_id: u64,
+    ledger: LedgerId,
+    /// Twice the number of earlier tickets, plus one if the user waits for this completion.
+    serial: u64,
+}
+
+impl Ticket {
+    pub(super) fn spend(self) -> u64 {
+        self.wr_id
+    }
+
+    pub(super) fn ledger(&self) -> LedgerId {
+        self.ledger
+    }
+}
+
+/// Tells a ledger from all others, past and present.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct LedgerId(NonZeroU64);
+
+/// Issues the tickets of one queue.
+pub(super) struct Ledger {
+    pub(super) id: LedgerId,
+    next: Atomic<u64>,
+    /// Tickets below this were issued before a reset.
+    void_below: Atomic<u64>,
+    /// A completion tells the user that the unsignalled requests before it are over.
+    latest_completed: Atomic<u64>,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        // Each module has its own copy, which does no harm: tickets never leave their module.
+        static LEDGERS: Atomic<u64> = Atomic::new(0);
+        Self {
+            id: LedgerId(NonZeroU64::MIN.saturating_add(LEDGERS.fetch_add(1, Relaxed))),
+            next: Atomic::new(0),
+            void_below: Atomic::new(0),
+            latest_completed: Atomic::new(0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn issue(&self, wr_id: u64, signaled: bool) -> Ticket {
+        let serial = self.next.fetch_add(2, Relaxed) | u64::from(signaled);
+        Ticket {
+            wr_id,
+            ledger: self.id,
+            serial,
+        }
+    }
+
+    /// Voids every ticket issued so far.
+    pub(super) fn void(&self) {
+        self.void_below.store(self.next.load(Relaxed), Relaxed);
+    }
+
+    /// Whether `ticket` is of this ledger and not void.
+    #[inline]
+    pub(super) fn honours(&self, ticket: &Ticket) -> bool {
+        ticket.ledger == self.id && ticket.serial >= self.void_below.load(Relaxed)
+    }
+
+    /// Notes that a send completes, and tells whether its user still expects that.
+    #[inline]
+    pub(super) fn settle(&self, ticket: &Ticket) -> bool {
+        let mut latest = self.latest_completed.load(Relaxed);
+        while latest <= ticket.serial {
+            match self
+                .latest_completed
+                .cmpxchg(latest, ticket.serial, Relaxed)
+            {
+                Ok(_) => return true,
+                Err(now) => latest = now,
+            }
+        }
+        ticket.serial & 1 != 0
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Pinned memory of a process.
+
+use super::registration::generic_device;
+use crate::Access;
+use core::ptr::{self, NonNull};
+use kernel::{device::Device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+
+/// Memory of a process that is pinned and mapped for a device. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `raw` is owned, and `devices` keeps alive what releasing it needs.
+pub struct Umem {
+    raw: NonNull<sys::ib_umem>,
+    log_page_size: Option<u8>,
+    _devices: [ARef<Device>; 2],
+}
+
+// SAFETY: Any task may release pinned memory.
+unsafe impl Send for Umem {}
+// SAFETY: Methods that take `&self` only read.
+unsafe impl Sync for Umem {}
+
+impl Umem {
+    /// # Safety
+    ///
+    /// `device` must be registered.
+    pub(super) unsafe fn new(
+        device: *mut sys::ib_device,
+        address: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Self> {
+        // Memory that is paged on demand is another type.
+        if access.0 & sys::ib_access_flags_IB_ACCESS_ON_DEMAND != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let (length, access) = (length.try_into()?, access.0 as c_int);
+        // SAFETY: The device is registered, with a DMA device. The call checks the range.
+        unsafe {
+            let raw = sys::ib_umem_get_attr_or_va(device, ptr::null(), 0, address, length, access);
+            Ok(Self {
+                raw: NonNull::new(from_err_ptr(raw)?).ok_or(EINVAL)?,
+                log_page_size: None,
+                _devices: [generic_device(device), (*device).dma_device]
+                    .map(|raw| Device::get_device(raw)),
+            })
+        }
+    }
+
+    fn raw(&self) -> &sys::ib_umem {
+        // SAFETY: By the invariant. Only `choose_pages` changes it.
+        unsafe { self.raw.as_ref() }
+    }
+
+    /// The address in the process.
+    pub fn address(&self) -> u64 {
+        self.raw().address as u64
+    }
+
+    /// The length in bytes.
+    pub fn length(&self) -> u64 {
+        self.raw().length as u64
+    }
+
+    /// Whether the device may write to the memory.
+    pub fn is_writable(&self) -> bool {
+        self.raw().writable() != 0
+    }
+
+    /// Whether the memory is of the calling process, rather than of its parent or child.
+    pub fn belongs_to_caller(&self) -> bool {
+        current!()
+            .mm()
+            .is_some_and(|mm| ptr::eq(mm.as_raw(), self.raw().owning_mm))
+    }
+
+    /// Picks the largest page size in the mask `sizes` with which the device can see the first
+    /// byte at `iova`. Returns its base-2 logarithm.
+    pub fn choose_pages(&mut self, sizes: usize, iova: u64) -> Result<u8> {
+        // SAFETY: The memory is ours alone.
+        let size = unsafe { sys::ib_umem_find_best_pgsz(self.raw.as_ptr(), sizes, iova) };
+        self.log_page_size = size.checked_ilog2().map(|log| log as u8);
+        self.log_page_size.ok_or(EINVAL)
+    }
+
+    /// The bus addresses of the pages that [`Self::choose_pages`] chose.
+    pub fn pages(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+        let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
+        let size = 1 << self.log_page_size.unwrap_or(0);
+        if self.log_page_size.is_some() {
+            // SAFETY: The calls only read the memory's description.
+            unsafe {
+                sys::rs_rdma_umem_block_iter_start(&mut blocks, self.raw.as_ptr(), size);
+                count = sys::rs_ib_umem_num_dma_blocks(self.raw.as_ptr(), size);
+            }
+        }
+        (0..count).map(move |_| {
+            // SAFETY: The list lives as long as `self`, and the call stops at its end.
+            unsafe { sys::__rdma_block_iter_next(&mut blocks) };
+            blocks.__dma_addr & !(size as u64 - 1)
+        })
+    }
+}
+
+impl Drop for Umem {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { sys::ib_umem_release(self.raw.as_ptr()) };
+    }
+}
