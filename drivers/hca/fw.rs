@@ -29,6 +29,5 @@ pub(crate) use self::{
     hca::Hca,
     lifecycle::Running,
     object::Object,
-    segment::Version,
     uar::{Doorbells, Uar},
 };

@@ -4,8 +4,8 @@
 
 #![forbid(unsafe_code)]
 
-#[allow(dead_code, unused_imports, reason = "the verbs use the rest")]
 mod fw;
+mod queue;
 mod verbs;
 
 use io::pci::Function;
@@ -37,7 +37,7 @@ impl io::pci::Driver for Adapter {
         let card = fw::Running::start(function)?;
         let hca = card.hca();
         dev_info!(function, "firmware {}\n", hca.version());
-        match verbs::register(hca.clone()) {
+        match verbs::register(hca) {
             Ok(verbs) => Ok(Self { verbs, card }),
             Err(error) => {
                 card.stop(function);

@@ -1,17 +1,126 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The card as a device of the RDMA core.
+//!
+//! Each object owns its firmware object, which in turn owns the memory and the other objects that
+//! the card may use through it.
 
-use crate::fw::Hca;
-use kernel::{prelude::*, sync::Arc};
+mod abi;
+mod agent;
+mod backing;
+mod context;
+mod counters;
+mod cq;
+mod device;
+mod doorbell_page;
+mod fillers;
+mod mr;
+mod pd;
+mod port;
+mod qp;
+mod route;
+mod srq;
+mod user_records;
 
-/// Holds the card for its users.
-pub(crate) struct Registration {
-    _hca: Arc<Hca>,
+use crate::fw::{DeviceEvent, Hca, Subscription};
+use connectx::{
+    event::PortEvent,
+    geometry::Limits,
+    ifc::GeneralCaps,
+    layout::{Field, Value},
+    Layout,
+};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
+use rdma::{provider::PortEvents, Event};
+
+pub(crate) type Registration = rdma::provider::Registration<Provider>;
+
+/// The process on whose behalf a verb runs.
+type User<'a> = rdma::provider::User<'a, Provider>;
+
+/// Offers the card to the core's users.
+pub(crate) fn register(hca: &Arc<Hca>) -> Result<Registration> {
+    Registration::new(
+        kernel::module::this_module::<crate::LocalModule>(),
+        hca.device(),
+        |events| Provider::new(hca, events),
+    )
 }
 
-/// Offers the card to its users.
-pub(crate) fn register(hca: Arc<Hca>) -> Result<Registration> {
-    hca.completion_eq(0)?;
-    Ok(Registration { _hca: hca })
+/// What all verbs of one card share.
+pub(crate) struct Provider {
+    _events: Subscription,
+    hca: Arc<Hca>,
+    limits: Limits,
+    node: port::Node,
+    ports: Arc<KVec<Arc<port::Port>>>,
+    fillers: fillers::Fillers,
+    /// Counts for every QP that is not bound to a set of its own.
+    counters: Option<counters::CounterSet>,
+    /// Makes the low byte of a key differ from that of the last key with its number.
+    key_tag: Atomic<u32>,
+    registered_pages: Arc<Atomic<usize>>,
+}
+
+impl Provider {
+    fn new(hca: &Arc<Hca>, events: PortEvents) -> Result<Self> {
+        let limits = Limits::new(&hca.caps.general);
+        let node = port::Node::query(hca)?;
+        let mut ports = KVec::new();
+        for number in 1..=hca.caps.general.get(GeneralCaps::NUM_PORTS) {
+            ports.push(port::Port::new(hca, &node, number)?, GFP_KERNEL)?;
+        }
+        let ports = Arc::new(ports, GFP_KERNEL)?;
+        let watched = ports.clone();
+        Ok(Self {
+            _events: hca
+                .events
+                .on_device(move |event| report(&watched, &events, event))?,
+            hca: hca.clone(),
+            node,
+            ports,
+            fillers: fillers::Fillers::new(hca, &limits)?,
+            limits,
+            counters: counters::CounterSet::if_supported(hca)?,
+            key_tag: Atomic::new(0),
+            registered_pages: Arc::new(Atomic::new(0), GFP_KERNEL)?,
+        })
+    }
+
+    /// Reads a general capability.
+    fn cap<T: Value>(&self, field: Field<GeneralCaps, T>) -> T {
+        self.hca.caps.general.get(field)
+    }
+
+    /// Fails with `EOPNOTSUPP` unless the card has a capability.
+    fn require(&self, field: Field<GeneralCaps, bool>) -> Result {
+        self.cap(field).then_some(()).ok_or(EOPNOTSUPP)
+    }
+
+    fn port_numbered(&self, number: u32) -> Result<&Arc<port::Port>> {
+        self.ports
+            .get(number.wrapping_sub(1) as usize)
+            .ok_or(EINVAL)
+    }
+}
+
+fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
+    let DeviceEvent::Port(number, event) = event else {
+        return events.raise(1, Event::DeviceFatal);
+    };
+    if let Some(port) = ports.get(usize::from(number).wrapping_sub(1)) {
+        port.forget_pkeys();
+    }
+    let event = match event {
+        PortEvent::Active => Event::PortActive,
+        PortEvent::Down | PortEvent::Initialized => Event::PortError,
+        PortEvent::LidChanged => Event::LidChange,
+        PortEvent::PkeyChanged => Event::PkeyChange,
+        PortEvent::GuidChanged => Event::GidChange,
+        PortEvent::Reregister => Event::ClientReregister,
+    };
+    events.raise(number.into(), event);
 }

@@ -20,7 +20,7 @@ pub(crate) enum CommandError {
 
 impl CommandError {
     /// Tells whether the card may use the memory that the command named.
-    pub(super) fn may_take_effect(&self) -> bool {
+    pub(crate) fn may_take_effect(&self) -> bool {
         matches!(self, Self::Unanswered(_))
     }
 }

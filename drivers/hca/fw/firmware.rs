@@ -39,6 +39,7 @@ pub(crate) struct Firmware {
     pub(super) segment: Segment,
     mailboxes: Pool,
     commands_sent: Atomic<u32>,
+    pub(super) lent_pages: Atomic<usize>,
     dead: AtomicFlag,
     #[pin]
     pub(super) queue: CommandQueue,
@@ -64,6 +65,7 @@ impl Firmware {
             segment,
             mailboxes: Pool::new(device, c"mailboxes", MAILBOX_SIZE, MAILBOX_ALIGN)?,
             commands_sent: Atomic::new(0),
+            lent_pages: Atomic::new(0),
             dead: AtomicFlag::new(false),
             queue <- CommandQueue::new(device, shape),
             quarantine <- Quarantine::new(),
@@ -90,6 +92,11 @@ impl Firmware {
     /// The firmware's version.
     pub(crate) fn version(&self) -> Version {
         self.version
+    }
+
+    /// Counts the 4 KiB pages that the firmware holds.
+    pub(crate) fn lent_pages(&self) -> usize {
+        self.lent_pages.load(Relaxed)
     }
 
     /// Tells whether the card has failed or been stopped. Works in any context.

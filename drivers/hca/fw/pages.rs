@@ -19,7 +19,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     rbtree::RBTree,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
@@ -171,6 +171,8 @@ impl Pages {
             for address in addresses.iter() {
                 lent.remove(address);
             }
+        } else {
+            self.firmware.lent_pages.add(addresses.len(), Relaxed);
         }
         Ok(result.map(drop)?)
     }
@@ -211,6 +213,7 @@ impl Pages {
         let freed = addresses
             .filter_map(|bytes| lent.remove(&u64::from_be_bytes(*bytes.first_chunk()?)))
             .count();
+        self.firmware.lent_pages.fetch_sub(freed, Relaxed);
         if freed != returned {
             warn_limited!(
                 self.firmware.device(),

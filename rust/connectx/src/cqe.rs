@@ -26,12 +26,13 @@ crate::layouts! {
         OWNER: bool = 0x1ff + 1;
     }
 
-    /// The doorbell that asks for an event. Its first half also goes in the queue's record.
-    Arm[8] {
+    /// A request for an event, in the queue's record and in its doorbell.
+    Arm[4] {
+        /// The whole.
+        REQUEST: u32 = 0x00 + 32;
         SEQUENCE: u8 = 0x02 + 2;
         SOLICITED_ONLY: bool = 0x07 + 1;
         CONSUMED: u32 = 0x08 + 24;
-        CQN: u32 = 0x28 + 24;
     }
 }
 

@@ -96,10 +96,6 @@ crate::layouts! {
     PortCounters[44] {
         PORT: u8 = 0x08 + 8;
         ERRORS: [u8; 20] = 0x20 + 160;
-        XMIT_DATA: u32 = 0xc0 + 32;
-        RCV_DATA: u32 = 0xe0 + 32;
-        XMIT_PACKETS: u32 = 0x100 + 32;
-        RCV_PACKETS: u32 = 0x120 + 32;
         XMIT_WAIT: u32 = 0x140 + 32;
     }
 

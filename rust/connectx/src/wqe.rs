@@ -240,11 +240,11 @@ impl<'a, R: Ring> Builder<'a, R> {
     /// Appends `head` and `pieces` with no gap between them, and pads the last unit.
     pub fn push_packed<'p>(
         &mut self,
-        head: &'p [u8],
+        head: &[u8],
         pieces: impl IntoIterator<Item = &'p [u8]>,
     ) -> Result<(), NoRoom> {
         let (mut unit, mut filled) = ([0; UNIT], 0);
-        for mut piece in [head].into_iter().chain(pieces) {
+        let mut append = |mut piece: &[u8]| {
             while !piece.is_empty() {
                 let (now, later) = piece.split_at(piece.len().min(UNIT - filled));
                 unit[filled..][..now.len()].copy_from_slice(now);
@@ -254,7 +254,10 @@ impl<'a, R: Ring> Builder<'a, R> {
                     (unit, filled) = ([0; UNIT], 0);
                 }
             }
-        }
+            Ok(())
+        };
+        append(head)?;
+        pieces.into_iter().try_for_each(append)?;
         if filled > 0 {
             self.push_unit(&unit)?;
         }

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The queues of kernel users: posting, polling and arming.
+//!
+//! None of that sleeps or allocates. Lock order: a completion queue, then one work queue.
+
+mod completion;
+mod receive;
+mod send;
+mod send_entry;
+mod shared;
+
+pub(crate) use self::{
+    completion::CompletionQueue,
+    receive::ReceiveQueue,
+    send::{SendOptions, SendQueue},
+    send_entry::{key_context, FastRegion, Route, Translations},
+    shared::SharedQueue,
+};
+
+use crate::fw::{DoorbellRecord, Hca, QueueBuffer};
+use kernel::{prelude::*, sync::Arc};
+use rdma::provider::QpHandle;
+
+/// The ring and the doorbell record of a queue. The two rings of a QP share one of each.
+pub(crate) struct QueueMemory {
+    pub(crate) buffer: QueueBuffer,
+    pub(crate) record: DoorbellRecord,
+}
+
+impl QueueMemory {
+    pub(crate) fn new(hca: &Hca, bytes: usize) -> Result<Arc<Self>> {
+        let memory = Self {
+            buffer: QueueBuffer::new(hca, bytes)?,
+            record: DoorbellRecord::new(hca)?,
+        };
+        Ok(Arc::new(memory, GFP_KERNEL)?)
+    }
+}
+
+/// Where a QP's receive requests come from.
+pub(crate) enum Receives {
+    None,
+    Own(Pin<KBox<ReceiveQueue>>),
+    Shared(Arc<SharedQueue>),
+}
+
+/// The work queues of a QP, as its completion queues see them.
+pub(crate) struct WorkQueues {
+    pub(crate) handle: QpHandle,
+    pub(crate) sends: Option<Pin<KBox<SendQueue>>>,
+    pub(crate) receives: Receives,
+    /// Whether a receive completion has the P_Key, as on QP1.
+    pub(crate) reports_pkey: bool,
+}
+
+impl WorkQueues {
+    /// Forgets all requests, once the QP is reset and its completions are purged.
+    pub(crate) fn reset(&self) {
+        if let Some(sends) = &self.sends {
+            sends.reset();
+        }
+        if let Receives::Own(receives) = &self.receives {
+            receives.reset();
+        }
+    }
+}
+
+/// A table of `count` empty places, one for each request that may be pending.
+fn vacancies<T>(count: u32) -> Result<KVVec<Option<T>>> {
+    let mut table = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
+    (0..count).try_for_each(|_| table.push(None, GFP_KERNEL))?;
+    Ok(table)
+}

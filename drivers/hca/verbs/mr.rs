@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory regions and windows. To the card, both are memory keys.
+
+use super::{abi, backing::PAGE_SIZES, pd::Pd, Provider, User};
+use crate::{
+    fw::Object,
+    queue::{key_context, FastRegion, Translations},
+};
+use connectx::{
+    geometry::count,
+    ifc::{CreateMkey, GeneralCaps, Mkc, Opcode},
+    Layout,
+};
+use kernel::{
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+};
+use rdma::{
+    provider::{self, FastLayout, Piece, Region, Umem},
+    Access,
+};
+
+const MODE_BUS_ADDRESSES: u8 = 0;
+const MODE_PAGES: u8 = 1;
+const MODE_PIECES: u8 = 2;
+
+/// The card allocates a key's table in blocks of this many entries.
+const TABLE_STEP: u32 = 4;
+
+/// Memory of a process, which a region shares with the one that replaces it.
+struct Pinned {
+    memory: Umem,
+    iova: u64,
+    log_page_size: u8,
+    /// The device's count of registered pages, of which these are part.
+    total: Arc<Atomic<usize>>,
+}
+
+impl Pinned {
+    fn new(
+        device: &Provider,
+        region: Region,
+        access: Access,
+        user: &User<'_>,
+    ) -> Result<Arc<Self>> {
+        let mut memory = user.pin(region.address, region.length, access)?;
+        let log_page_size = memory.choose_pages(PAGE_SIZES, region.iova)?;
+        let pinned = Self {
+            memory,
+            iova: region.iova,
+            log_page_size,
+            total: device.registered_pages.clone(),
+        };
+        pinned.total.add(pinned.host_pages(), Relaxed);
+        Ok(Arc::new(pinned, GFP_KERNEL)?)
+    }
+
+    fn host_pages(&self) -> usize {
+        (self.memory.address() as usize % PAGE_SIZE + self.memory.length() as usize)
+            .div_ceil(PAGE_SIZE)
+    }
+
+    fn region(&self) -> Region {
+        Region {
+            address: self.memory.address(),
+            length: self.memory.length(),
+            iova: self.iova,
+        }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.host_pages(), Relaxed);
+    }
+}
+
+enum Contents {
+    None,
+    Pinned(Arc<Pinned>),
+    Fast(Translations),
+}
+
+struct Resources {
+    contents: Contents,
+    _pd: Pd,
+}
+
+pub(crate) struct Key {
+    object: Object<Resources>,
+    tag: u8,
+    access: Access,
+}
+
+impl Key {
+    /// `describe` adds to the context what is not its domain, tag and rights.
+    fn new(
+        device: &Provider,
+        pd: &Pd,
+        access: Access,
+        contents: Contents,
+        describe: impl FnOnce(Mkc) -> Mkc,
+    ) -> Result<Self> {
+        let (hca, tag) = (&device.hca, device.key_tag.fetch_add(1, Relaxed) as u8);
+        let relaxed = |cap| access.contains(Access::RELAXED_ORDERING) && device.cap(cap);
+        let context = describe(key_context(access))
+            .with(Mkc::PD, pd.number())
+            .with(Mkc::MKEY_7_0, tag)
+            .with(
+                Mkc::RELAXED_ORDERING_WRITE,
+                relaxed(GeneralCaps::RELAXED_ORDERING_WRITE),
+            )
+            .with(
+                Mkc::RELAXED_ORDERING_READ,
+                relaxed(GeneralCaps::RELAXED_ORDERING_READ),
+            );
+        let command = CreateMkey::default().with(CreateMkey::CONTEXT, context);
+        let resources = Resources {
+            contents,
+            _pd: pd.clone(),
+        };
+        let object = Object::create(hca, Opcode::DestroyMkey, resources, |resources| {
+            let Contents::Pinned(pinned) = &resources.contents else {
+                return hca.exec(&command);
+            };
+            let pairs = context.get(Mkc::TRANSLATIONS_OCTWORD_SIZE);
+            let command = command.with(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE, pairs);
+            hca.exec_with_list(&command, pairs as usize * 2, pinned.memory.pages())
+        })?;
+        Ok(Self {
+            object,
+            tag,
+            access,
+        })
+    }
+
+    fn over(device: &Provider, pd: &Pd, pinned: Arc<Pinned>, access: Access) -> Result<Self> {
+        let (region, log_page_size) = (pinned.region(), pinned.log_page_size);
+        let pairs = u32::try_from(pinned.memory.pages().len().div_ceil(2))?;
+        Self::new(device, pd, access, Contents::Pinned(pinned), |context| {
+            context
+                .with(Mkc::ACCESS_MODE_1_0, MODE_PAGES)
+                .with(Mkc::UMR_EN, true)
+                .with(Mkc::START_ADDR, region.iova)
+                .with(Mkc::LEN, region.length)
+                .with(Mkc::LOG_PAGE_SIZE, log_page_size)
+                .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, pairs)
+        })
+    }
+
+    fn value(&self) -> u32 {
+        (self.object.number() << 8) | u32::from(self.tag)
+    }
+}
+
+/// The context of a key that a send request will make valid, with room for `entries`.
+fn unbound(context: Mkc, mode: u8, entries: u32) -> Mkc {
+    context
+        .with(Mkc::FREE, true)
+        .with(Mkc::UMR_EN, true)
+        .with(Mkc::ACCESS_MODE_1_0, mode)
+        .with(
+            Mkc::TRANSLATIONS_OCTWORD_SIZE,
+            entries.max(1).next_multiple_of(TABLE_STEP),
+        )
+}
+
+impl Provider {
+    /// The most entries in a fast registration, or 0 if the card has none. A request counts them
+    /// in 16 bits.
+    pub(super) fn max_fast_entries(&self) -> u32 {
+        match self.cap(GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED) {
+            true => 0,
+            false => count(self.cap(GeneralCaps::LOG_MAX_KLM_LIST_SIZE).min(15)),
+        }
+    }
+}
+
+impl FastRegion for Key {
+    fn translations(&self) -> Option<&Translations> {
+        match &self.object.resources().contents {
+            Contents::Fast(translations) => Some(translations),
+            _ => None,
+        }
+    }
+}
+
+impl provider::Mr<Provider> for Key {
+    fn for_bus_addresses(device: &Provider, pd: &Pd, access: Access) -> Result<Self> {
+        Self::new(
+            device,
+            pd,
+            access | Access::RELAXED_ORDERING,
+            Contents::None,
+            |context| {
+                context
+                    .with(Mkc::ACCESS_MODE_1_0, MODE_BUS_ADDRESSES)
+                    .with(Mkc::LENGTH64, true)
+            },
+        )
+    }
+
+    fn register(
+        device: &Provider,
+        pd: &Pd,
+        region: Region,
+        access: Access,
+        user: User<'_>,
+    ) -> Result<Self> {
+        Self::over(
+            device,
+            pd,
+            Pinned::new(device, region, access, &user)?,
+            access,
+        )
+    }
+
+    fn reregister(
+        &self,
+        device: &Provider,
+        pd: &Pd,
+        region: Option<Region>,
+        access: Option<Access>,
+        user: User<'_>,
+    ) -> Result<Self> {
+        let Contents::Pinned(old) = &self.object.resources().contents else {
+            return Err(EINVAL);
+        };
+        let access = access.unwrap_or(self.access);
+        let pinned = match region {
+            None if old.memory.is_writable() || !access.needs_writable_memory() => old.clone(),
+            _ => Pinned::new(device, region.unwrap_or(old.region()), access, &user)?,
+        };
+        Self::over(device, pd, pinned, access)
+    }
+
+    fn for_fast_registration(
+        device: &Provider,
+        pd: &Pd,
+        layout: FastLayout,
+        entries: u32,
+    ) -> Result<Self> {
+        if device.max_fast_entries() == 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if entries > device.max_fast_entries() {
+            return Err(EINVAL);
+        }
+        let log_page_size = match layout {
+            FastLayout::Pages => PAGE_SHIFT as u8,
+            FastLayout::Pieces => device.require(GeneralCaps::IMAICL).map(|()| 0)?,
+        };
+        let translations = Translations::new(&device.hca, layout, entries)?;
+        let mode = translations.access_mode();
+        Self::new(
+            device,
+            pd,
+            Access::RELAXED_ORDERING,
+            Contents::Fast(translations),
+            |context| unbound(context, mode, entries).with(Mkc::LOG_PAGE_SIZE, log_page_size),
+        )
+    }
+
+    fn set_page(&self, index: u32, address: u64) -> Result {
+        self.translations().ok_or(EINVAL)?.set_page(index, address)
+    }
+
+    fn set_piece(&self, index: u32, piece: Piece) -> Result {
+        self.translations().ok_or(EINVAL)?.set_piece(index, piece)
+    }
+
+    fn keys(&self) -> (u32, u32) {
+        (self.value(), self.value())
+    }
+}
+
+impl provider::Window<Provider> for Key {
+    fn create(device: &Provider, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
+        device.require(GeneralCaps::IMAICL)?;
+        let data: abi::WindowRequest = user.data.read(0)?;
+        abi::check_reserved(&data.reserved)?;
+        abi::check_reserved(data.extensions.as_bytes())?;
+        // No extensions, and the length of this reply.
+        user.data
+            .reply(&[0, user.data.reply_size().min(8) as u32])?;
+        Self::new(device, pd, Access::NONE, Contents::None, |context| {
+            unbound(context, MODE_PIECES, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
+        })
+    }
+
+    fn key(&self) -> u32 {
+        self.value()
+    }
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Protection domains and XRC domains. To the card, each is only a number.
+
+use super::{Provider, User};
+use crate::fw::{Hca, Object};
+use connectx::ifc::{GeneralCaps, Opcode};
+use kernel::{prelude::*, sync::Arc};
+use rdma::provider;
+
+#[derive(Clone)]
+pub(crate) struct Pd(Arc<Object>);
+
+impl Pd {
+    pub(super) fn new(hca: &Hca) -> Result<Self> {
+        Ok(Self(Arc::new(
+            Object::allocate(hca, Opcode::AllocPd, Opcode::DeallocPd)?,
+            GFP_KERNEL,
+        )?))
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.0.number()
+    }
+}
+
+impl provider::Pd<Provider> for Pd {
+    fn create(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
+        let pd = Self::new(&device.hca)?;
+        user.map_or(Ok(()), |user| user.data.reply(&pd.number()))?;
+        Ok(pd)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Xrcd(Arc<Object>);
+
+impl Xrcd {
+    pub(super) fn new(hca: &Hca) -> Result<Self> {
+        Ok(Self(Arc::new(
+            Object::allocate(hca, Opcode::AllocXrcd, Opcode::DeallocXrcd)?,
+            GFP_KERNEL,
+        )?))
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.0.number()
+    }
+}
+
+impl provider::Xrcd<Provider> for Xrcd {
+    fn create(device: &Provider) -> Result<Self> {
+        device.require(GeneralCaps::XRC)?;
+        Self::new(&device.hca)
+    }
+}
