@@ -34,6 +34,7 @@ def test_arguments_pass_unchanged(fabric):
         (["exec", "3", "--", "true"], 255, "there is no node 3"),
         (["stats", "0"], 1, "there is no node 0"),
         (["link", "1", "down", "--card=2"], 1, "node 1 has no card 2"),
+        (["fault", "1", "drop", "101"], 2, "101 is not in 0..=100"),
         (["up", "--driver=stock"], 1, "already up"),
     ],
     ids=lambda value: "_".join(value) if isinstance(value, list) else "",
@@ -108,6 +109,17 @@ def test_stats_has_the_documented_counts(pair):
     assert after["commands"]["INIT_HCA"] >= 1
     assert after.keys() >= {"mmio_reads", "dropped", "crc_errors", "resets", "violations"}
     assert after.keys() >= {"objects", "mtt_entries", "firmware_pages"}
+
+
+def test_a_fault_lasts_until_it_is_cleared(pair):
+    ping = f"ping -c1 -W1 {pair.server.ip}"
+    pair.client.wait_until(ping)
+    dropped = pair.client.stats()["dropped"]
+    pair.client.fault("drop 100")
+    assert not pair.client.succeeds(ping)
+    assert pair.client.stats()["dropped"] > dropped
+    pair.client.fault("clear")
+    pair.client.wait_until(ping)
 
 
 def test_a_kernel_warning_is_noticed_once(fabric, node):

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod exec;
+mod fault;
 mod plan;
 mod qemu;
 mod router;
@@ -53,6 +54,14 @@ enum Command {
         card: Card,
         state: Cable,
     },
+    /// Makes something go wrong with a node's card or cable
+    #[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
+    Fault {
+        #[command(flatten)]
+        card: Card,
+        #[command(subcommand)]
+        kind: fault::Kind,
+    },
     /// Prints the counts of a node's card as JSON
     Stats(Card),
     /// Stops everything that `up` started
@@ -67,7 +76,7 @@ struct Card {
     /// The node, from 1
     node: usize,
     /// Which of the node's cards, from 1
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, global = true, default_value_t = 1)]
     card: usize,
 }
 
@@ -104,6 +113,10 @@ fn run(command: Command) -> Result<u8> {
         Command::Link { card, state } => {
             let (card, up) = (card.find()?, state == Cable::Up);
             ask_model(Request::Link { card, up })?;
+        }
+        Command::Fault { card, kind } => {
+            let (card, fault) = (card.find()?, kind.into());
+            ask_model(Request::Fault { card, fault })?;
         }
         Command::Stats(card) => match ask_model(Request::Stats { card: card.find()? })? {
             Response::Stats(stats) => println!("{}", serde_json::to_string(&stats)?),

@@ -39,6 +39,9 @@ pub struct Options {
     /// Each node's memory
     #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(256..))]
     memory: u32,
+    /// Add to the kernel's command line, as in slub_debug=FZPU
+    #[arg(long, value_name = "OPTION")]
+    append: Vec<String>,
     /// Put the cards behind a strict virtual IOMMU
     #[arg(long)]
     iommu: bool,
@@ -48,6 +51,9 @@ pub struct Options {
     /// Write the fabric's packets to a file for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Write the firmware commands to a file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// How long the nodes may take to come up, builds aside
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u32,
@@ -99,8 +105,10 @@ pub struct Plan {
     /// The profile of each of the model's cards.
     pub profiles: Vec<String>,
     pub memory: u32,
+    pub append: Vec<String>,
     pub iommu: bool,
     pub pcap: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
 }
 
 fn per_node<T: Clone>(option: &str, list: &[T], nodes: usize) -> Result<Vec<T>> {
@@ -139,8 +147,10 @@ impl Plan {
             nodes,
             profiles,
             memory: options.memory,
+            append: options.append.clone(),
             iommu: options.iommu,
             pcap: options.pcap.as_ref().map(path::absolute).transpose()?,
+            trace: options.trace.as_ref().map(path::absolute).transpose()?,
         })
     }
 

@@ -21,12 +21,17 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
         "console=ttyS0 quiet panic=-1 printk.devkmsg=on",
         // Work that only costs time in a guest without a network.
         "mitigations=off cryptomgr.notests audit=0 lsm=capability",
+        // QEMU translates a library anew for each address that it is mapped at.
+        "norandmaps",
+        // fabric-init starts the second CPU.
+        "maxcpus=1 noreplace-smp",
         // A busy host stops a virtual CPU for longer than these checks allow.
         "no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
     ];
     if plan.iommu {
         options.push("intel_iommu=on iommu.strict=1");
     }
+    options.extend(plan.append.iter().map(String::as_str));
     let (options, number, count) = (options.join(" "), node.number, plan.nodes.len());
     format!("{options} FABRIC_NODE={number} FABRIC_NODES={count}")
 }

@@ -107,8 +107,10 @@ fn start_model(plan: &Plan) -> Result<Option<Process>> {
     }
     let mut command = Command::new(state::in_checkout("build/bin/connectx-model")?);
     command.args(["--dir", ".", "--profile", &plan.profiles.join(",")]);
-    if let Some(file) = &plan.pcap {
-        command.arg("--pcap").arg(file);
+    for (option, file) in [("--pcap", &plan.pcap), ("--trace", &plan.trace)] {
+        if let Some(file) = file {
+            command.arg(option).arg(file);
+        }
     }
     let mut model = Process::start(&command, state::MODEL_LOG)?;
     let deadline = Instant::now() + PATIENCE;

@@ -90,6 +90,13 @@ class Node:
         state = "up" if up else "down"
         Process(self._folder, "link", str(self.number), state, f"--card={card}").wait()
 
+    def fault(self, fault: str, card: int = 1) -> None:
+        """Injects a fault, such as "drop 5", until "clear" or the end of the test."""
+        arguments = "fault", str(self.number), f"--card={card}"
+        Process(self._folder, *arguments, *fault.split()).wait()
+        if fault != "clear":
+            self.after_test(lambda: self.fault("clear", card))
+
     def stats(self, card: int = 1) -> dict[str, Any]:
         result = Process(self._folder, "stats", str(self.number), f"--card={card}").wait()
         stats: dict[str, Any] = json.loads(result.stdout)

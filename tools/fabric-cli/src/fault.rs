@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The command line's names for the model's faults.
+
+use std::time::Duration;
+
+use clap::{value_parser, Subcommand};
+use connectx_model::control::Fault;
+
+#[derive(Subcommand)]
+pub enum Kind {
+    /// No firmware command completes
+    CmdHang,
+    /// The NTH command from now fails
+    CmdFail {
+        #[arg(value_parser = value_parser!(u32).range(1..))]
+        nth: u32,
+    },
+    /// The next command takes this long
+    CmdLate {
+        #[arg(value_parser = seconds)]
+        seconds: Duration,
+    },
+    /// The firmware stops and asks for a reset
+    Fatal,
+    /// The card stops answering on the bus
+    PciRemove,
+    /// The cable loses packets
+    Drop {
+        #[arg(value_parser = value_parser!(u8).range(0..=100))]
+        percent: u8,
+    },
+    /// The cable damages packets
+    Corrupt {
+        #[arg(value_parser = value_parser!(u8).range(0..=100))]
+        percent: u8,
+    },
+    /// Ends all faults
+    Clear,
+}
+
+fn seconds(text: &str) -> anyhow::Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl From<Kind> for Fault {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::CmdHang => Self::CmdHang,
+            Kind::CmdFail { nth } => Self::CmdFail(nth),
+            Kind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
+            Kind::Fatal => Self::Fatal,
+            Kind::PciRemove => Self::PciRemove,
+            Kind::Drop { percent } => Self::Drop(percent),
+            Kind::Corrupt { percent } => Self::Corrupt(percent),
+            Kind::Clear => Self::Clear,
+        }
+    }
+}
