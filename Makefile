@@ -35,10 +35,13 @@ test test-full: lint test-host modules build/verbs-check
 	tools/build-programs
 	tools/venv pytest --durations=10 $(selection) $(PYTEST)
 
-bench: modules
+bench:
 	@tools/bench $(BENCH)
 
+# Programs for the guests, which see them in /src/build.
 build/verbs-check: $(wildcard tools/testing/verbs-check/*)
+build/verbs-cost: tools/benchmark/verbs-cost.c
+build/verbs-check build/verbs-cost:
 	@mkdir -p build
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5
