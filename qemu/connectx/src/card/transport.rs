@@ -6,6 +6,7 @@ mod datagram;
 mod offload;
 mod path;
 mod receive;
+mod replies;
 mod requester;
 mod responder;
 mod responses;
@@ -30,6 +31,8 @@ pub use ring::{ReceiveRing, SendRing, BLOCK};
 
 /// How many packets a QP sends before the next has its turn.
 const BURST: usize = 32;
+/// A sequence number this far ahead, or further, lies in the past.
+const HALF_OF_PSNS: u32 = 1 << 23;
 /// The longest time between looks at the receive queue of a failed QP.
 const SLOWEST_FLUSH: Time = 128 * MILLISECOND;
 

@@ -6,19 +6,17 @@ use std::collections::VecDeque;
 
 use connectx::ifc::{Qpc, QueueCounters as Counter};
 use connectx::Layout;
-use ib_fabric::{Aeth, Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
+use ib_fabric::{Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
 
 use super::receive::{completion_of, ReceiveWqe};
-use super::{packet_count, BURST};
-use crate::card::cq::Syndrome;
-use crate::card::eq::Event;
+use super::replies::{Answer, Read, Rejection, Reply};
+use super::{packet_count, HALF_OF_PSNS};
 use crate::card::formats::Cqe;
 use crate::card::host::Time;
 use crate::card::mkey::{Pointer, Right, User};
 use crate::card::qp::Qp;
 use crate::card::{Card, MASK_24};
 
-const HALF_OF_PSNS: u32 = 1 << 23;
 /// As many as a requester can have outstanding.
 const REMEMBERED_ATOMICS: usize = 16;
 
@@ -33,37 +31,6 @@ enum Incoming {
         received: u64,
         length: u64,
     },
-}
-
-/// Why a request is not carried out.
-#[derive(Clone, Copy)]
-enum Rejection {
-    NotReady,
-    Invalid(&'static str),
-    Access(&'static str),
-    /// The receive request is at fault, and has completed with this.
-    Receive(Syndrome),
-}
-
-struct Read {
-    user: User,
-    source: Pointer,
-    left: u64,
-    is_started: bool,
-}
-
-enum Answer {
-    Bare(Acknowledgement),
-    Read(Read),
-    Atomic(u64),
-    /// A NAK after which the QP fails.
-    Fatal(Rejection),
-}
-
-pub struct Reply {
-    psn: u32,
-    msn: u32,
-    answer: Answer,
 }
 
 #[derive(Default)]
@@ -229,13 +196,16 @@ impl Card {
     /// Answers a request that has been carried out before.
     fn repeat(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Rejection> {
         self.count(qp, Counter::DUPLICATE_REQUEST);
+        let mtu = qp.mtu();
         let (psn, operation, responder) = (
             packet.bth.psn,
             packet.bth.opcode.operation,
             &mut qp.responder,
         );
-        // The requester has gone back, so it has all before this and will ask again for the rest.
-        responder.replies.clear();
+        // The requester has gone back, and will ask again for all from here on.
+        responder
+            .replies
+            .retain(|reply| reply.ends_before(psn, mtu));
         if operation == Operation::ReadRequest {
             let answer = self.begin_read(qp, packet)?;
             qp.responder.queue(psn, answer);
@@ -392,98 +362,5 @@ impl Card {
         }
         qp.responder.atomics.push_back((packet.bth.psn, original));
         Ok(Answer::Atomic(original))
-    }
-
-    pub(super) fn send_replies(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
-        for _ in 0..BURST {
-            let Some(Reply { psn, msn, answer }) = qp.responder.replies.pop_front() else {
-                return;
-            };
-            let mut packet = self.packet_to_peer(fabric, qp, psn);
-            packet.aeth = Aeth {
-                syndrome: Acknowledgement::ACK,
-                msn,
-            };
-            match answer {
-                Answer::Bare(syndrome) => packet.aeth.syndrome = syndrome,
-                Answer::Atomic(original) => {
-                    packet.bth.opcode.operation = Operation::AtomicAcknowledge;
-                    packet.atomic_original = original;
-                }
-                Answer::Read(read) => match self.continue_read(qp, read, &mut packet) {
-                    Ok(None) => {}
-                    Ok(Some(rest)) => {
-                        let psn = (psn + 1) & MASK_24;
-                        qp.responder.replies.push_front(Reply {
-                            psn,
-                            msn,
-                            answer: Answer::Read(rest),
-                        });
-                    }
-                    Err(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
-                },
-                Answer::Fatal(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
-            }
-            self.emit(fabric, packet);
-        }
-        self.schedule(qp);
-    }
-
-    /// Makes `packet` the next response to a read, and returns what is then left of the read.
-    fn continue_read(
-        &mut self,
-        qp: &Qp,
-        read: Read,
-        packet: &mut Packet,
-    ) -> Result<Option<Read>, Rejection> {
-        let size = read.left.min(qp.mtu());
-        packet.payload = vec![0; size as usize];
-        if size > 0 {
-            self.read_data(
-                read.user,
-                read.source,
-                &mut packet.payload,
-                Right::RemoteRead,
-            )
-            .map_err(Rejection::Access)?;
-        }
-        let left = read.left - size;
-        packet.bth.opcode.operation = match (read.is_started, left > 0) {
-            (false, false) => Operation::ReadResponseOnly,
-            (false, true) => Operation::ReadResponseFirst,
-            (true, true) => Operation::ReadResponseMiddle,
-            (true, false) => Operation::ReadResponseLast,
-        };
-        Ok((left > 0).then(|| Read {
-            source: read.source.plus(size),
-            left,
-            is_started: true,
-            ..read
-        }))
-    }
-
-    /// Fails the QP, and returns the NAK that tells the requester.
-    fn give_up(&mut self, qp: &mut Qp, rejection: Rejection) -> Acknowledgement {
-        let nak = match rejection {
-            Rejection::Invalid(_) | Rejection::Receive(Syndrome::LocalLength) => {
-                Nak::InvalidRequest
-            }
-            Rejection::Access(_) => Nak::RemoteAccess,
-            _ => Nak::RemoteOperation,
-        };
-        if let Rejection::Invalid(reason) | Rejection::Access(reason) = rejection {
-            self.host.note(format_args!(
-                "QP {:#x} refuses a request: {reason}",
-                qp.number
-            ));
-            if nak == Nak::RemoteAccess {
-                self.count(qp, Counter::RESP_REMOTE_ACCESS_ERRORS);
-                self.raise_for(qp.number, Event::AccessError);
-            } else {
-                self.raise_for(qp.number, Event::InvalidRequest);
-            }
-        }
-        self.fail_qp(qp);
-        Acknowledgement::Nak(nak)
     }
 }

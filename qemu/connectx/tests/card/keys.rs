@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory keys are checked on every access, and work requests change them only as allowed.
+
+use connectx::ifc::*;
+use connectx::Layout;
+use connectx_model::Profile;
+
+use crate::rig::{page_list, Host, PAGE};
+use crate::verbs::*;
+
+const BIND_ERROR: u8 = 0x06;
+const MUST_BE_FREE: u8 = 0x20;
+const START: u64 = 0x7000_0123;
+
+#[test]
+fn every_property_of_a_key_is_checked() {
+    type Case = fn(&mut Host) -> (u32, u64);
+    fn with(host: &mut Host, change: impl FnOnce(Mkc) -> Mkc) -> (u32, u64) {
+        let region = host.region(PAGE, change);
+        (region.key, region.start)
+    }
+    let cases: [Case; 6] = [
+        |host| with(host, |key| key.with(Mkc::RW, false)),
+        |host| with(host, |key| key.with(Mkc::FREE, true)),
+        |host| with(host, |key| key.with(Mkc::LEN, 299)),
+        |host| {
+            let pd = host.create(Allocate::new(Opcode::AllocPd), &[]);
+            with(host, |key| key.with(Mkc::PD, pd))
+        },
+        |host| {
+            let (key, start) = with(host, |key| key);
+            (key ^ 1, start)
+        },
+        |host| {
+            let (key, start) = with(host, |key| key);
+            (key, start - 1)
+        },
+    ];
+    for case in cases {
+        let mut pair = Pair::reliable();
+        let (key, address) = case(&mut pair.b);
+        assert_eq!(pair.write(key, address, &[1; 300]), [REMOTE_ACCESS]);
+        assert_eq!(pair.b.read(address + 1, 299), [0; 299]);
+        assert_eq!(pair.b.events(), [0x11]);
+    }
+}
+
+#[test]
+fn the_qp_must_allow_the_access_too() {
+    let mut pair = Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::RWE, false));
+    let region = pair.b.region(PAGE, |key| key);
+    assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
+}
+
+#[test]
+fn a_key_whose_memory_is_unmapped_is_reported() {
+    let mut pair = Pair::reliable();
+    let region = pair.b.region(PAGE, |key| key);
+    pair.b.card().memory().unmap(region.start, PAGE);
+    assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
+    pair.b.expect_violation("not mapped");
+}
+
+/// A key for work requests to fill: with pages in mode 1, or with ranges in mode 2.
+fn blank_key(host: &Host, mode: u8, is_changeable: bool) -> u32 {
+    let context = Mkc::ZERO
+        .with(Mkc::FREE, true)
+        .with(Mkc::UMR_EN, is_changeable)
+        .with(Mkc::EN_RINVAL, true)
+        .with(Mkc::ACCESS_MODE_1_0, mode)
+        .with(Mkc::LOG_PAGE_SIZE, 12)
+        .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, 4);
+    host.create_key(context, &[])
+}
+
+/// The body of a work request that gives a free key `len` bytes at `START`, open to writes.
+fn registration(len: u64, mut entries: Vec<u8>) -> [Vec<u8>; 3] {
+    let mut control = vec![0; 48];
+    control[0] = 0x80 | MUST_BE_FREE;
+    control[5] = 4;
+    control[8..16].copy_from_slice(&(1u64 | 1 << 6 | 1 << 20 | 1 << 29).to_be_bytes());
+    let context = Mkc::ZERO
+        .with(Mkc::RW, true)
+        .with(Mkc::START_ADDR, START)
+        .with(Mkc::LEN, len);
+    entries.resize(64, 0);
+    [control, context.0.to_vec(), entries]
+}
+
+#[test]
+fn a_key_is_registered_used_and_invalidated_by_the_peer() {
+    let mut pair = Pair::reliable();
+    let (key, pages) = (blank_key(&pair.b, 1, true), pair.b.alloc(2 * PAGE));
+    let reversed = [(pages + PAGE).to_be_bytes(), pages.to_be_bytes()].concat();
+    pair.qb
+        .post_with(&pair.b, UMR, SIGNALLED, key, &registration(PAGE, reversed));
+    assert_eq!(pair.qb.cq.outcomes(&pair.b), [OK]);
+
+    assert_eq!(pair.write(key, START + PAGE - 0x125, b"abcd"), [OK]);
+    assert_eq!(
+        [pair.b.read(pages + 2 * PAGE - 2, 2), pair.b.read(pages, 2)],
+        [b"ab", b"cd"]
+    );
+
+    pair.qb.receive(&mut pair.b, 8);
+    pair.qa.post_with(&pair.a, SEND_INVALIDATE, 0, key, &[]);
+    assert_eq!(pair.write(key, START, b"x"), [REMOTE_ACCESS]);
+}
+
+#[test]
+fn an_indirect_key_joins_ranges_and_needs_no_privilege() {
+    let mut pair = Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::FRE, false));
+    let (key, region) = (
+        blank_key(&pair.b, 2, true),
+        pair.b.region(PAGE, |key| key.with(Mkc::RW, false)),
+    );
+    let ranges = [
+        data(2, region.key, region.start + 5),
+        data(3, region.key, region.start),
+    ]
+    .concat();
+    pair.qb
+        .post_with(&pair.b, UMR, SIGNALLED, key, &registration(5, ranges));
+    assert_eq!(pair.qb.cq.outcomes(&pair.b), [OK]);
+    assert_eq!(pair.write(key, START + 1, b"abcd"), [OK]);
+    assert_eq!(pair.b.read(region.start, 7), b"bcd\0\0\0a");
+}
+
+#[test]
+fn registration_needs_umr_en_fre_and_a_free_key() {
+    for (umr_en, fre, outcomes) in [
+        (false, true, [BIND_ERROR, FLUSHED]),
+        (true, false, [BIND_ERROR, FLUSHED]),
+        (true, true, [OK, BIND_ERROR]),
+    ] {
+        let Pair { a, qa, .. } =
+            &mut Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::FRE, fre));
+        let (key, body) = (
+            blank_key(a, 1, umr_en),
+            registration(8, page_list(a.alloc(PAGE), PAGE)),
+        );
+        (0..2).for_each(|_| qa.post_with(a, UMR, SIGNALLED, key, &body));
+        assert_eq!(qa.cq.outcomes(a), outcomes);
+    }
+}
+
+#[test]
+fn work_after_a_registration_needs_a_fence() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    let (key, body) = (
+        blank_key(a, 1, true),
+        registration(8, page_list(a.alloc(PAGE), PAGE)),
+    );
+    qa.post_with(a, UMR, 0, key, &body);
+    qa.post(a, SEND, &[data(8, key, START)]);
+    a.wait(0);
+    a.expect_violation("no fence");
+}

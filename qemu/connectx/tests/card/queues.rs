@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Doorbells, completion queues and events.
+
+use connectx::ifc::*;
+use connectx::Layout;
+use connectx_model::Profile;
+
+use crate::rig::{page_list, word, PAGE, SECOND};
+use crate::verbs::*;
+
+const COMPLETION: u8 = 0x00;
+
+#[test]
+fn a_doorbell_from_another_page_is_dropped() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    a.uar = a.create(Allocate::new(Opcode::AllocUar), &[]);
+    qa.post(a, NOP, &[]);
+    a.expect_violation("does not serve QP");
+    assert_eq!(qa.cq.outcomes(a), NONE);
+    qa.cq.arm(a, 0, false);
+    a.expect_violation("does not serve CQ");
+}
+
+#[test]
+fn the_record_comes_before_the_doorbell() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    let wqe = qa.stage(a, NOP, SIGNALLED, 0, &[]);
+    a.write(qa.record + 4, &[0; 4]);
+    a.write_uar(0x800, &wqe[..8]);
+    a.expect_violation("before its record");
+}
+
+#[test]
+fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_ring() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    for is_damaged in [false, true] {
+        let mut wqe = qa.stage(a, NOP, SIGNALLED, 0, &[7; 48]);
+        wqe[40] ^= u8::from(is_damaged);
+        (0x900..)
+            .step_by(4)
+            .zip(wqe.chunks(4))
+            .for_each(|(at, piece)| a.write_uar(at, piece));
+        assert_eq!(a.card().take_violation().is_some(), is_damaged);
+        assert_eq!(qa.cq.outcomes(a), [OK]);
+    }
+}
+
+#[test]
+fn one_profile_fetches_more_than_was_rung_for() {
+    for (profile, completions) in [(Profile::Cx4, 1), (Profile::Minimal, 2)] {
+        let Pair { a, qa, .. } = &mut Pair::new(profile, RC, |context| context);
+        let first = qa.stage(a, NOP, SIGNALLED, 0, &[]);
+        qa.stage(a, NOP, SIGNALLED, 0, &[]);
+        a.write_uar(0x800, &first[..8]);
+        assert_eq!(qa.cq.outcomes(a).len(), completions);
+    }
+}
+
+#[test]
+fn a_data_segment_of_length_zero_is_reported() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    qa.post(a, SEND, &[data(0, a.lkey, 0)]);
+    assert_eq!(qa.cq.outcomes(a), [0x02]);
+    a.expect_violation("2 GiB");
+}
+
+#[test]
+fn the_send_counter_wraps() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    for index in 0..70_000u32 {
+        qa.post(a, NOP, &[]);
+        assert_eq!(word(&qa.cq.poll(a).unwrap(), 60) >> 16, index % (1 << 16));
+    }
+}
+
+#[test]
+fn each_arming_gives_one_event() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    qa.post(a, NOP, &[]);
+    a.wait(0);
+    assert_eq!((a.events(), a.card().take_interrupts()), (vec![], 0));
+    qa.cq.arm(a, 0, false);
+    assert_eq!(a.card().take_interrupts(), 1 << 3);
+    qa.post(a, NOP, &[]);
+    a.wait(0);
+    assert_eq!(a.events(), [COMPLETION]);
+    qa.cq.arm(a, 0, false);
+    assert_eq!(a.events(), NONE, "the sequence number has not advanced");
+    qa.cq.arm(a, 1, false);
+    assert_eq!(a.events(), [COMPLETION]);
+}
+
+#[test]
+fn arming_can_wait_for_a_solicited_message() {
+    let Pair { a, b, qa, qb } = &mut Pair::reliable();
+    qb.cq.arm(b, 0, true);
+    for (flags, events) in [(0, vec![]), (SOLICITED, vec![COMPLETION])] {
+        qb.receive(b, 8);
+        qa.post_with(a, SEND, flags, 0, &[]);
+        a.wait(0);
+        assert_eq!(b.events(), events);
+    }
+}
+
+#[test]
+fn moderation_holds_an_event_for_a_count_or_a_time() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    let context = Cqc::ZERO
+        .with(Cqc::CQ_PERIOD, 100)
+        .with(Cqc::CQ_MAX_COUNT, 2);
+    let command = ModifyCq::default()
+        .with(ModifyCq::CQN, qa.cq.number)
+        .with(ModifyCq::FIELD_SELECT, 3);
+    a.run(command.with(ModifyCq::CONTEXT, context), &[]);
+    for sequence in 0..2 {
+        qa.cq.arm(a, sequence, false);
+        qa.post(a, NOP, &[]);
+        a.wait(99_000);
+        assert_eq!(a.events(), NONE);
+        match sequence {
+            0 => qa.post(a, NOP, &[]),
+            _ => a.wait(1000),
+        }
+        qa.cq.outcomes(a);
+        assert_eq!(a.events(), [COMPLETION]);
+    }
+}
+
+#[test]
+fn an_overrun_fails_the_cq_and_its_qps() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    for _ in 0..=qa.cq.size {
+        qa.post(a, NOP, &[]);
+        a.wait(0);
+    }
+    assert_eq!(a.events(), [0x04, 0x05]);
+    assert_eq!(qa.cq.outcomes(a).len() as u32, qa.cq.size);
+}
+
+#[test]
+fn an_event_queue_that_is_not_consumed_overruns() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    qa.post(a, NOP, &[]);
+    a.wait(0);
+    (0..65).for_each(|sequence| qa.cq.arm(a, sequence % 4, false));
+    a.expect_violation("overran");
+}
+
+#[test]
+fn a_resize_leaves_a_marker_and_goes_on_in_the_new_buffer() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    let resize = |log_size| {
+        let command = ModifyCq::default()
+            .with(ModifyCq::OP_MOD, 1)
+            .with(ModifyCq::FIELD_SELECT, 7);
+        command.with(
+            ModifyCq::CONTEXT,
+            Cqc::ZERO.with(Cqc::LOG_CQ_SIZE, log_size),
+        )
+    };
+    let (buffer, pages) = Cq::entries(a, 2);
+    (0..2).for_each(|_| qa.post(a, NOP, &[]));
+    a.wait(0);
+    assert_eq!(
+        a.attempt(resize(1).with(ModifyCq::CQN, qa.cq.number), &pages, 16),
+        Err(3)
+    );
+    a.run(resize(2).with(ModifyCq::CQN, qa.cq.number), &pages);
+    assert_eq!([(); 3].map(|()| qa.cq.poll(a).unwrap()[63] >> 4), [0, 0, 5]);
+    (qa.cq.buffer, qa.cq.size) = (buffer, 4);
+    (0..2).for_each(|_| qa.post(a, NOP, &[]));
+    assert_eq!(qa.cq.outcomes(a), [OK, OK]);
+}
+
+#[test]
+fn a_failed_qp_flushes_what_is_posted_later() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    qa.receive(a, 8);
+    a.run(OnObject::new(Opcode::ToErrQp, qa.number), &[]);
+    assert_eq!(qa.cq.outcomes(a), [FLUSHED]);
+    a.wait(60 * SECOND);
+    qa.post_with(a, SEND, 0, 0, &[]);
+    qa.receive(a, 8);
+    a.wait(SECOND / 4);
+    assert_eq!(qa.cq.outcomes(a), [FLUSHED, FLUSHED]);
+}
+
+#[test]
+fn an_srq_follows_its_links_and_reports_its_limit() {
+    let Pair { a, b, qa, .. } = &mut Pair::reliable();
+    let (ring, record, target) = (b.alloc(PAGE), b.alloc(8), b.alloc(8));
+    for (index, next) in [(0, 2), (2, 1), (1, 3)] {
+        b.write(
+            ring + index * 32,
+            &[&[0, 0, 0, next][..], &[0; 12], &data(8, b.lkey, target)].concat(),
+        );
+    }
+    b.write(record, &3u32.to_be_bytes());
+    let wq = WorkQueue::ZERO
+        .with(WorkQueue::PD, b.pd)
+        .with(WorkQueue::DBR_ADDR, record)
+        .with(WorkQueue::LOG_WQ_SZ, 2)
+        .with(WorkQueue::LOG_WQ_STRIDE, 5)
+        .with(WorkQueue::LWM, 2);
+    let context = Rmpc::ZERO.with(Rmpc::STATE, 1).with(Rmpc::WQ, wq);
+    let srq = b.create(
+        CreateRmp::default().with(CreateRmp::CONTEXT, context),
+        &page_list(ring, PAGE),
+    );
+    let mut qb = Qp::new(b, RC, |context| {
+        context.with(Qpc::RQ_TYPE, 1).with(Qpc::SRQN_RMPN_XRQN, srq)
+    });
+    qb.connect(b, qa.number);
+    a.run(OnObject::new(Opcode::ToRstQp, qa.number), &[]);
+    qa.connect(a, qb.number);
+
+    for (index, events) in [(0, vec![]), (2, vec![0x14]), (1, vec![])] {
+        qa.post(a, SEND, &[]);
+        assert_eq!((qb.cq.poll(b).unwrap()[61], b.events()), (index, events));
+    }
+    b.run(OnObject::new(Opcode::ToErrQp, qb.number), &[]);
+    assert_eq!(b.events(), [0x13]);
+}
