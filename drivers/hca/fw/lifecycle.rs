@@ -156,7 +156,7 @@ struct Services {
     _page_worker: Worker,
     _async_eq: EventQueue,
     _command_eq: CommandEvents,
-    _uar: Uar,
+    _uar: KernelUar,
 }
 
 impl Services {
@@ -164,8 +164,11 @@ impl Services {
         let Session {
             firmware, pages, ..
         } = session;
-        let uar = Uar::new_in(firmware)?;
-        let (hca, vectors) = Hca::new(firmware, &uar)?;
+        let uar = KernelUar {
+            uar: Arc::new(Uar::new_in(firmware)?, GFP_KERNEL)?,
+            firmware: firmware.clone(),
+        };
+        let (hca, vectors) = Hca::new(firmware, &uar.uar)?;
         let queue = |purpose| EventQueue::new(&hca, &vectors, purpose);
 
         let command_eq = CommandEvents::new(firmware, queue(Purpose::Commands)?);
@@ -189,6 +192,20 @@ impl Services {
             _command_eq: command_eq,
             _uar: uar,
         })
+    }
+}
+
+/// The UAR that all the kernel's queues name. It stays if one of them may be in quarantine.
+struct KernelUar {
+    uar: Arc<Uar>,
+    firmware: Arc<Firmware>,
+}
+
+impl Drop for KernelUar {
+    fn drop(&mut self) {
+        if !self.firmware.quarantine.is_empty() {
+            self.firmware.quarantine.hold(&self.uar);
+        }
     }
 }
 
