@@ -94,6 +94,14 @@ impl Firmware {
         self.version
     }
 
+    /// Runs a command that stops something. A dead card has stopped everything, so there it succeeds.
+    pub(crate) fn undo(&self, command: &impl Command) -> Result {
+        match self.exec(command) {
+            Err(error) if !self.is_dead() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
     /// Counts the 4 KiB pages that the firmware holds.
     pub(crate) fn lent_pages(&self) -> usize {
         self.lent_pages.load(Relaxed)

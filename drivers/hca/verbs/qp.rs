@@ -213,8 +213,7 @@ impl provider::Qp<Provider> for Qp {
         let command = DetachFromMcg::default().with(DetachFromMcg::QPN, self.card.number());
         device
             .hca
-            .exec(&command.with(DetachFromMcg::MULTICAST_GID, group.0))?;
-        Ok(())
+            .undo(&command.with(DetachFromMcg::MULTICAST_GID, group.0))
     }
 
     fn count_in(&self, device: &Provider, set: Option<&CounterSet>) -> Result {

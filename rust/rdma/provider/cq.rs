@@ -92,6 +92,7 @@ impl Completions<'_> {
     /// Completes the request for which `ticket` stands.
     ///
     /// Fails if there is no room, or if that is no pending request of `qp` for this queue.
+    /// A request is no longer pending once a later one of its queue has completed.
     #[inline]
     pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, completion: &Completion) -> Result {
         let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
@@ -110,6 +111,12 @@ impl Completions<'_> {
             port_num,
             ..Default::default()
         });
+        // Users index their buffers by the length.
+        let received =
+            completion.status == WcStatus::Success && completion.opcode != WcOpcode::ReceiveWrite;
+        if received && completion.length > ticket.room() {
+            wc.status = WcStatus::LocalLength as u32;
+        }
         wc.__bindgen_anon_1.wr_id = ticket.spend();
         if completion.flags.contains(WcFlags::WITH_IMM) {
             wc.ex.imm_data = completion.operand.to_be();
@@ -130,7 +137,7 @@ impl Completions<'_> {
 
 /// Events stop before the driver's value is dropped.
 pub(super) struct Slot<D: Device> {
-    _events: Attachment<sys::ib_cq>,
+    events: Attachment<sys::ib_cq>,
     pub(super) cq: D::Cq,
 }
 
@@ -143,6 +150,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.modify_cq = Some(modify_cq::<D>);
     ops.poll_cq = Some(poll_cq::<D>);
     ops.req_notify_cq = Some(req_notify_cq::<D>);
+    ops.pre_destroy_cq = Some(pre_destroy_cq::<D>);
     ops.destroy_cq = Some(destroy_cq::<D>);
 }
 
@@ -174,6 +182,10 @@ unsafe extern "C" fn create_cq<D: Device>(
         }
         // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
         let events = unsafe { Attachment::new(raw) }?;
+        // A process arms its queue without the kernel.
+        if user.is_some() {
+            events.start_use();
+        }
         let request = CqRequest {
             completions: attr.cqe,
             vector: attr.comp_vector,
@@ -185,10 +197,7 @@ unsafe extern "C" fn create_cq<D: Device>(
         let capacity = cq.capacity().try_into()?;
         // SAFETY: The driver sets this field.
         unsafe { (*raw).cqe = capacity };
-        Ok(Slot {
-            _events: events,
-            cq,
-        })
+        Ok(Slot { events, cq })
     };
     // SAFETY: The queue is new.
     unsafe { CqObject::<D>::create(raw, create) }
@@ -254,9 +263,17 @@ unsafe extern "C" fn req_notify_cq<D: Device>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let slot = unsafe { CqObject::<D>::get(raw) };
+    slot.events.start_use();
     let solicited_only = flags & sys::ib_cq_notify_flags_IB_CQ_NEXT_COMP == 0;
     let report = flags & sys::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
     from_result(|| Ok((slot.cq.arm(solicited_only)? && report).into()))
+}
+
+/// The core now stops the work that polls the queue, which no event may then start again.
+unsafe extern "C" fn pre_destroy_cq<D: Device>(raw: *mut sys::ib_cq) -> c_int {
+    // SAFETY: The callback contract.
+    unsafe { CqObject::<D>::get(raw) }.events.cut();
+    0
 }
 
 unsafe extern "C" fn destroy_cq<D: Device>(raw: *mut sys::ib_cq, _: *mut sys::ib_udata) -> c_int {

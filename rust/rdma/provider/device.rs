@@ -186,14 +186,9 @@ unsafe extern "C" fn query_device<D: Device>(
     attr: *mut sys::ib_device_attr,
     _udata: *mut sys::ib_udata,
 ) -> c_int {
-    // SAFETY: The callback contract.
-    let device = unsafe { driver::<D>(raw) };
-    // SAFETY: The core has zeroed `attr` for us to fill.
-    status(|| {
-        device
-            .attributes()
-            .map(|found| found.fill(unsafe { &mut *attr }))
-    })
+    // SAFETY: The callback contract. The core has zeroed `attr`.
+    let (device, attr) = unsafe { (driver::<D>(raw), &mut *attr) };
+    status(|| device.attributes().map(|found| found.fill(attr)))
 }
 
 unsafe extern "C" fn modify_device<D: Device>(

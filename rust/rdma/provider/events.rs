@@ -3,12 +3,19 @@
 //! How a driver calls back into the users of its objects.
 //!
 //! A driver may keep these handles for as long as it likes. Once the object is gone they do
-//! nothing. They work in any context, and run the user's handler with interrupts off; that
+//! nothing. They work in any context, and may run the user's handler with interrupts off; that
 //! handler may post, poll and arm, so hold no queue lock.
 
 use crate::Event;
 use io::sync::{new_irq_lock, IrqLock};
-use kernel::{prelude::*, sync::Arc};
+use io::work::{Queue, Work, Worker};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Release},
+        Arc,
+    },
+};
 
 /// # Invariants
 ///
@@ -17,17 +24,19 @@ use kernel::{prelude::*, sync::Arc};
 #[pin_data]
 pub(super) struct Link<C> {
     #[pin]
-    target: IrqLock<Target<C>>,
+    target: IrqLock<Connection<C>>,
+    /// The core finishes setting up a queue after it is created, so events wait for its first use.
+    in_use: AtomicFlag,
 }
 
-struct Target<C> {
+struct Connection<C> {
     raw: *mut C,
     /// The events, by bit, that came while `raw` was null.
     missed: u32,
 }
 
 // SAFETY: The core's objects take events on any CPU.
-unsafe impl<C> Send for Target<C> {}
+unsafe impl<C> Send for Connection<C> {}
 
 /// Cuts its link when dropped, after any handler that is running.
 pub(super) struct Attachment<C>(pub(super) Arc<Link<C>>);
@@ -37,8 +46,15 @@ impl<C> Attachment<C> {
     ///
     /// `raw` must be null, or ready for events until the result is dropped.
     pub(super) unsafe fn new(raw: *mut C) -> Result<Self> {
-        let link = pin_init!(Link { target <- new_irq_lock!(Target { raw, missed: 0 }) });
+        let link = pin_init!(Link {
+         target <- new_irq_lock!(Connection { raw, missed: 0 }),
+         in_use: AtomicFlag::new(false),
+        });
         Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
+    }
+
+    pub(super) fn start_use(&self) {
+        self.0.in_use.store(true, Release);
     }
 
     pub(super) fn cut(&self) {
@@ -63,38 +79,124 @@ impl<C> Link<C> {
 
 type Element = sys::ib_event__bindgen_ty_1;
 
-/// Defines `Link::raise` for a kind of queue, which drops the events that are not of its kind.
-macro_rules! queue_events {
-    ($c:ident, $member:ident, $context:ident, $events:pat) => {
-        impl Link<sys::$c> {
-            pub(super) fn raise(&self, event: Event) {
-                use Event::*;
-                if !matches!(event, $events) {
-                    return;
-                }
-                // SAFETY: The queue is ready for events, and its handler takes these.
-                self.with(|raw| unsafe {
+/// A queue of the core's that has a handler for events.
+pub(super) trait Target: Sized {
+    /// The events that the handler takes.
+    const EVENTS: &[Event];
+
+    /// # Safety
+    ///
+    /// `raw` must be ready for events, and `event` one of [`Self::EVENTS`].
+    unsafe fn deliver(raw: *mut Self, event: Event);
+}
+
+macro_rules! target {
+    ($c:ident, $member:ident, $context:ident, $($event:ident)|*) => {
+        impl Target for sys::$c {
+            const EVENTS: &[Event] = &[$(Event::$event),*];
+
+            unsafe fn deliver(raw: *mut Self, event: Event) {
+                // SAFETY: By the requirement.
+                unsafe {
                     let (device, element) = ((*raw).device, Element { $member: raw });
-                    let mut event = sys::ib_event {
-                        device,
-                        element,
-                        event: event as u32,
-                    };
+                    let mut event = sys::ib_event { device, element, event: event as u32 };
                     if let Some(handler) = (*raw).event_handler {
                         handler(&mut event, (*raw).$context);
                     }
-                });
+                }
             }
         }
     };
 }
 
-queue_events!(ib_cq, cq, cq_context, CqError);
-queue_events!(ib_srq, srq, srq_context, SrqError | SrqLimit);
-queue_events! {
+target!(ib_cq, cq, cq_context, CqError);
+target!(ib_srq, srq, srq_context, SrqError | SrqLimit);
+// In the order in which they can happen.
+target! {
     ib_qp, qp, qp_context,
-    QpFatal | QpRequestError | QpAccessError | Established | SqDrained | PathMigrated
-        | PathMigrationError | LastWqe
+    Established | PathMigrated | PathMigrationError | SqDrained | QpRequestError | QpAccessError
+        | QpFatal | LastWqe
+}
+
+impl<C: Target> Link<C> {
+    fn raise(&self, event: Event) {
+        if C::EVENTS.contains(&event) {
+            // SAFETY: By the invariant.
+            self.with(|raw| unsafe { C::deliver(raw, event) });
+        }
+    }
+}
+
+/// Reaches the user of a queue pair.
+pub(super) struct QpEvents {
+    link: Arc<Link<sys::ib_qp>>,
+    /// A kernel user's handler may sleep, so its events wait here, by bit, for the work.
+    deferred: Option<(Arc<Atomic<u32>>, Work)>,
+}
+
+/// Ends the events of a queue pair when dropped, after any handler that is running.
+pub(super) struct QpAttachment {
+    pub(super) link: Attachment<sys::ib_qp>,
+    _worker: Option<Worker>,
+}
+
+impl QpEvents {
+    /// # Safety
+    ///
+    /// `raw` must be ready for events from its first use until the attachment is dropped.
+    pub(super) unsafe fn new(
+        raw: *mut sys::ib_qp,
+        may_sleep: bool,
+    ) -> Result<(Self, QpAttachment)> {
+        // SAFETY: By the requirement; `raise` waits for the first use.
+        let link = unsafe { Attachment::new(raw) }?;
+        let (mut deferred, mut worker) = (None, None);
+        if may_sleep {
+            let (pending, work) = (
+                Arc::new(Atomic::new(0), GFP_KERNEL)?,
+                Work::new(&Queue::system())?,
+            );
+            deferred = Some((pending.clone(), work.clone()));
+            let link = link.0.clone();
+            worker = Some(work.bind(move || {
+                let (raw, due) = (link.target.lock().raw, pending.xchg(0, Full));
+                for &event in sys::ib_qp::EVENTS {
+                    if !raw.is_null() && due & bit(event) != 0 {
+                        // SAFETY: The attachment owns this handler, and waits for it when dropped.
+                        unsafe { Target::deliver(raw, event) };
+                    }
+                }
+            })?);
+        }
+        Ok((
+            Self {
+                link: link.0.clone(),
+                deferred,
+            },
+            QpAttachment {
+                link,
+                _worker: worker,
+            },
+        ))
+    }
+
+    pub(super) fn raise(&self, event: Event) {
+        if !self.link.in_use.load(Acquire) {
+            return;
+        }
+        let Some((pending, work)) = &self.deferred else {
+            return self.link.raise(event);
+        };
+        let mut due = 0;
+        while let Err(now) = pending.cmpxchg(due, due | bit(event), Full) {
+            due = now;
+        }
+        work.schedule();
+    }
+}
+
+fn bit(event: Event) -> u32 {
+    1 << event as u32
 }
 
 /// Reaches the user of a completion queue.
@@ -104,6 +206,9 @@ pub struct CqEvents(pub(super) Arc<Link<sys::ib_cq>>);
 impl CqEvents {
     /// Says that the armed queue has a completion.
     pub fn completed(&self) {
+        if !self.0.in_use.load(Acquire) {
+            return;
+        }
         // SAFETY: The queue is ready for events.
         self.0.with(|raw| unsafe {
             if let Some(handler) = (*raw).comp_handler {
@@ -156,7 +261,7 @@ impl PortEvents {
         }
         let mut target = self.0.target.lock();
         if target.raw.is_null() {
-            target.missed |= 1 << event as u32;
+            target.missed |= bit(event);
         } else {
             // SAFETY: The device is ready for events.
             unsafe { dispatch(target.raw, port, event) };
@@ -177,7 +282,7 @@ impl Attachment<sys::ib_device> {
         let missed = core::mem::take(&mut target.missed);
         for event in PORT_EVENTS
             .into_iter()
-            .filter(|&event| missed & (1 << event as u32) != 0)
+            .filter(|&event| missed & bit(event) != 0)
         {
             // SAFETY: By the requirement.
             unsafe { (1..=(*raw).phys_port_cnt).for_each(|port| dispatch(raw, port, event)) };

@@ -6,7 +6,7 @@ use super::{
     cq::CqObject,
     device,
     domain::{PdObject, XrcdObject},
-    events::{Attachment, Link},
+    events::{QpAttachment, QpEvents},
     object::{status, Object},
     srq::SrqObject,
     ticket::{Ledger, LedgerId},
@@ -95,7 +95,7 @@ struct Shared {
     sends: Ledger,
     receives: Ledger,
     shared_receives: Option<LedgerId>,
-    events: Arc<Link<sys::ib_qp>>,
+    events: QpEvents,
 }
 
 // SAFETY: The pointers are only compared and passed on.
@@ -117,11 +117,10 @@ impl QpHandle {
         cq: *mut sys::ib_cq,
     ) -> Option<(*mut sys::ib_qp, u32)> {
         let qp = &*self.0;
-        let awaited = if qp.sends.honours(ticket) {
-            cq == qp.send_cq && qp.sends.settle(ticket)
-        } else {
-            cq == qp.recv_cq
-                && (qp.receives.honours(ticket) || qp.shared_receives == Some(ticket.ledger()))
+        let awaited = match ticket.ledger() {
+            ledger if ledger == qp.sends.id => cq == qp.send_cq && qp.sends.settle(ticket),
+            ledger if ledger == qp.receives.id => cq == qp.recv_cq && qp.receives.settle(ticket),
+            ledger => cq == qp.recv_cq && qp.shared_receives == Some(ledger),
         };
         (awaited && qp.live.load(Relaxed)).then_some((qp.raw, qp.port))
     }
@@ -130,7 +129,7 @@ impl QpHandle {
 /// Ends completions and events when dropped.
 struct Presence {
     handle: QpHandle,
-    _events: Attachment<sys::ib_qp>,
+    events: QpAttachment,
 }
 
 impl Drop for Presence {
@@ -177,36 +176,37 @@ unsafe extern "C" fn create_qp<D: Device>(
     udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract. The core holds the objects that the request names.
-    let (device, user, init, pd, xrcd, send_cq, recv_cq, srq) = unsafe {
+    let (device, user, pd, xrcd, send_cq, recv_cq, srq, init) = unsafe {
         (
             device::driver::<D>((*raw).device),
             User::from_raw(udata),
-            &mut *init,
             PdObject::<D>::get_optional((*raw).pd),
             XrcdObject::<D>::get_optional((*init).xrcd),
             CqObject::<D>::get_optional((*init).send_cq),
             CqObject::<D>::get_optional((*init).recv_cq),
             SrqObject::<D>::get_optional((*init).srq),
+            &mut *init,
         )
     };
     let create = || {
         let kind = QpType::from_raw(init.qp_type).ok_or(EOPNOTSUPP)?;
         // SAFETY: The core has filled in the queue pair, and frees it only after this is dropped.
-        let events = unsafe { Attachment::new(raw) }?;
+        let (events, attachment) = unsafe { QpEvents::new(raw, user.is_none()) }?;
         let shared = Shared {
             live: AtomicFlag::new(true),
             raw,
             port: init.port_num,
             send_cq: init.send_cq,
             recv_cq: init.recv_cq,
-            sends: Ledger::new(),
-            receives: Ledger::new(),
+            // The MAD layer, QP1's only user, takes each completion for itself.
+            sends: Ledger::new(kind != QpType::Gsi),
+            receives: Ledger::new(true),
             shared_receives: srq.map(|slot| slot.ledger.id),
-            events: events.0.clone(),
+            events,
         };
         let presence = Presence {
             handle: QpHandle(Arc::new(shared, GFP_KERNEL)?),
-            _events: events,
+            events: attachment,
         };
         let flags = QpFlags(init.create_flags);
         let signal_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
@@ -255,6 +255,7 @@ unsafe extern "C" fn modify_qp<D: Device>(
     status(|| {
         // SAFETY: The callback contract.
         let attr = unsafe { QpAttr::from_raw(attr, mask as u32) }?;
+        slot.presence.events.link.start_use();
         slot.qp.modify(device, &attr)?;
         if attr.qp_state == Some(QpState::Reset) {
             slot.presence.handle.0.sends.void();

@@ -86,6 +86,12 @@ impl<D: Device> Registration<D> {
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
             sys::ib_register_device(raw, D::NAME.as_char_ptr(), parent.as_raw())
+        })
+        .inspect_err(|_| {
+            // An event may have queued work that would call the driver after it is dropped.
+            device.slot().events.cut();
+            // SAFETY: The queue lives as long as the core's module.
+            unsafe { sys::__flush_workqueue(sys::ib_wq) };
         })?;
         Ok(Self { device })
     }

@@ -105,10 +105,14 @@ impl ReceiveRequest<'_, '_> {
     #[inline]
     pub fn accept(self) -> Ticket {
         let raw = self.0.next;
+        let room = self
+            .pieces()
+            .iter()
+            .fold(0, |sum, piece| piece.length.saturating_add(sum));
         // SAFETY: `peek` found a request.
         let (wr_id, next) = unsafe { ((*raw).__bindgen_anon_1.wr_id, (*raw).next) };
         self.0.next = next;
-        self.0.ledger.issue(wr_id, true)
+        self.0.ledger.issue(wr_id, true, room)
     }
 }
 
@@ -381,6 +385,7 @@ impl<D: Device> SendRequest<'_, '_, D> {
                 .filter(|piece| piece.length > 0)
                 .map(|piece| {
                     // SAFETY: The pieces of an inline request are kernel memory, lent for the call.
+                    // No process can post through the kernel: that command is never enabled.
                     unsafe {
                         slice::from_raw_parts(piece.address as *const u8, piece.length as usize)
                     }
@@ -395,6 +400,6 @@ impl<D: Device> SendRequest<'_, '_, D> {
         // SAFETY: `peek` found a request.
         let (wr_id, next) = unsafe { ((*raw).__bindgen_anon_1.wr_id, (*raw).next) };
         self.0.next = next;
-        self.0.ledger.issue(wr_id, signaled)
+        self.0.ledger.issue(wr_id, signaled, u32::MAX)
     }
 }

@@ -118,7 +118,7 @@ unsafe extern "C" fn create_srq<D: Device>(
         unsafe { (*raw).ext.__bindgen_anon_1.xrc.srq_num = number };
         Ok(Slot {
             _events: link,
-            ledger: Ledger::new(),
+            ledger: Ledger::new(false),
             srq,
         })
     };
@@ -136,9 +136,10 @@ unsafe extern "C" fn modify_srq<D: Device>(
     let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
     status(|| match mask {
         0 => Ok(()),
-        // SAFETY: The callback contract, and the mask says that the field is set.
         sys::ib_srq_attr_mask_IB_SRQ_LIMIT => {
-            slot.srq.set_limit(device, unsafe { (*attr).srq_limit })
+            // SAFETY: The callback contract, and the mask says that the field is set.
+            let limit = unsafe { (*attr).srq_limit };
+            slot.srq.set_limit(device, limit)
         }
         _ => Err(EINVAL),
     })

@@ -16,11 +16,17 @@ pub struct Ticket {
     ledger: LedgerId,
     /// Twice the number of earlier tickets, plus one if the user waits for this completion.
     serial: u64,
+    room: u32,
 }
 
 impl Ticket {
     pub(super) fn spend(self) -> u64 {
         self.wr_id
+    }
+
+    /// The most bytes that the completion may report.
+    pub(super) fn room(&self) -> u32 {
+        self.room
     }
 
     pub(super) fn ledger(&self) -> LedgerId {
@@ -40,10 +46,12 @@ pub(super) struct Ledger {
     void_below: Atomic<u64>,
     /// A completion tells the user that the unsignalled requests before it are over.
     latest_completed: Atomic<u64>,
+    /// Whether the user may take the signalled ones to be over as well, as draining does.
+    in_order: bool,
 }
 
 impl Ledger {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(in_order: bool) -> Self {
         // Each module has its own copy, which does no harm: tickets never leave their module.
         static LEDGERS: Atomic<u64> = Atomic::new(0);
         Self {
@@ -51,16 +59,18 @@ impl Ledger {
             next: Atomic::new(0),
             void_below: Atomic::new(0),
             latest_completed: Atomic::new(0),
+            in_order,
         }
     }
 
     #[inline]
-    pub(super) fn issue(&self, wr_id: u64, signaled: bool) -> Ticket {
+    pub(super) fn issue(&self, wr_id: u64, signaled: bool, room: u32) -> Ticket {
         let serial = self.next.fetch_add(2, Relaxed) | u64::from(signaled);
         Ticket {
             wr_id,
             ledger: self.id,
             serial,
+            room,
         }
     }
 
@@ -69,15 +79,12 @@ impl Ledger {
         self.void_below.store(self.next.load(Relaxed), Relaxed);
     }
 
-    /// Whether `ticket` is of this ledger and not void.
-    #[inline]
-    pub(super) fn honours(&self, ticket: &Ticket) -> bool {
-        ticket.ledger == self.id && ticket.serial >= self.void_below.load(Relaxed)
-    }
-
-    /// Notes that a send completes, and tells whether its user still expects that.
+    /// Notes that a ticket of this ledger completes, and tells whether its user still expects that.
     #[inline]
     pub(super) fn settle(&self, ticket: &Ticket) -> bool {
+        if ticket.serial < self.void_below.load(Relaxed) {
+            return false;
+        }
         let mut latest = self.latest_completed.load(Relaxed);
         while latest <= ticket.serial {
             match self
@@ -88,6 +95,6 @@ impl Ledger {
                 Err(now) => latest = now,
             }
         }
-        ticket.serial & 1 != 0
+        !self.in_order && ticket.serial & 1 != 0
     }
 }

@@ -119,7 +119,7 @@ impl CardQp {
             )?;
         } else {
             self.hca
-                .exec(&OnObject::new(transition.opcode, self.number()))?;
+                .undo(&OnObject::new(transition.opcode, self.number()))?;
         }
 
         settings.state = to;
