@@ -51,6 +51,8 @@ pub struct Card {
     config: ConfigSpace,
     faults: Faults,
     commands: CommandQueue,
+    /// Whether a command queue has ever been given.
+    had_driver: bool,
     firmware: Firmware,
     objects: Objects,
     /// The QPs that may have something to send.
@@ -69,6 +71,7 @@ impl Card {
             config: ConfigSpace::default(),
             faults: Faults::default(),
             commands: CommandQueue::default(),
+            had_driver: false,
             firmware: Firmware::new(profile),
             objects: Objects::new(number),
             ready: VecDeque::new(),

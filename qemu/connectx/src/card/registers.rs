@@ -26,7 +26,8 @@ const MAJOR: u32 = 12;
 const MINOR: u32 = 21;
 const SUBMINOR: u32 = 2010;
 
-/// Values of the interface state, in bits 10:8 of `QUEUE_LOW`.
+/// Values of the interface state, in bits 10:8 of `QUEUE_LOW`. It is disabled from a reset until
+/// the command queue is given, which is how a driver notices a reset that it did not ask for.
 const RUNNING: u32 = 0;
 const DISABLED: u32 = 1;
 const RESET: u32 = 7;
@@ -56,7 +57,7 @@ impl Card {
             INTERFACE_REVISION => 5 << 16 | SUBMINOR,
             QUEUE_HIGH => (self.commands.address >> 32) as u32,
             QUEUE_LOW => {
-                let state = if self.commands.disabled {
+                let state = if self.commands.address == 0 {
                     DISABLED
                 } else {
                     RUNNING
@@ -101,7 +102,8 @@ impl Card {
             let page = (at / UAR_SIZE) as u32;
             if page < FIRST_UAR {
                 self.write_register(fabric, at, word);
-            } else if self.is_working() {
+            } else if self.is_working() && self.commands.address != 0 {
+                // After a reset, the driver rings on until it has noticed.
                 self.write_uar(page, (at % UAR_SIZE) as usize, word);
             }
         }
@@ -112,7 +114,6 @@ impl Card {
             QUEUE_HIGH => self.commands.next_high = word,
             QUEUE_LOW if [DISABLED, RESET].contains(&(word >> 8 & 7)) => {
                 self.restart_firmware(fabric);
-                self.commands.disabled = true;
             }
             QUEUE_LOW if word & 0xfff != 0 => {
                 self.host.violation(format_args!(
@@ -127,6 +128,7 @@ impl Card {
                 }
                 self.forget_driver(fabric);
                 self.commands.address = address;
+                self.had_driver = true;
             }
             COMMAND_DOORBELL => self.command_doorbell(word),
             _ => self

@@ -225,7 +225,10 @@ fn a_function_reset_revives_a_dead_card() {
         ),
         (1, 0, 0u64)
     );
+    let interface_state = |host: &Host| host.read_bar(0x14) >> 8 & 7;
+    assert_eq!(interface_state(&host), 1);
     host.attach();
+    assert_eq!(interface_state(&host), 0);
     host.start();
     host.fault(Fault::PciRemove);
     assert_eq!(host.read_bar(0x230), u32::MAX);

@@ -29,7 +29,7 @@ pub struct CommandQueue {
     pub address: u64,
     /// The high word of the address, which takes effect with the low word.
     pub next_high: u32,
-    pub disabled: bool,
+
     /// The room for the output of the command that is running.
     pub(super) output_length: usize,
     /// One bit for each slot that has been rung and not completed.
@@ -89,7 +89,8 @@ fn check(descriptor: &Descriptor) -> Result<(), Undelivered> {
 
 impl Card {
     pub(in crate::card) fn command_doorbell(&mut self, mask: u32) {
-        if self.faults.is_dead() {
+        let is_unaware_of_reset = self.commands.address == 0 && self.had_driver;
+        if self.faults.is_dead() || is_unaware_of_reset {
             return;
         }
         if self.commands.address == 0 || !self.config.is_bus_master() {
