@@ -14,6 +14,8 @@ mod macros;
 mod address;
 mod attributes;
 mod completion;
+#[cfg(consumer)]
+pub mod consumer;
 mod event;
 #[cfg(provider)]
 pub mod provider;

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The data path.
+
+mod datagrams;
+mod lane;
+mod neighbours;
+mod streams;
+mod transmit;
+
+pub(crate) use datagrams::{Datagrams, Identity};
+pub(crate) use lane::{Lane, Outbound, Terms, CONNECTION_DEPTH};
+pub(crate) use neighbours::{Needs, Neighbours, Reliable};
+pub(crate) use streams::Streams;
+pub(crate) use transmit::{lane_for, select_lane, transmit};
+
+use crate::counters::{Counter, Counters};
+use crate::protocol::{
+    mtu,
+    wire::{self, ADDRESS, HEADER, ROUTE_HEADER},
+};
+use core::ops::RangeInclusive;
+use io::work::{Queue, Work};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Full},
+        Arc,
+    },
+};
+use netdev::{
+    ethtool::Rings, Features, PacketType, PageChain, PagePool, Poll, Received, MAX_FRAGMENTS,
+};
+use rdma::{
+    consumer::{Port, QueuePair, Receiver},
+    DeviceCaps, KernelCaps, QpFlags,
+};
+
+/// The most transmit queues of an interface.
+pub(crate) const MAX_LANES: u32 = 8;
+/// How long a ring may be.
+pub(crate) const RING_SIZES: RangeInclusive<u32> = 16..=8192;
+
+pub(crate) const DATAGRAM_PAGES: usize = PageChain::<1>::pages_for(ROUTE_HEADER + 4096);
+pub(crate) const MESSAGE_PAGES: usize = PageChain::<1>::pages_for(HEADER + mtu::GREATEST as usize);
+
+pub(crate) type DatagramQp = QueuePair<DATAGRAM_PAGES>;
+pub(crate) type ConnectedQp = QueuePair<MESSAGE_PAGES>;
+
+/// What a port's hardware allows.
+pub(crate) struct Limits {
+    pub(crate) rings: Rings,
+    pub(crate) lanes: u32,
+    pub(crate) features: Features,
+    pub(crate) qp_flags: QpFlags,
+    pub(crate) send_pieces: u32,
+    pub(crate) datagram_mtu: u32,
+    pub(crate) connected_mtu: u32,
+}
+
+impl Limits {
+    pub(crate) fn new(port: &Port, wanted: Rings) -> Result<Self> {
+        let device = port.device().attributes();
+        let checksums = device.device_cap_flags.contains(DeviceCaps::UD_IP_CSUM);
+        let segments = device.kernel_cap_flags.contains(KernelCaps::UD_TSO);
+        let blocks_loopback = device
+            .kernel_cap_flags
+            .contains(KernelCaps::BLOCK_MULTICAST_LOOPBACK);
+        let message = PageChain::<1>::capacity_of(MESSAGE_PAGES.min(device.max_recv_sge as usize));
+        Ok(Self {
+            rings: Rings {
+                rx: wanted.rx.min(device.max_qp_wr),
+                tx: wanted.tx.min(device.max_qp_wr),
+            },
+            lanes: io::online_cpus()
+                .min(port.device().vectors())
+                .clamp(1, MAX_LANES),
+            features: Features::SCATTER_GATHER.when(device.max_send_sge > 1)
+                | (Features::TX_CHECKSUM | Features::RX_CHECKSUM).when(checksums)
+                | Features::SEGMENTATION.when(checksums && segments),
+            qp_flags: QpFlags::IPOIB_UD_LSO.when(segments)
+                | QpFlags::BLOCK_MULTICAST_LOOPBACK.when(blocks_loopback),
+            send_pieces: device.max_send_sge.min(MAX_FRAGMENTS as u32 + 1),
+            datagram_mtu: mtu::within(port.query()?.max_mtu.bytes()),
+            connected_mtu: mtu::within(message as u32).min(mtu::GREATEST),
+        })
+    }
+}
+
+/// What a NAPI context polls.
+#[derive(Clone, Copy)]
+pub(crate) enum Context {
+    Datagrams,
+    Streams,
+    Lane(usize),
+}
+
+impl Context {
+    fn index(self) -> usize {
+        match self {
+            Self::Datagrams => 0,
+            Self::Streams => 1,
+            Self::Lane(lane) => lane + 2,
+        }
+    }
+
+    pub(crate) fn from_index(index: usize) -> Self {
+        match index {
+            0 => Self::Datagrams,
+            1 => Self::Streams,
+            _ => Self::Lane(index - 2),
+        }
+    }
+}
+
+/// What the control work is woken for.
+#[derive(Clone, Copy)]
+pub(crate) enum Signal {
+    /// A datagram QP has failed.
+    Fault,
+    /// The rings or the number of queues have changed.
+    Resized,
+    /// The stack's list of groups has changed.
+    Subscriptions,
+    /// Some neighbour has [`Needs`].
+    Needs,
+}
+
+/// Wakes the control work, from any context.
+pub(crate) struct Alarm {
+    pub(crate) work: Work,
+    signals: [AtomicFlag; Signal::Needs as usize + 1],
+}
+
+impl Alarm {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let signals = core::array::from_fn(|_| AtomicFlag::new(false));
+        Ok(Arc::new(
+            Self {
+                work: Work::new(&Queue::system())?,
+                signals,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+
+    pub(crate) fn raise(&self, signal: Signal) {
+        if !self.signals[signal as usize].xchg(true, Full) {
+            self.work.schedule();
+        }
+    }
+
+    /// Tells whether `signal` was raised since the last call.
+    pub(crate) fn take(&self, signal: Signal) -> bool {
+        self.signals[signal as usize].xchg(false, Full)
+    }
+}
+
+/// Posts `count` new buffers of `length` bytes. Sleeps, so it locks the queue for each.
+pub(crate) fn fill<'a, const N: usize>(
+    pool: &mut PagePool,
+    count: u32,
+    length: usize,
+    receiver: impl Fn() -> Receiver<'a, N>,
+) -> Result {
+    for _ in 0..count {
+        let buffer = PageChain::new(pool, length, GFP_KERNEL)?;
+        receiver().stage(buffer)?;
+    }
+    receiver().flush()
+}
+
+/// Counts a message that could not be made into a packet. The counters' lock must be held.
+fn count_loss(counters: &Counters, error: Error) {
+    if error == ENOMEM {
+        counters.add_locked(Counter::RxDropped, true);
+    } else {
+        counters.add_locked(Counter::RxErrors, true);
+        counters.add_locked(Counter::RxLengthErrors, error == EMSGSIZE);
+    }
+}
+
+/// Gives the stack a packet that starts with its header. The counters' lock must be held.
+#[inline]
+fn deliver(
+    mut packet: Received,
+    length: u32,
+    to: PacketType,
+    verified: bool,
+    counters: &Counters,
+    poll: &mut Poll<'_>,
+) -> Result {
+    let protocol = wire::protocol(packet.head())
+        .filter(|_| length as usize > HEADER)
+        .ok_or(EMSGSIZE)?;
+    // The link header has the same length both ways, which GRO and packet sockets rely on.
+    packet.take_link_header(ADDRESS as u8, HEADER)?;
+    packet.describe(protocol, to, verified);
+    counters.add_locked(Counter::RxPackets, true);
+    counters.add_locked(Counter::RxBytes, mtu::within(length));
+    counters.add_locked(Counter::RxVerified, verified);
+    counters.add_locked(Counter::Multicast, to == PacketType::Multicast);
+    poll.deliver(packet);
+    Ok(())
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Sending a packet.
+
+use super::lane::{Lane, Refusal, Running};
+use crate::{
+    counters::Counter,
+    interface::{Device, Interface},
+    protocol::{
+        mtu::Mode,
+        wire::{Destination, LinkHeader, LINK_HEADER},
+    },
+};
+use netdev::SkBuff;
+
+/// The lane that has the connection to `peer`.
+pub(crate) fn lane_for(device: &Device, peer: &Destination) -> usize {
+    peer.hash(0) % device.tx_queues().max(1)
+}
+
+fn connects(interface: &Interface, header: &LinkHeader) -> bool {
+    interface.mode() == Mode::Connected && header.to.connects && !header.needs_own_qp()
+}
+
+/// Picks the lane of a packet that cannot take just any.
+pub(crate) fn select_lane(device: &Device, packet: &SkBuff) -> Option<usize> {
+    match LinkHeader::parse(packet.head()) {
+        Some(header) if connects(device.data(), &header) => {
+            Some(lane_for(device, &header.to.destination))
+        }
+        Some(header) if !header.needs_own_qp() => None,
+        _ => Some(0),
+    }
+}
+
+pub(crate) fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool) {
+    let interface = device.data();
+    let result = interface
+        .lanes
+        .get(queue)
+        .ok_or(Refusal::Disconnected)
+        .and_then(|lane| {
+            let mut running = lane.lock();
+            let running = Option::as_mut(&mut running).ok_or(Refusal::Disconnected)?;
+            let result = send(interface, lane, running, packet, more);
+            lane.finish(running, more);
+            result
+        });
+    let Err(refusal) = result else { return };
+    interface.counters.add(Counter::TxDropped, 1);
+    let counter = match refusal {
+        Refusal::TooBig(packet, mtu) => {
+            // It may send ICMP through this very lane, so the lock is gone by now.
+            packet.report_too_big(device, mtu);
+            Counter::TxTooBig
+        }
+        Refusal::Malformed => Counter::TxMalformed,
+        Refusal::Disconnected => Counter::TxUnresolved,
+        Refusal::Failed => Counter::TxErrors,
+    };
+    interface.counters.add(counter, 1);
+}
+
+#[inline]
+fn send(
+    interface: &Interface,
+    lane: &Lane,
+    running: &mut Running,
+    mut packet: SkBuff,
+    more: bool,
+) -> Result<(), Refusal> {
+    let is_whole = packet.length() as usize > LINK_HEADER && packet.extend_head(LINK_HEADER);
+    let header = LinkHeader::parse(packet.head())
+        .filter(|_| is_whole)
+        .ok_or(Refusal::Malformed)?;
+    let mut to = header.to.destination;
+    if to.is_group() {
+        to = Destination::group(to.gid, running.terms.pkey);
+    }
+    let fits = Lane::fits(running, &packet);
+    match interface
+        .neighbours
+        .route(&to, packet, connects(interface, &header), fits)
+    {
+        Some((packet, route)) => lane.stage(running, packet, &to, route, more),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The interfaces of one port: its own, and their children for partitions.
+
+use crate::{
+    data::Limits,
+    interface::{Device, Interface, Origin},
+    protocol::{text, wire::FULL_MEMBER},
+};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, new_mutex, Arc, Mutex},
+};
+use netdev::{ethtool::Rings, Kind, NetDevice, Rtnl};
+use rdma::consumer::{Port, Wanted};
+
+/// What the interfaces of a port share.
+#[pin_data]
+pub(crate) struct Family {
+    pub(crate) port: Port,
+    pub(crate) limits: Limits,
+    /// The parent comes first. The list changes only under the RTNL.
+    #[pin]
+    members: Mutex<KVec<ARef<Device>>>,
+}
+
+impl Family {
+    /// Gives a port its interface.
+    pub(crate) fn found(port: Port, kind: &Kind<Interface>, rings: Rings) -> Result<Owner> {
+        let limits = Limits::new(&port, rings)?;
+        let pkey = text::partition(port.pkey(0)?).unwrap_or(u16::MAX);
+        let family = pin_init!(Self { port, limits, members <- new_mutex!(KVec::new()) });
+        let owner = Owner(Arc::pin_init(family, GFP_KERNEL)?);
+        let family = &owner.0;
+        family.port.device().in_namespace(|namespace| {
+            let interface = Interface::new(family, Origin::Port, pkey, None)?;
+            Interface::register(interface, kind.allocate(b"ib%d", namespace)?, &Rtnl::lock())
+                .map(drop)
+        })?;
+        Ok(owner)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.members.lock().len()
+    }
+
+    pub(crate) fn adopt(&self, device: &Device, _: &Rtnl) -> Result {
+        Ok(self.members.lock().push(device.hold(), GFP_KERNEL)?)
+    }
+
+    pub(crate) fn forget(&self, interface: &Interface, _: &Rtnl) {
+        self.members
+            .lock()
+            .retain(|member| !core::ptr::eq(member.data(), interface));
+    }
+
+    /// The children, in the order of their making. The list is not locked between them.
+    pub(crate) fn children<'a>(&'a self, _: &'a Rtnl) -> impl Iterator<Item = ARef<Device>> + 'a {
+        (1..).map_while(|index| self.members.lock().get(index).cloned())
+    }
+
+    fn sysfs_child(&self, pkey: u16, rtnl: &Rtnl) -> Option<ARef<Device>> {
+        self.children(rtnl).find(|child| {
+            matches!(child.data().origin, Origin::Sysfs(_)) && child.data().settings().pkey == pkey
+        })
+    }
+
+    /// Handles a write to `create_child`. The name shows the key as it was written.
+    pub(crate) fn create_child(parent: &Device, written: u16, rtnl: &Rtnl) -> Result {
+        let pkey = text::partition(written).ok_or(EINVAL)?;
+        let (family, settings) = (&parent.data().family, parent.data().settings());
+        if pkey == settings.pkey || family.sysfs_child(pkey, rtnl).is_some() {
+            return Err(ENOTUNIQ);
+        }
+        let mut buffer = Default::default();
+        let name = text::child_name(parent.name(rtnl).as_bytes(), written, &mut buffer);
+        let interface = Interface::new(family, Origin::Sysfs(parent.hold()), pkey, settings.guid)?;
+        let blank = parent.kind(rtnl).allocate(name, parent.namespace(rtnl))?;
+        Interface::register(interface, blank, rtnl).map(drop)
+    }
+
+    /// Handles a write to `delete_child`.
+    pub(crate) fn delete_child(&self, pkey: u16, rtnl: &Rtnl) -> Result {
+        self.sysfs_child(pkey | FULL_MEMBER, rtnl)
+            .ok_or(ENODEV)?
+            .unregister(rtnl);
+        Ok(())
+    }
+}
+
+/// Keeps the interfaces of a port in being.
+pub(crate) struct Owner(Arc<Family>);
+
+impl Owner {
+    /// The interface that an rdma_cm request is for. The IP address decides only between several.
+    pub(crate) fn find_interface(&self, wanted: &Wanted) -> Option<ARef<NetDevice>> {
+        if wanted.port != self.0.port.number() {
+            return None;
+        }
+        let members = self.0.members.lock();
+        let mut candidates = members.iter().filter(|member| {
+            let settings = member.data().settings();
+            settings.pkey == wanted.pkey | FULL_MEMBER
+                && wanted.gid.is_none_or(|gid| gid.0 == settings.gid())
+        });
+        match (candidates.clone().count(), wanted.address) {
+            (2.., Some(address)) => candidates.find_map(|member| member.holder_of(address)),
+            _ => candidates.next().map(|member| member.master_or_self()),
+        }
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let rtnl = Rtnl::lock();
+        let youngest = || self.0.members.lock().pop();
+        while let Some(member) = youngest() {
+            member.unregister(&rtnl);
+        }
+    }
+}

@@ -1,0 +1,347 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Registered interfaces, and the lock that guards their configuration.
+
+use crate::{Driver, Kind};
+use core::{
+    marker::PhantomData,
+    mem::ManuallyDrop,
+    ops::{BitOr, Deref},
+    ptr::NonNull,
+};
+use kernel::{
+    error::to_result,
+    fmt,
+    prelude::*,
+    sync::aref::{ARef, AlwaysRefCounted},
+    types::{NotThreadSafe, Opaque},
+};
+
+/// Proof that this task holds the RTNL lock.
+pub struct Rtnl(NotThreadSafe);
+
+impl Rtnl {
+    /// Takes the lock. Dropping it waits for all references to the devices unregistered under it.
+    pub fn lock() -> Self {
+        // SAFETY: No preconditions.
+        unsafe { sys::rtnl_lock() };
+        Self(NotThreadSafe)
+    }
+
+    /// # Safety
+    ///
+    /// This task must hold the lock for as long as the result lives.
+    pub(crate) unsafe fn held() -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(NotThreadSafe))
+    }
+}
+
+impl Drop for Rtnl {
+    fn drop(&mut self) {
+        // SAFETY: `lock` took it on this task.
+        unsafe { sys::rtnl_unlock() }
+    }
+}
+
+/// A set of offloads.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Features(pub(crate) u64);
+
+impl Features {
+    /// Packets in several pieces.
+    pub const SCATTER_GATHER: Self = Self(sys::RS_NETIF_F_SG);
+    /// TCP and UDP checksums of IPv4 packets that are sent.
+    pub const TX_CHECKSUM: Self = Self(sys::RS_NETIF_F_IP_CSUM);
+    /// Checksums of packets that arrive.
+    pub const RX_CHECKSUM: Self = Self(sys::RS_NETIF_F_RXCSUM);
+    /// TCP segmentation for IPv4.
+    pub const SEGMENTATION: Self = Self(sys::RS_NETIF_F_TSO);
+
+    /// Tells whether all of `other` are in the set.
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// The set less `other`.
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// The set if `condition` holds, and otherwise none.
+    pub fn when(self, condition: bool) -> Self {
+        Self(if condition { self.0 } else { 0 })
+    }
+}
+
+impl BitOr for Features {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// A network namespace.
+#[repr(transparent)]
+pub struct Namespace(Opaque<sys::net>);
+
+impl Namespace {
+    /// # Safety
+    ///
+    /// `raw` must be a namespace that lives for `'a`.
+    pub unsafe fn from_raw<'a>(raw: *mut sys::net) -> &'a Self {
+        // SAFETY: The caller's promise, and `Self` is transparent.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut sys::net {
+        self.0.get()
+    }
+}
+
+/// A copy of an interface's name.
+pub struct Name([u8; sys::IFNAMSIZ as usize]);
+
+impl Name {
+    /// The name, which need not be UTF-8.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+/// An interface of any driver.
+///
+/// # Invariants
+///
+/// The device has been registered, and will not be freed while it has references.
+#[repr(transparent)]
+pub struct NetDevice(Opaque<sys::net_device>);
+
+// SAFETY: The methods that take no `Rtnl` use only what the core allows from any task.
+unsafe impl Send for NetDevice {}
+// SAFETY: As above.
+unsafe impl Sync for NetDevice {}
+
+// SAFETY: The core frees a registered device only once all that `dev_hold` counted are put.
+unsafe impl AlwaysRefCounted for NetDevice {
+    fn inc_ref(&self) {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_dev_hold(self.as_raw()) }
+    }
+
+    unsafe fn dec_ref(device: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference.
+        unsafe { sys::rs_dev_put(device.as_ptr().cast()) }
+    }
+}
+
+impl NetDevice {
+    /// # Safety
+    ///
+    /// `raw` must have been registered, and must live for `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
+        // SAFETY: The caller's promise, and `Self` is transparent.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut sys::net_device {
+        self.0.get()
+    }
+
+    /// The name.
+    pub fn name(&self, _: &Rtnl) -> Name {
+        // SAFETY: Renaming needs the RTNL.
+        Name(unsafe { (*self.as_raw()).name })
+    }
+
+    /// The namespace that the interface is in.
+    pub fn namespace<'a>(&'a self, _: &'a Rtnl) -> &'a Namespace {
+        // SAFETY: A namespace outlives its devices, and moving one needs the RTNL.
+        unsafe { Namespace::from_raw(sys::rs_dev_net(self.as_raw())) }
+    }
+
+    /// The MTU.
+    pub fn mtu(&self) -> u32 {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_netdev_mtu(self.as_raw()) }
+    }
+
+    /// The offloads that are on.
+    pub fn features(&self) -> Features {
+        // SAFETY: The device is alive.
+        Features(unsafe { sys::rs_netdev_features(self.as_raw()) })
+    }
+
+    /// How many transmit queues are in use.
+    pub fn tx_queues(&self) -> usize {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_netdev_tx_queues(self.as_raw()) as usize }
+    }
+
+    /// How many transmit queues exist.
+    pub fn max_tx_queues(&self) -> usize {
+        // SAFETY: The field is fixed at allocation.
+        unsafe { (*self.as_raw()).num_tx_queues as usize }
+    }
+
+    /// Logs a line that starts with the name.
+    pub fn info(&self, message: fmt::Arguments<'_>) {
+        self.log(sys::KERN_INFO, message);
+    }
+
+    /// Logs a warning that starts with the name.
+    pub fn warn(&self, message: fmt::Arguments<'_>) {
+        self.log(sys::KERN_WARNING, message);
+    }
+
+    fn log(&self, level: &[u8; 3], message: fmt::Arguments<'_>) {
+        // SAFETY: `level` is a C string, and the shim's `%pA` takes `fmt::Arguments`.
+        unsafe { sys::rs_netdev_log(self.as_raw(), level.as_ptr(), (&raw const message).cast()) }
+    }
+}
+
+/// An interface of the driver `T`.
+///
+/// # Invariants
+///
+/// A [`Kind<T>`] registered the device, and its private area points to a `T`.
+#[repr(transparent)]
+pub struct Device<T>(NetDevice, PhantomData<T>);
+
+// SAFETY: As for `NetDevice`. The `T` is dropped after the last reference is put.
+unsafe impl<T> AlwaysRefCounted for Device<T> {
+    fn inc_ref(&self) {
+        self.0.inc_ref();
+    }
+
+    unsafe fn dec_ref(device: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference.
+        unsafe { NetDevice::dec_ref(device.cast()) }
+    }
+}
+
+impl<T> Deref for Device<T> {
+    type Target = NetDevice;
+
+    fn deref(&self) -> &NetDevice {
+        &self.0
+    }
+}
+
+/// The private area of a device: the address of its driver's state, or null.
+///
+/// # Safety
+///
+/// A [`Kind<T>`] must have allocated `device`.
+pub(crate) unsafe fn private<T>(device: *const sys::net_device) -> *mut *mut T {
+    // SAFETY: The caller's promise.
+    unsafe { sys::rs_netdev_priv(device) }.cast()
+}
+
+impl<T: Driver> Device<T> {
+    /// # Safety
+    ///
+    /// A [`Kind<T>`] must have registered `raw`, which must live for `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
+        // SAFETY: The caller's promise, and `Self` is transparent.
+        unsafe { &*raw.cast() }
+    }
+
+    /// The driver's state.
+    pub fn data(&self) -> &T {
+        // SAFETY: By the invariant.
+        unsafe { &**private(self.as_raw()) }
+    }
+
+    /// The kind, which can make more interfaces.
+    pub fn kind<'a>(&'a self, _: &'a Rtnl) -> &'a Kind<T> {
+        // SAFETY: A kind's `drop` returns only after its devices are freed.
+        unsafe { Kind::from_raw((*self.as_raw()).rtnl_link_ops) }
+    }
+
+    /// Takes a reference, which holds up the device's removal.
+    pub fn hold(&self) -> ARef<Self> {
+        self.into()
+    }
+
+    pub(crate) fn is_registered(&self, _: &Rtnl) -> bool {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_netdev_is_registered(self.as_raw()) }
+    }
+
+    /// Removes the interface, unless that has begun. Every reference to it must be dropped before
+    /// the lock is.
+    pub fn unregister(&self, rtnl: &Rtnl) {
+        // SAFETY: The device is alive, and the RTNL is held.
+        if self.is_registered(rtnl) && !unsafe { sys::rs_netdev_is_leaving(self.as_raw()) } {
+            // SAFETY: It is registered and in no batch, and the RTNL is held.
+            unsafe { sys::unregister_netdevice_queue(self.as_raw(), core::ptr::null_mut()) }
+        }
+    }
+
+    /// Brings the interface up or down, as an administrator would.
+    pub fn set_up(&self, up: bool, rtnl: &Rtnl) -> Result {
+        if !self.is_registered(rtnl) {
+            return Err(ENODEV);
+        }
+        // SAFETY: It is registered, and the RTNL is held.
+        to_result(unsafe {
+            let down = sys::netif_get_flags(self.as_raw()) & !sys::net_device_flags_IFF_UP;
+            let flags = down | (sys::net_device_flags_IFF_UP * u32::from(up));
+            sys::dev_change_flags(self.as_raw(), flags, core::ptr::null_mut())
+        })
+    }
+
+    /// Tells the stack whether packets can pass.
+    pub fn set_carrier(&self, on: bool) {
+        // SAFETY: Both work in any context.
+        unsafe {
+            if on {
+                sys::netif_carrier_on(self.as_raw());
+            } else {
+                sys::netif_carrier_off(self.as_raw());
+            }
+        }
+    }
+
+    /// Changes the MTU as an administrator would, so through [`Driver::change_mtu`].
+    pub fn set_mtu(&self, mtu: u32, _: &Rtnl) -> Result {
+        // SAFETY: The RTNL is held.
+        to_result(unsafe { sys::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
+    }
+
+    /// Has [`Driver::fix_features`] asked again.
+    pub fn update_features(&self, _: &Rtnl) {
+        // SAFETY: The RTNL is held.
+        unsafe { sys::netdev_update_features(self.as_raw()) }
+    }
+
+    /// Sets how many transmit queues are in use.
+    pub fn set_tx_queues(&self, count: usize, _: &Rtnl) -> Result {
+        // SAFETY: The RTNL is held, and the callee checks the count.
+        to_result(unsafe { sys::netif_set_real_num_tx_queues(self.as_raw(), count.try_into()?) })
+    }
+
+    /// Sets the hardware and broadcast addresses, and tells the stack if they changed.
+    pub fn set_addresses(&self, own: &T::Address, broadcast: &T::Address, _: &Rtnl) {
+        let (raw, length) = (self.as_raw(), size_of::<T::Address>());
+        // SAFETY: Both fields hold `addr_len` bytes, and their writers hold the RTNL.
+        unsafe {
+            let old_broadcast = (&raw mut (*raw).broadcast).cast::<u8>();
+            if core::slice::from_raw_parts((*raw).dev_addr, length) == own.as_bytes()
+                && core::slice::from_raw_parts(old_broadcast, length) == broadcast.as_bytes()
+            {
+                return;
+            }
+            old_broadcast.copy_from(broadcast.as_bytes().as_ptr(), length);
+            sys::dev_addr_mod(raw, 0, own.as_bytes().as_ptr().cast(), length);
+            sys::call_netdevice_notifiers(sys::netdev_cmd_NETDEV_CHANGEADDR as usize, raw);
+        }
+    }
+
+    /// Has [`Driver::deferred`] run soon. Needs interrupts on.
+    pub fn defer(&self) {
+        // SAFETY: The device is alive, and the callee ignores one that is being removed.
+        unsafe { sys::netdev_work_sched(self.as_raw(), 1) }
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Receive buffers, made of pages that stay mapped and come back when the stack is done with them.
+
+use crate::{Poll, Received, MAX_FRAGMENTS};
+use core::{mem, ptr::NonNull};
+use kernel::{alloc::Flags, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+
+/// Room before the data, for link headers and for forwarding.
+const HEADROOM: usize = 64;
+
+/// What the first page holds, as its end becomes the packet's shared information.
+const FIRST_PAGE: usize = sys::RS_SKB_HEAD_SPACE - HEADROOM;
+
+/// A packet up to this long is copied, so that it does not pin a page in a socket's queue.
+const COPY_LIMIT: usize = 256;
+
+/// A source of pages that a device can write to.
+///
+/// Pages may outlive it, but dropping it unmaps them all, so the device must have none by then.
+///
+/// # Invariants
+///
+/// The pointer is a pool that this value owns.
+pub struct PagePool(NonNull<sys::page_pool>);
+
+// SAFETY: The pool is tied to no NAPI context, so `&mut` is all the exclusion that it needs.
+unsafe impl Send for PagePool {}
+
+impl PagePool {
+    /// Makes a pool for `device` that keeps up to `spare` free pages. Dropping it may sleep.
+    pub fn new(device: &kernel::device::Device, spare: u32) -> Result<Self> {
+        let device = core::ptr::from_ref(device).cast_mut().cast();
+        // SAFETY: `Device` is transparent, and the pool takes a reference to it.
+        let raw = from_err_ptr(unsafe { sys::rs_page_pool_create(device, spare) })?;
+        Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?))
+    }
+
+    #[inline]
+    fn allocate(&mut self, flags: Flags) -> Result<Page> {
+        let flags = if flags == GFP_KERNEL {
+            sys::GFP_KERNEL
+        } else {
+            sys::GFP_ATOMIC | sys::__GFP_NOWARN
+        };
+        // SAFETY: By the invariant, and `&mut` excludes other allocations.
+        NonNull::new(unsafe { sys::page_pool_alloc_pages(self.0.as_ptr(), flags) })
+            .map(Page)
+            .ok_or(ENOMEM)
+    }
+}
+
+impl Drop for PagePool {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. The core frees the pool when its last page is back.
+        unsafe { sys::page_pool_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// # Invariants
+///
+/// The pointer is a page from a pool, which this value owns.
+struct Page(NonNull<sys::page>);
+
+// SAFETY: A page can go back to its pool from any CPU.
+unsafe impl Send for Page {}
+
+impl Page {
+    #[inline]
+    fn sync_for_cpu(&self, offset: usize, length: usize) {
+        // SAFETY: By the invariant.
+        unsafe { sys::rs_page_pool_sync_for_cpu(self.0.as_ptr(), offset as u32, length as u32) }
+    }
+
+    #[inline]
+    fn address(&self) -> *mut u8 {
+        // SAFETY: By the invariant.
+        unsafe { sys::rs_page_pool_address(self.0.as_ptr()) }.cast()
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { sys::rs_page_pool_put(self.0.as_ptr()) }
+    }
+}
+
+/// A buffer of at most `N` pages, which is always whole. Dropping it needs interrupts on.
+///
+/// # Invariants
+///
+/// The pages are at the start of the array, and there is at least one.
+pub struct PageChain<const N: usize>([Option<Page>; N]);
+
+impl<const N: usize> PageChain<N> {
+    /// How many pages hold `length` bytes.
+    pub const fn pages_for(length: usize) -> usize {
+        1 + length.saturating_sub(FIRST_PAGE).div_ceil(PAGE_SIZE)
+    }
+
+    /// How many bytes `pages` pages hold.
+    pub const fn capacity_of(pages: usize) -> usize {
+        FIRST_PAGE + pages.saturating_sub(1) * PAGE_SIZE
+    }
+
+    /// Makes a buffer for at least `length` bytes.
+    pub fn new(pool: &mut PagePool, length: usize, flags: Flags) -> Result<Self> {
+        const_assert!(N <= MAX_FRAGMENTS + 1);
+        let mut pages = [const { None }; N];
+        for page in pages.get_mut(..Self::pages_for(length)).ok_or(EMSGSIZE)? {
+            *page = Some(pool.allocate(flags)?);
+        }
+        Ok(Self(pages))
+    }
+
+    /// The bus addresses and lengths of the pieces that the device may write.
+    #[inline]
+    pub fn segments(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        self.0.iter().flatten().enumerate().map(|(index, page)| {
+            // SAFETY: By the invariant of `Page`.
+            let address = unsafe { sys::rs_page_pool_dma_addr(page.0.as_ptr()) };
+            match index {
+                0 => (address + HEADROOM as u64, FIRST_PAGE as u32),
+                _ => (address, PAGE_SIZE as u32),
+            }
+        })
+    }
+
+    /// Makes a packet of the first `length` bytes, which the device wrote. Pages that go with it
+    /// are replaced from `pool`. Fails with `EMSGSIZE` if the buffer is shorter than that.
+    pub fn harvest(
+        &mut self,
+        length: usize,
+        pool: &mut PagePool,
+        poll: &mut Poll<'_>,
+    ) -> Result<Received> {
+        let used = self.0.get_mut(..Self::pages_for(length));
+        let Some([Some(first), rest @ ..]) = used else {
+            return Err(EMSGSIZE);
+        };
+        if matches!(rest.last(), Some(None)) {
+            return Err(EMSGSIZE);
+        }
+        let head = length.min(FIRST_PAGE);
+        first.sync_for_cpu(HEADROOM, head);
+        if length <= COPY_LIMIT {
+            // SAFETY: The bytes are within the page, which the device has given back.
+            return unsafe {
+                let packet = poll.copy(
+                    HEADROOM,
+                    core::slice::from_raw_parts(first.address().add(HEADROOM), head),
+                );
+                sys::rs_page_pool_sync_for_device(first.0.as_ptr(), HEADROOM as u32, head as u32);
+                packet
+            };
+        }
+        let fresh = pool.allocate(GFP_ATOMIC)?;
+        // SAFETY: This runs in a NAPI poll. The page passes to the packet, which is marked to
+        // return its pages to their pools. The data ends before the shared information.
+        let packet = unsafe {
+            let skb = sys::napi_build_skb(first.address().cast(), PAGE_SIZE as u32);
+            if skb.is_null() {
+                return Err(ENOMEM);
+            }
+            mem::forget(mem::replace(first, fresh));
+            sys::rs_skb_mark_for_recycle(skb);
+            sys::rs_skb_reserve(skb, HEADROOM as c_int);
+            sys::skb_put(skb, head as u32);
+            Received::from_raw(skb)
+        };
+        let mut left = length - head;
+        for page in rest.iter_mut().flatten() {
+            let part = left.min(PAGE_SIZE);
+            left -= part;
+            let full = mem::ManuallyDrop::new(mem::replace(page, pool.allocate(GFP_ATOMIC)?));
+            full.sync_for_cpu(0, part);
+            // SAFETY: The page passes to the packet, which has room for `N - 1` of them.
+            unsafe { sys::rs_skb_add_rx_page(packet.as_raw(), full.0.as_ptr(), part as c_int) };
+        }
+        Ok(packet)
+    }
+}

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Packets.
+
+use crate::{Device, Driver, NetDevice};
+use core::{mem::ManuallyDrop, ptr::NonNull, slice};
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+/// The most pieces that a packet has besides its head.
+pub const MAX_FRAGMENTS: usize = sys::RS_MAX_SKB_FRAGS;
+
+/// A `struct page`.
+#[repr(transparent)]
+pub struct Page(Opaque<sys::page>);
+
+/// A piece of a packet, which may run on past its first page.
+#[allow(missing_docs)]
+pub struct Fragment<'a> {
+    pub page: &'a Page,
+    pub offset: usize,
+    pub length: usize,
+}
+
+/// How the hardware is to cut up a TCP packet.
+#[derive(Clone, Copy)]
+pub struct Segmentation {
+    /// The length of the headers that each segment repeats.
+    pub headers: usize,
+    /// The payload of a segment.
+    pub size: u16,
+}
+
+/// A packet to send. Dropping it counts as a loss, and works in any context.
+///
+/// # Invariants
+///
+/// This value is the only user of the `sk_buff`. Clones may share its data, which nobody writes.
+pub struct SkBuff(NonNull<sys::sk_buff>);
+
+// SAFETY: A packet can be used and freed on any CPU.
+unsafe impl Send for SkBuff {}
+
+impl SkBuff {
+    /// # Safety
+    ///
+    /// `raw` must meet the invariant.
+    pub(crate) unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
+        // SAFETY: A packet's address is not null.
+        Self(unsafe { NonNull::new_unchecked(raw) })
+    }
+
+    fn as_raw(&self) -> *mut sys::sk_buff {
+        self.0.as_ptr()
+    }
+
+    fn into_raw(self) -> *mut sys::sk_buff {
+        ManuallyDrop::new(self).as_raw()
+    }
+
+    /// The length of all the data.
+    #[inline]
+    pub fn length(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { (*self.as_raw()).len }
+    }
+
+    /// The part of the data that is in one piece at the start.
+    #[inline]
+    pub fn head(&self) -> &[u8] {
+        let raw = self.as_raw();
+        // SAFETY: By the invariant.
+        unsafe { slice::from_raw_parts((*raw).data, ((*raw).len - (*raw).data_len) as usize) }
+    }
+
+    /// The pieces after the head. They are all of the rest once [`SkBuff::limit_fragments`] passed.
+    pub fn fragments(&self) -> impl ExactSizeIterator<Item = Fragment<'_>> {
+        // SAFETY: By the invariant, the first `nr_frags` entries are valid and stay as they are.
+        let fragments = unsafe {
+            let shared = sys::rs_skb_shinfo(self.as_raw());
+            slice::from_raw_parts(
+                (&raw const (*shared).frags).cast::<sys::skb_frag_t>(),
+                (*shared).nr_frags.into(),
+            )
+        };
+        // SAFETY: The packet holds the pages. They are ordinary ones, since the device does not
+        // offer to send other memory. `Page` is transparent.
+        fragments.iter().map(|fragment| unsafe {
+            Fragment {
+                page: &*sys::rs_skb_frag_page(fragment).cast(),
+                offset: sys::rs_skb_frag_off(fragment) as usize,
+                length: sys::rs_skb_frag_size(fragment) as usize,
+            }
+        })
+    }
+
+    /// Copies the data into the head, if it has more than `limit` fragments or a list of packets.
+    pub fn limit_fragments(&mut self, limit: usize) -> Result {
+        // SAFETY: By the invariant.
+        unsafe {
+            let shared = sys::rs_skb_shinfo(self.as_raw());
+            if usize::from((*shared).nr_frags) <= limit && (*shared).frag_list.is_null() {
+                return Ok(());
+            }
+            to_result(sys::rs_skb_linearize(self.as_raw()))
+        }
+    }
+
+    /// Makes the head at least `length` bytes long, and tells whether that was possible.
+    #[inline]
+    pub fn extend_head(&mut self, length: usize) -> bool {
+        self.head().len() >= length
+            // SAFETY: By the invariant.
+            || u32::try_from(length).is_ok_and(|length| unsafe { sys::rs_pskb_may_pull(self.as_raw(), length) })
+    }
+
+    /// Removes `length` bytes from the start of the head.
+    #[inline]
+    pub fn pull(&mut self, length: usize) -> Result {
+        if length > self.head().len() {
+            return Err(EINVAL);
+        }
+        // SAFETY: The head has that many bytes.
+        unsafe { sys::skb_pull(self.as_raw(), length as u32) };
+        Ok(())
+    }
+
+    /// Tells whether the transport checksum is left to the hardware.
+    #[inline]
+    pub fn needs_checksum(&self) -> bool {
+        // SAFETY: By the invariant.
+        u32::from(unsafe { sys::rs_skb_ip_summed(self.as_raw()) }) == sys::CHECKSUM_PARTIAL
+    }
+
+    /// Computes the checksum, if that was left to the hardware.
+    pub fn finish_checksum(&mut self) -> Result {
+        if !self.needs_checksum() {
+            return Ok(());
+        }
+        // SAFETY: By the invariant. The callee copies shared data before it writes.
+        to_result(unsafe { sys::skb_checksum_help(self.as_raw()) })
+    }
+
+    /// Tells whether the hardware is to cut the packet up.
+    #[inline]
+    pub fn needs_segmentation(&self) -> bool {
+        self.segment_size() != 0
+    }
+
+    fn segment_size(&self) -> u16 {
+        // SAFETY: By the invariant.
+        unsafe { (*sys::rs_skb_shinfo(self.as_raw())).gso_size }
+    }
+
+    /// Says how to cut the packet up, and brings the headers into the head. Fails if it lacks them.
+    pub fn segmentation(&mut self) -> Result<Segmentation> {
+        const TCP_HEADER: usize = 20;
+        const DATA_OFFSET: usize = 12;
+        // SAFETY: By the invariant.
+        let tcp = usize::try_from(unsafe { sys::rs_skb_transport_offset(self.as_raw()) })?;
+        if !self.extend_head(tcp + TCP_HEADER) {
+            return Err(EINVAL);
+        }
+        let headers = tcp + usize::from(self.head()[tcp + DATA_OFFSET] >> 4) * 4;
+        if headers < tcp + TCP_HEADER || !self.extend_head(headers) {
+            return Err(EINVAL);
+        }
+        Ok(Segmentation {
+            headers,
+            size: self.segment_size(),
+        })
+    }
+
+    /// Lets go of the socket and the route, so that nothing waits for the packet to be freed.
+    /// This can call into the socket's protocol.
+    #[inline]
+    pub fn detach(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe {
+            sys::rs_skb_orphan(self.as_raw());
+            sys::rs_skb_dst_drop(self.as_raw());
+        }
+    }
+
+    /// Gives the packet to the stack, to be sent again through `device`. Needs interrupts on.
+    /// It is dropped if it has no link header.
+    pub fn resubmit<T: Driver>(self, device: &Device<T>) {
+        if self.head().len() < T::HARDWARE.header_length.into() {
+            return;
+        }
+        let raw = self.into_raw();
+        // SAFETY: The packet is ours to give, and the device purges its queues before it goes.
+        unsafe {
+            sys::rs_skb_set_dev(raw, device.as_raw());
+            sys::rs_dev_queue_xmit(raw);
+        }
+    }
+
+    /// Drops the packet, and tells its sender that the path through `device` has this MTU.
+    pub fn report_too_big(self, device: &NetDevice, mtu: u32) {
+        let raw = self.as_raw();
+        let _rcu = kernel::sync::rcu::read_lock();
+        // SAFETY: By the invariant. The device keeps routes, so the core counted this one. A
+        // packet with a route came from the IP layer, which set its network header.
+        unsafe {
+            if !sys::rs_skb_has_dst(raw) {
+                return;
+            }
+            sys::rs_skb_set_dev(raw, device.as_raw());
+            sys::rs_skb_update_pmtu(raw, mtu);
+            match u32::from(sys::rs_skb_protocol(raw)) {
+                sys::ETH_P_IP => sys::rs_icmp_too_big(raw, mtu),
+                sys::ETH_P_IPV6 => sys::rs_icmpv6_too_big(raw, mtu),
+                _ => (),
+            }
+        }
+    }
+
+    /// Frees a packet that was sent.
+    #[inline]
+    pub fn consume(self) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_consume(self.into_raw()) }
+    }
+}
+
+impl Drop for SkBuff {
+    fn drop(&mut self) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_free(self.as_raw()) }
+    }
+}
+
+/// To whom a packet was addressed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[allow(missing_docs)]
+pub enum PacketType {
+    Host = sys::PACKET_HOST as u8,
+    Broadcast = sys::PACKET_BROADCAST as u8,
+    Multicast = sys::PACKET_MULTICAST as u8,
+}
+
+/// A packet that has arrived, which the stack has not seen.
+///
+/// # Invariants
+///
+/// It has no clones, and its link header is set.
+pub struct Received(SkBuff);
+
+impl Received {
+    /// # Safety
+    ///
+    /// `raw` must be a new packet that nothing else uses.
+    pub(crate) unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
+        // SAFETY: The caller's promise.
+        unsafe {
+            sys::rs_skb_reset_mac_header(raw);
+            Self(SkBuff::from_raw(raw))
+        }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut sys::sk_buff {
+        self.0.as_raw()
+    }
+
+    pub(crate) fn into_raw(self) -> *mut sys::sk_buff {
+        self.0.into_raw()
+    }
+
+    /// The part of the data that is in one piece at the start.
+    #[inline]
+    pub fn head(&self) -> &[u8] {
+        self.0.head()
+    }
+
+    /// Removes `length` bytes from the start of the head.
+    #[inline]
+    pub fn pull(&mut self, length: usize) -> Result {
+        self.0.pull(length)
+    }
+
+    /// Takes the first `length` bytes as the link header, with `padding` zeros put before them.
+    #[inline]
+    pub fn take_link_header(&mut self, padding: u8, length: usize) -> Result {
+        let raw = self.as_raw();
+        // SAFETY: The packet has no clones, and it has the headroom that is used.
+        unsafe {
+            if sys::rs_skb_headroom(raw) < padding.into() {
+                return Err(ENOSPC);
+            }
+            sys::skb_push(raw, padding.into()).write_bytes(0, padding.into());
+            sys::rs_skb_reset_mac_header(raw);
+        }
+        self.pull(usize::from(padding).saturating_add(length))
+    }
+
+    /// Says what the packet holds, and whether the hardware found its checksums right.
+    #[inline]
+    pub fn describe(&mut self, protocol: u16, to: PacketType, verified: bool) {
+        let checksum = if verified {
+            sys::CHECKSUM_UNNECESSARY
+        } else {
+            sys::CHECKSUM_NONE
+        };
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_describe(self.as_raw(), protocol, to as u8, checksum as u8) }
+    }
+}

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Asking the subnet administrator for paths.
+
+use super::Port;
+use crate::{AhAttr, Gid, Mtu};
+use core::ptr;
+use io::{
+    sync::{new_irq_lock, Completion, IrqLock},
+    work::Work,
+};
+use kernel::{error::to_result, prelude::*};
+
+/// The latest word from the subnet administrator.
+#[pin_data]
+pub(super) struct Answer<T> {
+    #[pin]
+    result: IrqLock<Option<Result<T>>>,
+    #[pin]
+    given: Completion,
+    work: Work,
+}
+
+impl<T: Copy + Unpin> Answer<T> {
+    pub(super) fn new(work: &Work) -> Result<Pin<KBox<Self>>> {
+        let answer = pin_init!(Self { result <- new_irq_lock!(None), given <- Completion::new(), work: work.clone() });
+        KBox::pin_init(answer, GFP_KERNEL)
+    }
+
+    pub(super) fn as_context(&self) -> *mut c_void {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    pub(super) fn set(&self, result: Result<T>) {
+        *self.result.lock() = Some(result);
+        self.work.schedule();
+    }
+
+    pub(super) fn get(&self) -> Option<Result<T>> {
+        *self.result.lock()
+    }
+}
+
+/// Megabits a second, from a rate as the subnet administrator codes it.
+pub(super) fn megabits(rate: u8) -> Option<u32> {
+    // SAFETY: A pure function, which refuses unknown codes.
+    unsafe { sys::ib_rate_to_mbps(rate.into()) }.try_into().ok()
+}
+
+/// The path that is wanted.
+#[allow(missing_docs)]
+pub struct PathRequest {
+    pub source: Gid,
+    /// A port, or a multicast group.
+    pub destination: Gid,
+    pub pkey: u16,
+    pub traffic_class: Option<u8>,
+    pub timeout_ms: u32,
+}
+
+/// A path through the subnet.
+#[derive(Clone, Copy)]
+pub struct PathRecord(pub(super) sys::sa_path_rec);
+
+impl PathRecord {
+    /// The largest packet that the path carries.
+    pub fn mtu(&self) -> Option<Mtu> {
+        Mtu::from_raw(self.0.mtu.into())
+    }
+
+    /// The path's rate in Mb/s.
+    pub fn rate(&self) -> Option<u32> {
+        megabits(self.0.rate)
+    }
+
+    /// How `port` sends along the path. Sleeps.
+    pub fn route(&self, port: &Port) -> Result<AhAttr> {
+        let (mut record, mut raw) = (self.0, sys::rdma_ah_attr::default());
+        // SAFETY: The port exists. The reference that `raw` may get is given back.
+        unsafe {
+            to_result(sys::ib_init_ah_attr_from_path(
+                port.device.as_raw(),
+                port.number,
+                &mut record,
+                &mut raw,
+                ptr::null(),
+            ))?;
+            let route = AhAttr::from_raw(&raw);
+            sys::rdma_destroy_ah_attr(&mut raw);
+            Ok(route)
+        }
+    }
+}
+
+/// A question for a path. Dropping it cancels it.
+///
+/// # Invariants
+///
+/// The core calls `answered` once for `answer`.
+pub struct PathQuery {
+    id: c_int,
+    raw: *mut sys::ib_sa_query,
+    answer: Pin<KBox<Answer<PathRecord>>>,
+    _port: Port,
+}
+
+// SAFETY: `raw` only names the query, and the core locks its table.
+unsafe impl Send for PathQuery {}
+
+impl PathQuery {
+    /// Asks, and schedules `work` when the answer is in. Sleeps.
+    pub fn new(port: &Port, request: &PathRequest, work: &Work) -> Result<Self> {
+        let answer = Answer::new(work)?;
+        let mut record = sys::sa_path_rec {
+            rec_type: sys::sa_path_rec_type_SA_PATH_REC_TYPE_IB,
+            sgid: request.source.to_raw(),
+            dgid: request.destination.to_raw(),
+            pkey: request.pkey.to_be(),
+            traffic_class: request.traffic_class.unwrap_or(0),
+            numb_path: 1,
+            ..Default::default()
+        };
+        let mask = sys::RS_PATH_ENDS
+            | request
+                .traffic_class
+                .map_or(0, |_| sys::RS_PATH_TRAFFIC_CLASS);
+        let mut raw = ptr::null_mut();
+        // SAFETY: The port exists, and `drop` keeps the context until the callback is done with it.
+        let id = unsafe {
+            sys::ib_sa_path_rec_get(
+                port.device.administration(),
+                port.device.as_raw(),
+                port.number,
+                &mut record,
+                mask.to_be(),
+                request.timeout_ms as usize,
+                sys::GFP_KERNEL,
+                Some(Self::answered),
+                answer.as_context(),
+                &mut raw,
+            )
+        };
+        to_result(id)?;
+        Ok(Self {
+            id,
+            raw,
+            answer,
+            _port: port.clone(),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, for a query that `new` started.
+    unsafe extern "C" fn answered(
+        status: c_int,
+        record: *mut sys::sa_path_rec,
+        _: c_uint,
+        context: *mut c_void,
+    ) {
+        // SAFETY: The caller's promise. The answer may be freed once `given` is complete.
+        let (answer, record) = unsafe { (&*context.cast::<Answer<PathRecord>>(), record.as_ref()) };
+        answer.set(to_result(status).and(record.copied().map(PathRecord).ok_or(ENODATA)));
+        answer.given.complete();
+    }
+
+    /// The answer, if it is in.
+    pub fn answer(&self) -> Option<Result<PathRecord>> {
+        self.answer.get()
+    }
+}
+
+impl Drop for PathQuery {
+    fn drop(&mut self) {
+        if self.answer().is_none() {
+            // SAFETY: The callee ignores a query that has ended, and does not follow the pointer.
+            unsafe { sys::ib_sa_cancel_query(self.id, self.raw) };
+        }
+        // The query's own time-out bounds this.
+        self.answer.given.wait();
+    }
+}
