@@ -155,7 +155,8 @@ impl Connection {
         );
         // SAFETY: By the invariant.
         to_result(unsafe { sys::ib_cm_init_qp_attr(self.raw, &mut raw, &mut mask) })?;
-        QpAttr::from_raw(&raw, mask as u32)
+        // SAFETY: All of `raw` is initialised.
+        unsafe { QpAttr::from_raw(&raw, mask as u32) }
     }
 
     /// Replies to the request that this connection came from.
