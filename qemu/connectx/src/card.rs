@@ -20,6 +20,7 @@ mod refusal;
 mod registers;
 mod srq;
 mod table;
+mod trace;
 mod transition;
 mod transport;
 mod uar;
@@ -68,7 +69,7 @@ impl Card {
             node,
             profile,
             host: Host::new(number),
-            config: ConfigSpace::default(),
+            config: ConfigSpace::new(&profile),
             faults: Faults::default(),
             commands: CommandQueue::default(),
             had_driver: false,
@@ -77,6 +78,10 @@ impl Card {
             ready: VecDeque::new(),
             broken_cqs: Vec::new(),
         }
+    }
+
+    pub fn vectors(&self) -> u16 {
+        self.profile.vectors
     }
 
     pub fn node(&self) -> NodeId {
@@ -119,7 +124,7 @@ impl Card {
 
     /// Resets the PCI function.
     pub fn reset(&mut self, fabric: &mut Fabric) {
-        self.config = ConfigSpace::default();
+        self.config = ConfigSpace::new(&self.profile);
         self.restart_firmware(fabric);
     }
 

@@ -19,13 +19,13 @@ struct Options {
     /// Where to make card1.sock, card2.sock and so on, and last control.sock
     #[arg(long)]
     dir: PathBuf,
-    /// The profile of each card: cx4 or minimal
+    /// The profile of each card: cx4, cx5, cx6, cx7, minimal, everything, slow, one-vector or report:FILE
     #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
     profile: Vec<Profile>,
     /// Record all packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// Record all firmware commands, decoded, as JSON lines
+    /// Record all firmware commands and the kernel's work requests, decoded, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 }

@@ -2,7 +2,7 @@
 
 //! All the cards, and the fabric between them.
 
-use ib_fabric::{AdapterConfig, Agents, CableError, Fabric, Identity};
+use ib_fabric::{CableError, Fabric};
 
 use crate::card::{Card, Time};
 use crate::control::{Request, Response};
@@ -21,13 +21,7 @@ impl Model {
         let adapters = profiles
             .iter()
             .zip(1..)
-            .map(|(profile, number)| AdapterConfig {
-                identity: Identity::connectx4(FIRST_GUID + number * 0x10),
-                agents: match profile {
-                    Profile::Cx4 => Agents::Firmware,
-                    Profile::Minimal => Agents::Host,
-                },
-            });
+            .map(|(profile, number)| profile.adapter(FIRST_GUID + number * 0x10));
         let (fabric, nodes) = Fabric::star(adapters)?;
         let cards = nodes.into_iter().zip(profiles).zip(1..);
         let cards = cards

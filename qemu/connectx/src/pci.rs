@@ -2,7 +2,7 @@
 
 //! PCI configuration space. QEMU emulates the address of the BAR and the MSI-X table.
 
-use crate::profile::{LOG_BAR_SIZE, MSIX_VECTORS};
+use crate::profile::{Profile, LOG_BAR_SIZE};
 
 pub const CONFIG_SIZE: usize = 4096;
 /// Where the MSI-X table and its pending bits lie in BAR 0.
@@ -14,12 +14,14 @@ const BUS_MASTER: u8 = 1 << 2;
 const EXPRESS: usize = 0x60;
 const MSIX: usize = 0x9c;
 const POWER: usize = 0x40;
+const PRODUCT_DATA: usize = 0x48;
+const VENDOR: usize = 0xc0;
 /// The byte of Device Control whose top bit starts a function-level reset.
 const RESET_BYTE: usize = EXPRESS + 9;
 
 /// Each register's offset, value at reset, and writable bits.
 const REGISTERS: &[(usize, u32, u32)] = &[
-    (0x00, 0x1013_15b3, 0),
+    (0x00, 0x15b3, 0),
     (COMMAND, 0x0010_0000, 0x0546),
     // An InfiniBand controller.
     (0x08, 0x0207_0000, 0),
@@ -38,37 +40,65 @@ const REGISTERS: &[(usize, u32, u32)] = &[
     (EXPRESS + 0x10, 0x0103_0000, 0xcb),
     (EXPRESS + 0x28, 0, 0xffff),
     (EXPRESS + 0x2c, 0x0e, 0),
-    (
-        MSIX,
-        (MSIX_VECTORS as u32 - 1) << 16 | (POWER as u32) << 8 | 0x11,
-        0xc000_0000,
-    ),
+    (MSIX, (POWER as u32) << 8 | 0x11, 0xc000_0000),
     (MSIX + 4, MSIX_TABLE, 0),
     (MSIX + 8, MSIX_PENDING, 0),
     (POWER, 0x0003_0001, 0),
     (POWER + 4, 0x8, 0x3),
 ];
 
+/// The capabilities that some profiles add at the end of the list.
+const VENDOR_REGISTERS: &[(usize, u32, u32)] = &[
+    (POWER, 0x0003_0001 | (PRODUCT_DATA as u32) << 8, 0),
+    (PRODUCT_DATA, 0x03 | (VENDOR as u32) << 8, 0xffff_0000),
+    (VENDOR, 0x0018_0009, 0),
+];
+
+/// A name, a part number and a checksum.
+fn product_data() -> Vec<u8> {
+    let mut data = b"\x82\x08\x00ConnectX\x90\x0c\x00PN\x05modelRV\x01".to_vec();
+    let sum = data.iter().fold(0u8, |sum, byte| sum.wrapping_add(*byte));
+    data.extend([sum.wrapping_neg(), 0x78]);
+    data
+}
+
 pub struct ConfigSpace {
     bytes: [u8; 256],
     writable: [u8; 256],
 }
 
-impl Default for ConfigSpace {
-    fn default() -> Self {
+impl ConfigSpace {
+    pub fn new(profile: &Profile) -> Self {
         let mut space = Self {
             bytes: [0; 256],
             writable: [0; 256],
         };
-        for &(offset, value, writable) in REGISTERS {
+        let extra = if profile.has_vendor_data {
+            VENDOR_REGISTERS
+        } else {
+            &[]
+        };
+        for &(offset, value, writable) in REGISTERS.iter().chain(extra) {
             space.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
             space.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
         }
+        space.bytes[2..4].copy_from_slice(&profile.device_id.to_le_bytes());
+        space.bytes[MSIX + 2] = (profile.vectors - 1) as u8;
         space
     }
-}
 
-impl ConfigSpace {
+    /// Answers a request for product data, whose top bit then says that it is done.
+    fn fetch_product_data(&mut self) {
+        let [_, _, low, high, word @ ..] = &mut self.bytes[PRODUCT_DATA..PRODUCT_DATA + 8] else {
+            return;
+        };
+        let mut data = product_data()
+            .into_iter()
+            .skip(u16::from_le_bytes([*low, *high]).into());
+        word.fill_with(|| data.next().unwrap_or(0));
+        *high ^= 0x80;
+    }
+
     pub fn read(&self, offset: usize, data: &mut [u8]) {
         for (at, byte) in (offset..).zip(data) {
             *byte = self.bytes.get(at).copied().unwrap_or(0);
@@ -81,6 +111,9 @@ impl ConfigSpace {
         for (at, &byte) in (offset..self.bytes.len()).zip(data) {
             self.bytes[at] = self.bytes[at] & !self.writable[at] | byte & self.writable[at];
             reset |= at == RESET_BYTE && byte & 0x80 != 0;
+            if at == PRODUCT_DATA + 3 && self.writable[at] != 0 {
+                self.fetch_product_data();
+            }
         }
         reset
     }

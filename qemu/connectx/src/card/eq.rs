@@ -12,7 +12,6 @@ use super::host::Host;
 use super::ifc::QueriedEq;
 use super::refusal::{done, parse, reply, require, Reply};
 use super::{Card, MASK_24};
-use crate::profile::MSIX_VECTORS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -80,7 +79,7 @@ impl Card {
         let log_size = context.get(Eqc::LOG_EQ_SIZE);
         self.within(super::Caps::LOG_MAX_EQ_SZ, log_size, "log_eq_size")?;
         let vector = context.get(Eqc::INTR);
-        require!(vector < MSIX_VECTORS, "there is no vector {vector}");
+        require!(vector < self.profile.vectors, "there is no vector {vector}");
         let (page_size, offset) = (
             context.get(Eqc::LOG_PAGE_SIZE),
             context.get(Eqc::PAGE_OFFSET),

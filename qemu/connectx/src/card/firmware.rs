@@ -6,7 +6,6 @@ mod function;
 mod pages;
 mod port;
 mod queue;
-mod trace;
 
 use connectx::ifc::{AtomicCaps, Created, Header, OnObject, Opcode, QueryQCounter, QueueCounters};
 use connectx::layout::Field;
@@ -43,8 +42,8 @@ impl Firmware {
         Self {
             stage: Stage::Disabled,
             issi: 0,
-            caps: profile.general_caps(),
-            atomic_caps: profile.atomic_caps(),
+            caps: profile.caps,
+            atomic_caps: profile.atomic_caps,
             pages: Pages::default(),
         }
     }

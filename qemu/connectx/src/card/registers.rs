@@ -4,7 +4,7 @@
 
 use ib_fabric::Fabric;
 
-use super::host::MILLISECOND;
+use super::host::{Time, MILLISECOND};
 use super::uar::{FIRST_UAR, UAR_SIZE};
 use super::Card;
 use crate::pci::{MSIX_PENDING, MSIX_TABLE};
@@ -14,6 +14,7 @@ const INTERFACE_REVISION: u64 = 0x004;
 const QUEUE_HIGH: u64 = 0x010;
 const QUEUE_LOW: u64 = 0x014;
 const COMMAND_DOORBELL: u64 = 0x018;
+const PROGRESS: u64 = 0x1fc;
 const HEALTH_VERSION: u64 = 0x230;
 const HEALTH_HARDWARE: u64 = 0x234;
 const HEALTH_SEVERITY: u64 = 0x238;
@@ -22,9 +23,10 @@ const CLOCK_HIGH: u64 = 0x1000;
 const CLOCK_LOW: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
 
-const MAJOR: u32 = 12;
-const MINOR: u32 = 21;
-const SUBMINOR: u32 = 2010;
+const INITIALIZING: u32 = 1 << 31;
+/// How long slow firmware initialises: from a driver's first read, and once it has its queue.
+const SLOW_START: Time = 5000 * MILLISECOND;
+const SLOW_QUEUE: Time = 500 * MILLISECOND;
 
 /// Values of the interface state, in bits 10:8 of `QUEUE_LOW`. It is disabled from a reset until
 /// the command queue is given, which is how a driver notices a reset that it did not ask for.
@@ -50,11 +52,20 @@ impl Card {
         }
     }
 
+    pub(super) fn is_initializing(&self) -> bool {
+        self.profile.is_slow
+            && self
+                .commands
+                .ready_at
+                .is_none_or(|time| self.host.now < time)
+    }
+
     fn register(&self, offset: u64) -> u32 {
         let fatal = self.faults.fatal;
+        let [major, minor, subminor] = self.profile.firmware;
         match offset {
-            FIRMWARE_VERSION => MINOR << 16 | MAJOR,
-            INTERFACE_REVISION => 5 << 16 | SUBMINOR,
+            FIRMWARE_VERSION => minor << 16 | major,
+            INTERFACE_REVISION => 5 << 16 | subminor,
             QUEUE_HIGH => (self.commands.address >> 32) as u32,
             QUEUE_LOW => {
                 let state = if self.commands.address == 0 {
@@ -64,7 +75,8 @@ impl Card {
                 };
                 self.commands.address as u32 | state << 8 | super::firmware::QUEUE_GEOMETRY
             }
-            HEALTH_VERSION => MAJOR << 28 | MINOR << 16 | SUBMINOR,
+            PROGRESS if self.is_initializing() => INITIALIZING,
+            HEALTH_VERSION => major << 28 | minor << 16 | subminor,
             HEALTH_HARDWARE => 0x209,
             HEALTH_SEVERITY if fatal => RESET_REQUIRED | SEVERITY_CRITICAL,
             HEALTH_SYNDROME if fatal => SYNDROME_FIRMWARE_ERROR,
@@ -77,6 +89,9 @@ impl Card {
 
     pub fn read_bar(&mut self, offset: u64, data: &mut [u8]) {
         self.host.stats.mmio_reads += 1;
+        self.commands
+            .ready_at
+            .get_or_insert(self.host.now + SLOW_START);
         if self.faults.removed {
             return data.fill(0xff);
         }
@@ -120,6 +135,9 @@ impl Card {
                     "the command queue's address ends in {word:#x}"
                 ));
             }
+            QUEUE_LOW if self.is_initializing() => self
+                .host
+                .violation("the command queue is given while the firmware initialises"),
             QUEUE_LOW => {
                 let address = u64::from(self.commands.next_high) << 32 | u64::from(word);
                 if self.firmware.is_enabled() {
@@ -128,6 +146,7 @@ impl Card {
                 }
                 self.forget_driver(fabric);
                 self.commands.address = address;
+                self.commands.ready_at = Some(self.host.now + SLOW_QUEUE);
                 self.had_driver = true;
             }
             COMMAND_DOORBELL => self.command_doorbell(word),

@@ -171,12 +171,8 @@ fn region(index: u32) -> ServerRegion {
     }
 }
 
-fn interrupt(index: u32) -> IrqInfo {
-    let count = if index == MSIX {
-        MSIX_VECTORS.into()
-    } else {
-        0
-    };
+fn interrupt(index: u32, vectors: u16) -> IrqInfo {
+    let count = if index == MSIX { vectors.into() } else { 0 };
     IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
@@ -186,7 +182,10 @@ fn interrupt(index: u32) -> IrqInfo {
 
 /// Serves one QEMU after another. When one leaves, its card loses power.
 pub fn serve(shared: &Shared, index: usize, listener: UnixListener) -> ! {
-    let interrupts = (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect();
+    let vectors = shared.state.lock().model.cards[index].vectors();
+    let interrupts = (0..VFIO_PCI_NUM_IRQS)
+        .map(|index| interrupt(index, vectors))
+        .collect();
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
     let server = Server::from_owned_fd(listener.into(), true, interrupts, regions);
     loop {

@@ -22,7 +22,7 @@ fn take_pages(host: &Host, count: u32) -> u32 {
 
 #[test]
 fn start_up_has_an_order() {
-    let [mut host, _] = powered(Profile::Minimal);
+    let [mut host, _] = powered(Profile::minimal());
     host.refused(InitHca::default(), &[], 4, "Disabled");
     host.run(EnableHca::default(), &[]);
     host.refused(Allocate::new(Opcode::AllocPd), &[], 4, "Enabled");
@@ -33,7 +33,7 @@ fn start_up_has_an_order() {
 
 #[test]
 fn a_damaged_command_is_not_delivered() {
-    let [host, _] = powered(Profile::Minimal);
+    let [host, _] = powered(Profile::minimal());
     let input = [EnableHca::default().as_bytes(), &[0; 16]].concat();
     for (byte, status, text) in [
         (0, 0x10, "Type"),
@@ -62,7 +62,7 @@ fn a_damaged_command_is_not_delivered() {
 
 #[test]
 fn commands_overtake_each_other() {
-    let [host, _] = running(Profile::Minimal);
+    let [host, _] = running(Profile::minimal());
     let descriptor = host.prepare(Allocate::new(Opcode::Nop).as_bytes(), 16);
     let overtaken = (0..8).any(|_| {
         (0..32).for_each(|slot| host.submit(slot, &descriptor));
@@ -76,7 +76,7 @@ fn commands_overtake_each_other() {
 
 #[test]
 fn the_command_that_makes_the_command_eq_posts_no_event() {
-    let [mut host, _] = running(Profile::Minimal);
+    let [mut host, _] = running(Profile::minimal());
     let page = host.alloc(PAGE);
     host.create_eq(page, 1 << 0x0a);
     assert_eq!(host.read(page + 1, 1), [0]);
@@ -86,7 +86,7 @@ fn the_command_that_makes_the_command_eq_posts_no_event() {
 
 #[test]
 fn a_clean_stop_returns_every_page() {
-    let [mut host, _] = powered(Profile::Minimal);
+    let [mut host, _] = powered(Profile::minimal());
     for _ in 0..2 {
         host.start();
         assert_eq!(take_pages(&host, 64), 0);
@@ -99,7 +99,7 @@ fn a_clean_stop_returns_every_page() {
 
 #[test]
 fn leaks_and_misused_pages_are_reported() {
-    let [mut host, _] = powered(Profile::Minimal);
+    let [mut host, _] = powered(Profile::minimal());
     let first = host.start();
     host.create(Allocate::new(Opcode::AllocPd), &[]);
     host.attempt(TeardownHca::default(), &[], 16).unwrap();
@@ -116,7 +116,7 @@ fn leaks_and_misused_pages_are_reported() {
 
 #[test]
 fn the_firmware_asks_for_pages_as_qps_appear() {
-    let [mut host, _] = running(Profile::Minimal);
+    let [mut host, _] = running(Profile::minimal());
     let page = host.alloc(PAGE);
     host.create_eq(page, 1 << 0x0b);
     Qp::new(&mut host, RC, |context| context);
@@ -126,7 +126,7 @@ fn the_firmware_asks_for_pages_as_qps_appear() {
 
 #[test]
 fn limits_and_references_are_enforced() {
-    let [mut host, _] = running(Profile::Minimal);
+    let [mut host, _] = running(Profile::minimal());
     let qp = Qp::new(&mut host, RC, |context| context);
     host.refused(
         OnObject::new(Opcode::DestroyCq, qp.cq.number),
@@ -161,7 +161,7 @@ fn limits_and_references_are_enforced() {
 
 #[test]
 fn a_transition_takes_only_its_own_fields() {
-    let [mut host, _] = running(Profile::Cx4);
+    let [mut host, _] = running(Profile::cx4());
     let mut qp = Qp::new(&mut host, RC, |context| context);
     host.refused(qp.transition(Opcode::InitToRtrQp), &[], 0x10, "Reset");
     qp.connect(&host, 77);
@@ -189,7 +189,7 @@ fn a_transition_takes_only_its_own_fields() {
 
 #[test]
 fn commands_fail_lag_and_hang_on_request() {
-    let [host, _] = running(Profile::Minimal);
+    let [host, _] = running(Profile::minimal());
     let nop = Allocate::new(Opcode::Nop);
     host.fault(Fault::CmdFail(2));
     assert_eq!(
@@ -212,7 +212,7 @@ fn commands_fail_lag_and_hang_on_request() {
 
 #[test]
 fn a_function_reset_revives_a_dead_card() {
-    let [mut host, _] = running(Profile::Minimal);
+    let [mut host, _] = running(Profile::minimal());
     host.fault(Fault::Fatal);
     assert!(host.read_bar(0x238) >> 31 == 1 && host.read_bar(0x23c) != 0);
     host.with_fabric(|card, fabric| card.write_config(fabric, 0x69, &[0x80]));

@@ -30,7 +30,7 @@ fn address(qkey: u32, qpn: u32, lid: u16, gid: Option<[u8; 16]>) -> Vec<u8> {
 }
 
 fn datagrams() -> Pair {
-    Pair::new(Profile::Cx4, UD, |context| context)
+    Pair::new(Profile::cx4(), UD, |context| context)
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_datagram_beyond_the_mtu_stops_only_the_send_queue() {
 #[test]
 fn multicast_reaches_attached_qps_and_loops_back_unless_blocked() {
     for is_blocked in [false, true] {
-        let Pair { a, b, qa, qb } = &mut Pair::new(Profile::Cx4, UD, |context| {
+        let Pair { a, b, qa, qb } = &mut Pair::new(Profile::cx4(), UD, |context| {
             context.with(Qpc::BLOCK_LB_MC, is_blocked)
         });
         let attach = AttachToMcg::default().with(AttachToMcg::MULTICAST_GID, GROUP);

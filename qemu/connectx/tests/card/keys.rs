@@ -48,7 +48,7 @@ fn every_property_of_a_key_is_checked() {
 
 #[test]
 fn the_qp_must_allow_the_access_too() {
-    let mut pair = Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::RWE, false));
+    let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::RWE, false));
     let region = pair.b.region(PAGE, |key| key);
     assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
 }
@@ -110,7 +110,7 @@ fn a_key_is_registered_used_and_invalidated_by_the_peer() {
 
 #[test]
 fn an_indirect_key_joins_ranges_and_needs_no_privilege() {
-    let mut pair = Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::FRE, false));
+    let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::FRE, false));
     let (key, region) = (
         blank_key(&pair.b, 2, true),
         pair.b.region(PAGE, |key| key.with(Mkc::RW, false)),
@@ -135,7 +135,7 @@ fn registration_needs_umr_en_fre_and_a_free_key() {
         (true, true, [OK, BIND_ERROR]),
     ] {
         let Pair { a, qa, .. } =
-            &mut Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::FRE, fre));
+            &mut Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::FRE, fre));
         let (key, body) = (
             blank_key(a, 1, umr_en),
             registration(8, page_list(a.alloc(PAGE), PAGE)),

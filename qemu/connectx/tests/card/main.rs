@@ -5,6 +5,7 @@
 mod commands;
 mod datagrams;
 mod keys;
+mod profiles;
 mod queues;
 mod reliable;
 mod rig;

@@ -48,7 +48,7 @@ fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_ring() {
 
 #[test]
 fn one_profile_fetches_more_than_was_rung_for() {
-    for (profile, completions) in [(Profile::Cx4, 1), (Profile::Minimal, 2)] {
+    for (profile, completions) in [(Profile::cx4(), 1), (Profile::minimal(), 2)] {
         let Pair { a, qa, .. } = &mut Pair::new(profile, RC, |context| context);
         let first = qa.stage(a, NOP, SIGNALLED, 0, &[]);
         qa.stage(a, NOP, SIGNALLED, 0, &[]);

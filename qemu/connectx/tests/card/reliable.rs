@@ -24,7 +24,7 @@ fn mixed_traffic(seed: u64, fault: Fault) {
     const COUNT: usize = 120;
     let mut random = fastrand::Rng::with_seed(seed);
     let mut pair = Pair::new(
-        [Profile::Cx4, Profile::Minimal][seed as usize % 2],
+        [Profile::cx4(), Profile::minimal()][seed as usize % 2],
         RC,
         |context| context,
     );
@@ -204,7 +204,7 @@ fn only_a_fence_keeps_a_write_behind_a_read() {
 
 #[test]
 fn a_short_message_is_scattered_to_its_completion() {
-    let mut pair = Pair::new(Profile::Cx4, RC, |context| context.with(Qpc::CS_RES, 1));
+    let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::CS_RES, 1));
     let source = pair.source(&[9; 32]);
     let Pair { a, b, qa, qb } = &mut pair;
     let buffer = qb.receive(b, 64);
@@ -257,7 +257,7 @@ fn an_armed_connection_migrates_when_its_path_fails() {
 
 #[test]
 fn an_unreliable_connection_delivers_whole_messages_or_none() {
-    let mut pair = Pair::new(Profile::Cx4, UC, |context| context);
+    let mut pair = Pair::new(Profile::cx4(), UC, |context| context);
     let buffers: Vec<_> = (0..100)
         .map(|_| pair.qb.receive(&mut pair.b, 1000))
         .collect();

@@ -307,7 +307,7 @@ impl Pair {
     }
 
     pub fn reliable() -> Self {
-        Self::new(Profile::Cx4, RC, |context| context)
+        Self::new(Profile::cx4(), RC, |context| context)
     }
 
     /// A data segment for bytes that are put in A's memory.

@@ -34,7 +34,7 @@ impl Card {
     }
 
     pub(super) fn init_hca(&mut self, fabric: &mut Fabric) -> Reply {
-        let (boot, init) = self.profile.startup_pages();
+        let (boot, init) = self.profile.startup_pages;
         self.needs_pages(boot + init)?;
         if self.firmware.issi != 1 {
             return Err(Refusal::new(Code::SystemState, "SET_ISSI must come first"));
@@ -82,13 +82,13 @@ impl Card {
         let op_mod = parse::<QueryHcaCap>(input)?.0.get(QueryHcaCap::OP_MOD);
         let page = match (op_mod >> 1, op_mod & 1 != 0) {
             (GENERAL_PAGE, true) => self.firmware.caps.0,
-            (GENERAL_PAGE, false) => self.profile.general_caps().0,
+            (GENERAL_PAGE, false) => self.profile.caps.0,
             (ATOMIC_PAGE, is_current) => {
                 self.offers(Caps::ATOMIC)?;
                 if is_current {
                     self.firmware.atomic_caps.0
                 } else {
-                    self.profile.atomic_caps().0
+                    self.profile.atomic_caps.0
                 }
             }
             (other, _) => return Err(no_such_page(other)),
@@ -101,7 +101,7 @@ impl Card {
     pub(super) fn set_hca_cap(&mut self, input: &[u8]) -> Reply {
         let (command, page) = parse::<SetHcaCap>(input)?;
         parse::<Caps>(page)?;
-        self.needs_pages(self.profile.startup_pages().0)?;
+        self.needs_pages(self.profile.startup_pages.0)?;
         match command.get(SetHcaCap::OP_MOD) >> 1 {
             GENERAL_PAGE => self.set_general_caps(&parse(page)?.0),
             ATOMIC_PAGE => {
@@ -120,7 +120,7 @@ impl Card {
     }
 
     fn set_general_caps(&mut self, wanted: &Caps) -> Reply {
-        let most = self.profile.general_caps();
+        let most = self.profile.caps;
         let log_max_qp = wanted.get(Caps::LOG_MAX_QP);
         require!(
             log_max_qp <= most.get(Caps::LOG_MAX_QP),
@@ -130,7 +130,17 @@ impl Card {
             wanted.get(Caps::LOG_UAR_PAGE_SZ) == 0,
             "only UARs of 4 KiB are offered"
         );
-        let allowed = most.with(Caps::LOG_MAX_QP, log_max_qp);
+        require!(
+            wanted.get(Caps::PKEY_TABLE_SIZE) == 0,
+            "only a table of 128 P_Keys is offered"
+        );
+        let mut allowed = most
+            .with(Caps::LOG_MAX_QP, log_max_qp)
+            .with(Caps::PKEY_TABLE_SIZE, 0)
+            .with(Caps::CMDIF_CHECKSUM, 0);
+        for optional in [Caps::UAR_4K, Caps::CACHE_LINE_128BYTE] {
+            allowed.set(optional, most.get(optional) && wanted.get(optional));
+        }
         if let Some(byte) = (0..Caps::SIZE).find(|&at| wanted.0[at] != allowed.0[at]) {
             return Err(Refusal::new(
                 Code::Parameter,

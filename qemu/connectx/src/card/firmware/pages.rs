@@ -44,7 +44,7 @@ fn mark(address: u64) -> [u8; 8] {
 
 impl Card {
     fn pages_wanted(&self) -> usize {
-        let (boot, init) = self.profile.startup_pages();
+        let (boot, init) = self.profile.startup_pages;
         boot + init + self.objects.qps.len().div_ceil(QPS_PER_BATCH) * BATCH
     }
 
@@ -79,7 +79,7 @@ impl Card {
         let op_mod = parse::<QueryPages>(input)?.0.get(QueryPages::OP_MOD);
         require!((1..=3).contains(&op_mod), "op_mod is {op_mod}");
         let wanted = if op_mod == 1 {
-            self.profile.startup_pages().0
+            self.profile.startup_pages.0
         } else {
             self.pages_wanted()
         };

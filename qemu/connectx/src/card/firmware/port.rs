@@ -18,13 +18,11 @@ use crate::card::eq::Event;
 use crate::card::formats::Eqe;
 use crate::card::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use crate::card::{Caps, Card};
+use crate::profile::Speed;
 
 const WHOLE_TABLE: u16 = 0xffff;
 const PROTOCOL_INFINIBAND: u8 = 1;
 const COUNTER_GROUP_INFINIBAND: u8 = 0x20;
-/// PTYS has one bit for each speed: SDR, DDR, QDR, FDR10, FDR and EDR.
-const SPEEDS: u16 = 0x3f;
-const SPEED_EDR: u16 = 0x20;
 /// PTYS has one bit for each width: 1x, 2x and 4x.
 const WIDTHS: u16 = 0b101;
 const WIDTH_4X: u16 = 0b100;
@@ -51,7 +49,8 @@ fn entries(index: u16, size: usize) -> Result<std::ops::Range<usize>, Refusal> {
     }
 }
 
-fn read_ptys(data: &[u8]) -> Reply {
+fn read_ptys(speed: Speed, data: &[u8]) -> Reply {
+    let up_to_speed = speed as u16 * 2 - 1;
     let (asked, _) = parse::<Ptys>(data)?;
     named_port(asked.get(Ptys::LOCAL_PORT))?;
     require!(
@@ -63,9 +62,9 @@ fn read_ptys(data: &[u8]) -> Reply {
             .with(Ptys::IB_LINK_WIDTH_CAPABILITY, WIDTHS)
             .with(Ptys::IB_LINK_WIDTH_ADMIN, WIDTHS)
             .with(Ptys::IB_LINK_WIDTH_OPER, WIDTH_4X)
-            .with(Ptys::IB_PROTO_CAPABILITY, SPEEDS)
-            .with(Ptys::IB_PROTO_ADMIN, SPEEDS)
-            .with(Ptys::IB_PROTO_OPER, SPEED_EDR),
+            .with(Ptys::IB_PROTO_CAPABILITY, up_to_speed)
+            .with(Ptys::IB_PROTO_ADMIN, up_to_speed)
+            .with(Ptys::IB_PROTO_OPER, speed as u16),
     )
 }
 
@@ -137,7 +136,7 @@ impl Card {
             command.get(AccessReg::REGISTER_ID),
             command.get(AccessReg::OP_MOD),
         ) {
-            (Ptys::ID, READ) => read_ptys(data),
+            (Ptys::ID, READ) => read_ptys(self.profile.speed, data),
             (Pmtu::ID, READ) => read_pmtu(port, data),
             (Pvlc::ID, READ) => read_pvlc(port, data),
             (Ppcnt::ID, READ) => read_ppcnt(port, data),

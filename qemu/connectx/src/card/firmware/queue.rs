@@ -23,15 +23,19 @@ const LENGTHS: std::ops::RangeInclusive<usize> = 8..=1 << 28;
 /// One command in this many is slow, so that others overtake it.
 const SLOW_ONE_IN: u8 = 16;
 const SLOW_COMMAND: Time = 200 * MICROSECOND;
+/// What every command takes with slow firmware.
+const SLOW_FIRMWARE: std::ops::Range<Time> = 500 * MICROSECOND..5000 * MICROSECOND;
 
 #[derive(Default)]
 pub struct CommandQueue {
     pub address: u64,
     /// The high word of the address, which takes effect with the low word.
     pub next_high: u32,
+    /// When slow firmware has initialised.
+    pub ready_at: Option<Time>,
 
     /// The room for the output of the command that is running.
-    pub(super) output_length: usize,
+    pub output_length: usize,
     /// One bit for each slot that has been rung and not completed.
     pending: u32,
     delayed: u32,
@@ -98,19 +102,23 @@ impl Card {
                 .host
                 .violation("a command before the queue's address and bus mastering are set");
         }
+        if self.is_initializing() {
+            return self
+                .host
+                .violation("a command while the firmware initialises");
+        }
         if mask & self.commands.pending != 0 {
             self.host.violation(format_args!(
                 "command slots {mask:#x} are rung while in use"
             ));
         }
         for slot in slots(mask & !self.commands.pending) {
-            let is_slow = self.host.random.u8(..SLOW_ONE_IN) == 0;
-            if let Some(delay) = self
-                .faults
-                .command_delay
-                .take()
-                .or(is_slow.then_some(SLOW_COMMAND))
-            {
+            let random = &mut self.host.random;
+            let usual = match self.profile.is_slow {
+                true => Some(random.u64(SLOW_FIRMWARE)),
+                false => (random.u8(..SLOW_ONE_IN) == 0).then_some(SLOW_COMMAND),
+            };
+            if let Some(delay) = self.faults.command_delay.take().or(usual) {
                 self.commands.delayed |= 1 << slot;
                 self.host
                     .timers
@@ -283,7 +291,7 @@ impl Card {
                     .0
                     .to_vec()
             });
-        self.trace(&name, opcode, input, &output);
+        self.trace_command(&name, opcode, input, &output);
         *self.host.stats.commands.entry(name).or_default() += 1;
         output
     }

@@ -6,6 +6,7 @@ use connectx::ifc::{Qpc, QueueCounters as Counter, XrcSrqc};
 use connectx::Layout;
 use ib_fabric::Packet;
 
+use super::ring::OCTWORD;
 use super::wqe::Segments;
 use crate::card::cq::{Completion, Syndrome};
 use crate::card::formats::Cqe;
@@ -122,6 +123,17 @@ impl Card {
                 (srq, self.take_from_srq(srq, &mut room)?)
             }
         };
+        if self.traces(qp) {
+            let used = Segments::of_receive(entry).map_or(0, |list| list.count());
+            let segments = entry.chunks(OCTWORD).take(used + 1);
+            self.trace_work(
+                qp,
+                "receive",
+                segments
+                    .map(|bytes| ("DataSegment", bytes.to_vec()))
+                    .collect(),
+            );
+        }
         let list = Segments::of_receive(entry).inspect_err(|reason| {
             self.host.violation(format_args!(
                 "receive {index} of QP {:#x}: {reason}",

@@ -54,7 +54,7 @@ impl Card {
                 "QP {number:#x} is rung before its record is written"
             ));
         }
-        if is_new && !self.profile.fetches_early() {
+        if is_new && !self.profile.fetches_early {
             requester.posted = requester
                 .posted
                 .wrapping_add(recorded.min(ahead + doorbell.blocks()));
@@ -88,11 +88,15 @@ impl Card {
         qp.send_ring?
             .read(&mut self.host, &qp.buffer, wqe.index, bytes);
         let is_whole = qp.requester.fetched.wrapping_sub(wqe.index) == wqe.control.blocks();
+        let mut parts = self.traces(qp).then(Vec::new);
         let decoded = if is_whole {
-            wqe.decode(qp, bytes)
+            wqe.decode(qp, bytes, parts.as_mut())
         } else {
             Err("it ends beyond the doorbell record")
         };
+        if let Some(parts) = parts {
+            self.trace_work(qp, "send", parts);
+        }
         if let Err(reason) = decoded {
             self.host.violation(format_args!(
                 "work request {} of QP {:#x}: {reason}",

@@ -29,7 +29,9 @@ const RR: u64 = 1 << 19;
 const RW: u64 = 1 << 20;
 const ATOMIC: u64 = 1 << 21;
 const SMALL_FENCE: u64 = 1 << 23;
+const RELAXED_WRITE: u64 = 1 << 25;
 const FREE: u64 = 1 << 29;
+const RELAXED_READ: u64 = 1 << 47;
 const OFFERED: u64 = LEN
     | PAGE_SIZE
     | START_ADDR
@@ -63,6 +65,8 @@ impl KeyChange {
         self.copy(PD, Mkc::PD, context);
         self.copy(KEY, Mkc::MKEY_7_0, context);
         self.copy(QPN, Mkc::QPN, context);
+        self.copy(RELAXED_WRITE, Mkc::RELAXED_ORDERING_WRITE, context);
+        self.copy(RELAXED_READ, Mkc::RELAXED_ORDERING_READ, context);
         let flags = [
             (EN_RINVAL, Mkc::EN_RINVAL),
             (FREE, Mkc::FREE),
@@ -129,6 +133,15 @@ impl KeyChange {
 impl Card {
     /// Checks what no correct driver gets wrong.
     fn check_form(&self, wqe: &SendWqe, change: &KeyChange, key: &Mkey) -> Result<(), Denied> {
+        let mut offered = OFFERED;
+        for (bit, cap) in [
+            (RELAXED_WRITE, Caps::RELAXED_ORDERING_WRITE_UMR),
+            (RELAXED_READ, Caps::RELAXED_ORDERING_READ_UMR),
+        ] {
+            if self.firmware.caps.get(cap) {
+                offered |= bit;
+            }
+        }
         let span = change.span();
         let is_size_fixed = self
             .firmware
@@ -138,7 +151,7 @@ impl Card {
         let sets_page_size = change.changes(PAGE_SIZE) && key.mode == Mode::Pages;
         let flaws = [
             (
-                change.changes(!OFFERED),
+                change.changes(!offered),
                 "its mask names a field that is not offered",
             ),
             (

@@ -14,6 +14,7 @@ use crate::card::formats::{
 };
 use crate::card::mkey::{Denied, Pointer, Right, User};
 use crate::card::qp::{Qp, Service};
+use crate::card::trace::Parts;
 use crate::card::Card;
 
 /// The key of the entry that ends a short receive list.
@@ -63,6 +64,10 @@ impl Segments {
 
     pub fn len(&self) -> u64 {
         self.0.iter().map(Segment::len).sum()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     fn has_inline(&self) -> bool {
@@ -197,22 +202,38 @@ pub struct SendWqe {
     pub data: Segments,
 }
 
-struct Reader<'a>(&'a [u8]);
+struct Reader<'a> {
+    rest: &'a [u8],
+    /// Gets each segment, for the trace.
+    parts: Option<&'a mut Parts>,
+}
 
 impl<'a> Reader<'a> {
+    fn peek<L: Layout>(&mut self) -> Result<L, &'static str> {
+        let layout = L::from_prefix(self.rest).ok_or("it is too short for its opcode")?;
+        if let Some(parts) = &mut self.parts {
+            let name = std::any::type_name::<L>()
+                .rsplit(':')
+                .next()
+                .unwrap_or_default();
+            parts.push((name, layout.as_bytes().to_vec()));
+        }
+        Ok(layout)
+    }
+
     fn take<L: Layout>(&mut self) -> Result<L, &'static str> {
-        let layout = L::from_prefix(self.0).ok_or("it is too short for its opcode")?;
-        self.0 = &self.0[L::SIZE..];
+        let layout = self.peek()?;
+        self.rest = &self.rest[L::SIZE..];
         Ok(layout)
     }
 
     /// Takes `len` bytes that start at `skip`, and the padding after them.
     fn inline(&mut self, skip: usize, len: usize) -> Result<&'a [u8], &'static str> {
         let bytes = self
-            .0
+            .rest
             .get(skip..skip + len)
             .ok_or("its inline data runs past its end")?;
-        self.0 = &self.0[(skip + len).next_multiple_of(OCTWORD)..];
+        self.rest = &self.rest[(skip + len).next_multiple_of(OCTWORD)..];
         Ok(bytes)
     }
 
@@ -225,7 +246,7 @@ impl<'a> Reader<'a> {
     }
 
     fn data(&mut self, list: &mut Segments) -> Result<(), &'static str> {
-        while let Some(segment) = DataSegment::from_prefix(self.0) {
+        while let Some(segment) = DataSegment::from_prefix(self.rest) {
             list.0.push(match segment.get(DataSegment::INLINE) {
                 true => Segment::Inline(
                     self.inline(4, segment.get(DataSegment::LENGTH) as usize)?
@@ -246,7 +267,7 @@ impl<'a> Reader<'a> {
         let mut offload = OffloadSegment::ZERO;
         if qp.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0 {
             self.inline(0, OCTWORD)?;
-            offload = Reader(self.0).take()?;
+            offload = self.peek()?;
             let headers =
                 self.inline(OCTWORD - 2, offload.get(OffloadSegment::HEADER_SIZE).into())?;
             list.0
@@ -272,7 +293,7 @@ impl<'a> Reader<'a> {
         };
         if change.umr.get(UmrSegment::INLINE) {
             list.0
-                .push(Segment::Inline(std::mem::take(&mut self.0).to_vec()));
+                .push(Segment::Inline(std::mem::take(&mut self.rest).to_vec()));
         }
         Ok(Work::Umr(Box::new(change)))
     }
@@ -302,8 +323,13 @@ impl SendWqe {
         }
     }
 
-    pub fn decode(&mut self, qp: &Qp, bytes: &[u8]) -> Result<(), &'static str> {
-        let mut reader = Reader(bytes);
+    pub fn decode(
+        &mut self,
+        qp: &Qp,
+        bytes: &[u8],
+        parts: Option<&mut Parts>,
+    ) -> Result<(), &'static str> {
+        let mut reader = Reader { rest: bytes, parts };
         let control = reader.take::<Control>()?;
         if control.get(Control::INDEX) != self.index || control.get(Control::QPN) != qp.number {
             return Err("it bears another index or QP number");
@@ -314,7 +340,7 @@ impl SendWqe {
         }
         let work = match opcode {
             NOP => {
-                reader.0 = &[];
+                reader.rest = &[];
                 Work::Nop
             }
             UMR if !service.is_datagram() => reader.umr(&mut self.data)?,

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The capability pages of the built-in profiles.
+
+use connectx::ifc::{AtomicCaps, GeneralCaps as Caps};
+use connectx::layout::Field;
+use connectx::Layout;
+
+use super::{CLOCK_KHZ, LOG_BAR_SIZE};
+
+pub fn minimal() -> Caps {
+    Caps::ZERO
+        .with(Caps::NUM_PORTS, 1)
+        .with(Caps::RC, true)
+        .with(Caps::UC, true)
+        .with(Caps::UD, true)
+        .with(Caps::XRC, true)
+        .with(Caps::LOG_MAX_QP, 12)
+        .with(Caps::LOG_MAX_QP_SZ, 14)
+        .with(Caps::LOG_MAX_SRQ, 12)
+        .with(Caps::LOG_MAX_RMP, 12)
+        .with(Caps::LOG_MAX_SRQ_SZ, 14)
+        .with(Caps::LOG_MAX_CQ, 12)
+        .with(Caps::LOG_MAX_CQ_SZ, 14)
+        .with(Caps::LOG_MAX_EQ, 4)
+        .with(Caps::LOG_MAX_EQ_SZ, 14)
+        .with(Caps::LOG_MAX_MKEY, 16)
+        .with(Caps::LOG_MAX_MRW_SZ, 64)
+        .with(Caps::LOG_MAX_KLM_LIST_SIZE, 16)
+        .with(Caps::MAX_INDIRECTION, 4)
+        .with(Caps::LOG_MAX_PD, 12)
+        .with(Caps::LOG_MAX_XRCD, 12)
+        .with(Caps::LOG_MAX_MCG, 10)
+        .with(Caps::MAX_QP_MCG, 48)
+        .with(Caps::LOG_MAX_RA_REQ_QP, 4)
+        .with(Caps::LOG_MAX_RA_RES_QP, 4)
+        .with(Caps::LOG_MAX_MSG, 30)
+        .with(Caps::LOCAL_CA_ACK_DELAY, 16)
+        .with(Caps::MAX_WQE_SZ_SQ, 1024)
+        .with(Caps::MAX_WQE_SZ_RQ, 512)
+        .with(Caps::LOG_PG_SZ, 12)
+        .with(Caps::UAR_SZ, LOG_BAR_SIZE - 20)
+        .with(Caps::LOG_BF_REG_SIZE, 9)
+        .with(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED, true)
+}
+
+pub fn cx4() -> Caps {
+    minimal()
+        .with(Caps::LOG_MAX_QP, 18)
+        .with(Caps::LOG_MAX_QP_SZ, 15)
+        .with(Caps::LOG_MAX_SRQ, 23)
+        .with(Caps::LOG_MAX_RMP, 23)
+        .with(Caps::LOG_MAX_SRQ_SZ, 15)
+        .with(Caps::LOG_MAX_CQ, 24)
+        .with(Caps::LOG_MAX_CQ_SZ, 22)
+        .with(Caps::LOG_MAX_EQ, 8)
+        .with(Caps::LOG_MAX_EQ_SZ, 22)
+        .with(Caps::LOG_MAX_MKEY, 24)
+        .with(Caps::LOG_MAX_PD, 23)
+        .with(Caps::LOG_MAX_XRCD, 24)
+        .with(Caps::LOG_MAX_MCG, 21)
+        .with(Caps::MAX_QP_MCG, 240)
+        .with(Caps::IB_VIRT, true)
+        .with(Caps::DRIVER_VERSION, true)
+        .with(Caps::BF, true)
+        .with(Caps::LOG_MAX_SQ, 23)
+        .with(Caps::LOG_MAX_WQ_SZ, 15)
+        .with(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED, false)
+        .with(Caps::UMR_EXTENDED_TRANSLATION_OFFSET, true)
+        .with(Caps::IMAICL, true)
+        .with(Caps::RELAXED_ORDERING_WRITE, true)
+        .with(Caps::RELAXED_ORDERING_READ, true)
+        .with(Caps::CQE_VERSION, 1)
+        .with(Caps::SCTR_DATA_CQE, true)
+        .with(Caps::CQ_OI, true)
+        .with(Caps::CQ_RESIZE, true)
+        .with(Caps::CQ_MODERATION, true)
+        .with(Caps::ATOMIC, true)
+        .with(Caps::APM, true)
+        .with(Caps::PKV, true)
+        .with(Caps::QKV, true)
+        .with(Caps::BLOCK_LB_MC, true)
+        .with(Caps::SET_DETH_SQPN, true)
+        .with(Caps::COMPACT_ADDRESS_VECTOR, true)
+        .with(Caps::IPOIB_BASIC_OFFLOADS, true)
+        .with(Caps::STAT_RATE_SUPPORT, 0xffff)
+        .with(Caps::VPORT_COUNTERS, true)
+        .with(Caps::MAX_QP_CNT, 255)
+        .with(Caps::OUT_OF_SEQ_CNT, true)
+        .with(Caps::RETRANSMISSION_Q_COUNTERS, true)
+        .with(Caps::ENHANCED_ERROR_Q_COUNTERS, true)
+        .with(Caps::RTS2RTS_QP_COUNTERS_SET_ID, true)
+        .with(Caps::DEVICE_FREQUENCY_MHZ, CLOCK_KHZ / 1000)
+        .with(Caps::DEVICE_FREQUENCY_KHZ, CLOCK_KHZ)
+}
+
+/// What later cards add, and the model can serve to the stock driver too.
+pub fn later() -> Caps {
+    cx4()
+        .with(Caps::UAR_4K, true)
+        .with(Caps::NUM_OF_UARS_PER_PAGE, 1)
+        .with(Caps::SW_OWNER_ID, true)
+        .with(Caps::MAX_NUM_EQS, 128)
+        .with(Caps::END_PAD, true)
+        .with(Caps::CACHE_LINE_128BYTE, true)
+        .with(Caps::RELAXED_ORDERING_WRITE_UMR, true)
+        .with(Caps::RELAXED_ORDERING_READ_UMR, true)
+}
+
+/// Adds features that the model lacks. A driver must leave them alone.
+pub fn everything() -> Caps {
+    // nic_flow_table, mcam_reg, pcam_reg, qcam_reg, debug, vport_group_manager and qos, for which
+    // our driver has no names.
+    let unnamed = [0x1a6, 0x1a9, 0x1aa, 0x16f, 0x183, 0x1a0, 0x21b].map(|bit| Field::new(bit, 1));
+    let named = [
+        Caps::IPOIB_ENHANCED_OFFLOADS,
+        Caps::PG,
+        Caps::DCT,
+        Caps::SHO,
+        Caps::HCA_CAP_2,
+        Caps::EVENT_CAP,
+        Caps::NULL_MKEY,
+        Caps::FAST_TEARDOWN,
+        Caps::FORCE_TEARDOWN,
+    ];
+    let flags = named.into_iter().chain(unnamed);
+    flags
+        .fold(later(), |caps, flag| caps.with(flag, true))
+        .with(Caps::LOG_MAX_QP, 24)
+        .with(Caps::LOG_MAX_TRANSPORT_DOMAIN, 16)
+        .with(Caps::CMDIF_CHECKSUM, 3)
+        .with(Caps::PKEY_TABLE_SIZE, 3)
+}
+
+/// Compare-and-swap and fetch-and-add, on 8 bytes. Replies are big-endian until set otherwise.
+pub fn atomic() -> AtomicCaps {
+    AtomicCaps::ZERO
+        .with(AtomicCaps::SUPPORTS_HOST_ENDIANNESS, true)
+        .with(AtomicCaps::ATOMIC_OPERATIONS, 0b11)
+        .with(AtomicCaps::ATOMIC_SIZE_QP, 1 << 3)
+}
