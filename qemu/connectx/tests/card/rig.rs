@@ -190,7 +190,7 @@ impl Host {
 
     pub fn read_bar(&self, offset: u64) -> u32 {
         let mut data = [0; 4];
-        self.card().read_bar(offset, &mut data);
+        self.with_fabric(|card, _| card.read_bar(offset, &mut data));
         u32::from_be_bytes(data)
     }
 
