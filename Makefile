@@ -46,6 +46,10 @@ build/verbs-check build/verbs-cost:
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5
 
+build/mpi-check: tools/testing/mpi-check.c
+	@mkdir -p build
+	qemu/guest/enter mpicc -O2 -Wall -Wextra -Werror -o $@ $<
+
 # A fabric that lost its folder could no longer be stopped.
 clean:
 	@[ ! -d build ] || find build -name stop.sock -printf '%h\n' | while read -r folder; do \

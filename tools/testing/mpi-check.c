@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* A two-rank MPI job that checks every word it receives, and prints how many bytes it sent. */
+
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#define MAX_WORDS (1 << 21)
+
+static uint32_t out[MAX_WORDS], in[MAX_WORDS];
+static int rank, peer;
+static long sent;
+
+static uint32_t word(int sender, int count, int index)
+{
+	return (index * 2654435761u) ^ (count * 40503u) ^ (sender ? ~0u : 0x5a5a5a5a);
+}
+
+static void fill(int count)
+{
+	for (int i = 0; i < count; i++)
+		out[i] = word(rank, count, i);
+	sent += count * sizeof(*out);
+}
+
+/* With `sum`, each word must be the sum of both ranks' words; otherwise the peer's. */
+static void check(const char *operation, int count, int sum)
+{
+	for (int i = 0; i < count; i++) {
+		if (in[i] != word(peer, count, i) + (sum ? out[i] : 0)) {
+			fprintf(stderr, "%s of %d words: word %d is wrong\n", operation, count, i);
+			MPI_Abort(MPI_COMM_WORLD, 1);
+		}
+		in[i] = 0;
+	}
+}
+
+int main(int argc, char **argv)
+{
+	MPI_Win window;
+
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	peer = !rank;
+
+	/* From inline data, through eager copies, to rendezvous by RDMA. */
+	for (int count = 1; count <= MAX_WORDS; count = 3 * count + 1) {
+		fill(count);
+		MPI_Sendrecv(out, count, MPI_UINT32_T, peer, 0, in, count, MPI_UINT32_T, peer, 0,
+			     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		check("Sendrecv", count, 0);
+	}
+
+	fill(100003);
+	MPI_Allreduce(out, in, 100003, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD);
+	check("Allreduce", 100003, 1);
+
+	MPI_Win_create(in, sizeof(in), sizeof(*in), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	fill(MAX_WORDS);
+	MPI_Win_fence(0, window);
+	MPI_Put(out, MAX_WORDS, MPI_UINT32_T, peer, 0, MAX_WORDS, MPI_UINT32_T, window);
+	MPI_Win_fence(0, window);
+	check("Put", MAX_WORDS, 0);
+	MPI_Win_free(&window);
+
+	printf("rank %d sent %ld bytes\n", rank, sent);
+	MPI_Finalize();
+	return 0;
+}

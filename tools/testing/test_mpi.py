@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Open MPI as a user starts it: without root, and without UCX or MCA settings."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from harness import CHECKOUT
+from harness.marks import on
+
+pytestmark = [pytest.mark.full, on("stock,stock")]
+
+AS_USER = "cd /tmp; HOME=/tmp SHELL=/bin/sh setpriv --reuid=nobody --regid=nogroup --clear-groups"
+
+# It turns UCX off, which leaves TCP. Without it Open MPI has its own defaults.
+DEBIAN_SETTINGS = "/etc/openmpi/openmpi-mca-params.conf"
+
+# The guests have no sshd, so this leaves mpirun's remote command for the test to run.
+SSH = b"""#!/bin/sh
+while [ "$1" != node2 ]; do shift; done
+shift
+echo "$*" >/tmp/launch.new && mv /tmp/launch.new /tmp/launch
+"""
+
+
+def mpirun(pair, arguments):
+    first, second = pair
+    for node in pair:
+        node.run(f"mv {DEBIAN_SETTINGS} /tmp/mca-params")
+        node.defer(f"mv /tmp/mca-params {DEBIAN_SETTINGS}")
+    first.run("cat >/usr/local/bin/ssh; chmod 755 /usr/local/bin/ssh", stdin=SSH)
+    first.defer("rm -f /usr/local/bin/ssh /tmp/launch")
+    job = first.spawn(f"{AS_USER} mpirun -H {first.name},{second.name} {arguments}")
+    job.wait_until(lambda: first.succeeds("test -e /tmp/launch"), "the remote command", 600)
+    second.spawn(f"{AS_USER} sh -c {shlex.quote(first.read('/tmp/launch'))}")
+    return job.wait(900)
+
+
+def bytes_sent(node):
+    """Through the port, and through ib0."""
+    words = node.read("/sys/class/infiniband/mlx5_0/ports/1/counters/port_xmit_data")
+    return 4 * int(words), int(node.read("/sys/class/net/ib0/statistics/tx_bytes"))
+
+
+def test_ucx_finds_the_transports(node):
+    result = node.run(f"{AS_USER} ucx_info -d", timeout=600)
+    assert not re.search(r"UCX +(ERROR|WARN)", result.output)
+    transports = re.findall(r"Transport: (\w+)\n#\s+Device: mlx5_0:1", result.stdout)
+    assert set(transports) >= {"rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5"}
+
+
+def test_a_job_picks_ucx_and_bypasses_ib0(pair):
+    subprocess.run(["make", "-s", "-C", CHECKOUT, "build/mpi-check"], check=True)
+    before = [bytes_sent(node) for node in pair]
+    # The one option only makes Open MPI say what it chose.
+    job = mpirun(pair, "--mca pml_base_verbose 10 /src/build/mpi-check")
+
+    assert job.output.count("select: component ucx selected") == 2
+    assert not re.search(r"UCX +(ERROR|WARN)", job.output)
+    for rank, node in enumerate(pair):
+        payload = int(re.search(rf"rank {rank} sent (\d+) bytes", job.stdout)[1])
+        port, ib0 = (now - then for now, then in zip(bytes_sent(node), before[rank], strict=True))
+        assert port >= payload
+        assert ib0 < payload / 20
+
+
+# HPL's input, which hpcc reads by line number: one problem of order 256 on a grid of 1 by 2.
+HPL = "- - HPL.out 8 1 256 1 32 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 - 0 -"
+
+
+def test_hpcc_verifies_its_results(pair):
+    for node in pair:
+        node.run(f"printf '%s\\n' {HPL} >/tmp/hpccinf.txt")
+        node.defer("rm -f /tmp/hpccinf.txt /tmp/hpccoutf.txt")
+    mpirun(pair, "hpcc")
+    report = pair.server.read("/tmp/hpccoutf.txt")
+    summary = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))
+    assert (summary["Success"], summary["CommWorldProcs"], summary["HPL_N"]) == ("1", "2", "256")
+    assert summary["MPIRandomAccess_Errors"] == "0"
+    assert "FAILED" not in report
