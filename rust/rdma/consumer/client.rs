@@ -130,8 +130,8 @@ impl<T: Client> Registration<T> {
     /// Only the core may call this.
     unsafe extern "C" fn remove(_: *mut sys::ib_device, data: *mut c_void) {
         // SAFETY: `add` stored it, and the core hands it out no more.
-        let Bound { binding, shared } =
-            KBox::into_inner(unsafe { KBox::from_raw(data.cast::<Bound<T>>()) });
+        let bound = unsafe { KBox::from_raw(data.cast::<Bound<T>>()) };
+        let Bound { binding, shared } = KBox::into_inner(bound);
         drop(binding);
         shared.wait_for_release();
     }

@@ -124,8 +124,8 @@ impl Connection {
         // SAFETY: The caller's promise.
         let (state, event) = unsafe { (&*(*raw).context.cast::<State>(), &*event) };
         *state.progress.lock() = match event.event {
-            // SAFETY: A reply has more private data than this.
             sys::ib_cm_event_type_IB_CM_REP_RECEIVED => {
+                // SAFETY: A reply has more private data than this.
                 Progress::Replied(unsafe { *event.private_data.cast() })
             }
             sys::ib_cm_event_type_IB_CM_REQ_ERROR

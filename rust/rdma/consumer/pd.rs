@@ -69,8 +69,8 @@ impl AddressHandle {
     pub fn new(pd: &Arc<ProtectionDomain>, route: &AhAttr) -> Result<Arc<Self>> {
         let sleepable = sys::rdma_create_ah_flags_RDMA_CREATE_AH_SLEEPABLE;
         // SAFETY: The domain is alive, and the callee checks the attributes.
-        let raw =
-            from_err_ptr(unsafe { sys::rdma_create_ah(pd.raw, &mut route.to_raw(), sleepable) })?;
+        let raw = unsafe { sys::rdma_create_ah(pd.raw, &mut route.to_raw(), sleepable) };
+        let raw = from_err_ptr(raw)?;
         Ok(Arc::new(
             Self {
                 raw,

@@ -100,8 +100,8 @@ impl<const N: usize> QueuePair<N> {
         };
         config.caps.fill(&mut attributes.cap);
         // SAFETY: All that the attributes point to is of one device, and `parts` keeps it.
-        let raw =
-            from_err_ptr(unsafe { sys::rs_client_create_qp(config.pd.raw, &mut attributes) })?;
+        let raw = unsafe { sys::rs_client_create_qp(config.pd.raw, &mut attributes) };
+        let raw = from_err_ptr(raw)?;
         Ok(Arc::new(Self { raw, parts }, GFP_KERNEL)?)
     }
 

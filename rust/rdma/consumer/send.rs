@@ -67,21 +67,16 @@ impl Slot {
         self.has_head = !head.is_empty();
         if self.has_head {
             // SAFETY: The slot keeps the packet until it has unmapped it.
-            self.add(
-                unsafe { sys::rs_client_map(device, head.as_ptr().cast(), head.len()) },
-                head.len(),
-                pd,
-            )?;
+            let address = unsafe { sys::rs_client_map(device, head.as_ptr().cast(), head.len()) };
+            self.add(address, head.len(), pd)?;
         }
         // To a card, a length of zero can mean 2 GiB.
         for fragment in packet.fragments().filter(|fragment| fragment.length != 0) {
+            let (offset, length) = (fragment.offset, fragment.length);
             let page = ptr::from_ref(fragment.page).cast_mut().cast();
             // SAFETY: As above, and `Page` is transparent.
-            self.add(
-                unsafe { sys::rs_client_map_page(device, page, fragment.offset, fragment.length) },
-                fragment.length,
-                pd,
-            )?;
+            let address = unsafe { sys::rs_client_map_page(device, page, offset, length) };
+            self.add(address, length, pd)?;
         }
         Ok(())
     }
