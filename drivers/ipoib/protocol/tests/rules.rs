@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The formats against the RFCs' layouts, and the rules against their promises.
+
+use ipoib_protocol::{
+    carrier::{Capacity, Reason},
+    lease::{Clock, LastUse, Lease},
+    mtu::{Mode, Policy},
+    text,
+    wire::{self, Address, Destination, Greeting, LinkHeader},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+const PEER: [u8; 20] = [
+    0x80, 0, 0x01, 0x48, 0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 2, 0xc9, 3, 0, 0, 0, 7,
+];
+
+fn at(now: u64) -> Clock {
+    Clock::new(now, u64::MAX)
+}
+
+#[test]
+fn an_address_holds_flags_qp_and_gid() {
+    let address = Address::parse(&PEER);
+    assert!(address.connects);
+    assert_eq!(address.destination.qpn, 0x148);
+    assert_eq!(address.destination.gid, PEER[4..]);
+    assert_eq!(address.destination.service(), 0x1000_0000_0000_0148);
+}
+
+#[test]
+fn the_broadcast_group_names_the_partition_as_a_full_member() {
+    let destination = Destination::broadcast(0x0123);
+    assert_eq!(
+        Address {
+            destination,
+            connects: false
+        }
+        .to_bytes(),
+        [
+            0, 0xff, 0xff, 0xff, 0xff, 0x12, 0x40, 0x1b, 0x81, 0x23, 0, 0, 0, 0, 0, 0, 0xff, 0xff,
+            0xff, 0xff
+        ]
+    );
+    assert!(destination.is_ip_group());
+}
+
+#[test]
+fn only_known_types_are_sent_and_arp_keeps_to_the_own_qp() {
+    let parse = |protocol| LinkHeader::parse(&LinkHeader::build(&PEER, protocol));
+    assert!(!parse(wire::IPV4).unwrap().needs_own_qp());
+    assert!(parse(wire::ARP).unwrap().needs_own_qp());
+    assert_eq!(parse(0x1234), None);
+    assert_eq!(
+        LinkHeader::parse(&LinkHeader::build(&PEER, wire::IPV4)[..23]),
+        None
+    );
+}
+
+#[test]
+fn arp_names_its_sender() {
+    let packet = [&[8, 6, 0, 0, 0, 32, 8, 0, 20, 4, 0, 1][..], &PEER].concat();
+    assert_eq!(
+        wire::arp_sender(&packet),
+        Some(Address::parse(&PEER).destination)
+    );
+    assert_eq!(wire::arp_sender(&packet[..31]), None);
+}
+
+#[test]
+fn a_greeting_must_leave_room_for_a_packet() {
+    let greeting = Greeting {
+        qpn: 0x148,
+        receive_size: 65524,
+    };
+    assert_eq!(greeting.to_bytes(), [0, 0, 1, 0x48, 0, 0, 0xff, 0xf4]);
+    assert_eq!(Greeting::parse(&greeting.to_bytes()), Some(greeting));
+    assert_eq!(Greeting::parse(&[0, 0, 1, 0x48, 0, 0, 0, 71]), None);
+}
+
+#[test]
+fn consecutive_guids_fill_buckets_evenly() {
+    let mut buckets = [0; 256];
+    for node in 0..2048_u128 {
+        let gid = ((0xfe80 << 112) | (node << 4)).to_be_bytes();
+        buckets[Destination { gid, qpn: 0x148 }.hash(7) % 256] += 1;
+    }
+    assert!(buckets.iter().all(|&count| count < 32));
+}
+
+#[test]
+fn numbers_are_read_as_in_c() {
+    for (written, value) in [("0x8001", 0x8001), ("32769", 0x8001), ("010", 8), ("0", 0)] {
+        assert_eq!(text::number(written), Some(value));
+    }
+    for wrong in ["", "0x", "-1", "+1", "0x+1", "08", "65536", "1 2", "é"] {
+        assert_eq!(text::number(wrong), None, "{wrong}");
+    }
+    assert_eq!(
+        [0, 0x8000, 1].map(text::partition),
+        [None, None, Some(0x8001)]
+    );
+}
+
+#[test]
+fn a_long_parent_name_is_cut() {
+    let mut buffer = [0; 15];
+    assert_eq!(text::child_name(b"ib0", 0x123, &mut buffer), b"ib0.0123");
+    assert_eq!(
+        text::child_name(b"ibp129s0f1np1", 0x80ab, &mut buffer),
+        b"ibp129s0f1.80ab"
+    );
+}
+
+#[test]
+fn the_datagram_mtu_follows_the_group_unless_a_lower_one_was_chosen() {
+    let mut policy = Policy::new(4092, 65520);
+    policy.set_group(2044);
+    assert_eq!(policy.request(Mode::Datagram, 3000), Some(2044));
+    policy.set_group(4092);
+    assert_eq!(policy.preferred(Mode::Datagram), 3000);
+    assert_eq!(policy.request(Mode::Datagram, 4093), None);
+    assert_eq!(policy.request(Mode::Connected, 65521), None);
+    assert_eq!(policy.request(Mode::Connected, 9000), Some(9000));
+    assert_eq!(policy.request(Mode::Datagram, 4092), Some(4092));
+    policy.set_group(2044);
+    assert_eq!(policy.preferred(Mode::Datagram), 2044);
+}
+
+#[test]
+fn a_refusal_names_what_the_port_lacks() {
+    let capacity = |rate, mtu| Capacity {
+        rate: Some(rate),
+        mtu,
+    };
+    let explain = |group| Reason::for_refusal(0x8001, capacity(56_000, 2048), group).to_string();
+    assert_eq!(
+        explain(Some(capacity(100_000, 2048))),
+        "join refused: the group's rate is 100000 Mb/s, and the port's 56000"
+    );
+    assert_eq!(
+        explain(Some(capacity(56_250, 4096))),
+        "join refused: the group's MTU is 4096, and the port's 2048"
+    );
+    assert_eq!(
+        explain(Some(capacity(10_000, 2048))),
+        "join refused: see the subnet manager's log"
+    );
+    assert_eq!(
+        explain(None),
+        "join refused: partition 0x8001 has no broadcast group"
+    );
+}
+
+#[test]
+fn failures_back_off_to_a_limit_until_the_subnet_changes() {
+    let mut lease = Lease::default();
+    let pauses = [(); 80].map(|()| {
+        let mut clock = at(1000);
+        lease.fail(&mut clock);
+        clock.pause()
+    });
+    assert_eq!(pauses[..7], [250, 500, 1000, 2000, 4000, 8000, 8000]);
+    assert_eq!(pauses[79], 8000);
+    assert!(!lease.is_due(&mut at(8999)));
+    lease.hurry();
+    assert!(lease.is_due(&mut at(1000)));
+}
+
+#[test]
+fn doubt_brings_the_renewal_forward_but_not_to_now() {
+    let mut lease = Lease::default();
+    lease.grant(&mut at(1000), Some(300_000));
+    assert!(!lease.is_due(&mut at(300_999)));
+    lease.doubt(5000);
+    assert!(!lease.is_due(&mut at(5999)));
+    assert!(lease.is_due(&mut at(6000)));
+}
+
+#[test]
+fn use_puts_off_expiry() {
+    let mut last_use = LastUse::now(&at(0));
+    assert!(!last_use.expires(true, &at(90), 100));
+    assert!(!last_use.expires(false, &at(189), 100));
+    assert!(last_use.expires(false, &at(190), 100));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4391), ..ProptestConfig::default() })]
+
+    #[test]
+    fn addresses_survive_a_round_trip(bytes: [u8; 20]) {
+        let address = Address::parse(&bytes);
+        prop_assert_eq!(Address::parse(&address.to_bytes()), address);
+        prop_assert_eq!(&address.to_bytes()[1..], &bytes[1..]);
+    }
+
+    #[test]
+    fn short_packets_yield_nothing(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+        prop_assert_eq!(wire::protocol(&bytes).is_some(), bytes.len() >= 4);
+        prop_assert_eq!(wire::route_ends(&bytes).is_some(), bytes.len() >= 40);
+        prop_assert!(wire::arp_sender(&bytes).is_none() || bytes.len() >= 32);
+        prop_assert!(Greeting::parse(&bytes).is_none() || bytes.len() >= 8);
+    }
+
+    #[test]
+    fn a_lease_never_asks_twice_and_never_oversleeps(steps in prop::collection::vec((0..5_u8, 0..10_000_u64), 0..50)) {
+        let (mut lease, mut now) = (Lease::default(), 0);
+        for (step, wait) in steps {
+            now += wait;
+            match step {
+                0 => lease.ask(),
+                1 => lease.grant(&mut at(now), Some(60_000)),
+                2 => lease.fail(&mut at(now)),
+                3 => lease.hurry(),
+                _ => lease.doubt(5000),
+            }
+            let mut clock = at(now);
+            let is_due = lease.is_due(&mut clock);
+            if lease.is_asked() {
+                prop_assert!(!is_due);
+            } else if !is_due {
+                prop_assert!(clock.pause() <= 60_000);
+                prop_assert!(lease.is_due(&mut at(now + clock.pause())));
+            }
+        }
+    }
+}
