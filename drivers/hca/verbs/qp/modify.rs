@@ -202,13 +202,17 @@ impl CardQp {
             .path
             .map_or(Ok(AddressPath::ZERO), |route| encode_path(device, &route))?;
         let port = attr.port_num.unwrap_or(settings.port);
-        let path = locate(
+        let mut path = locate(
             device,
             route,
             port,
             attr.pkey_index.unwrap_or(0),
             attr.timeout.unwrap_or(0),
         )?;
+        let is_special = matches!(self.service, Service::Qp0 | Service::Qp1);
+        if attr.port_num.is_none() && attr.path.is_none() && !is_special {
+            path.set(AddressPath::VHCA_PORT_NUM, 0);
+        }
         let alternate = attr.alt_path.map_or(Ok(AddressPath::ZERO), |alt| {
             locate(
                 device,
