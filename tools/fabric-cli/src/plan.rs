@@ -119,6 +119,14 @@ fn per_node<T: Clone>(option: &str, list: &[T], nodes: usize) -> Result<Vec<T>> 
     }
 }
 
+/// The model runs in the fabric's folder, so a profile that names a file needs its whole path.
+fn anchored(profile: &str) -> Result<String> {
+    Ok(match profile.strip_prefix("report:") {
+        Some(file) => format!("report:{}", path::absolute(file)?.display()),
+        None => profile.into(),
+    })
+}
+
 impl Plan {
     pub fn new(options: &Options) -> Result<Self> {
         let count = options.nodes.into();
@@ -139,7 +147,7 @@ impl Plan {
         let mut profiles = Vec::new();
         for slot in 0..cards.iter().copied().max().unwrap_or(0) {
             for index in (0..count).filter(|index| cards[*index] > slot) {
-                profiles.push(profile[index].clone());
+                profiles.push(anchored(&profile[index])?);
                 nodes[index].cards.push(profiles.len());
             }
         }

@@ -27,6 +27,7 @@ class Fabric:
         self.share = folder / "share"
         """The host's side of /share."""
         self.pcap = self.share / "fabric.pcap"
+        self.trace = self.share / "trace.jsonl"
         self._undo = ExitStack()
         drivers = setup.driver.split(",")
         ipoibs = setup.ipoib.split(",") * setup.nodes
@@ -43,7 +44,8 @@ class Fabric:
 
     def up(self) -> None:
         pcap = [f"--pcap={self.pcap}"] if self.setup.pcap else []
-        with Process(self.folder, "up", *self.setup.options(), *pcap) as process:
+        trace = [f"--trace={self.trace}"] if self.setup.trace else []
+        with Process(self.folder, "up", *self.setup.options(), *pcap, *trace) as process:
             process.wait(UP_TIMEOUT)
 
     def down(self) -> None:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """What a fabric is made of."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -16,6 +17,8 @@ class Setup:
     iommu: bool = False
     sm: bool = True
     pcap: bool = False
+    trace: bool = False
+    append: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -34,21 +37,24 @@ class Setup:
             "iommu": self.iommu,
             "no_sm": not self.sm,
             "pcap": self.pcap,
+            "trace": self.trace,
+            self.append: bool(self.append),
         }
-        return [word.replace(",", "_") for word, applies in words.items() if applies]
+        return [re.sub(r"[^\w-]", "_", word) for word, applies in words.items() if applies]
 
     @property
     def name(self) -> str:
         return "-".join(self.driver.split(",") + self.variations)
 
     def options(self) -> list[str]:
-        """All but --pcap, whose file the fabric chooses."""
+        """All but --pcap and --trace, whose files the fabric chooses."""
         return [
             f"--nodes={self.nodes}",
             f"--driver={self.driver}",
             f"--ipoib={self.ipoib}",
             f"--profile={self.profile}",
             f"--cards={self.cards}",
+            *([f"--append={self.append}"] if self.append else []),
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
         ]
