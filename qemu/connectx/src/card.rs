@@ -98,6 +98,10 @@ impl Card {
 
     /// Takes the MSI-X vectors that are to be raised, one bit each.
     pub fn take_interrupts(&mut self) -> u64 {
+        while self.faults.lost_interrupts > 0 && self.host.interrupts != 0 {
+            self.faults.lost_interrupts -= 1;
+            self.host.interrupts &= self.host.interrupts - 1;
+        }
         self.host.stats.interrupts += u64::from(self.host.interrupts.count_ones());
         std::mem::take(&mut self.host.interrupts)
     }
@@ -148,6 +152,7 @@ impl Card {
         self.objects = Objects::new(self.number);
         self.ready.clear();
         self.broken_cqs.clear();
+        self.host.timers.retain(|&(_, timer)| timer != Timer::Link);
         fabric.set_powered(self.node, false);
     }
 
@@ -195,10 +200,11 @@ impl Card {
             .map(|&(time, _)| time)
     }
 
-    pub fn expire_timers(&mut self) {
+    pub fn expire_timers(&mut self, fabric: &mut Fabric) {
         while self.next_timer().is_some_and(|time| time <= self.host.now) {
             match self.host.timers.pop_first().expect("a timer is due").1 {
                 Timer::Command(slot) => self.commands.release(slot),
+                Timer::Link => fabric.set_powered(self.node, true),
                 Timer::Moderation(cq) => self.notify(cq),
                 Timer::Qp(number) => self.with_qp(number, Self::qp_timer),
             }

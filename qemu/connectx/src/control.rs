@@ -55,6 +55,10 @@ pub enum Fault {
     Fatal,
     /// Reads give all ones and writes are lost.
     PciRemove,
+    /// This many interrupts are not raised, though their events are written.
+    LoseInterrupts(u32),
+    /// The health counter stands still, and all else works.
+    Stall,
     /// The cable loses this percentage of packets, in each direction.
     Drop(u8),
     /// The cable flips a bit in this percentage of packets, in each direction.

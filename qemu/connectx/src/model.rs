@@ -49,7 +49,7 @@ impl Model {
             }
         }
         for card in &mut self.cards {
-            card.expire_timers();
+            card.expire_timers(&mut self.fabric);
         }
     }
 
@@ -65,7 +65,7 @@ impl Model {
         self.cards.iter().filter_map(Card::next_timer).min()
     }
 
-    pub fn handle(&mut self, request: &Request) -> Response {
+    pub fn handle(&mut self, request: &Request, now: Time) -> Response {
         let (&Request::Link { card: number, .. }
         | &Request::Stats { card: number }
         | &Request::Fault { card: number, .. }) = request;
@@ -75,6 +75,7 @@ impl Model {
                 "there is no card {number}; they count from 1 to {count}"
             ));
         };
+        card.set_time(now);
         let result = match *request {
             Request::Stats { .. } => return Response::Stats(card.stats(&self.fabric)),
             Request::Link { up, .. } => self

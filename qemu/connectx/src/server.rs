@@ -115,7 +115,7 @@ impl Shared {
         let mut line = String::new();
         BufReader::new((&stream).take(LONGEST_REQUEST)).read_line(&mut line)?;
         let response = match serde_json::from_str(&line) {
-            Ok(request) => self.update(|model, _| model.handle(&request)),
+            Ok(request) => self.update(|model, now| model.handle(&request, now)),
             Err(error) => Response::Error(format!("the request is not understood: {error}")),
         };
         stream.write_all(format!("{}\n", serde_json::to_string(&response)?).as_bytes())

@@ -17,6 +17,9 @@ pub struct Faults {
     pub command_delay: Option<Time>,
     pub fatal: bool,
     pub removed: bool,
+    pub lost_interrupts: u32,
+    /// When the health counter stopped.
+    pub stalled_at: Option<Time>,
     /// A command has been made to fail, so the driver may be unable to clean up.
     pub excuses_leaks: bool,
     noise: Noise,
@@ -31,6 +34,7 @@ impl Faults {
     pub fn forget_firmware_faults(&mut self) {
         self.commands_hang = false;
         self.fatal = false;
+        self.stalled_at = None;
         self.excuses_leaks = false;
     }
 }
@@ -47,6 +51,8 @@ impl Card {
             }
             Fault::CmdLate(seconds) => return Err(format!("{seconds} s is not within a day")),
             Fault::Fatal => faults.fatal = true,
+            Fault::LoseInterrupts(count) => faults.lost_interrupts = count,
+            Fault::Stall => faults.stalled_at = Some(self.host.now),
             Fault::PciRemove => faults.removed = true,
             Fault::Drop(percent @ 101..) | Fault::Corrupt(percent @ 101..) => {
                 return Err(format!("{percent} is not a percentage"))

@@ -82,7 +82,10 @@ impl Card {
             HEALTH_SYNDROME if fatal => SYNDROME_FIRMWARE_ERROR,
             CLOCK_HIGH => (self.host.ticks() >> 32) as u32,
             CLOCK_LOW => self.host.ticks() as u32,
-            HEALTH_COUNTER if !fatal => (self.host.now / MILLISECOND % 0xff_fffe) as u32 + 1,
+            HEALTH_COUNTER if !fatal => {
+                let time = self.faults.stalled_at.unwrap_or(self.host.now);
+                (time / MILLISECOND % 0xff_fffe) as u32 + 1
+            }
             _ => 0,
         }
     }

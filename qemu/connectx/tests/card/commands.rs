@@ -233,3 +233,36 @@ fn a_function_reset_revives_a_dead_card() {
     host.fault(Fault::PciRemove);
     assert_eq!(host.read_bar(0x230), u32::MAX);
 }
+
+#[test]
+fn a_slot_is_rung_once_and_only_when_the_card_owns_it() {
+    let [host, _] = running(Profile::minimal());
+    let descriptor = host.prepare(Allocate::new(Opcode::Nop).as_bytes(), 16);
+    (0..2).for_each(|_| host.submit(0, &descriptor));
+    host.expect_violation("while in use");
+    host.wait(SECOND);
+    host.write_bar(0x18, &1u32.to_be_bytes());
+    host.wait(SECOND);
+    host.expect_violation("software owns it");
+}
+
+#[test]
+fn a_new_driver_can_start_where_the_last_never_stopped() {
+    let [mut host, _] = running(Profile::minimal());
+    host.attach();
+    host.start();
+    assert_eq!((host.stats().resets, host.stats().objects["pd"]), (0, 0));
+}
+
+#[test]
+fn the_health_counter_moves_until_it_stalls() {
+    let [host, _] = running(Profile::minimal());
+    let moves = || {
+        let before = host.read_bar(0x1010);
+        host.wait(SECOND);
+        host.read_bar(0x1010) != before
+    };
+    assert!(moves());
+    host.fault(Fault::Stall);
+    assert!(!moves());
+}

@@ -157,3 +157,22 @@ fn work_after_a_registration_needs_a_fence() {
     a.wait(0);
     a.expect_violation("no fence");
 }
+
+#[test]
+fn a_registration_must_fit_its_key_and_list_every_page() {
+    let mut pair = Pair::reliable();
+    let (key, page) = (blank_key(&pair.b, 1, true), pair.b.alloc(PAGE));
+    let mut body = registration(2 * PAGE, page_list(page, PAGE));
+    pair.qb.post_with(&pair.b, UMR, SIGNALLED, key, &body);
+    pair.b.wait(0);
+    assert_eq!(pair.write(key, START + PAGE, b"x"), [REMOTE_ACCESS]);
+    pair.b.expect_violation("page 1 of a key");
+
+    body[0][5] = 8;
+    let key = blank_key(&pair.a, 1, true);
+    let mut qp = Qp::new(&mut pair.a, RC, |context| context);
+    qp.connect(&pair.a, 9);
+    qp.post_with(&pair.a, UMR, SIGNALLED, key, &body);
+    assert_eq!(qp.cq.outcomes(&pair.a), [0x02]);
+    pair.a.expect_violation("no room");
+}

@@ -4,6 +4,7 @@
 
 use connectx::ifc::*;
 use connectx::Layout;
+use connectx_model::control::Fault;
 use connectx_model::Profile;
 
 use crate::rig::{page_list, word, PAGE, SECOND};
@@ -221,4 +222,43 @@ fn an_srq_follows_its_links_and_reports_its_limit() {
     }
     b.run(OnObject::new(Opcode::ToErrQp, qb.number), &[]);
     assert_eq!(b.events(), [0x13]);
+}
+
+#[test]
+fn records_and_indexes_stay_within_their_queues() {
+    let Pair { a, b, qa, qb } = &mut Pair::reliable();
+    b.write(qb.record, &257u32.to_be_bytes());
+    qa.post(a, SEND, &[]);
+    a.wait(0);
+    b.expect_violation("257 receives");
+    let wqe = qa.stage(a, NOP, 0, 0, &[]);
+    a.write(qa.record + 4, &258u32.to_be_bytes());
+    a.write_uar(0x800, &wqe[..8]);
+    a.expect_violation("overfills");
+    a.write_uar(0x48, &(a.eq << 24 | 9).to_be_bytes());
+    a.expect_violation("no entry 0x9");
+}
+
+#[test]
+fn a_work_request_must_suit_its_qp() {
+    for (service, opcode, text) in [(UC, READ, "service type"), (RC, WRITE, "too short")] {
+        let Pair { a, qa, .. } = &mut Pair::new(Profile::cx4(), service, |context| context);
+        qa.post(a, opcode, &[]);
+        assert_eq!(qa.cq.outcomes(a), [0x02]);
+        a.expect_violation(text);
+    }
+}
+
+#[test]
+fn a_lost_interrupt_leaves_its_event() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    a.fault(Fault::LoseInterrupts(1));
+    a.events();
+    qa.post(a, NOP, &[]);
+    a.wait(0);
+    for (sequence, vectors) in [(0, 0), (1, 1 << 3)] {
+        qa.cq.arm(a, sequence, false);
+        assert_eq!(a.card().take_interrupts(), vectors);
+        assert_eq!(a.events(), [COMPLETION]);
+    }
 }

@@ -141,10 +141,8 @@ impl Host {
             card: self.index + 1,
             fault,
         };
-        assert_eq!(
-            self.world.borrow_mut().model.handle(&request),
-            Response::Done
-        );
+        let World { model, now } = &mut *self.world.borrow_mut();
+        assert_eq!(model.handle(&request, *now), Response::Done);
     }
 
     #[track_caller]

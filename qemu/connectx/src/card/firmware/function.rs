@@ -10,11 +10,14 @@ use connectx::Layout;
 use ib_fabric::Fabric;
 
 use super::{Firmware, Stage};
+use crate::card::host::{Time, Timer, MILLISECOND};
 use crate::card::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use crate::card::{Caps, Card};
 
 const GENERAL_PAGE: u16 = 0;
 const ATOMIC_PAGE: u16 = 3;
+/// How long a slow card takes to train its link.
+const SLOW_LINK: Time = 3000 * MILLISECOND;
 
 impl Card {
     pub(super) fn enable_hca(&mut self) -> Reply {
@@ -40,7 +43,13 @@ impl Card {
             return Err(Refusal::new(Code::SystemState, "SET_ISSI must come first"));
         }
         self.firmware.stage = Stage::Running;
-        fabric.set_powered(self.node, true);
+        if self.profile.is_slow {
+            self.host
+                .timers
+                .insert((self.host.now + SLOW_LINK, Timer::Link));
+        } else {
+            fabric.set_powered(self.node, true);
+        }
         done()
     }
 
