@@ -22,7 +22,7 @@ mod segment;
 mod uar;
 
 pub(crate) use self::{
-    buffer::{DoorbellRecord, QueueBuffer},
+    buffer::{DoorbellRecord, LOG_PAGE_SIZE},
     caps::Caps,
     error::CommandError,
     events::{CqEvent, DeviceEvent, Subscription},

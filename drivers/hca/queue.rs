@@ -18,20 +18,21 @@ pub(crate) use self::{
     shared::SharedQueue,
 };
 
-use crate::fw::{DoorbellRecord, Hca, QueueBuffer};
+use crate::fw::{DoorbellRecord, Hca};
+use io::dma::Paged;
 use kernel::{prelude::*, sync::Arc};
 use rdma::provider::QpHandle;
 
 /// The ring and the doorbell record of a queue. The two rings of a QP share one of each.
 pub(crate) struct QueueMemory {
-    pub(crate) buffer: QueueBuffer,
+    pub(crate) buffer: Paged,
     pub(crate) record: DoorbellRecord,
 }
 
 impl QueueMemory {
     pub(crate) fn new(hca: &Hca, bytes: usize) -> Result<Arc<Self>> {
         let memory = Self {
-            buffer: QueueBuffer::new(hca, bytes)?,
+            buffer: Paged::new(hca.device(), bytes)?,
             record: DoorbellRecord::new(hca)?,
         };
         Ok(Arc::new(memory, GFP_KERNEL)?)

@@ -88,6 +88,18 @@ impl Memory {
         Ok(())
     }
 
+    /// Reads a word of the CPU's byte order in one access.
+    #[inline]
+    pub fn load_u32(&self, offset: usize) -> Result<u32> {
+        self.load_be32(offset).map(u32::to_be)
+    }
+
+    /// Writes a word of the CPU's byte order in one access.
+    #[inline]
+    pub fn store_u32(&self, offset: usize, value: u32) -> Result {
+        self.store_be32(offset, u32::from_be(value))
+    }
+
     /// Copies `N` bytes out.
     #[inline]
     pub fn read<const N: usize>(&self, offset: usize) -> Result<[u8; N]> {
@@ -177,6 +189,54 @@ impl Drop for Buffer {
         let start = self.start.as_ptr().cast();
         // SAFETY: These are the values of the allocation in `new`.
         unsafe { sys::dma_free_attrs(self.device.as_raw(), self.size, start, self.address, 0) };
+    }
+}
+
+/// Zeroed coherent memory in separate pages, which the device sees as one run.
+///
+/// An access that is out of range or crosses into another page fails with `EINVAL`.
+pub struct Paged {
+    pages: KVVec<Buffer>,
+}
+
+impl Paged {
+    /// Allocates `size` bytes, rounded up to whole pages.
+    pub fn new(device: &Device, size: usize) -> Result<Self> {
+        let count = size.div_ceil(PAGE_SIZE);
+        let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            pages.push(Buffer::new(device, PAGE_SIZE)?, GFP_KERNEL)?;
+        }
+        Ok(Self { pages })
+    }
+
+    /// The address of each page.
+    pub fn addresses(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+        self.pages.iter().map(|page| page.address())
+    }
+
+    /// The page that holds byte `offset`.
+    #[inline]
+    pub fn page(&self, offset: usize) -> Result<&Memory> {
+        Ok(self.pages.get(offset / PAGE_SIZE).ok_or(EINVAL)?)
+    }
+
+    /// Reads one byte.
+    #[inline]
+    pub fn load_u8(&self, offset: usize) -> Result<u8> {
+        self.page(offset)?.load_u8(offset % PAGE_SIZE)
+    }
+
+    /// Copies `N` bytes out.
+    #[inline]
+    pub fn read<const N: usize>(&self, offset: usize) -> Result<[u8; N]> {
+        self.page(offset)?.read(offset % PAGE_SIZE)
+    }
+
+    /// Copies `bytes` in.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        self.page(offset)?.write(offset % PAGE_SIZE, bytes)
     }
 }
 

@@ -112,6 +112,21 @@ impl Mapping {
         Ok(())
     }
 
+    /// Reads a little-endian register.
+    #[inline]
+    pub fn read_le32(&self, offset: usize) -> Result<u32> {
+        // SAFETY: `register` is in the mapping and aligned.
+        Ok(unsafe { sys::readl(self.register::<u32>(offset)?) })
+    }
+
+    /// Like [`Self::write_be32`], for a little-endian register.
+    #[inline]
+    pub fn write_le32(&self, offset: usize, value: u32) -> Result {
+        // SAFETY: `register` is in the mapping and aligned.
+        unsafe { sys::writel(value, self.register::<u32>(offset)?) };
+        Ok(())
+    }
+
     /// Writes eight bytes in one store, with no barrier before or after.
     #[inline]
     pub fn write_64(&self, offset: usize, bytes: [u8; 8]) -> Result {

@@ -6,7 +6,7 @@ mod driver;
 pub use driver::{Adapter, Driver};
 
 use crate::sync::Semaphore;
-use core::{marker::PhantomData, ops::Deref};
+use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     device,
     error::to_result,
@@ -44,6 +44,16 @@ impl Device {
     /// The function's address on the bus, such as `0000:01:00.0`.
     pub fn name(&self) -> &CStr {
         self.as_ref().name()
+    }
+
+    /// Finds function number `function` in the same slot. Sleeps.
+    pub fn sibling(&self, function: u8) -> Option<ARef<kernel::pci::Device>> {
+        let raw = self.as_raw_pci();
+        // SAFETY: The function is alive, and holds its bus.
+        let found =
+            unsafe { sys::pci_get_slot((*raw).bus, (*raw).devfn & !7 | u32::from(function & 7)) };
+        // SAFETY: The call took a reference. The kernel crate's type wraps the C one.
+        NonNull::new(found).map(|found| unsafe { ARef::from_raw(found.cast()) })
     }
 
     /// Tells whether this is a virtual function.

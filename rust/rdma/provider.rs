@@ -16,6 +16,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod address_handle;
+mod backlog;
 mod context;
 mod counters;
 mod cq;
@@ -28,16 +29,18 @@ mod object;
 mod qp;
 mod registration;
 mod request;
+mod roce;
 mod srq;
 mod sysfs;
 mod ticket;
 mod umem;
 
 pub use address_handle::AddressHandle;
+pub use backlog::Backlog;
 pub use context::{Context, MapRequest, Udata, User};
 pub use counters::CounterSet;
 pub use cq::{Completion, Completions, Cq, CqRequest};
-pub use device::{Device, Identity, MadOutcome, MadRequest, PortConstants};
+pub use device::{Device, Identity, Link, MadOutcome, MadRequest, PortConstants};
 pub use domain::{Pd, Xrcd};
 pub use events::{CqEvents, PortEvents, SrqEvents};
 pub use mr::{FastLayout, Mr, Region, Window};

@@ -2,7 +2,7 @@
 
 //! Event queues and their interrupts.
 
-use super::{events::Events, pages::Pages, Doorbells, Hca, Object, QueueBuffer};
+use super::{events::Events, pages::Pages, Doorbells, Hca, Object, LOG_PAGE_SIZE};
 use connectx::{
     event::{self, Eqe},
     ifc::{CreateEq, Eqc, GeneralCaps, Opcode},
@@ -10,6 +10,7 @@ use connectx::{
 };
 use io::{
     barrier::{dma_mb, Read},
+    dma::Paged,
     irq::{Handler, Vectors},
     sync::{new_irq_lock, IrqLock},
 };
@@ -45,7 +46,7 @@ impl Purpose {
 /// The reading end of an event queue.
 #[pin_data]
 pub(super) struct Ring {
-    object: Object<QueueBuffer>,
+    object: Object<Paged>,
     log_size: u8,
     doorbells: Arc<Doorbells>,
     events: Arc<Events>,
@@ -140,9 +141,9 @@ impl EventQueue {
         })
     }
 
-    fn create(hca: &Hca, vector: u32, mask: u64, log_size: u8) -> Result<Object<QueueBuffer>> {
+    fn create(hca: &Hca, vector: u32, mask: u64, log_size: u8) -> Result<Object<Paged>> {
         let size = Eqe::SIZE << log_size;
-        let buffer = QueueBuffer::new(hca, size)?;
+        let buffer = Paged::new(hca.device(), size)?;
         for entry in (0..size).step_by(Eqe::SIZE) {
             buffer.write(entry + Eqe::OWNER.byte_offset(), &[Eqe::UNUSED])?;
         }
@@ -150,7 +151,7 @@ impl EventQueue {
             .with(Eqc::LOG_EQ_SIZE, log_size)
             .with(Eqc::UAR_PAGE, hca.doorbells.number())
             .with(Eqc::INTR, vector as u16)
-            .with(Eqc::LOG_PAGE_SIZE, QueueBuffer::LOG_PAGE_SIZE);
+            .with(Eqc::LOG_PAGE_SIZE, LOG_PAGE_SIZE);
         let mut bitmask = [0; 32];
         bitmask[..8].copy_from_slice(&mask.to_be_bytes());
         let command = CreateEq::default()

@@ -2,49 +2,30 @@
 
 //! A QP's own receive ring. The card uses its entries in order.
 
-use super::{vacancies, QueueMemory};
-use crate::fw::QueueBuffer;
+use super::QueueMemory;
 use connectx::{
     geometry::Shape,
     wqe::{Data, UNIT},
 };
 use io::{
     barrier::{dma_mb, Write},
+    dma::Paged,
     sync::{new_irq_lock, IrqLock},
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::{Piece, ReceiveRequests, Ticket};
+use rdma::provider::{Backlog, Piece, ReceiveRequests, Ticket};
 
 #[pin_data]
 pub(crate) struct ReceiveQueue {
     memory: Arc<QueueMemory>,
     shape: Shape,
     #[pin]
-    state: IrqLock<State>,
-}
-
-struct State {
-    posted: u32,
-    completed: u32,
-    tickets: KVVec<Option<Ticket>>,
-}
-
-impl State {
-    #[inline]
-    fn place(&mut self, count: u32) -> Option<&mut Option<Ticket>> {
-        let index = count as usize & self.tickets.len().wrapping_sub(1);
-        self.tickets.get_mut(index)
-    }
+    state: IrqLock<Backlog>,
 }
 
 /// Writes a receive list at `offset`, where there is room for `room` pieces.
 #[inline]
-pub(super) fn write_list(
-    buffer: &QueueBuffer,
-    offset: usize,
-    room: usize,
-    pieces: &[Piece],
-) -> Result {
+pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[Piece]) -> Result {
     if pieces.len() > room {
         return Err(EINVAL);
     }
@@ -71,11 +52,7 @@ pub(super) fn publish(memory: &QueueMemory, posted: u32) {
 
 impl ReceiveQueue {
     pub(crate) fn new(memory: Arc<QueueMemory>, shape: Shape) -> Result<Pin<KBox<Self>>> {
-        let state = State {
-            posted: 0,
-            completed: 0,
-            tickets: vacancies(shape.entries())?,
-        };
+        let state = Backlog::new(shape.entries())?;
         KBox::pin_init(
             pin_init!(Self { memory, shape, state <- new_irq_lock!(state) }),
             GFP_KERNEL,
@@ -86,25 +63,21 @@ impl ReceiveQueue {
     pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
         let mut state = self.state.lock();
         let outcome = self.write(&mut state, requests);
-        publish(&self.memory, state.posted);
+        publish(&self.memory, state.posted());
         outcome
     }
 
     #[inline]
-    fn write(&self, state: &mut State, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn write(&self, state: &mut Backlog, requests: &mut ReceiveRequests<'_>) -> Result {
         while let Some(request) = requests.peek() {
-            let count = state.posted;
-            if count.wrapping_sub(state.completed) >= self.shape.entries() {
-                return Err(ENOMEM);
-            }
+            let count = state.vacancy()?;
             write_list(
                 &self.memory.buffer,
                 self.shape.offset(count),
                 self.shape.units(),
                 request.pieces(),
             )?;
-            *state.place(count).ok_or(EIO)? = Some(request.accept());
-            state.posted = count.wrapping_add(1);
+            state.push(request.accept());
         }
         Ok(())
     }
@@ -112,18 +85,12 @@ impl ReceiveQueue {
     /// Retires the oldest request.
     #[inline]
     pub(super) fn complete(&self) -> Option<Ticket> {
-        let mut state = self.state.lock();
-        let count = state.completed;
-        if count == state.posted {
-            return None;
-        }
-        state.completed = count.wrapping_add(1);
-        state.place(count)?.take()
+        self.state.lock().pop()
     }
 
     pub(super) fn reset(&self) {
         let mut state = self.state.lock();
-        (state.posted, state.completed) = (0, 0);
+        state.clear();
         self.memory.record.store::<0>(0);
     }
 }

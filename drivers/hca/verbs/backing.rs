@@ -4,7 +4,7 @@
 
 use super::{user_records::UserRecord, User};
 use crate::{
-    fw::{CommandError, Hca, QueueBuffer},
+    fw::{CommandError, Hca, LOG_PAGE_SIZE},
     queue::QueueMemory,
 };
 use connectx::Command;
@@ -81,7 +81,7 @@ impl Backing {
     pub(super) fn paging(&self) -> Paging {
         match self {
             Self::Kernel(_) => Paging {
-                log_page_size: QueueBuffer::LOG_PAGE_SIZE,
+                log_page_size: LOG_PAGE_SIZE,
                 page_offset: 0,
             },
             Self::User(Some(ring), _) => ring.paging,

@@ -6,7 +6,7 @@ use super::{
     events::Attachment,
     ioctl,
     object::{status, Object},
-    AddressHandle, Context, CounterSet, Cq, Mr, Pd, Qp, Srq, SysfsFile, Window, Xrcd,
+    roce, AddressHandle, Context, CounterSet, Cq, Mr, Pd, Qp, Srq, SysfsFile, Window, Xrcd,
 };
 use crate::{DeviceAttr, Gid, PortAttr};
 use core::fmt::Write;
@@ -15,7 +15,7 @@ use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
 /// The size of a management datagram.
 const MAD_SIZE: usize = 256;
 
-/// An InfiniBand adapter. Ports count from 1, and the core has checked the number.
+/// An RDMA adapter. Ports count from 1, and the core has checked the number.
 pub trait Device: Sized + Send + Sync + 'static {
     /// A process's use of the device.
     type Context: Context<Self>;
@@ -46,6 +46,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     const DRIVER_ID: u32;
     /// The version of the interface to that provider.
     const ABI_VERSION: u32;
+    /// What the ports are attached to.
+    const LINK: Link = Link::InfiniBand;
     /// Read-only files in the device's sysfs folder.
     const FILES: &'static [SysfsFile<Self>] = &[];
 
@@ -69,11 +71,33 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// Reports the state of a port.
     fn port(&self, port: u32) -> Result<PortAttr>;
 
-    /// Sets and clears bits of a port's capability mask.
-    fn change_port_capabilities(&self, port: u32, set: u32, clear: u32) -> Result;
+    /// Sets and clears bits of an InfiniBand port's capability mask.
+    fn change_port_capabilities(&self, _port: u32, _set: u32, _clear: u32) -> Result {
+        Err(EOPNOTSUPP)
+    }
 
-    /// Reads an entry of a port's GID table.
-    fn gid(&self, port: u32, index: u16) -> Result<Gid>;
+    /// Reads an entry of an InfiniBand port's GID table.
+    fn gid(&self, _port: u32, _index: u16) -> Result<Gid> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// The parent of the net device from whose addresses a RoCE port gets its GIDs.
+    fn net_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
+        None
+    }
+
+    /// Says that this net device has been brought up. The RTNL is held.
+    fn net_up(&self, _port: u32) {}
+
+    /// Fills an entry of a RoCE port's GID table.
+    fn add_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Undoes [`Self::add_gid`].
+    fn remove_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
+        Err(EOPNOTSUPP)
+    }
 
     /// Reads an entry of a port's P_Key table.
     fn pkey(&self, port: u32, index: u16) -> Result<u16>;
@@ -96,6 +120,15 @@ pub trait Device: Sized + Send + Sync + 'static {
     fn read_counters(&self, _port: u32, _values: &mut [u64]) -> Result {
         Err(EOPNOTSUPP)
     }
+}
+
+/// The link layer of a device's ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Link {
+    /// A subnet manager assigns the addresses.
+    InfiniBand,
+    /// InfiniBand's transport in Ethernet frames.
+    RoceV1,
 }
 
 /// What the core needs to know before it registers a device.
@@ -168,10 +201,15 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.get_dev_fw_str = Some(get_dev_fw_str::<D>);
     ops.get_port_immutable = Some(get_port_immutable::<D>);
     ops.query_port = Some(query_port::<D>);
-    ops.modify_port = Some(modify_port::<D>);
-    ops.query_gid = Some(query_gid::<D>);
     ops.query_pkey = Some(query_pkey::<D>);
-    ops.process_mad = Some(process_mad::<D>);
+    match D::LINK {
+        Link::InfiniBand => {
+            ops.modify_port = Some(modify_port::<D>);
+            ops.query_gid = Some(query_gid::<D>);
+            ops.process_mad = Some(process_mad::<D>);
+        }
+        Link::RoceV1 => roce::add_operations::<D>(ops),
+    }
 }
 
 unsafe extern "C" fn enable_driver<D: Device>(raw: *mut sys::ib_device) -> c_int {
@@ -237,10 +275,14 @@ unsafe extern "C" fn get_port_immutable<D: Device>(
         } else {
             0
         };
+        let link = match D::LINK {
+            Link::InfiniBand => sys::RDMA_CORE_PORT_IBA_IB,
+            Link::RoceV1 => sys::RDMA_CORE_PORT_IBA_ROCE,
+        };
         *out = sys::ib_port_immutable {
             pkey_tbl_len: constants.pkeys.into(),
             gid_tbl_len: constants.gids.into(),
-            core_cap_flags: sys::RDMA_CORE_PORT_IBA_IB | grh,
+            core_cap_flags: link | grh,
             max_mad_size: MAD_SIZE as u32,
         };
         Ok(())
@@ -262,6 +304,7 @@ unsafe extern "C" fn query_port<D: Device>(
     };
     status(|| {
         device.port(port)?.fill(attr);
+        attr.set_ip_gids((D::LINK == Link::RoceV1).into());
         // The core sizes its tables once and indexes them by these ever after.
         attr.gid_tbl_len = constants.gid_tbl_len;
         attr.pkey_tbl_len = constants.pkey_tbl_len as u16;

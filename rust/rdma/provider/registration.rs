@@ -7,7 +7,9 @@ use super::{
     device::{self, DeviceObject, Slot},
     domain,
     events::Attachment,
-    ioctl, mr, qp, srq, sysfs, Device, PortEvents,
+    ioctl, mr, qp,
+    roce::NetTie,
+    srq, sysfs, Device, Link, PortEvents,
 };
 use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
@@ -16,6 +18,7 @@ use kernel::{error::to_result, prelude::*};
 /// drops the driver's value.
 pub struct Registration<D: Device> {
     device: Allocation<D>,
+    tie: Option<NetTie>,
 }
 
 /// # Invariants
@@ -74,9 +77,8 @@ impl<D: Device> Registration<D> {
         }
 
         let raw = device.raw.as_ptr();
-        // SAFETY: Nobody else sees the device until it is registered. The operations are those
-        // for `D`, and the name is a format that takes one integer.
-        to_result(unsafe {
+        // SAFETY: Nobody else sees the device yet. The operations are those for `D`.
+        unsafe {
             (*raw).node_type = sys::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = identity.node_guid.to_be();
             (*raw).node_desc = identity.description;
@@ -85,15 +87,21 @@ impl<D: Device> Registration<D> {
             (*raw).driver_def = device.methods.as_raw();
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
-            sys::ib_register_device(raw, D::NAME.as_char_ptr(), parent.as_raw())
-        })
-        .inspect_err(|_| {
-            // An event may have queued work that would call the driver after it is dropped.
-            device.slot().events.cut();
-            // SAFETY: The queue lives as long as the core's module.
-            unsafe { sys::__flush_workqueue(sys::ib_wq) };
-        })?;
-        Ok(Self { device })
+        }
+        let tie = match D::LINK {
+            Link::InfiniBand => None,
+            // SAFETY: The device is filled in. On every path the tie is dropped first.
+            Link::RoceV1 => Some(unsafe { NetTie::new::<D>(raw) }?),
+        };
+        // SAFETY: The device is filled in, and the name is a format that takes one integer.
+        to_result(unsafe { sys::ib_register_device(raw, D::NAME.as_char_ptr(), parent.as_raw()) })
+            .inspect_err(|_| {
+                // An event may have queued work that would call the driver after it is dropped.
+                device.slot().events.cut();
+                // SAFETY: The queue lives as long as the core's module.
+                unsafe { sys::__flush_workqueue(sys::ib_wq) };
+            })?;
+        Ok(Self { device, tie })
     }
 
     /// The driver's value.
@@ -104,6 +112,7 @@ impl<D: Device> Registration<D> {
 
 impl<D: Device> Drop for Registration<D> {
     fn drop(&mut self) {
+        self.tie = None;
         self.device.slot().events.cut();
         // SAFETY: `new` registered the device.
         unsafe { sys::ib_unregister_device(self.device.raw.as_ptr()) };

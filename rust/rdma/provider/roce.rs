@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! RoCE ports: their net devices, and the GID tables that the core derives from those.
+
+use super::{device::driver, object::status, Device};
+use crate::Gid;
+use core::ptr;
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+    ops.get_link_layer = Some(get_link_layer);
+    ops.add_gid = Some(add_gid::<D>);
+    ops.del_gid = Some(del_gid::<D>);
+}
+
+extern "C" fn get_link_layer(_: *mut sys::ib_device, _port: u32) -> sys::rdma_link_layer {
+    sys::rdma_link_layer_IB_LINK_LAYER_ETHERNET
+}
+
+unsafe extern "C" fn add_gid<D: Device>(
+    entry: *const sys::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: The callback contract. The core holds the table's lock.
+    let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
+    status(|| device.add_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
+}
+
+unsafe extern "C" fn del_gid<D: Device>(
+    entry: *const sys::ib_gid_attr,
+    _context: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: As for `add_gid`.
+    let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
+    status(|| device.remove_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
+}
+
+/// Ties each port to its net device whenever that exists. Dropping it unties them.
+///
+/// # Invariants
+///
+/// The block is registered.
+pub(super) struct NetTie(KBox<Watcher>);
+
+#[repr(C)]
+struct Watcher {
+    block: Opaque<sys::notifier_block>,
+    device: *mut sys::ib_device,
+}
+
+impl NetTie {
+    /// # Safety
+    ///
+    /// `device` must be filled in for `D`. The result must be dropped before the device is
+    /// unregistered or freed.
+    pub(super) unsafe fn new<D: Device>(device: *mut sys::ib_device) -> Result<Self> {
+        let block = Opaque::new(sys::notifier_block {
+            notifier_call: Some(notify::<D>),
+            ..Default::default()
+        });
+        let watcher = KBox::new(Watcher { block, device }, GFP_KERNEL)?;
+        // SAFETY: The block stays where it is until it is unregistered. The call reports the net
+        // devices that exist as new ones.
+        to_result(unsafe { sys::register_netdevice_notifier(watcher.block.get()) })?;
+        Ok(Self(watcher))
+    }
+}
+
+impl Drop for NetTie {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. The call reports every net device as going away.
+        unsafe { sys::unregister_netdevice_notifier(self.0.block.get()) };
+    }
+}
+
+/// # Safety
+///
+/// Only the notifier chain may call this, with the block of a `NetTie` for `D`.
+unsafe extern "C" fn notify<D: Device>(
+    block: *mut sys::notifier_block,
+    event: c_ulong,
+    info: *mut c_void,
+) -> c_int {
+    // SAFETY: The block starts a `Watcher`, whose device holds its value. The chain keeps the net
+    // device alive.
+    let (raw, device, ports, net, parent) = unsafe {
+        let raw = (*block.cast::<Watcher>()).device;
+        let net = (*info.cast::<sys::netdev_notifier_info>()).dev;
+        let ports = (*raw).phys_port_cnt;
+        (raw, driver::<D>(raw), ports, net, (*net).dev.parent)
+    };
+    for port in 1..=ports {
+        let wanted = device.net_parent(port);
+        let Some(parent) = wanted.filter(|&wanted| ptr::eq(wanted, parent.cast())) else {
+            continue;
+        };
+        let net = match event as sys::netdev_cmd {
+            sys::netdev_cmd_NETDEV_REGISTER => net,
+            sys::netdev_cmd_NETDEV_UNREGISTER => ptr::null_mut(),
+            sys::netdev_cmd_NETDEV_UP => {
+                device.net_up(port);
+                continue;
+            }
+            _ => continue,
+        };
+        // SAFETY: Both devices are alive, and the call takes a reference of its own.
+        if unsafe { sys::ib_device_set_netdev(raw, net, port) } != 0 {
+            dev_err!(parent, "cannot be tied to RDMA port {port}\n");
+        }
+    }
+    sys::NOTIFY_DONE as c_int
+}
