@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Messages between the adapter's queue pairs.
+
+use std::sync::{Arc, Mutex};
+
+use pvrdma_backend::*;
+
+const START: u64 = 0x1000;
+const SIZE: usize = 4096;
+const QKEY: u32 = 7;
+
+#[derive(Clone)]
+struct Bytes(Arc<Mutex<Vec<u8>>>);
+
+impl Memory for Bytes {
+    fn size(&self) -> usize {
+        SIZE
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) {
+        bytes.copy_from_slice(&self.0.lock().unwrap()[offset..][..bytes.len()]);
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) {
+        self.0.lock().unwrap()[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+/// Two ready queue pairs on one completion queue, and a region whose bytes count up.
+struct Rig {
+    adapter: Adapter,
+    bytes: Bytes,
+    key: u32,
+    cq: u32,
+    qps: [u32; 2],
+}
+
+impl Rig {
+    fn new(datagrams: bool) -> Self {
+        let mut adapter = Adapter::default();
+        let bytes = Bytes(Arc::new(Mutex::new((0..=255).cycle().take(SIZE).collect())));
+        let cq = adapter.create_cq().unwrap();
+        let setup = QpSetup {
+            datagrams,
+            pd: 1,
+            send_cq: cq,
+            receive_cq: cq,
+            srq: None,
+        };
+        let qps = [(); 2].map(|()| adapter.create_qp(setup).unwrap());
+        for (qp, peer) in [(qps[0], qps[1]), (qps[1], qps[0])] {
+            let change = QpChange {
+                state: Some(QpState::Rts),
+                peer: Some(peer),
+                qkey: Some(QKEY),
+            };
+            adapter.modify_qp(qp, &change).unwrap();
+        }
+        let mut rig = Self {
+            adapter,
+            bytes,
+            key: 0,
+            cq,
+            qps,
+        };
+        rig.register(1, true);
+        rig
+    }
+
+    fn register(&mut self, pd: u32, writable: bool) {
+        let memory = Box::new(self.bytes.clone());
+        self.key = self
+            .adapter
+            .register(Region {
+                pd,
+                start: START,
+                writable,
+                memory,
+            })
+            .unwrap();
+    }
+
+    fn request(&self, id: u64, spans: &[(u64, u32)]) -> Request {
+        let piece = |&(offset, length)| Piece {
+            address: START + offset,
+            length,
+            key: self.key,
+        };
+        Request {
+            id,
+            pieces: spans.iter().map(piece).collect(),
+        }
+    }
+
+    fn send(&mut self, id: u64, spans: &[(u64, u32)]) {
+        self.adapter
+            .post_send(self.qps[0], self.request(id, spans))
+            .unwrap();
+    }
+
+    fn send_datagram(&mut self, id: u64, length: u32, qkey: u32) {
+        let to = Destination {
+            qp: self.qps[1],
+            qkey,
+            source_gid: [1; 16],
+            gid: [2; 16],
+        };
+        let request = self.request(id, &[(0, length)]);
+        self.adapter
+            .post_datagram(self.qps[0], request, &to)
+            .unwrap();
+    }
+
+    fn receive(&mut self, id: u64, spans: &[(u64, u32)]) {
+        self.adapter
+            .post_receive(self.qps[1], self.request(id, spans))
+            .unwrap();
+    }
+
+    fn outcomes(&mut self) -> Vec<(u64, Status)> {
+        let completions = std::iter::from_fn(|| self.adapter.poll(self.cq));
+        completions.map(|done| (done.id, done.status)).collect()
+    }
+
+    fn at(&self, offset: usize, length: usize) -> Vec<u8> {
+        self.bytes.0.lock().unwrap()[offset..][..length].to_vec()
+    }
+}
+
+#[test]
+fn a_send_waits_for_a_receive_and_is_split_over_its_pieces() {
+    let mut rig = Rig::new(false);
+    rig.send(1, &[(10, 2), (20, 3)]);
+    assert_eq!(rig.outcomes(), []);
+    rig.receive(2, &[(1024, 3), (2048, 100)]);
+    assert_eq!(rig.outcomes(), [(2, Status::Success), (1, Status::Success)]);
+    assert_eq!(rig.at(1024, 4), [10, 11, 20, 3]);
+    assert_eq!(rig.at(2048, 3), [21, 22, 2]);
+}
+
+#[test]
+fn a_short_receive_fails_both_ends_and_flushes_them() {
+    let mut rig = Rig::new(false);
+    rig.receive(1, &[(1024, 3)]);
+    rig.receive(2, &[(2048, 100)]);
+    rig.send(3, &[(10, 4)]);
+    rig.send(4, &[(10, 1)]);
+    let failures = [(1, Status::LocalLength), (3, Status::RemoteInvalidRequest)];
+    assert_eq!(
+        rig.outcomes(),
+        [failures, [(2, Status::Flushed), (4, Status::Flushed)]].concat()
+    );
+    assert_eq!(rig.at(1024, 3), [0, 1, 2]);
+}
+
+#[test]
+fn a_receive_needs_writable_memory_of_its_domain_within_bounds() {
+    for (pd, writable, offset) in [(2, true, 0), (1, false, 0), (1, true, SIZE as u64 - 3)] {
+        let mut rig = Rig::new(false);
+        rig.send(1, &[(10, 4)]);
+        rig.register(pd, writable);
+        rig.receive(2, &[(offset, 4)]);
+        assert_eq!(
+            rig.outcomes(),
+            [(2, Status::LocalProtection), (1, Status::RemoteOperation)]
+        );
+    }
+}
+
+#[test]
+fn a_send_fails_when_its_peer_goes() {
+    let mut rig = Rig::new(false);
+    rig.send(1, &[(0, 1)]);
+    rig.adapter.destroy_qp(rig.qps[1]);
+    assert_eq!(rig.outcomes(), [(1, Status::RetriesExceeded)]);
+}
+
+#[test]
+fn a_datagram_needs_a_receive_the_qkey_and_to_fit_a_packet() {
+    let mut rig = Rig::new(true);
+    rig.send_datagram(1, 2, QKEY);
+    rig.receive(2, &[(2048, 2048)]);
+    rig.send_datagram(3, 2, QKEY + 1);
+    rig.send_datagram(4, MTU as u32 + 1, QKEY);
+    let lost = [
+        (1, Status::Success),
+        (3, Status::Success),
+        (4, Status::LocalLength),
+    ];
+    assert_eq!(rig.outcomes(), lost);
+
+    rig.send_datagram(5, 2, QKEY);
+    let received = rig.adapter.poll(rig.cq).unwrap();
+    assert_eq!(
+        (received.id, received.length, received.source),
+        (2, 42, Some(rig.qps[0]))
+    );
+    assert_eq!(
+        rig.at(2048 + 8, 34),
+        [&[1; 16][..], &[2; 16], &[0, 1]].concat()
+    );
+}
+
+#[test]
+fn queue_pair_numbers_fit_the_guests_table() {
+    let mut adapter = Adapter::default();
+    let numbers: Vec<_> = std::iter::from_fn(|| adapter.create_qp(QpSetup::default())).collect();
+    assert_eq!(numbers, Vec::from_iter(2..QP_NUMBERS));
+    adapter.destroy_qp(9);
+    assert_eq!(adapter.create_qp(QpSetup::default()), Some(9));
+}
