@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 # The modules to build. Name fewer on the command line to save time.
-IBRS_MODULES ?= mlx5_rs ipoib_rs
+IBRS_MODULES ?= mlx5_rs ipoib_rs pvrdma_rs
 
 ccflags-y := -I$(src)/include
 
@@ -44,6 +44,7 @@ endef
 
 $(eval $(call module,mlx5_rs,hca,provider,connectx))
 $(eval $(call module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
+$(eval $(call module,pvrdma_rs,pvrdma,provider))
 
 export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
 $(eval $(call crate,bindings,sys,rust/bindings/lib.rs))

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory as the device sees it: a directory of tables of pages.
+
+use io::{dma::Paged, pci};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use rdma::provider::Umem;
+
+const ENTRY_SIZE: usize = size_of::<u64>();
+const PER_TABLE: usize = PAGE_SIZE / ENTRY_SIZE;
+
+/// Pages, and the directory that lists them.
+pub(crate) struct Backing {
+    /// The directory is the first page, and the tables follow.
+    _tables: Paged,
+    _pinned: [Option<Umem>; 2],
+    _own: Option<Arc<Paged>>,
+    pub(crate) directory: u64,
+    pub(crate) pages: u32,
+}
+
+impl Backing {
+    /// Lists memory of a process, with `second` after `first`.
+    pub(crate) fn pinned(pci: &pci::Device, first: Umem, second: Option<Umem>) -> Result<Self> {
+        let pinned = [Some(first), second];
+        let parts = || pinned.iter().flatten().map(Umem::pages);
+        let listed = Self::list(pci, parts().map(|part| part.len()).sum(), parts().flatten())?;
+        Ok(Self {
+            _pinned: pinned,
+            ..listed
+        })
+    }
+
+    /// Allocates `size` bytes for the kernel's rings.
+    pub(crate) fn allocate(pci: &pci::Device, size: usize) -> Result<(Self, Arc<Paged>)> {
+        let memory = Arc::new(Paged::new(pci, size)?, GFP_KERNEL)?;
+        let listed = Self::list(pci, memory.addresses().len(), memory.addresses())?;
+        Ok((
+            Self {
+                _own: Some(memory.clone()),
+                ..listed
+            },
+            memory,
+        ))
+    }
+
+    fn list(pci: &pci::Device, count: usize, pages: impl Iterator<Item = u64>) -> Result<Self> {
+        if count > PER_TABLE * PER_TABLE {
+            return Err(EINVAL);
+        }
+        let tables = Paged::new(pci, PAGE_SIZE + count * ENTRY_SIZE)?;
+        let directory = tables.addresses().skip(1).enumerate();
+        for (index, address) in Iterator::chain(directory, (PER_TABLE..).zip(pages)) {
+            tables.write(index * ENTRY_SIZE, address.as_bytes())?;
+        }
+        Ok(Self {
+            directory: tables.page(0)?.address(),
+            pages: count as u32,
+            _tables: tables,
+            _pinned: [None, None],
+            _own: None,
+        })
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! RDMA driver for the paravirtual pvrdma device.
+
+#![forbid(unsafe_code)]
+
+mod device;
+mod verbs;
+
+use io::pci::Function;
+use kernel::{
+    pci::{DeviceId, IdTable, Vendor},
+    prelude::*,
+};
+use rdma::provider::Registration;
+
+/// One PCI function.
+struct Adapter(Registration<verbs::Provider>);
+
+kernel::pci_device_table!(IDS, (), [(DeviceId::from_id(Vendor::VMWARE, 0x0820), ())]);
+
+impl io::pci::Driver for Adapter {
+    const IDS: IdTable<()> = &IDS;
+    const MAX_SEGMENT: u32 = 1 << 31;
+
+    fn start(function: &Function<'_>) -> Result<Self> {
+        let module = kernel::module::this_module::<LocalModule>();
+        Registration::new(module, function, |events| {
+            verbs::Provider::start(function, events)
+        })
+        .map(Self)
+    }
+
+    fn stop(self, function: &Function<'_>) {
+        drop(self.0);
+        function.disable_dma();
+    }
+}
+
+io::module_pci_driver! {
+    type: Adapter,
+    name: "pvrdma_rs",
+    authors: ["The ibrs developers"],
+    description: "RDMA driver for the paravirtual pvrdma device",
+    license: "Dual MIT/GPL",
+}

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The device as one of the RDMA core's, and its port.
+//!
+//! Processes post, poll and arm without the kernel. The kernel's only queue pair is QP1.
+
+mod context;
+mod cq;
+mod gsi;
+mod mr;
+mod qp;
+mod srq;
+
+use crate::device::{
+    formats::{BindGid, Command, Port, UnbindGid},
+    Device, Interrupts, Kind,
+};
+use core::fmt::Write;
+use io::{pci::Function, table::Table};
+use kernel::{
+    fmt,
+    page::PAGE_SIZE,
+    pci::{self, Vendor},
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+use rdma::{
+    provider::{self, Identity, Link, PortConstants, PortEvents, Umem, Unsupported},
+    Access, DeviceAttr, DeviceCaps, Gid, Mtu, PortAttr, PortState,
+};
+
+/// The process on whose behalf a verb runs.
+type User<'a> = provider::User<'a, Provider>;
+
+pub(crate) struct Provider {
+    _interrupts: Interrupts,
+    device: Arc<Device>,
+    /// The vmxnet3 whose addresses are the port's GIDs.
+    sibling: ARef<pci::Device>,
+    /// The numbers of those that contexts have.
+    doorbell_pages: Arc<Table<()>>,
+}
+
+impl Provider {
+    pub(crate) fn start(function: &Function<'_>, events: PortEvents) -> Result<Self> {
+        const VMXNET3: (Vendor, u16) = (Vendor::VMWARE, 0x07b0);
+
+        let sibling = function
+            .sibling(0)
+            .filter(|pci| (pci.vendor_id(), pci.device_id()) == VMXNET3);
+        let Some(sibling) = sibling else {
+            dev_err!(function, "needs a vmxnet3 as function 0 of its slot\n");
+            return Err(ENODEV);
+        };
+        let doorbell_pages = Arc::pin_init(Table::new(), GFP_KERNEL)?;
+        let (device, _interrupts) = Device::start(function, events)?;
+        Ok(Self {
+            _interrupts,
+            device,
+            sibling,
+            doorbell_pages,
+        })
+    }
+
+    fn query_port(&self, port: u32) -> Result<Port> {
+        self.device.ask(Command::QueryPort, &[port as u8])
+    }
+}
+
+/// A buffer as the library describes it, in `rdma/vmw_pvrdma-abi.h`.
+#[derive(FromBytes)]
+#[repr(C)]
+struct UserBuffer {
+    address: u64,
+    size: u32,
+    _reserved: u32,
+}
+
+/// Pins the first `needed` bytes of a buffer of `size`, for a ring.
+fn pin_ring(user: &User<'_>, address: u64, size: u32, needed: usize) -> Result<Umem> {
+    if address % PAGE_SIZE as u64 != 0 || (size as usize) < needed {
+        return Err(EINVAL);
+    }
+    let mut memory = user.pin(address, needed as u64, Access::LOCAL_WRITE)?;
+    memory.choose_pages(PAGE_SIZE, address)?;
+    Ok(memory)
+}
+
+/// The device's form of access flags.
+fn access_bits(access: Access) -> u32 {
+    let flags = [
+        Access::LOCAL_WRITE,
+        Access::REMOTE_WRITE,
+        Access::REMOTE_READ,
+        Access::REMOTE_ATOMIC,
+    ];
+    (0..)
+        .zip(flags)
+        .map(|(bit, flag)| u32::from(access.contains(flag)) << bit)
+        .sum()
+}
+
+impl provider::Device for Provider {
+    type Context = context::Context;
+    type Pd = context::Pd;
+    type Xrcd = Unsupported;
+    type Ah = gsi::AddressHandle;
+    type Cq = cq::Cq;
+    type Qp = qp::Qp;
+    type Srq = srq::Srq;
+    type Mr = mr::Mr;
+    type Mw = Unsupported;
+    type CounterSet = Unsupported;
+    type IoctlObject = Unsupported;
+
+    const NAME: &'static CStr = c"vmw_pvrdma%d";
+    /// `RDMA_DRIVER_VMW_PVRDMA`.
+    const DRIVER_ID: u32 = 10;
+    const ABI_VERSION: u32 = 3;
+    const LINK: Link = Link::RoceV1;
+
+    fn identity(&self) -> Result<Identity> {
+        Ok(Identity {
+            node_guid: u64::from_be_bytes(self.device.caps.node_guid),
+            description: [0; 64],
+            ports: 1,
+            completion_vectors: 1,
+        })
+    }
+
+    fn attributes(&self) -> Result<DeviceAttr> {
+        let (device, caps, pci) = (&self.device, &self.device.caps, self.device.pci.pci());
+        Ok(DeviceAttr {
+            fw_ver: caps.firmware,
+            vendor_id: pci.vendor_id().as_raw().into(),
+            vendor_part_id: pci.device_id().into(),
+            hw_ver: caps.revision,
+            sys_image_guid: u64::from_be_bytes(caps.system_guid),
+            device_cap_flags: DeviceCaps::PORT_ACTIVE_EVENT | DeviceCaps::RC_RNR_NAK_GEN,
+            max_mr_size: caps.max_mr_size,
+            page_size_cap: PAGE_SIZE as u64,
+            max_pd: device.limit(Kind::Pd),
+            max_mr: device.limit(Kind::Mr),
+            max_cq: device.limit(Kind::Cq),
+            max_qp: device.limit(Kind::Qp),
+            max_srq: device.limit(Kind::Srq),
+            // The device keeps nothing for an address handle.
+            max_ah: i32::MAX as u32,
+            max_cqe: caps.max_cqe,
+            max_qp_wr: caps.max_qp_wr,
+            max_send_sge: caps.max_sge,
+            max_recv_sge: caps.max_sge,
+            max_srq_wr: caps.max_srq_wr,
+            max_srq_sge: caps.max_srq_sge,
+            max_qp_rd_atom: caps.max_qp_rd_atom,
+            max_qp_init_rd_atom: caps.max_qp_init_rd_atom,
+            max_pkeys: caps.max_pkeys,
+            local_ca_ack_delay: caps.ack_delay,
+            ..Default::default()
+        })
+    }
+
+    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result {
+        let [major, minor, patch] =
+            [32, 16, 0].map(|shift| (self.device.caps.firmware >> shift) as u16);
+        out.write_fmt(fmt!("{major}.{minor}.{patch}"))
+    }
+
+    fn port_constants(&self, port: u32) -> Result<PortConstants> {
+        let port = self.query_port(port)?;
+        // A route names its source GID in one byte.
+        Ok(PortConstants {
+            gids: port.gids.min(256) as u16,
+            pkeys: port.pkeys,
+            grh_required: true,
+        })
+    }
+
+    fn port(&self, port: u32) -> Result<PortAttr> {
+        const CM_SUPPORTED: u32 = 1 << 16;
+
+        let port = self.query_port(port)?;
+        Ok(PortAttr {
+            state: PortState::from_raw(port.state).unwrap_or_default(),
+            phys_state: port.physical_state,
+            max_mtu: Mtu::from_raw(port.max_mtu).ok_or(EIO)?,
+            active_mtu: Mtu::from_raw(port.active_mtu).ok_or(EIO)?,
+            port_cap_flags: port.flags | CM_SUPPORTED,
+            max_msg_sz: self
+                .device
+                .quirks
+                .max_message(&self.device.caps, port.max_message),
+            bad_pkey_cntr: port.bad_pkeys,
+            qkey_viol_cntr: port.bad_qkeys,
+            max_vl_num: 1,
+            active_width: port.width,
+            active_speed: port.speed.into(),
+            ..Default::default()
+        })
+    }
+
+    fn pkey(&self, port: u32, index: u16) -> Result<u16> {
+        if index >= self.device.caps.max_pkeys {
+            return Err(EINVAL);
+        }
+        self.device
+            .ask(Command::QueryPkey, &[port as u8, index.try_into()?])
+    }
+
+    fn net_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
+        Some((*self.sibling).as_ref())
+    }
+
+    fn net_up(&self, _port: u32) {
+        // A failure has been logged, and shows in the port's state.
+        let _ = self.device.resume();
+    }
+
+    fn add_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
+        const NO_VLAN: u32 = 0xfff;
+        const ROCE_V1: u8 = 1;
+
+        let (mtu, index) = (Mtu::Bytes1024.bytes(), index.into());
+        let binding = BindGid {
+            mtu,
+            vlan: NO_VLAN,
+            index,
+            gid,
+            kind: ROCE_V1,
+            reserved: [0; 3],
+        };
+        self.device.tell(Command::BindGid, &binding)
+    }
+
+    fn remove_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
+        self.device.tell(
+            Command::UnbindGid,
+            &UnbindGid {
+                index: index.into(),
+                gid,
+            },
+        )
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A process's context with its doorbell page, and protection domains.
+
+use super::{Provider, User};
+use crate::device::{doorbell_page, Kind, Object};
+use io::{
+    mmio::{Caching, Window},
+    table::Table,
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::provider::{self, MapRequest, Udata};
+
+/// The right to a doorbell page.
+struct Claim(Arc<Table<()>>, u32);
+
+impl Claim {
+    fn new(provider: &Provider) -> Result<Self> {
+        let pages = &provider.doorbell_pages;
+        let free = (1..=provider.device.limit(Kind::Context))
+            .find(|&page| pages.with(page, |_| ()).is_none() && pages.insert(page, ()).is_ok());
+        Ok(Self(pages.clone(), free.ok_or(ENOMEM)?))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.remove(self.1);
+    }
+}
+
+pub(crate) struct Context {
+    object: Object,
+    doorbells: Window,
+    _claim: Claim,
+}
+
+/// The handle of the context that a new object belongs to.
+pub(super) fn owner(user: Option<&User<'_>>) -> u32 {
+    user.map_or(0, |user| user.context.object.handle)
+}
+
+impl provider::Context<Provider> for Context {
+    fn create(provider: &Provider, data: &Udata<'_>) -> Result<Self> {
+        let (device, claim) = (&provider.device, Claim::new(provider)?);
+        let (doorbells, frame) = doorbell_page(&device.pci, claim.1 as usize)?;
+        let object = Object::create(device, Kind::Context, &frame, None)?;
+        data.reply(&device.caps.max_qp)?;
+        Ok(Self {
+            object,
+            doorbells,
+            _claim: claim,
+        })
+    }
+
+    fn mmap(&self, _: &Provider, request: MapRequest<'_>) -> Result {
+        match request.page_offset() {
+            0 => request.map(&self.doorbells, Caching::Uncached),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+pub(crate) struct Pd(pub(super) Object);
+
+impl provider::Pd<Provider> for Pd {
+    fn create(provider: &Provider, user: Option<User<'_>>) -> Result<Self> {
+        let object = Object::create(&provider.device, Kind::Pd, &owner(user.as_ref()), None)?;
+        user.map_or(Ok(()), |user| user.data.reply(&object.handle))?;
+        Ok(Self(object))
+    }
+}

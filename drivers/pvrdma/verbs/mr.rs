@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Memory regions.
+
+use super::{access_bits, context::Pd, Provider, User};
+use crate::device::{formats::CreateMr, Backing, Kind, Object};
+use kernel::{page::PAGE_SIZE, prelude::*};
+use rdma::{
+    provider::{self, Region},
+    Access,
+};
+
+pub(crate) struct Mr(Object);
+
+impl provider::Mr<Provider> for Mr {
+    fn for_bus_addresses(provider: &Provider, pd: &Pd, access: Access) -> Result<Self> {
+        const BUS_ADDRESSES: u32 = 1;
+
+        if !access.within(Access::LOCAL_WRITE | Access::RELAXED_ORDERING) {
+            return Err(EOPNOTSUPP);
+        }
+        let (pd, access) = (pd.0.handle, access_bits(access));
+        let command = CreateMr {
+            pd,
+            access,
+            flags: BUS_ADDRESSES,
+            ..Default::default()
+        };
+        Object::create(&provider.device, Kind::Mr, &command, None).map(Self)
+    }
+
+    fn register(
+        provider: &Provider,
+        pd: &Pd,
+        region: Region,
+        access: Access,
+        user: User<'_>,
+    ) -> Result<Self> {
+        let device = &provider.device;
+        if !(1..=device.caps.max_mr_size).contains(&region.length) {
+            return Err(EINVAL);
+        }
+        let mut memory = user.pin(region.address, region.length, access)?;
+        memory.choose_pages(PAGE_SIZE, region.iova)?;
+        let backing = Backing::pinned(&device.pci, memory, None)?;
+        let (start, length) = device.quirks.region(region.iova, region.length);
+        let command = CreateMr {
+            start,
+            length,
+            directory: backing.directory,
+            pd: pd.0.handle,
+            access: access_bits(access),
+            flags: 0,
+            pages: backing.pages,
+        };
+        Object::create(device, Kind::Mr, &command, Some(backing)).map(Self)
+    }
+
+    fn keys(&self) -> (u32, u32) {
+        self.0.details.into()
+    }
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Queue pairs: RC and UD for processes, and QP1 for the kernel.
+
+use super::{access_bits, gsi, pin_ring, Provider, User};
+use crate::device::{
+    formats::{Command, CreateQp, ModifyQp, Path},
+    Backing, Doorbell, Kind, Listener, Object, Ring, Shape,
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{new_mutex, Mutex},
+};
+use rdma::{
+    provider::{self, QpRequest, ReceiveRequests, SendRequests, Srq},
+    Access, AhAttr, QpAttr, QpCaps, QpFlags, QpState, QpType,
+};
+
+/// `struct pvrdma_create_qp`. The send buffer starts with the indices of both rings.
+#[derive(FromBytes)]
+#[repr(C)]
+struct UserBuffers {
+    receives: u64,
+    sends: u64,
+    receives_size: u32,
+    sends_size: u32,
+    _library: u64,
+}
+
+pub(crate) struct Qp {
+    object: Object,
+    kind: QpType,
+    caps: QpCaps,
+    /// All that has been set since the last reset.
+    attr: Pin<KBox<Mutex<QpAttr>>>,
+    gsi: Option<gsi::Attached>,
+}
+
+fn path(route: &AhAttr) -> Result<Path> {
+    const HAS_GRH: u8 = 1;
+
+    let grh = route.grh.ok_or(EINVAL)?;
+    Ok(Path {
+        dgid: grh.dgid.0,
+        flow_label: grh.flow_label,
+        sgid_index: grh.sgid_index,
+        hop_limit: grh.hop_limit,
+        traffic_class: grh.traffic_class,
+        sl: route.sl,
+        static_rate: route.static_rate,
+        flags: HAS_GRH,
+        port: route.port.try_into()?,
+        dmac: route.dmac.ok_or(EINVAL)?,
+        ..Default::default()
+    })
+}
+
+/// Applies `change` to `attr`, and returns the command that does the same to the device.
+fn apply(change: &QpAttr, attr: &mut QpAttr) -> Result<ModifyQp> {
+    let mut command = ModifyQp::default();
+    macro_rules! take {
+        ($($bit:literal: $field:ident => $convert:expr,)*) => {$(
+            command.mask |= u32::from(change.$field.is_some()) << $bit;
+            attr.$field = change.$field.or(attr.$field);
+            command.$field = attr.$field.map($convert).transpose()?.unwrap_or_default();
+        )*};
+    }
+    fn same<T>(value: T) -> Result<T> {
+        Ok(value)
+    }
+    take! {
+        0: qp_state => |state| same(state as u32),
+        1: cur_qp_state => |state| same(state as u32),
+        2: en_sqd_async_notify => same,
+        3: access => |access| same(access_bits(access)),
+        4: pkey_index => same,
+        5: port_num => u8::try_from,
+        6: qkey => same,
+        7: path => |route| path(&route),
+        8: path_mtu => |mtu| same(mtu as u32),
+        9: timeout => same,
+        10: retry_cnt => same,
+        11: rnr_retry => same,
+        12: rq_psn => same,
+        13: max_rd_atomic => same,
+        15: min_rnr_timer => same,
+        16: sq_psn => same,
+        17: max_dest_rd_atomic => same,
+        18: path_mig_state => |state| same(state as u32),
+        20: dest_qp_num => same,
+    }
+    Ok(command)
+}
+
+impl Qp {
+    fn post(&self, doorbell: Doorbell, post: impl FnOnce(&gsi::Queues) -> Result) -> Result {
+        let outcome = post(&self.gsi.as_ref().ok_or(EINVAL)?.queues);
+        self.object.device.ring(doorbell, self.object.handle);
+        outcome
+    }
+}
+
+impl provider::Qp<Provider> for Qp {
+    fn create(
+        provider: &Provider,
+        request: QpRequest<'_, Provider>,
+        user: Option<User<'_>>,
+    ) -> Result<Self> {
+        let (device, most, wanted) = (&provider.device, &provider.device.caps, request.caps);
+        let offered = match request.kind {
+            QpType::Rc | QpType::Ud => user.is_some(),
+            QpType::Gsi => user.is_none() && request.srq.is_none(),
+            _ => false,
+        };
+        if !offered || request.flags != QpFlags::NONE {
+            return Err(EOPNOTSUPP);
+        }
+        let sends = Shape::sends(
+            (wanted.max_send_wr, most.max_qp_wr),
+            (wanted.max_send_sge, most.max_sge),
+        )?;
+        let receives = match request.srq {
+            Some(_) => Shape::default(),
+            None => Shape::receives(
+                (wanted.max_recv_wr, most.max_qp_wr),
+                (wanted.max_recv_sge, most.max_sge),
+            )?,
+        };
+
+        let (backing, gsi) = if let Some(user) = &user {
+            let buffers: UserBuffers = user.data.read(size_of::<UserBuffers>())?;
+            let first = pin_ring(
+                user,
+                buffers.sends,
+                buffers.sends_size,
+                PAGE_SIZE + sends.bytes(),
+            )?;
+            let pin_second = || {
+                pin_ring(
+                    user,
+                    buffers.receives,
+                    buffers.receives_size,
+                    receives.bytes(),
+                )
+            };
+            let second = request.srq.is_none().then(pin_second).transpose()?;
+            (Backing::pinned(&device.pci, first, second)?, None)
+        } else {
+            let (backing, memory) =
+                Backing::allocate(&device.pci, PAGE_SIZE + sends.bytes() + receives.bytes())?;
+            let first = Ring::first(memory.clone(), sends);
+            let second = Ring::second(memory, sends.bytes(), receives);
+            (backing, Some(gsi::Attached::new(&request, first, second)?))
+        };
+        let command = CreateQp {
+            directory: backing.directory,
+            pd: request.pd.ok_or(EINVAL)?.0.handle,
+            send_cq: request.send_cq.ok_or(EINVAL)?.object.handle,
+            receive_cq: request.recv_cq.ok_or(EINVAL)?.object.handle,
+            srq: request.srq.map_or(0, Srq::number),
+            has_srq: request.srq.is_some().into(),
+            sends: sends.entries,
+            receives: receives.entries,
+            send_pieces: sends.pieces,
+            receive_pieces: receives.pieces,
+            access: access_bits(Access::LOCAL_WRITE),
+            pages: backing.pages.try_into()?,
+            send_pages: (sends.bytes() / PAGE_SIZE).try_into()?,
+            signal_all: request.signal_all.into(),
+            kind: request.kind as u8,
+            ..Default::default()
+        };
+        let object = Object::create(device, Kind::Qp, &command, Some(backing))?;
+        // The library indexes a table of this size.
+        if object.handle >= most.max_qp {
+            return Err(EIO);
+        }
+        object.listen(Listener::Qp(request.handle))?;
+        user.map_or(Ok(()), |user| user.data.reply(&[object.handle; 2]))?;
+        let caps = QpCaps {
+            max_send_wr: sends.entries,
+            max_recv_wr: receives.entries,
+            max_send_sge: sends.pieces,
+            max_recv_sge: receives.pieces,
+            max_inline_data: 0,
+        };
+        let attr = KBox::pin_init(new_mutex!(QpAttr::default()), GFP_KERNEL)?;
+        Ok(Self {
+            object,
+            kind: request.kind,
+            caps,
+            attr,
+            gsi,
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.object.handle
+    }
+
+    fn caps(&self) -> QpCaps {
+        self.caps
+    }
+
+    fn modify(&self, provider: &Provider, change: &QpAttr) -> Result {
+        let (caps, mut attr) = (&provider.device.caps, self.attr.lock());
+        let from = change
+            .cur_qp_state
+            .or(attr.qp_state)
+            .unwrap_or(QpState::Reset);
+        let resets = change.qp_state == Some(QpState::Reset);
+        if change.alt_path.is_some() || resets && self.gsi.is_some() {
+            return Err(EOPNOTSUPP);
+        }
+        let mut changed = if resets { QpAttr::default() } else { *attr };
+        let command = ModifyQp {
+            qp: self.object.handle,
+            ..apply(change, &mut changed)?
+        };
+        let valid = change.suits_transition(self.kind, from)
+            && command.pkey_index < caps.max_pkeys
+            && command.min_rnr_timer < 32
+            && u32::from(command.max_rd_atomic) <= caps.max_qp_init_rd_atom
+            && u32::from(command.max_dest_rd_atomic) <= caps.max_qp_rd_atom;
+        if !valid {
+            return Err(EINVAL);
+        }
+        provider.device.ask::<()>(Command::ModifyQp, &command)?;
+        *attr = changed;
+        Ok(())
+    }
+
+    fn query(&self, _: &Provider) -> Result<QpAttr> {
+        let attr = *self.attr.lock();
+        let state = attr.qp_state.or(Some(QpState::Reset));
+        Ok(QpAttr {
+            qp_state: state,
+            cur_qp_state: state,
+            ..attr
+        })
+    }
+
+    fn post_send(&self, requests: &mut SendRequests<'_, Provider>) -> Result {
+        self.post(Doorbell::SEND, |queues| queues.post_send(requests))
+    }
+
+    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+        self.post(Doorbell::RECEIVE, |queues| queues.post_receive(requests))
+    }
+}

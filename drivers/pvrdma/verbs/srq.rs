@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Shared receive queues, which only processes have.
+
+use super::{pin_ring, Provider, User, UserBuffer};
+use crate::device::{
+    formats::{Command, CreateSrq},
+    Backing, Kind, Listener, Object, Shape,
+};
+use kernel::{page::PAGE_SIZE, prelude::*};
+use rdma::provider::{self, ReceiveRequests, SrqAttr, SrqRequest};
+
+pub(crate) struct Srq {
+    object: Object,
+    entries: u32,
+}
+
+impl provider::Srq<Provider> for Srq {
+    fn create(
+        provider: &Provider,
+        request: SrqRequest<'_, Provider>,
+        user: Option<User<'_>>,
+    ) -> Result<Self> {
+        let (device, caps, attr) = (&provider.device, &provider.device.caps, request.attr);
+        let user = user.filter(|_| request.xrc.is_none()).ok_or(EOPNOTSUPP)?;
+        let shape = Shape::receives(
+            (attr.max_wr, caps.max_srq_wr),
+            (attr.max_sge, caps.max_srq_sge),
+        )?;
+        let buffer: UserBuffer = user.data.read(size_of::<UserBuffer>())?;
+        let memory = pin_ring(
+            &user,
+            buffer.address,
+            buffer.size,
+            PAGE_SIZE + shape.bytes(),
+        )?;
+        let backing = Backing::pinned(&device.pci, memory, None)?;
+        let command = CreateSrq {
+            directory: backing.directory,
+            pd: request.pd.0.handle,
+            pages: backing.pages,
+            entries: shape.entries,
+            pieces: shape.pieces,
+            limit: 0,
+        };
+        let object = Object::create(device, Kind::Srq, &command, Some(backing))?;
+        object.listen(Listener::Srq(request.events))?;
+        user.data.reply(&object.handle)?;
+        Ok(Self {
+            object,
+            entries: shape.entries,
+        })
+    }
+
+    fn number(&self) -> u32 {
+        self.object.handle
+    }
+
+    fn capacity(&self) -> u32 {
+        self.entries
+    }
+
+    fn query(&self, provider: &Provider) -> Result<SrqAttr> {
+        let [max_wr, max_sge, srq_limit] =
+            provider.device.ask(Command::QuerySrq, &self.number())?;
+        Ok(SrqAttr {
+            max_wr,
+            max_sge,
+            srq_limit,
+        })
+    }
+
+    fn set_limit(&self, provider: &Provider, limit: u32) -> Result {
+        const LIMIT: u32 = 1 << 1;
+
+        if limit > self.entries {
+            return Err(EINVAL);
+        }
+        provider
+            .device
+            .tell(Command::ModifySrq, &[self.number(), LIMIT, 0, 0, limit])
+    }
+
+    fn post(&self, _: &mut ReceiveRequests<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
+}
