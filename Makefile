@@ -31,7 +31,7 @@ test-host:
 		tools/cargo test --quiet --workspace
 
 test: selection := -m 'not full'
-test test-full: lint test-host modules build/verbs-check
+test test-full: lint test-host modules build/verbs-check build/pvrdma-check
 	tools/build-programs
 	tools/venv pytest --durations=10 $(selection) $(PYTEST)
 
@@ -41,7 +41,8 @@ bench:
 # Programs for the guests, which see them in /src/build.
 build/verbs-check: $(wildcard tools/testing/verbs-check/*)
 build/verbs-cost: tools/benchmark/verbs-cost.c
-build/verbs-check build/verbs-cost:
+build/pvrdma-check: tools/testing/pvrdma-check.c
+build/verbs-check build/verbs-cost build/pvrdma-check:
 	@mkdir -p build
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5

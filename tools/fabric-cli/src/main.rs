@@ -10,6 +10,7 @@
 mod exec;
 mod fault;
 mod plan;
+mod pvrdma;
 mod qemu;
 mod router;
 mod state;

@@ -25,6 +25,9 @@ pub struct Options {
     /// The IPoIB driver [default: as --driver]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     ipoib: Option<Vec<Driver>>,
+    /// The kind of RDMA device. pvrdma is QEMU's own, for one node alone
+    #[arg(long, value_name = "KIND", default_value = "connectx")]
+    device: Device,
     /// The capabilities of each node's cards
     #[arg(
         long,
@@ -70,6 +73,14 @@ pub enum Driver {
     None,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Device {
+    #[default]
+    Connectx,
+    Pvrdma,
+}
+
 impl Driver {
     pub fn name(self) -> &'static str {
         match self {
@@ -102,6 +113,8 @@ impl Node {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub nodes: Vec<Node>,
+    #[serde(default)]
+    pub device: Device,
     /// The profile of each of the model's cards.
     pub profiles: Vec<String>,
     pub memory: u32,
@@ -151,15 +164,20 @@ impl Plan {
                 nodes[index].cards.push(profiles.len());
             }
         }
-        Ok(Self {
+        let mut plan = Self {
             nodes,
+            device: options.device,
             profiles,
             memory: options.memory,
             append: options.append.clone(),
             iommu: options.iommu,
             pcap: options.pcap.as_ref().map(path::absolute).transpose()?,
             trace: options.trace.as_ref().map(path::absolute).transpose()?,
-        })
+        };
+        if plan.device == Device::Pvrdma {
+            plan.fit_to_pvrdma(options.ipoib.is_some())?;
+        }
+        Ok(plan)
     }
 
     pub fn node(&self, number: usize) -> Result<&Node> {
@@ -206,6 +224,16 @@ mod tests {
         let cards: Vec<_> = plan.nodes.iter().map(|node| &node.cards[..]).collect();
         assert_eq!(cards, [&[1, 3][..], &[], &[2]]);
         assert_eq!(plan.profiles, ["a", "c", "a"]);
+    }
+
+    #[test]
+    fn pvrdma_is_one_node_without_the_model() {
+        let fitted = plan("--device pvrdma --nodes 1").unwrap();
+        assert!(fitted.profiles.is_empty() && !fitted.nodes[0].has_ib0());
+        for extra in ["--nodes 2", "--nodes 1 --ipoib rust", "--nodes 1 --iommu"] {
+            let error = plan(&format!("--device pvrdma {extra}")).unwrap_err();
+            assert!(error.to_string().starts_with("pvrdma "), "{error}");
+        }
     }
 
     #[test]

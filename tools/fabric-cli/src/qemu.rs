@@ -9,7 +9,7 @@ use anyhow::Result;
 use connectx_model::control::card_socket;
 use serde_json::json;
 
-use crate::plan::{Node, Plan};
+use crate::plan::{Device, Node, Plan};
 use crate::state;
 
 /// Two, so that the drivers' locking is tested.
@@ -38,6 +38,14 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
 
 pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
     let mut qemu = Command::new(state::in_checkout("qemu/guest/run-qemu")?);
+    // Shared, so that the device can map it. pvrdma takes one kind alone.
+    let memory = match plan.device {
+        Device::Connectx => "memfd",
+        Device::Pvrdma => {
+            qemu.arg("--pvrdma");
+            "ram"
+        }
+    };
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
@@ -46,11 +54,10 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
         "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
     );
     add("-smp", CPUS);
-    // Shared, so that the model can map it.
     let size = plan.memory;
     add(
         "-object",
-        &format!("memory-backend-memfd,id=ram,size={size}M,share=on"),
+        &format!("memory-backend-{memory},id=ram,size={size}M,share=on"),
     );
     add("-append", &kernel_options(plan, node));
     add(

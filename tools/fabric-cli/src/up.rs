@@ -5,11 +5,11 @@
 use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{env, fs, io, thread};
 
 use anyhow::{ensure, Context, Result};
 
-use crate::plan::{Node, Options, Plan};
+use crate::plan::{Device, Node, Options, Plan};
 use crate::{exec, state, supervisor};
 
 const LOG_LINES: usize = 15;
@@ -32,7 +32,16 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn build(plan: &Plan) -> Result<()> {
     if plan.uses_rust() {
-        script("qemu/guest/build-modules", &[])?;
+        let modules = match plan.device {
+            Device::Connectx => "IBRS_MODULES=mlx5_rs ipoib_rs",
+            Device::Pvrdma => "IBRS_MODULES=pvrdma_rs",
+        };
+        let unless_chosen = env::var_os("IBRS_MODULES").map_or(Some(modules.as_ref()), |_| None);
+        script("qemu/guest/build-modules", unless_chosen.as_slice())?;
+    }
+    if plan.device == Device::Pvrdma {
+        script("qemu/pvrdma/unpack-qemu", &[])?;
+        script("qemu/pvrdma/build-stock", &[])?;
     }
     let agent = state::in_checkout("build/bin/fabric-agent")?;
     let boot = std::path::absolute("boot")?;
@@ -65,6 +74,9 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
 
     on_each(plan, "Booting", |node| run(node, &["true"]))?;
     on_each(plan, "Loading the drivers", |node| {
+        if plan.device == Device::Pvrdma {
+            return run(node, &["fabric-load-pvrdma", node.driver.name()]);
+        }
         run(
             node,
             &["fabric-load", node.driver.name(), node.ipoib.name()],
@@ -75,7 +87,7 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
         }
         Ok(())
     })?;
-    if !options.no_sm {
+    if !options.no_sm && plan.device == Device::Connectx {
         on_each(plan, "Waiting for the ports", |node| {
             if node.number == plan.manager() {
                 run(node, &["fabric-sm", "start"])?;

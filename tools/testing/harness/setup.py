@@ -19,6 +19,7 @@ class Setup:
     pcap: bool = False
     trace: bool = False
     append: str = ""
+    device: str = "connectx"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -39,6 +40,7 @@ class Setup:
             "pcap": self.pcap,
             "trace": self.trace,
             self.append: bool(self.append),
+            self.device: self.device != "connectx",
         }
         return [re.sub(r"[^\w-]", "_", word) for word, applies in words.items() if applies]
 
@@ -55,6 +57,7 @@ class Setup:
             f"--profile={self.profile}",
             f"--cards={self.cards}",
             *([f"--append={self.append}"] if self.append else []),
+            f"--device={self.device}",
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
         ]
