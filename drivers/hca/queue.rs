@@ -5,6 +5,7 @@
 //! None of that sleeps or allocates. Lock order: a completion queue, then one work queue.
 
 mod completion;
+mod key_ring;
 mod receive;
 mod send;
 mod send_entry;
@@ -12,6 +13,7 @@ mod shared;
 
 pub(crate) use self::{
     completion::CompletionQueue,
+    key_ring::KeyRing,
     receive::ReceiveQueue,
     send::{SendOptions, SendQueue},
     send_entry::{key_context, FastRegion, Route, Translations},

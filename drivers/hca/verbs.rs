@@ -14,6 +14,7 @@ mod cq;
 mod device;
 mod doorbell_page;
 mod fillers;
+mod key_changer;
 mod mr;
 mod pd;
 mod port;
@@ -32,7 +33,7 @@ use connectx::{
 };
 use kernel::{
     prelude::*,
-    sync::{atomic::Atomic, Arc},
+    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
 };
 use rdma::{provider::PortEvents, Event};
 
@@ -57,6 +58,7 @@ pub(crate) struct Provider {
     limits: Limits,
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
+    key_changer: Pin<KBox<Mutex<Option<key_changer::KeyChanger>>>>,
     fillers: fillers::Fillers,
     /// Counts for every QP that is not bound to a set of its own.
     counters: Option<counters::CounterSet>,
@@ -82,6 +84,7 @@ impl Provider {
             hca: hca.clone(),
             node,
             ports,
+            key_changer: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             fillers: fillers::Fillers::new(hca, &limits)?,
             limits,
             counters: counters::CounterSet::if_supported(hca)?,

@@ -176,6 +176,14 @@ impl CompletionQueue {
         self.release(&mut state, consumed);
     }
 
+    /// Removes the next entry, on a queue that only the driver uses.
+    pub(super) fn take(&self) -> Option<Cqe> {
+        let mut state = self.state.lock();
+        let (entry, consumed) = (self.entry(state.consumed)?, state.consumed.wrapping_add(1));
+        self.release(&mut state, consumed);
+        Some(entry)
+    }
+
     /// The card raises the event at once if there are entries past those consumed.
     #[inline]
     pub(crate) fn arm(&self, solicited_only: bool) {
@@ -263,7 +271,7 @@ fn deliver(
     .ok()
 }
 
-fn status(syndrome: u8) -> WcStatus {
+pub(super) fn status(syndrome: u8) -> WcStatus {
     match syndrome {
         0x01 => WcStatus::LocalLength,
         0x02 => WcStatus::LocalQpOperation,

@@ -40,10 +40,10 @@ pub(crate) struct SendQueue {
 }
 
 pub(super) struct SendRing {
-    memory: Arc<QueueMemory>,
+    pub(super) memory: Arc<QueueMemory>,
     /// The receive ring comes first in the memory.
-    start: usize,
-    shape: Shape,
+    pub(super) start: usize,
+    pub(super) shape: Shape,
 }
 
 impl Ring for SendRing {
@@ -192,11 +192,7 @@ impl Batch<'_> {
 impl Drop for Batch<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Some(&doorbell) = self
-            .last
-            .as_ref()
-            .and_then(|control| control.0.first_chunk())
-        else {
+        let Some(last) = self.last else {
             return;
         };
         // The card may read the record at any time, and then the entries that it counts.
@@ -206,6 +202,6 @@ impl Drop for Batch<'_> {
             .memory
             .record
             .store::<1>(self.state.head.block.into());
-        self.queue.doorbells.ring_send(doorbell);
+        self.queue.doorbells.ring_send(last.get(Control::DOORBELL));
     }
 }

@@ -126,11 +126,11 @@ impl CqLink {
         )
     }
 
-    fn for_kernel(device: &Provider, request: &CqRequest) -> Result<Self> {
+    pub(super) fn for_kernel(device: &Provider, completions: u32, vector: u32) -> Result<Self> {
         let hca = &device.hca;
         let shape = device
             .limits
-            .plan_completions(request.completions, KERNEL_ENTRY_SIZE)
+            .plan_completions(completions, KERNEL_ENTRY_SIZE)
             .ok_or(EINVAL)?;
         let memory = CompletionQueue::memory(hca, shape)?;
         let link = Self::new(
@@ -138,7 +138,7 @@ impl CqLink {
             shape,
             Backing::Kernel(memory.clone()),
             None,
-            request.vector,
+            vector,
             false,
         )?;
         Ok(Self {
@@ -203,7 +203,7 @@ impl provider::Cq<Provider> for Cq {
         }
         let link = match &user {
             Some(user) => CqLink::for_user(device, &request, user)?,
-            None => CqLink::for_kernel(device, &request)?,
+            None => CqLink::for_kernel(device, request.completions, request.vector)?,
         };
         let (queue, events) = (link.queue.clone(), request.events);
         let handler = move |event| match event {

@@ -12,6 +12,7 @@ use crate::fw::Hca;
 use connectx::geometry::Limits;
 use kernel::prelude::*;
 
+#[derive(Clone)]
 pub(super) struct Fillers {
     pub(super) pd: Pd,
     pub(super) cq: CqLink,

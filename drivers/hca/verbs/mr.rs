@@ -65,6 +65,10 @@ impl Pinned {
             .div_ceil(PAGE_SIZE)
     }
 
+    fn allows(&self, access: Access) -> bool {
+        self.memory.is_writable() || !access.needs_writable_memory()
+    }
+
     fn region(&self) -> Region {
         Region {
             address: self.memory.address(),
@@ -94,7 +98,6 @@ struct Resources {
 pub(crate) struct Key {
     object: Object<Resources>,
     tag: u8,
-    access: Access,
 }
 
 impl Key {
@@ -132,11 +135,7 @@ impl Key {
             let command = command.with(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE, pairs);
             hca.exec_with_list(&command, pairs as usize * 2, pinned.memory.pages())
         })?;
-        Ok(Self {
-            object,
-            tag,
-            access,
-        })
+        Ok(Self { object, tag })
     }
 
     fn over(device: &Provider, pd: &Pd, pinned: Arc<Pinned>, access: Access) -> Result<Self> {
@@ -220,20 +219,28 @@ impl provider::Mr<Provider> for Key {
         )
     }
 
+    fn change_access(&self, device: &Provider, from: Access, to: Access) -> Result<bool> {
+        match &self.object.resources().contents {
+            Contents::Pinned(pinned) if pinned.allows(to) => {
+                device.change_rights(self.value(), from, to)
+            }
+            _ => Ok(false),
+        }
+    }
+
     fn reregister(
         &self,
         device: &Provider,
         pd: &Pd,
         region: Option<Region>,
-        access: Option<Access>,
+        access: Access,
         user: User<'_>,
     ) -> Result<Self> {
         let Contents::Pinned(old) = &self.object.resources().contents else {
             return Err(EINVAL);
         };
-        let access = access.unwrap_or(self.access);
         let pinned = match region {
-            None if old.memory.is_writable() || !access.needs_writable_memory() => old.clone(),
+            None if old.allows(access) => old.clone(),
             _ => Pinned::new(device, region.unwrap_or(old.region()), access, &user)?,
         };
         Self::over(device, pd, pinned, access)

@@ -4,6 +4,23 @@
 
 use crate::ifc::Opcode;
 
+/// `pm_state`: ready to migrate.
+pub const ARMED: u8 = 0;
+/// `pm_state`: waiting for the peer to be ready to migrate.
+pub const REARM: u8 = 1;
+/// `pm_state`: there is no alternate path.
+pub const MIGRATED: u8 = 3;
+
+/// `rq_type`: the QP has a receive ring.
+pub const RECEIVE_OWN: u8 = 0;
+/// `rq_type`: it receives through a shared queue.
+pub const RECEIVE_SHARED: u8 = 1;
+/// `rq_type`: it receives nothing.
+pub const RECEIVE_NONE: u8 = 3;
+
+/// Ask for an acknowledgement every 2^8 packets of a long message.
+pub const LOG_ACK_FREQUENCY: u8 = 8;
+
 /// A transport service, as the context's `st` encodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -14,6 +31,8 @@ pub enum Service {
     Xrc = 3,
     Qp0 = 7,
     Qp1 = 8,
+    /// Only changes memory keys.
+    Umr = 0xc,
 }
 
 impl Service {
@@ -103,7 +122,7 @@ impl Transition {
             Service::Rc | Service::Xrc => connected | ACCESS | RNR_TIMER,
             Service::Uc => connected | WRITE,
             Service::Ud => PKEY_INDEX | PORT | QKEY,
-            Service::Qp0 | Service::Qp1 => 0,
+            Service::Qp0 | Service::Qp1 | Service::Umr => 0,
         };
         Some(Self {
             opcode,

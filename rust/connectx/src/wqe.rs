@@ -12,8 +12,10 @@ pub const BLOCK: usize = 64;
 pub const MAX_UNITS: usize = 63;
 
 crate::layouts! {
-    /// The start of every send entry. Its first eight bytes are also the doorbell.
+    /// The start of every send entry.
     Control[16] {
+        /// What to write to the doorbell, if this is the last entry.
+        DOORBELL: [u8; 8] = 0x00 + 64;
         INDEX: u16 = 0x08 + 16;
         OPCODE: u8 = 0x18 + 8;
         QPN: u32 = 0x20 + 24;
@@ -80,6 +82,7 @@ crate::layouts! {
     /// The start of a change to a memory key. The new context and translations follow.
     Umr[48] {
         INLINE: bool = 0x00 + 1;
+        REQUIRE_VALID: bool = 0x01 + 1;
         REQUIRE_FREE: bool = 0x02 + 1;
         TRANSLATION_UNITS: u16 = 0x20 + 16;
         /// Which fields of the context to take: see [`umr_mask`].

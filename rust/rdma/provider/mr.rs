@@ -28,13 +28,18 @@ pub trait Mr<D: Device>: Sized + Send + Sync {
         user: User<'_, D>,
     ) -> Result<Self>;
 
-    /// Creates the region that replaces this one. What is not given stays the same.
+    /// Changes the rights and keeps the keys, if the device can. Tells whether it did.
+    fn change_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Creates the region that replaces this one, by default over the same memory.
     fn reregister(
         &self,
         _device: &D,
         _pd: &D::Pd,
         _region: Option<Region>,
-        _access: Option<Access>,
+        _access: Access,
         _user: User<'_, D>,
     ) -> Result<Self> {
         Err(EOPNOTSUPP)
@@ -103,6 +108,7 @@ impl<D: Device> Window<D> for Unsupported {
 
 pub(super) struct Slot<D: Device> {
     pub(super) mr: D::Mr,
+    access: Atomic<u32>,
     entries: Atomic<u32>,
 }
 
@@ -142,6 +148,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
 unsafe fn publish<D: Device>(
     pd: *mut sys::ib_pd,
     (iova, length): (u64, u64),
+    access: Access,
     create: impl FnOnce(&D, &D::Pd) -> Result<D::Mr>,
 ) -> *mut sys::ib_mr {
     // SAFETY: By the requirement.
@@ -150,6 +157,7 @@ unsafe fn publish<D: Device>(
         let (lkey, rkey) = mr.keys();
         let raw = MrObject::<D>::boxed(Slot {
             mr,
+            access: Atomic::new(access.0),
             entries: Atomic::new(0),
         })?;
         // SAFETY: The region is ours alone.
@@ -162,9 +170,10 @@ unsafe fn publish<D: Device>(
 }
 
 unsafe extern "C" fn get_dma_mr<D: Device>(pd: *mut sys::ib_pd, access: c_int) -> *mut sys::ib_mr {
-    let create = |device: &D, pd: &_| D::Mr::for_bus_addresses(device, pd, Access(access as u32));
+    let access = Access(access as u32);
+    let create = |device: &D, pd: &_| D::Mr::for_bus_addresses(device, pd, access);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (0, 0), create) }
+    unsafe { publish(pd, (0, 0), access, create) }
 }
 
 unsafe extern "C" fn reg_user_mr<D: Device>(
@@ -189,7 +198,7 @@ unsafe extern "C" fn reg_user_mr<D: Device>(
     let create =
         |device: &D, pd: &_| D::Mr::register(device, pd, region, access, user.ok_or(EOPNOTSUPP)?);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (iova, length), create) }
+    unsafe { publish(pd, (iova, length), access, create) }
 }
 
 #[allow(clippy::too_many_arguments)]
@@ -217,14 +226,38 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
         length,
         iova,
     });
-    let access =
-        changes(sys::ib_mr_rereg_flags_IB_MR_REREG_ACCESS).then_some(Access(access as u32));
+    let old_access = Access(slot.access.load(Relaxed));
+    let access = match changes(sys::ib_mr_rereg_flags_IB_MR_REREG_ACCESS) {
+        true => Access(access as u32),
+        false => old_access,
+    };
+    if region.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
+        // SAFETY: The callback contract.
+        match slot
+            .mr
+            .change_access(unsafe { driver::<D>((*pd).device) }, old_access, access)
+        {
+            Ok(false) => {}
+            Ok(true) => {
+                slot.access.store(access.0, Relaxed);
+                return core::ptr::null_mut();
+            }
+            Err(error) => return error.to_ptr(),
+        }
+    }
     let create = |device: &D, pd: &_| {
         slot.mr
             .reregister(device, pd, region, access, user.ok_or(EINVAL)?)
     };
     // SAFETY: The callback contract. The core destroys the old region once it has the new one.
-    unsafe { publish(pd, region.map_or(old_range, |_| (iova, length)), create) }
+    unsafe {
+        publish(
+            pd,
+            region.map_or(old_range, |_| (iova, length)),
+            access,
+            create,
+        )
+    }
 }
 
 unsafe extern "C" fn alloc_mr<D: Device>(
@@ -239,7 +272,7 @@ unsafe extern "C" fn alloc_mr<D: Device>(
     };
     let create = |device: &D, pd: &_| D::Mr::for_fast_registration(device, pd, layout, entries);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (0, 0), create) }
+    unsafe { publish(pd, (0, 0), Access::NONE, create) }
 }
 
 unsafe extern "C" fn set_page<D: Device>(raw: *mut sys::ib_mr, address: u64) -> c_int {

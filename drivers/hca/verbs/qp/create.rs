@@ -2,7 +2,7 @@
 
 //! Creating a QP.
 
-use super::{modify::MIGRATED, CardQp, Parents, Resources, Settings};
+use super::{CardQp, Parents, Resources, Settings};
 use crate::{
     fw::Object,
     queue::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
@@ -18,7 +18,7 @@ use connectx::{
     event::QpEvent,
     geometry::{SendCapacity, Shape},
     ifc::{CreateQp, GeneralCaps, Opcode, Qpc},
-    qp::Service,
+    qp::{Service, MIGRATED, RECEIVE_NONE, RECEIVE_OWN, RECEIVE_SHARED},
     wqe::{Fence, UNIT},
     Layout,
 };
@@ -31,10 +31,6 @@ use rdma::{
     provider::{QpHandle, QpRequest},
     Access, Event, QpCaps, QpFlags, QpState, QpType,
 };
-
-const RECEIVE_OWN: u8 = 0;
-const RECEIVE_SHARED: u8 = 1;
-const RECEIVE_NONE: u8 = 3;
 
 /// A checked request, with fillers for what it leaves out.
 #[derive(Clone)]

@@ -7,18 +7,11 @@ use crate::verbs::{counters::CounterSet, route::encode_path, Provider};
 use connectx::{
     geometry::count,
     ifc::{AddressPath, AtomicCaps, GeneralCaps, ModifyQp, OnObject, Opcode, Qpc},
-    qp::{optional, Service, State, Transition},
+    qp::{optional, Service, State, Transition, ARMED, LOG_ACK_FREQUENCY, MIGRATED, REARM},
     Layout,
 };
 use kernel::prelude::*;
 use rdma::{Access, MigState, Mtu, QpAttr, QpState};
-
-pub(super) const ARMED: u8 = 0;
-pub(super) const REARM: u8 = 1;
-pub(super) const MIGRATED: u8 = 3;
-
-/// Ask for an acknowledgement every 2^8 packets of a long message.
-const LOG_ACK_FREQUENCY: u8 = 8;
 
 fn card_state(state: QpState) -> State {
     match state {
@@ -155,11 +148,7 @@ impl CardQp {
     }
 
     fn exec_transition(&self, opcode: Opcode, optional: u32, context: Qpc) -> Result {
-        let command = ModifyQp::ZERO
-            .with(ModifyQp::OPCODE, opcode as u16)
-            .with(ModifyQp::QPN, self.number())
-            .with(ModifyQp::OPT_PARAM_MASK, optional)
-            .with(ModifyQp::QPC, context);
+        let command = ModifyQp::new(opcode, self.number(), optional, &context);
         self.hca.exec(&command)?;
         Ok(())
     }

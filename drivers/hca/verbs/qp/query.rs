@@ -2,14 +2,11 @@
 
 //! Reading a QP's state and attributes from the card.
 
-use super::{
-    modify::{ARMED, REARM},
-    CardQp,
-};
+use super::CardQp;
 use crate::verbs::route::decode_path;
 use connectx::{
     ifc::{AddressPath, Qpc, QueriedQp, QueryQp},
-    qp::State,
+    qp::{State, ARMED, REARM},
     Layout,
 };
 use kernel::prelude::*;

@@ -2,7 +2,8 @@
 
 //! Queue pairs.
 
-use super::{Created, Status};
+use super::{Created, Opcode, Status};
+use crate::Layout;
 
 crate::layouts! {
     /// The route to a remote port.
@@ -125,6 +126,18 @@ crate::commands! {
     QueryQp -> QueriedQp;
     AttachToMcg -> Status;
     DetachFromMcg -> Status;
+}
+
+impl ModifyQp {
+    /// Makes the command. `optional` names the optional fields of `context` to take.
+    #[inline]
+    pub fn new(opcode: Opcode, qp_number: u32, optional: u32, context: &Qpc) -> Self {
+        Self::ZERO
+            .with(Self::OPCODE, opcode as u16)
+            .with(Self::QPN, qp_number)
+            .with(Self::OPT_PARAM_MASK, optional)
+            .with(Self::QPC, *context)
+    }
 }
 
 impl crate::Command for ModifyQp {
