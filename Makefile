@@ -7,18 +7,30 @@
 #   make test        the linters, the host tests and the guest tests; PYTEST= adds options
 #   make test-full   those, and the long guest tests
 #   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
+#   make deb         the DKMS package, in build
+#   make KDIR=TREE   the modules for another kernel, in build/native; it needs no guest
+#   make install     those modules, the commands and the rules; takes KDIR and DESTDIR
 #   make clean       removes the checkout's build products
 
-.PHONY: modules clippy-modules demo lint test test-full test-host bench clean
+.PHONY: modules clippy-modules demo lint test test-full test-host bench deb install clean
 .NOTPARALLEL:
 
 kbuild := qemu/guest/build-modules $(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MODULES)')
 
 modules:
-	@$(kbuild)
+	@$(if $(KDIR),tools/install/kbuild $(KDIR) modules,$(kbuild))
 
 clippy-modules:
 	@$(kbuild) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings
+
+install: KDIR ?= /lib/modules/$(shell uname -r)/build
+install: modules
+	@tools/install/kbuild $(KDIR) modules_install INSTALL_MOD_STRIP=1 \
+		$(if $(DESTDIR),INSTALL_MOD_PATH=$(abspath $(DESTDIR))/usr)
+	@tools/install/install-files $(abspath $(DESTDIR))
+
+deb:
+	@tools/install/make-deb
 
 demo:
 	@tools/demo

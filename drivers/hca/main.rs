@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod debugfs;
 mod fw;
 mod queue;
 mod verbs;
@@ -18,6 +19,7 @@ use kernel::{
 struct Adapter {
     verbs: verbs::Registration,
     card: fw::Running,
+    _debugfs: debugfs::Folder,
 }
 
 kernel::pci_device_table!(
@@ -34,11 +36,18 @@ impl io::pci::Driver for Adapter {
     const MAX_SEGMENT: u32 = 1 << 31;
 
     fn start(function: &Function<'_>) -> Result<Self> {
+        if module_parameters::chosen_only.value() && !function.has_driver_override() {
+            return Err(ENODEV);
+        }
         let card = fw::Running::start(function)?;
         let hca = card.hca();
         dev_info!(function, "firmware {}\n", hca.version());
-        match verbs::register(hca) {
-            Ok(verbs) => Ok(Self { verbs, card }),
+        match debugfs::Folder::new(hca).and_then(|folder| Ok((folder, verbs::register(hca)?))) {
+            Ok((_debugfs, verbs)) => Ok(Self {
+                verbs,
+                card,
+                _debugfs,
+            }),
             Err(error) => {
                 card.stop(function);
                 Err(error)
@@ -60,4 +69,10 @@ io::module_pci_driver! {
     authors: ["The ibrs developers"],
     description: "InfiniBand driver for ConnectX adapters",
     license: "Dual MIT/GPL",
+    params: {
+        chosen_only: bool {
+            default: false,
+            description: "Take only the functions whose driver_override names this driver",
+        },
+    },
 }

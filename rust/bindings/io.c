@@ -130,3 +130,8 @@ unsigned int rs_num_online_cpus(void)
 {
 	return num_online_cpus();
 }
+
+bool rs_device_has_driver_override(struct device *dev)
+{
+	return device_has_driver_override(dev);
+}

@@ -62,6 +62,12 @@ impl Device {
         unsafe { sys::pci_dev::is_virtfn_raw(self.as_raw_pci()) != 0 }
     }
 
+    /// Tells whether the operator has chosen the function's driver.
+    pub fn has_driver_override(&self) -> bool {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_device_has_driver_override(self.as_raw()) }
+    }
+
     /// Tells whether the PCI core has found the function unplugged or cut off.
     pub fn is_offline(&self) -> bool {
         // SAFETY: The function is alive.

@@ -6,8 +6,31 @@ import re
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
-from harness import CommandError, Pair
+
+class Result(Protocol):
+    @property
+    def stdout(self) -> str: ...
+    @property
+    def output(self) -> str: ...
+
+
+class Host(Protocol):
+    @property
+    def ip(self) -> str: ...
+    def run(self, script: str) -> Result: ...
+
+
+class Pair(Protocol):
+    """Two guests for `make bench`, or real nodes for tools/qualify."""
+
+    @property
+    def server(self) -> Host: ...
+    @property
+    def client(self) -> Host: ...
+    def run(self, server: str, client: str = "") -> tuple[Result, Result]: ...
+
 
 Measure = Callable[[Pair, int], float]
 """Takes the amount of work."""
@@ -19,6 +42,10 @@ class Workload:
     unit: str
     amount: int
     measure: Measure
+
+
+class NoResult(Exception):
+    """A program ended well, but printed no figure."""
 
 
 class Disturbed(Exception):
@@ -33,7 +60,7 @@ def perftest(command: str, column: int) -> Measure:
             raise Disturbed(f"{command} could not calibrate its clock")
         row = re.search(rf"^ *\d+ +{amount} .*", client.stdout, re.MULTILINE)
         if not row:
-            raise CommandError(f"no result from {client}")
+            raise NoResult(f"no result from {client}")
         return float(row[0].split()[column])
 
     return measure
@@ -53,7 +80,8 @@ def ping(pair: Pair, count: int) -> float:
 
 def verbs_cost(arguments: str) -> Measure:
     def measure(pair: Pair, count: int) -> float:
-        return float(pair.client.run(f"/src/build/verbs-cost {count} {arguments}").stdout)
+        program = "${VERBS_PROGRAMS:-/src/build}/verbs-cost"
+        return float(pair.client.run(f"{program} {count} {arguments}").stdout)
 
     return measure
 

@@ -57,6 +57,9 @@ pub struct Options {
     /// Write the firmware commands to a file, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Boot this changed copy of the guest root under its own systemd, which loads the drivers
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib"])]
+    root: Option<PathBuf>,
     /// How long the nodes may take to come up, builds aside
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     pub timeout: u32,
@@ -122,6 +125,7 @@ pub struct Plan {
     pub iommu: bool,
     pub pcap: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    pub root: Option<PathBuf>,
 }
 
 fn per_node<T: Clone>(option: &str, list: &[T], nodes: usize) -> Result<Vec<T>> {
@@ -172,6 +176,7 @@ impl Plan {
             append: options.append.clone(),
             iommu: options.iommu,
             pcap: options.pcap.as_ref().map(path::absolute).transpose()?,
+            root: options.root.as_ref().map(path::absolute).transpose()?,
             trace: options.trace.as_ref().map(path::absolute).transpose()?,
         };
         if plan.device == Device::Pvrdma {
@@ -188,7 +193,7 @@ impl Plan {
 
     pub fn uses_rust(&self) -> bool {
         let mut drivers = self.nodes.iter().flat_map(|node| [node.driver, node.ipoib]);
-        drivers.any(|driver| driver == Driver::Rust)
+        self.root.is_none() && drivers.any(|driver| driver == Driver::Rust)
     }
 
     /// Where OpenSM runs: node 1, unless it has no port and another node has.

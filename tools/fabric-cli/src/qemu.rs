@@ -31,6 +31,9 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
     if plan.iommu {
         options.push("intel_iommu=on iommu.strict=1");
     }
+    if plan.root.is_some() {
+        options.push("FABRIC_SYSTEMD=1");
+    }
     options.extend(plan.append.iter().map(String::as_str));
     let (options, number, count) = (options.join(" "), node.number, plan.nodes.len());
     format!("{options} FABRIC_NODE={number} FABRIC_NODES={count}")
@@ -46,6 +49,7 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
             "ram"
         }
     };
+    qemu.env("FABRIC_ROOT", plan.root.clone().unwrap_or_default());
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };

@@ -73,6 +73,9 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
     };
 
     on_each(plan, "Booting", |node| run(node, &["true"]))?;
+    if plan.root.is_some() {
+        return Ok(());
+    }
     on_each(plan, "Loading the drivers", |node| {
         if plan.device == Device::Pvrdma {
             return run(node, &["fabric-load-pvrdma", node.driver.name()]);
