@@ -23,7 +23,10 @@ pub(crate) use self::{
 use crate::fw::{DoorbellRecord, Hca};
 use io::dma::Paged;
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::QpHandle;
+use rdma::{
+    provider::{QpHandle, Ticket},
+    WcOpcode,
+};
 
 /// The ring and the doorbell record of a queue. The two rings of a QP share one of each.
 pub(crate) struct QueueMemory {
@@ -53,11 +56,36 @@ pub(crate) struct WorkQueues {
     pub(crate) handle: QpHandle,
     pub(crate) sends: Option<Pin<KBox<SendQueue>>>,
     pub(crate) receives: Receives,
+    pub(crate) send_cq: u32,
+    pub(crate) receive_cq: u32,
     /// Whether a receive completion has the P_Key, as on QP1.
     pub(crate) reports_pkey: bool,
 }
 
 impl WorkQueues {
+    /// Its own queues that complete on CQ number `cq`.
+    fn completing_on(&self, cq: u32) -> (Option<&SendQueue>, Option<&ReceiveQueue>) {
+        let receives = match &self.receives {
+            Receives::Own(receives) if self.receive_cq == cq => Some(&**receives),
+            _ => None,
+        };
+        let sends = self.sends.as_deref().filter(|_| self.send_cq == cq);
+        (sends, receives)
+    }
+
+    fn has_pending(&self, cq: u32) -> bool {
+        let (sends, receives) = self.completing_on(cq);
+        sends.is_some_and(SendQueue::has_pending) || receives.is_some_and(ReceiveQueue::has_pending)
+    }
+
+    /// Retires the oldest request that would complete on CQ number `cq`.
+    fn retire_oldest(&self, cq: u32) -> Option<(Ticket, WcOpcode)> {
+        let (sends, receives) = self.completing_on(cq);
+        sends
+            .and_then(SendQueue::complete_oldest)
+            .or_else(|| Some((receives?.complete()?, WcOpcode::Receive)))
+    }
+
     /// Forgets all requests, once the QP is reset and its completions are purged.
     pub(crate) fn reset(&self) {
         if let Some(sends) = &self.sends {

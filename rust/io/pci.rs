@@ -74,6 +74,23 @@ impl Device {
         unsafe { sys::rs_pci_channel_offline(self.as_raw_pci()) }
     }
 
+    /// Stops the function from starting DMA, and waits a while for what it has started. Sleeps.
+    pub fn disable_dma(&self) {
+        // SAFETY: The function is alive, and these touch only its configuration space.
+        unsafe {
+            sys::pci_clear_master(self.as_raw_pci());
+            if self.is_present() {
+                sys::pci_wait_for_pending_transaction(self.as_raw_pci());
+            }
+        }
+    }
+
+    /// Tells whether the function still answers.
+    pub fn is_present(&self) -> bool {
+        // SAFETY: The function is alive.
+        unsafe { sys::pci_device_is_present(self.as_raw_pci()) }
+    }
+
     /// The C device, for the other crates in `rust/`. It lives as long as this handle.
     #[doc(hidden)]
     pub fn as_raw(&self) -> *mut sys::device {
@@ -123,23 +140,6 @@ impl Function<'_> {
     pub fn enable_dma(&self) {
         // SAFETY: The function is enabled.
         unsafe { sys::pci_set_master(self.as_raw_pci()) }
-    }
-
-    /// Stops the function from starting DMA, and waits a while for what it has started.
-    pub fn disable_dma(&self) {
-        // SAFETY: The function is enabled.
-        unsafe {
-            sys::pci_clear_master(self.as_raw_pci());
-            if self.is_present() {
-                sys::pci_wait_for_pending_transaction(self.as_raw_pci());
-            }
-        }
-    }
-
-    /// Tells whether the function still answers.
-    pub fn is_present(&self) -> bool {
-        // SAFETY: The function is alive.
-        unsafe { sys::pci_device_is_present(self.as_raw_pci()) }
     }
 
     /// Resets the function, so that it forgets every address that it was given. DMA is then off.

@@ -14,6 +14,8 @@ pub(crate) enum CqEvent {
     Completion,
     /// It has overflowed, or the card cannot write to it.
     Error,
+    /// The card is dead. This comes again and again, since users may go on posting.
+    CardDead,
 }
 
 /// What happened to the card.
@@ -117,6 +119,10 @@ impl Events {
 
     pub(super) fn announce_death(&self) {
         self.device.deliver(0, DeviceEvent::Fatal);
+    }
+
+    pub(super) fn remind_cqs_of_death(&self) {
+        self.cqs.0.for_each(|_, handler| handler(CqEvent::CardDead));
     }
 
     /// Only the queue for page requests has `pages`.

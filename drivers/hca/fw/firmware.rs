@@ -115,12 +115,18 @@ impl Firmware {
 
     /// Looks at the card, and gives up on every command if it is dead.
     pub(super) fn check_vital_signs(&self) {
+        if self.is_dead() {
+            return;
+        }
         let condition = if self.device.is_offline() {
             Some("it is cut off from the bus")
         } else {
             self.segment.fatal_condition()
         };
-        if let Some(condition) = condition.filter(|_| !self.dead.xchg(true, Full)) {
+        let Some(condition) = condition else { return };
+        // First, since users free the buffers of their requests once the card counts as dead.
+        self.device.disable_dma();
+        if !self.dead.xchg(true, Full) {
             dev_err!(self.device, "the card has failed: {}\n", condition);
             self.queue.wake_all();
         }

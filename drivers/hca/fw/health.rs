@@ -8,6 +8,7 @@ use io::work::{Queue, Work, Worker};
 use kernel::{prelude::*, sync::Arc, time::Delta};
 
 const INTERVAL: Delta = Delta::from_secs(2);
+const INTERVAL_WHEN_DEAD: Delta = Delta::from_millis(100);
 const MISSED_BEATS_TO_REPORT: u32 = 3;
 
 /// Looks at the card every few seconds, until it is dropped.
@@ -55,14 +56,18 @@ struct Observer {
 
 impl Observer {
     fn look(&mut self) {
-        self.hca.check_vital_signs();
-        if !self.hca.device().is_offline() {
-            self.report_syndrome();
+        if !self.announced_death {
+            self.hca.check_vital_signs();
+            if !self.hca.device().is_offline() {
+                self.report_syndrome();
+            }
         }
         if self.hca.is_dead() {
             if !core::mem::replace(&mut self.announced_death, true) {
                 self.hca.events.announce_death();
             }
+            self.hca.events.remind_cqs_of_death();
+            self.work.schedule_after(INTERVAL_WHEN_DEAD);
             return;
         }
         self.report_stall();

@@ -174,6 +174,35 @@ impl CompletionQueue {
             }
         }
         self.release(&mut state, consumed);
+        if self.hca.is_dead() {
+            self.flush(&state, out);
+        }
+    }
+
+    /// Fails the requests that a dead card will never complete, since their users wait for them.
+    #[cold]
+    fn flush(&self, state: &State, out: &mut Completions<'_>) {
+        for queues in state.users.values() {
+            while !out.is_full() {
+                let Some((ticket, opcode)) = queues.retire_oldest(self.number) else {
+                    break;
+                };
+                let completion = Completion {
+                    status: WcStatus::Flushed,
+                    opcode,
+                    ..Completion::default()
+                };
+                // Fails only if the user no longer waits for the request.
+                let _ = out.push(&queues.handle, ticket, &completion);
+            }
+        }
+    }
+
+    /// Tells whether any request has yet to complete here, leaving aside shared receives.
+    pub(crate) fn has_pending(&self) -> bool {
+        let state = self.state.lock();
+        let mut users = state.users.values();
+        users.any(|queues| queues.has_pending(self.number))
     }
 
     /// Removes the next entry, on a queue that only the driver uses.

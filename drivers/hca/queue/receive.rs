@@ -88,6 +88,11 @@ impl ReceiveQueue {
         self.state.lock().pop()
     }
 
+    pub(super) fn has_pending(&self) -> bool {
+        let state = self.state.lock();
+        state.completed != state.posted
+    }
+
     pub(super) fn reset(&self) {
         let mut state = self.state.lock();
         state.clear();

@@ -142,6 +142,16 @@ impl SendQueue {
         Some((done.ticket, done.opcode))
     }
 
+    pub(super) fn complete_oldest(&self) -> Option<(Ticket, WcOpcode)> {
+        let oldest = self.state.lock().tail.block;
+        self.complete(oldest)
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        let state = self.state.lock();
+        state.tail.request != state.head.request
+    }
+
     pub(super) fn reset(&self) {
         let mut state = self.state.lock();
         (state.head, state.tail, state.after_registration) = Default::default();

@@ -212,6 +212,11 @@ impl provider::Cq<Provider> for Cq {
                 events.completed();
             }
             CqEvent::Error => events.failed(),
+            CqEvent::CardDead => {
+                if queue.as_ref().is_some_and(|queue| queue.has_pending()) {
+                    events.completed();
+                }
+            }
         };
         Ok(Self {
             _events: device.hca.events.on_cq(link.number(), handler)?,

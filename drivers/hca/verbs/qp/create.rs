@@ -290,6 +290,8 @@ impl Plan {
                 (None, Some(shared)) => Receives::Shared(shared.clone()),
                 (None, None) => Receives::None,
             },
+            send_cq: self.parents.send_cq.number(),
+            receive_cq: self.parents.recv_cq.number(),
             reports_pkey: self.kind == QpType::Gsi,
         })
     }
