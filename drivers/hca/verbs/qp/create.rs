@@ -299,6 +299,17 @@ impl Plan {
 
 impl CardQp {
     pub(super) fn for_kernel(device: &Provider, plan: Plan) -> Result<Self> {
+        // Processes share an XRC target, so the core creates it in the name of none. It has no
+        // rings, and none of the kernel's privileges.
+        if plan.kind == QpType::XrcTarget {
+            let resources = Resources {
+                backing: Backing::None,
+                parents: plan.parents.clone(),
+                doorbell_page: None,
+            };
+            let rings = Rings::default();
+            return Self::new(device, &plan, Qpc::ZERO, NO_USER_INDEX, &rings, resources);
+        }
         if plan.service == Service::Xrc {
             return Err(EOPNOTSUPP);
         }
@@ -339,27 +350,21 @@ impl CardQp {
             return Err(EOPNOTSUPP);
         }
         let user_index = user.context.user_index(data.user_index)?;
-        let mut resources = Resources {
-            backing: Backing::None,
-            parents: plan.parents.clone(),
-            doorbell_page: None,
-        };
-        let mut rings = Rings::default();
-        if plan.kind != QpType::XrcTarget {
-            if data.flags & Request::NAMES_DOORBELL_PAGE == 0 {
-                return Err(EINVAL);
-            }
-            resources.doorbell_page = Some(user.context.doorbell_pages.find(data.doorbell_page)?);
-            rings = plan.user_rings(device, &data)?;
-            let pin = || UserRing::pin(user, data.rings, rings.bytes(), Access::NONE);
-            let ring = (rings.bytes() > 0).then(pin).transpose()?;
-            resources.backing = Backing::User(ring, UserRecord::pin(user, data.record)?);
+        if data.flags & Request::NAMES_DOORBELL_PAGE == 0 {
+            return Err(EINVAL);
         }
-        let page = resources
-            .doorbell_page
-            .as_ref()
-            .map_or(0, |page| page.number());
-        let options = plan.user_options(device, &data).with(Qpc::UAR_PAGE, page);
+        let page = user.context.doorbell_pages.find(data.doorbell_page)?;
+        let rings = plan.user_rings(device, &data)?;
+        let pin = || UserRing::pin(user, data.rings, rings.bytes(), Access::NONE);
+        let ring = (rings.bytes() > 0).then(pin).transpose()?;
+        let options = plan
+            .user_options(device, &data)
+            .with(Qpc::UAR_PAGE, page.number());
+        let resources = Resources {
+            backing: Backing::User(ring, UserRecord::pin(user, data.record)?),
+            parents: plan.parents.clone(),
+            doorbell_page: Some(page),
+        };
         // The reply would name a register on a static doorbell page, and there are none.
         user.data.reply(&(1u32 << 31))?;
         Self::new(device, &plan, options, user_index, &rings, resources)
