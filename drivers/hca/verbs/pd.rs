@@ -6,7 +6,12 @@ use super::{Provider, User};
 use crate::fw::{Hca, Object};
 use connectx::ifc::{GeneralCaps, Opcode};
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider;
+use rdma::provider::{self, ioctl};
+
+const NUMBER: ioctl::Attribute = ioctl::Attribute::Output {
+    id: ioctl::DRIVER + 1,
+    least: size_of::<u32>() as u16,
+};
 
 #[derive(Clone)]
 pub(crate) struct Pd(Arc<Object>);
@@ -25,10 +30,16 @@ impl Pd {
 }
 
 impl provider::Pd<Provider> for Pd {
+    const QUERY_REPLY: Option<ioctl::Attribute> = Some(NUMBER);
+
     fn create(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
         let pd = Self::new(&device.hca)?;
         user.map_or(Ok(()), |user| user.data.reply(&pd.number()))?;
         Ok(pd)
+    }
+
+    fn query(&self, call: &ioctl::Call<'_>) -> Result {
+        call.output(NUMBER, &self.number())
     }
 }
 

@@ -2,13 +2,21 @@
 
 //! Protection domains and XRC domains.
 
-use super::{device::driver, object::Object, Device, Unsupported, User};
+use super::{device::driver, ioctl, object::Object, Device, Unsupported, User};
 use kernel::prelude::*;
 
 /// A protection domain.
 pub trait Pd<D: Device>: Sized + Send + Sync {
+    /// The result of the driver's first method on a domain, which a process calls to import one.
+    const QUERY_REPLY: Option<ioctl::Attribute> = None;
+
     /// Creates a domain.
     fn create(device: &D, user: Option<User<'_, D>>) -> Result<Self>;
+
+    /// Fills in [`Self::QUERY_REPLY`].
+    fn query(&self, _call: &ioctl::Call<'_>) -> Result {
+        Err(EOPNOTSUPP)
+    }
 }
 
 /// An XRC domain. Processes share one, so it belongs to no context.

@@ -5,8 +5,9 @@
 use super::{
     context::ContextObject,
     device::driver,
+    domain::PdObject,
     object::{self, status},
-    Context, Device, Unsupported,
+    Context, Device, Pd, Unsupported,
 };
 use core::{marker::PhantomData, ptr};
 use io::mmio::{Caching, Window};
@@ -24,6 +25,7 @@ pub const FIRST_OBJECT_PAGE: u32 = 1 << 16;
 
 const CREATE: u16 = DRIVER;
 const DESTROY: u16 = DRIVER + 1;
+const QUERY_PD: u16 = DRIVER;
 const HANDLE: u16 = DRIVER;
 
 /// A mandatory argument or result of a method.
@@ -165,6 +167,25 @@ unsafe extern "C" fn query_ucontext<D: Device>(
     status(|| context.query(device, &call))
 }
 
+unsafe extern "C" fn query_pd<D: Device>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
+    // SAFETY: The method's handle is mandatory and names a domain of this device, which the core
+    // holds during the call.
+    let pd = unsafe {
+        PdObject::<D>::get(
+            (*sys::rs_uverbs_attr_get_uobject(attrs, HANDLE))
+                .object
+                .cast(),
+        )
+    };
+    let declared = D::Pd::QUERY_REPLY;
+    let call = Call {
+        raw: attrs,
+        declared: declared.as_slice(),
+        task: PhantomData,
+    };
+    status(|| pd.query(&call))
+}
+
 unsafe extern "C" fn create<D: Device>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
     let call = Call {
         raw: attrs,
@@ -238,6 +259,15 @@ impl Table {
             let device = sys::uverbs_default_objects_UVERBS_OBJECT_DEVICE as u16;
             table.add_tree(device, ptr::null(), [method])?;
         }
+        if let Some(reply) = D::Pd::QUERY_REPLY {
+            let pd = sys::uverbs_default_objects_UVERBS_OBJECT_PD as u16;
+            let attributes = [
+                handle(pd, sys::uverbs_obj_access_UVERBS_ACCESS_READ),
+                reply.definition(),
+            ];
+            let method = table.method(QUERY_PD, Some(query_pd::<D>), attributes)?;
+            table.add_tree(pd, ptr::null(), [method])?;
+        }
         table.root.push(Default::default(), GFP_KERNEL)?;
         Ok(table)
     }
@@ -251,14 +281,8 @@ impl Table {
         if kind < DRIVER {
             return Err(EINVAL);
         }
-        let handle = |access| {
-            let mut raw = mandatory(HANDLE, sys::uverbs_attr_type_UVERBS_ATTR_TYPE_IDR);
-            raw.attr.u.obj.obj_type = kind;
-            raw.attr.u.obj.access = access as u8;
-            raw
-        };
-        let new = [handle(sys::uverbs_obj_access_UVERBS_ACCESS_NEW)];
-        let old = [handle(sys::uverbs_obj_access_UVERBS_ACCESS_DESTROY)];
+        let new = [handle(kind, sys::uverbs_obj_access_UVERBS_ACCESS_NEW)];
+        let old = [handle(kind, sys::uverbs_obj_access_UVERBS_ACCESS_DESTROY)];
         let others = D::IoctlObject::ATTRIBUTES
             .iter()
             .map(|attribute| attribute.definition());
@@ -351,6 +375,13 @@ fn mandatory(id: u16, kind: sys::uverbs_attr_type) -> sys::uverbs_attr_def {
     };
     raw.attr.type_ = kind as u8;
     raw.attr.set_mandatory(1);
+    raw
+}
+
+fn handle(kind: u16, access: sys::uverbs_obj_access) -> sys::uverbs_attr_def {
+    let mut raw = mandatory(HANDLE, sys::uverbs_attr_type_UVERBS_ATTR_TYPE_IDR);
+    raw.attr.u.obj.obj_type = kind;
+    raw.attr.u.obj.access = access as u8;
     raw
 }
 
