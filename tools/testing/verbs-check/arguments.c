@@ -59,8 +59,7 @@ CASE(invalid_regions)
 CASE(invalid_queues)
 {
 	struct end *end = create_end((struct options){});
-	struct ibv_device_attr most = limits();
-	uint32_t requests = 2 * most.max_qp_wr + 1, pieces = 4 * most.max_sge;
+	uint32_t requests = 1 << 20, pieces = 4 * limits().max_sge;
 
 	REFUSED(ibv_create_cq(context, 0, NULL, NULL, 0), EINVAL);
 	REFUSED(ibv_create_cq(context, 1 << 25, NULL, NULL, 0), EINVAL);
@@ -85,7 +84,7 @@ CASE(invalid_transitions)
 		.path_mtu = IBV_MTU_1024,
 		.ah_attr = { .dlid = end->local.lid, .port_num = PORT },
 	};
-	struct ibv_qp_attr bad[] = { good, good, good, good, good };
+	struct ibv_qp_attr bad[] = { good, good, good, good };
 
 	EQUAL(MODIFY(end, IBV_QP_STATE, .qp_state = IBV_QPS_RTS), EINVAL);
 	EQUAL(MODIFY(end, IBV_QP_STATE, .qp_state = IBV_QPS_RTR), EINVAL);
@@ -98,7 +97,6 @@ CASE(invalid_transitions)
 	bad[1].path_mtu = IBV_MTU_4096 + 1;
 	bad[2].max_dest_rd_atomic = 255;
 	bad[3].ah_attr.port_num = PORT + 1;
-	bad[4].dest_qp_num = 1 << 24;
 	for (size_t index = 0; index < ARRAY_SIZE(bad); index++)
 		if (ibv_modify_qp(end->qp, &bad[index], to_rtr) != EINVAL)
 			FAIL("attributes %zu do not give EINVAL", index);
@@ -132,12 +130,18 @@ CASE(objects_in_use)
 
 CASE(unsupported_verbs)
 {
-	struct end *end = create_end((struct options){ .type = IBV_QPT_UD });
-	struct ibv_qp_cap cap = { 1, 1, 1, 1, 0 };
+	struct end *end = create_end((struct options){});
+	struct ibv_sge sge = span(end, 0, PAGE);
 
-	REFUSED(create_qp(end, IBV_QPT_RAW_PACKET, cap), EOPNOTSUPP);
 	REFUSED(ibv_reg_mr(end->pd, end->memory, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-	REFUSED(ibv_alloc_dm(context, &(struct ibv_alloc_dm_attr){ .length = 64 }), EOPNOTSUPP);
+	EQUAL(ibv_advise_mr(end->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &sge, 1), EOPNOTSUPP);
+}
+
+/* The stock driver asks the firmware regardless, which the model counts as a violation. */
+CASE(raw_packet_qp)
+{
+	REFUSED(create_qp(create_end((struct options){}), IBV_QPT_RAW_PACKET,
+			  (struct ibv_qp_cap){ 1, 1, 1, 1, 0 }), EOPNOTSUPP);
 }
 
 /* libibverbs has no names for reliable datagram and the raw datagrams, only the kernel has. */

@@ -33,18 +33,16 @@ static void spin(struct end *end)
 	OK(wc.status);
 }
 
-/* The initiator writes, reads and sends to itself, for more than one lap of each queue. */
+/* The initiator writes, reads and sends within its process, for more than one lap of each queue. */
 CASE(no_system_calls)
 {
-	struct end *end = create_end((struct options){});
+	struct end *end = connected_in_process();
 	struct ibv_sge sge = span(end, PAGE, 1000);
 
-	end->remote = end->local;
-	connect_to_remote(end);
 	if (initiator) {
 		forbid_system_calls();
 		for (int round = 0; round < 2 * QUEUE_DEPTH; round++) {
-			post_receive(end, round, span(end, 2 * PAGE, PAGE));
+			post_receive(end->twin, round, span(end->twin, PAGE, PAGE));
 			post(end, request(end, IBV_WR_RDMA_WRITE, &sge));
 			post(end, request(end, IBV_WR_RDMA_READ, &sge));
 			post(end, request(end, IBV_WR_SEND, &sge));

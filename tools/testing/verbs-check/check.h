@@ -113,6 +113,7 @@ struct end {
 	/* Starts out as fill() leaves it with own_seed(). */
 	uint8_t *memory;
 	struct address local, remote;
+	struct end *twin;
 };
 
 uint64_t next_random(uint64_t *state);
@@ -122,7 +123,8 @@ uint8_t *filled(size_t size, uint64_t seed);
 #define peer_seed() (initiator ? 2 : 1)
 
 struct end *create_end(struct options options);
-void connect_to_remote(struct end *end);
+/* An end whose peer is its twin, with the same PD and CQ. */
+struct end *connected_in_process(void);
 /* Connects to the end that the other process connects at the same time. */
 void connect_end(struct end *end);
 #define connected(...)                                                            \

@@ -87,6 +87,9 @@ struct end *create_end(struct options options)
 	options.mtu = options.mtu ?: IBV_MTU_4096;
 	options.size = options.size ?: 4 * PAGE;
 	end->options = options;
+	/* libmlx5 would copy a small message out of its CQE to the IOVA, as if it were an address. */
+	if (options.iova)
+		OK(setenv("MLX5_SCATTER_TO_CQE", "0", true));
 	end->pd = options.pd ?: MUST(ibv_alloc_pd(context));
 	end->cq = options.cq ?: MUST(ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
 	end->memory = map(options.size, options.huge_pages ? MAP_HUGETLB : MAP_POPULATE);
@@ -116,7 +119,7 @@ struct ibv_ah_attr path_to_peer(const struct end *end)
 	};
 }
 
-void connect_to_remote(struct end *end)
+static void connect_to_remote(struct end *end)
 {
 	int rtr = IBV_QP_STATE, rts = IBV_QP_STATE | IBV_QP_SQ_PSN;
 	struct ibv_qp_attr attr = {
@@ -153,6 +156,18 @@ void connect_end(struct end *end)
 	exchange(&end->local, &end->remote, sizeof(end->local));
 	connect_to_remote(end);
 	meet();
+}
+
+struct end *connected_in_process(void)
+{
+	struct end *end = create_end((struct options){});
+
+	end->twin = create_end((struct options){ .pd = end->pd, .cq = end->cq });
+	end->remote = end->twin->local;
+	end->twin->remote = end->local;
+	connect_to_remote(end);
+	connect_to_remote(end->twin);
+	return end;
 }
 
 struct ibv_qp_attr query(const struct end *end)

@@ -11,18 +11,9 @@
 
 #include "check.h"
 
-static struct end *connected_to_itself(void)
-{
-	struct end *end = create_end((struct options){});
-
-	end->remote = end->local;
-	connect_to_remote(end);
-	return end;
-}
-
 static void use_foreign_key(enum ibv_wr_opcode opcode, bool as_lkey)
 {
-	struct end *end = connected_to_itself();
+	struct end *end = connected_in_process();
 	struct ibv_sge sge = span(end, PAGE, 300), foreign;
 	struct ibv_send_wr wr = request(end, opcode, &sge);
 
@@ -39,6 +30,7 @@ static void use_foreign_key(enum ibv_wr_opcode opcode, bool as_lkey)
 	}
 	meet();
 	UNTOUCHED(end);
+	UNTOUCHED(end->twin);
 	if (!initiator) {
 		post(end, wr);
 		SUCCEEDS(end);
@@ -56,10 +48,10 @@ CASE(foreign_memory)
 /* The initiator's own objects stand in for the target's, whose handles it does not have. */
 CASE(foreign_handles)
 {
-	struct end *end = connected_to_itself();
+	struct end *end = connected_in_process();
 
 	if (!initiator)
-		end = connected_to_itself();
+		end = connected_in_process();
 	uint32_t mine[] = { end->qp->handle, end->cq->handle, end->mr->handle }, theirs[3];
 
 	exchange(mine, theirs, sizeof(mine));
@@ -93,7 +85,7 @@ static struct mlx5dv_qp layout_of(struct end *end)
 /* The target prepares a request, and only its own doorbell page can start it. */
 CASE(foreign_doorbell)
 {
-	struct end *end = connected_to_itself();
+	struct end *end = connected_in_process();
 	struct mlx5dv_qp qp = layout_of(end);
 	uint64_t theirs;
 	struct ibv_wc wc;
@@ -117,7 +109,7 @@ CASE(foreign_doorbell)
 
 CASE(foreign_doorbell_mapping)
 {
-	off_t mine = initiator ? 0 : layout_of(connected_to_itself()).uar_mmap_offset, theirs;
+	off_t mine = initiator ? 0 : layout_of(connected_in_process()).uar_mmap_offset, theirs;
 
 	exchange(&mine, &theirs, sizeof(mine));
 	if (initiator)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Re-registration and memory windows. */
 
+#include <sys/mman.h>
+
 #include "check.h"
 
 #define LENGTH 1000
@@ -38,12 +40,25 @@ CASE(reregister_translation)
 CASE(reregister_access)
 {
 	struct end *end = connected();
-	struct ibv_mr *mr = MUST(ibv_reg_mr(end->pd, end->memory, 2 * PAGE, 0));
+	struct ibv_mr *mr = MUST(ibv_reg_mr(end->pd, end->memory, 2 * PAGE, IBV_ACCESS_LOCAL_WRITE));
 
 	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, FULL_ACCESS));
 	write_to(end, end->memory, mr->rkey, IBV_WC_SUCCESS);
 	OK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_LOCAL_WRITE));
 	write_to(end, end->memory + PAGE, mr->rkey, IBV_WC_REM_ACCESS_ERR);
+}
+
+/* Pages that were pinned for reading may be shared with others, so they stay read-only. */
+CASE(reregister_read_only)
+{
+	uint8_t *memory = filled(PAGE, 0);
+
+	OK(mprotect(memory, PAGE, PROT_READ));
+	EQUAL(ibv_rereg_mr(MUST(ibv_reg_mr(MUST(ibv_alloc_pd(context)), memory, PAGE, 0)),
+			   IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, FULL_ACCESS),
+	      IBV_REREG_MR_ERR_CMD);
+	/* A driver may refuse at once, or try to pin the pages anew. */
+	MUST(errno == EACCES || errno == EFAULT);
 }
 
 CASE(reregister_domain)
