@@ -18,7 +18,7 @@ impl Claim {
     fn new(provider: &Provider) -> Result<Self> {
         let pages = &provider.doorbell_pages;
         let free = (1..=provider.device.limit(Kind::Context))
-            .find(|&page| pages.with(page, |_| ()).is_none() && pages.insert(page, ()).is_ok());
+            .find(|&page| pages.with(page, |()| ()).is_none() && pages.insert(page, ()).is_ok());
         Ok(Self(pages.clone(), free.ok_or(ENOMEM)?))
     }
 }
