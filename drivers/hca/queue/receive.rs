@@ -89,8 +89,7 @@ impl ReceiveQueue {
     }
 
     pub(super) fn has_pending(&self) -> bool {
-        let state = self.state.lock();
-        state.completed != state.posted
+        !self.state.lock().is_empty()
     }
 
     pub(super) fn reset(&self) {

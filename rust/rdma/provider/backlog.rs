@@ -33,6 +33,11 @@ impl Backlog {
         self.posted
     }
 
+    /// Whether no request is pending.
+    pub fn is_empty(&self) -> bool {
+        self.posted == self.completed
+    }
+
     /// The count of the next request, or `ENOMEM` if there is no room for it.
     #[inline]
     pub fn vacancy(&self) -> Result<u32> {
