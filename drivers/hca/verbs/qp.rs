@@ -50,7 +50,7 @@ struct Parents {
 struct Resources {
     backing: Backing,
     parents: Parents,
-    doorbell_page: Option<Arc<Uar>>,
+    _doorbell_page: Option<Arc<Uar>>,
 }
 
 /// What the driver must remember between transitions.

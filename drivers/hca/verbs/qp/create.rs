@@ -305,7 +305,7 @@ impl CardQp {
             let resources = Resources {
                 backing: Backing::None,
                 parents: plan.parents.clone(),
-                doorbell_page: None,
+                _doorbell_page: None,
             };
             let rings = Rings::default();
             return Self::new(device, &plan, Qpc::ZERO, NO_USER_INDEX, &rings, resources);
@@ -325,7 +325,7 @@ impl CardQp {
         let resources = Resources {
             backing: Backing::Kernel(memory.clone()),
             parents: plan.parents.clone(),
-            doorbell_page: None,
+            _doorbell_page: None,
         };
         let mut qp = Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources)?;
         let queues = Arc::new(
@@ -363,7 +363,7 @@ impl CardQp {
         let resources = Resources {
             backing: Backing::User(ring, UserRecord::pin(user, data.record)?),
             parents: plan.parents.clone(),
-            doorbell_page: Some(page),
+            _doorbell_page: Some(page),
         };
         // The reply would name a register on a static doorbell page, and there are none.
         user.data.reply(&(1u32 << 31))?;
