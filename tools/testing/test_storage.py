@@ -17,7 +17,7 @@ PORT = "/sys/class/infiniband/mlx5_0/ports/1"
 NQN = "nqn.2014-08.org.example:ibrs"
 IQN = "iqn.2014-08.org.example:ibrs"
 
-both_roles = pairings("stock-stock")
+both_roles = pairings("stock-stock", "rust-stock", "stock-rust")
 
 
 def load(node, modules):
