@@ -10,7 +10,7 @@ import pytest
 from harness import CHECKOUT
 from harness.marks import on
 
-pytestmark = [pytest.mark.full, on("stock,stock")]
+pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock")]
 
 AS_USER = "cd /tmp; HOME=/tmp SHELL=/bin/sh setpriv --reuid=nobody --regid=nogroup --clear-groups"
 
