@@ -31,7 +31,7 @@ endef
 # itself. `sys` holds no code, so it is compiled once and never linked.
 # $(1) module, $(2) its folder in drivers/, $(3) its side of the RDMA core,
 # $(4) its crates besides io and rdma, $(5) its shims besides io and rdma
-define module
+define rust_module
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
 $(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io rdma $(5))
 $(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(4))
@@ -42,9 +42,9 @@ $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
 $(foreach s,io rdma $(5),$(eval $(call shims,$(2),$(s))))
 endef
 
-$(eval $(call module,mlx5_rs,hca,provider,connectx))
-$(eval $(call module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
-$(eval $(call module,pvrdma_rs,pvrdma,provider))
+$(eval $(call rust_module,mlx5_rs,hca,provider,connectx))
+$(eval $(call rust_module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
+$(eval $(call rust_module,pvrdma_rs,pvrdma,provider))
 
 export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
 $(eval $(call crate,bindings,sys,rust/bindings/lib.rs))
