@@ -3,10 +3,10 @@
 
 import pytest
 
-from harness import Setup, wait_for
+from harness import wait_for
 from harness.marks import on
 
-pytestmark = on(Setup("rust", ipoib="stock"))
+pytestmark = on("rust")
 
 DRIVER = "/sys/bus/pci/drivers/mlx5_rs"
 FUNCTION = "0000:01:00.0"
