@@ -233,10 +233,8 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
     };
     if region.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
         // SAFETY: The callback contract.
-        match slot
-            .mr
-            .change_access(unsafe { driver::<D>((*pd).device) }, old_access, access)
-        {
+        let device = unsafe { driver::<D>((*pd).device) };
+        match slot.mr.change_access(device, old_access, access) {
             Ok(false) => {}
             Ok(true) => {
                 slot.access.store(access.0, Relaxed);
