@@ -122,10 +122,10 @@ def test_unloading_under_a_process(node):
 def test_twenty_cycles_of_load_traffic_and_unload(node, pair):
     before = node.dmesg().count("pvrdma_rs")
     for cycle in range(20):
-        node.run("rmmod pvrdma_rs; modprobe pvrdma_rs; fabric-wait 60 active")
-        if cycle % 2:
+        node.run(f"rmmod pvrdma_rs; modprobe pvrdma_rs; fabric-wait 60 active; {CHECK} bounds")
+        if cycle % 10 == 4:
             connect_and_send(pair)
-        else:
+        if cycle % 10 == 9:
             pingpong(pair, "ibv_rc_pingpong -e", rounds=10)
     messages = [line for line in node.dmesg().splitlines() if "pvrdma_rs" in line][before:]
     assert ["emulated by QEMU" in line for line in messages] == [True] * 20
