@@ -49,7 +49,9 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
             "ram"
         }
     };
-    qemu.env("FABRIC_ROOT", plan.root.clone().unwrap_or_default());
+    if let Some(root) = &plan.root {
+        qemu.arg("--root").arg(root);
+    }
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
