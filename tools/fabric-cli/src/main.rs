@@ -15,6 +15,7 @@ mod qemu;
 mod router;
 mod state;
 mod supervisor;
+mod tsc;
 mod up;
 
 use std::ffi::OsString;

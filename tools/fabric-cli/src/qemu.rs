@@ -10,7 +10,7 @@ use connectx_model::control::card_socket;
 use serde_json::json;
 
 use crate::plan::{Device, Node, Plan};
-use crate::state;
+use crate::{state, tsc};
 
 /// Two, so that the drivers' locking is tested.
 const CPUS: &str = "2";
@@ -34,6 +34,8 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
     if plan.root.is_some() {
         options.push("FABRIC_SYSTEMD=1");
     }
+    let clock = tsc::khz().map(|khz| format!("tsc_early_khz={khz}"));
+    options.extend(clock.as_deref());
     options.extend(plan.append.iter().map(String::as_str));
     let (options, number, count) = (options.join(" "), node.number, plan.nodes.len());
     format!("{options} FABRIC_NODE={number} FABRIC_NODES={count}")
