@@ -79,6 +79,8 @@ def main() -> None:
         results = compare(fabric, arguments)
     except AssertionError as error:
         sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
     finally:
         fabric.down()
 

@@ -52,7 +52,7 @@ def prepare(fabric: Fabric) -> None:
     """Puts the Rust modules on a par with Debian's: stripped, and in the guest's memory."""
     for node in fabric.nodes:
         node.run(f"""
-            for link in /lib/modules/*/updates/*.ko; do
+            for link in $(modinfo -n {MODULES["rust"]}); do
                 strip --strip-debug -o /tmp/module.ko "$link"
                 mv /tmp/module.ko "$link"
             done
