@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Verbs and IP traffic between two nodes, for every pairing of drivers."""
+
+import json
+import re
+
+import pytest
+
+from harness.marks import pairings
+from verbs_check import PORT, check, lid
+
+pytestmark = pairings()
+
+
+def test_every_byte_arrives(pair):
+    check(pair, "rc_data rc_global_data ud_data ud_global_data fence late_receive")
+
+
+def test_errors_complete_as_on_stock(pair):
+    check(pair, "wrong_rkey out_of_range missing_right deregistered_rkey wrong_lkey")
+    check(pair, "missing_receive short_receive silent_peer flush wrong_qkey")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ibv_rc_pingpong",
+        "ibv_rc_pingpong -e",
+        "ibv_rc_pingpong -s 65536",
+        "ibv_rc_pingpong -s 65536 -g 0",
+        "ibv_ud_pingpong",
+    ],
+)
+def test_pingpong(pair, command):
+    for result in pair.run(command + " -n 20 -p {port}"):
+        assert "20 iters in" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("program", "size"), [("ib_write_bw", 65536), ("ib_read_bw", 65536), ("ib_send_lat", 2)]
+)
+def test_perftest(pair, program, size):
+    _, client = pair.run(program + " -F -n 50 -p {port}")
+    assert re.search(rf"^ {size} +50 +\d", client.stdout, re.MULTILINE)
+
+
+def test_rping(pair):
+    options = "-a {server} -p {port} -C 10 -S 5000 -V -v"
+    _, client = pair.run(f"rping -s {options}", f"rping -c {options}", "cm")
+    assert client.stdout.count("ping data: rdma-ping-") == 10
+
+
+def test_the_subnet_is_seen_whole(fabric, pair):
+    topology = pair.client.run("ibnetdiscover").stdout
+    assert re.findall(r"^(Switch|Ca)\t", topology, re.MULTILINE) == ["Switch", "Ca", "Ca"]
+    assert topology.count("4xEDR") == 4
+    for node in pair:
+        assert f"# lid {lid(node)} lmc 0" in topology
+    manager = pair.client.run("sminfo").stdout
+    assert f"sm lid {lid(fabric.nodes[0])} " in manager
+    assert "SMINFO_MASTER" in manager
+
+
+def test_ping_with_fragments(pair):
+    for address in pair.server.ip, pair.server.ip6:
+        pair.client.run(f"ping -c1 -w60 {address}")
+        for size in 56, 20001:
+            output = pair.client.run(f"ping -c3 -A -W30 -s{size} -p c0ffee {address}").stdout
+            assert " 3 received" in output
+            assert not re.search("wrong data|BAD CHECKSUM|DUP", output)
+
+
+def test_iperf3(pair):
+    _, client = pair.run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -n 4M -J")
+    assert json.loads(client.stdout)["end"]["sum_received"]["bytes"] > 0
+
+
+def test_64_mib_over_tcp(pair):
+    # An odd block of random bytes, repeated: emulation makes random bytes slowly.
+    pair.client.defer("rm /tmp/block /tmp/sent")
+    pair.client.run(
+        "head -c 1000003 /dev/urandom >/tmp/block; "
+        "cat $(yes /tmp/block | head -68) | head -c 64M >/tmp/sent"
+    )
+    received, sent = pair.run(
+        "socat -u -b262144 TCP-LISTEN:{port} - | cksum",
+        "socat -u -b262144 /tmp/sent TCP:{server}:{port}; cksum </tmp/sent",
+        timeout=600,
+    )
+    assert received.stdout == sent.stdout
+    assert sent.stdout.split()[1] == str(64 << 20)
+
+
+def test_a_pulled_cable_stops_traffic_until_it_is_back(pair):
+    server, client = pair
+    watcher = client.spawn("exec ibv_asyncwatch")
+    watcher.wait_for_output("async event FD")
+    client.after_test(lambda: client.link(up=True))
+
+    client.link(up=False)
+    watcher.wait_for_output("IBV_EVENT_PORT_ERR")
+    client.wait_until("grep -q 0 /sys/class/net/ib0/carrier")
+    assert client.read(f"{PORT}/state {PORT}/phys_state") == "1: DOWN\n2: Polling"
+    assert not server.succeeds(f"ping -c1 -W0.5 {client.ip}")
+
+    client.link(up=True)
+    watcher.wait_for_output("IBV_EVENT_PORT_ACTIVE")
+    for source, destination in (client, server), (server, client):
+        source.wait_until(f"ping -c1 -W1 {destination.ip} && ping -c1 -W1 {destination.ip6}")
+    check(pair, "fence")
