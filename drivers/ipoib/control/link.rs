@@ -112,7 +112,7 @@ impl Link {
         }
         self.online = None;
         let request = PathRequest {
-            source: Gid(self.place.own.gid),
+            source: None,
             destination: Gid(Destination::broadcast(self.place.pkey).gid),
             pkey: self.place.pkey,
             traffic_class: None,

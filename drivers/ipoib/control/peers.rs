@@ -42,7 +42,7 @@ struct Peer {
 impl Peer {
     fn ask(&mut self, pass: &mut Pass<'_>, place: &Place, traffic_class: u8) {
         let request = PathRequest {
-            source: Gid(place.own.gid),
+            source: Some(Gid(place.own.gid)),
             destination: Gid(self.destination.gid),
             pkey: place.pkey,
             traffic_class: Some(traffic_class),

@@ -50,7 +50,8 @@ pub(super) fn megabits(rate: u8) -> Option<u32> {
 /// The path that is wanted.
 #[allow(missing_docs)]
 pub struct PathRequest {
-    pub source: Gid,
+    /// For a multicast group, this must be a member or be left out.
+    pub source: Option<Gid>,
     /// A port, or a multicast group.
     pub destination: Gid,
     pub pkey: u16,
@@ -113,14 +114,15 @@ impl PathQuery {
         let answer = Answer::new(work)?;
         let mut record = sys::sa_path_rec {
             rec_type: sys::sa_path_rec_type_SA_PATH_REC_TYPE_IB,
-            sgid: request.source.to_raw(),
+            sgid: request.source.unwrap_or_default().to_raw(),
             dgid: request.destination.to_raw(),
             pkey: request.pkey.to_be(),
             traffic_class: request.traffic_class.unwrap_or(0),
             numb_path: 1,
             ..Default::default()
         };
-        let mask = sys::RS_PATH_ENDS
+        let mask = sys::RS_PATH_DESTINATION
+            | request.source.map_or(0, |_| sys::RS_PATH_SOURCE)
             | request
                 .traffic_class
                 .map_or(0, |_| sys::RS_PATH_TRAFFIC_CLASS);
