@@ -116,7 +116,6 @@ impl Group {
         self.join.fail(pass);
         if is_refusal(error) {
             self.is_plain = !self.is_plain;
-            self.joined = None;
         }
         // The packets wait through the first failure, which may be only for the kind of join.
         if self.joined.is_none() && !is_first {

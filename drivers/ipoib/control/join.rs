@@ -79,7 +79,7 @@ impl Join {
     }
 }
 
-/// Tells whether the subnet administrator said no, as opposed to saying nothing.
+/// Tells whether the answer was no. A node whose subnet manager has exited says that to everything.
 pub(super) fn is_refusal(error: Error) -> bool {
     error == EINVAL
 }

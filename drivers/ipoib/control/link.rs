@@ -5,7 +5,7 @@
 use super::{
     join::{is_refusal, Join},
     online::Online,
-    Pass, Place, PATH_TIMEOUT_MS,
+    Pass, Place,
 };
 use crate::protocol::{
     carrier::{Capacity, Reason},
@@ -20,13 +20,21 @@ use rdma::{
 /// How many refusals in a row end a link that is online. A new subnet manager may not be ready.
 const TOLERATED_REFUSALS: u32 = 3;
 
+/// A question that helps to explain a refused join.
+#[derive(Clone, Copy)]
+enum Topic {
+    /// What does the group demand?
+    Group,
+    /// Does the subnet manager know even the path to itself?
+    SubnetManager,
+}
+
 pub(super) struct Link {
     pub(super) place: Place,
     /// It outlasts a lost membership, so that a change of subnet manager costs no packet.
     online: Option<Online>,
     broadcast: Join,
-    /// After a refusal, this asks what the group demands.
-    inquiry: Option<PathQuery>,
+    inquiry: Option<(Topic, PathQuery)>,
     reason: Reason,
 }
 
@@ -63,19 +71,7 @@ impl Link {
                 None,
             );
         }
-        if let Some(answer) = self.inquiry.as_ref().and_then(PathQuery::answer) {
-            self.inquiry = None;
-            self.reason = match answer {
-                Err(error) if !is_refusal(error) => Reason::Refused,
-                _ => {
-                    let group = answer.ok().map(|path| Capacity {
-                        rate: path.rate(),
-                        mtu: path.mtu().unwrap_or_default().bytes(),
-                    });
-                    Reason::for_refusal(self.place.pkey, self.place.capacity, group)
-                }
-            };
-        }
+        self.follow_inquiry(pass);
         let Some(online) = &mut self.online else {
             return Ok(Some(self.reason));
         };
@@ -105,23 +101,53 @@ impl Link {
         {
             self.reason = Reason::SubnetManagerSilent;
         }
-        if !is_refusal(error)
-            || (self.online.is_some() && self.broadcast.lease.failures() <= TOLERATED_REFUSALS)
-        {
-            return;
+        let is_tolerated =
+            self.online.is_some() && self.broadcast.lease.failures() <= TOLERATED_REFUSALS;
+        if is_refusal(error) && !is_tolerated && self.inquiry.is_none() {
+            self.inquire(pass, Topic::Group);
         }
-        self.online = None;
-        let request = PathRequest {
-            source: None,
-            destination: Gid(Destination::broadcast(self.place.pkey).gid),
-            pkey: self.place.pkey,
-            traffic_class: None,
-            timeout_ms: PATH_TIMEOUT_MS,
+    }
+
+    /// If the question cannot be put, the next refusal tries again.
+    fn inquire(&mut self, pass: &Pass<'_>, topic: Topic) {
+        let request = match topic {
+            Topic::Group => Ok(PathRequest::Group(Gid(Destination::broadcast(
+                self.place.pkey,
+            )
+            .gid))),
+            Topic::SubnetManager => pass.port().query().map(|port| PathRequest::Lid {
+                source: Gid(self.place.own.gid),
+                destination: port.sm_lid as u16,
+            }),
         };
-        if self.inquiry.is_none() {
-            self.inquiry = PathQuery::new(pass.port(), &request, pass.work())
-                .inspect_err(|_| self.reason = Reason::Refused)
-                .ok();
-        }
+        let query = request.and_then(|request| PathQuery::new(pass.port(), request, pass.work()));
+        self.inquiry = query.ok().map(|query| (topic, query));
+    }
+
+    fn follow_inquiry(&mut self, pass: &Pass<'_>) {
+        let Some((topic, Some(answer))) = self
+            .inquiry
+            .as_ref()
+            .map(|(topic, query)| (*topic, query.answer()))
+        else {
+            return;
+        };
+        self.inquiry = None;
+        let group = match (topic, answer) {
+            (Topic::Group, Ok(path)) => Some(Capacity {
+                rate: path.rate(),
+                mtu: path.mtu().unwrap_or_default().bytes(),
+            }),
+            (Topic::Group, Err(error)) if is_refusal(error) => {
+                return self.inquire(pass, Topic::SubnetManager)
+            }
+            (Topic::SubnetManager, Ok(_)) => None,
+            (_, Err(_)) => {
+                self.reason = Reason::SubnetManagerSilent;
+                return;
+            }
+        };
+        self.reason = Reason::for_refusal(self.place.pkey, self.place.capacity, group);
+        self.online = None;
     }
 }

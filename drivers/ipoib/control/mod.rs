@@ -39,8 +39,6 @@ const MAX_QUESTIONS: usize = 64;
 const IDLE: Millis = 60_000;
 /// The same, if it was never resolved.
 const IDLE_UNRESOLVED: Millis = 10_000;
-/// How long the subnet administrator gets to answer a path query.
-const PATH_TIMEOUT_MS: u32 = 2_000;
 
 /// The interface's place on the subnet.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,10 +2,7 @@
 
 //! Paths to other interfaces.
 
-use super::{
-    join::is_refusal, obtain, outbound::Dialer, Pass, Place, IDLE, IDLE_UNRESOLVED, MAX_QUESTIONS,
-    PATH_TIMEOUT_MS,
-};
+use super::{obtain, outbound::Dialer, Pass, Place, IDLE, IDLE_UNRESOLVED, MAX_QUESTIONS};
 use crate::{
     counters::Counter,
     data::Needs,
@@ -24,14 +21,12 @@ use rdma::{
 const LIFETIME: Millis = 300_000;
 /// How often a path that looks wrong is asked for.
 const RECHECK: Millis = 5_000;
-/// How many failures in a row a known path outlasts. A new subnet manager may not be ready.
-const TOLERATED_REFUSALS: u32 = 3;
 /// How many connections an interface opens. Further peers get datagrams.
 const MAX_CONNECTIONS: usize = 1024;
 
 struct Peer {
     destination: Destination,
-    /// It stays in use while it is asked for again, and while the subnet manager is silent.
+    /// It stays in use until a new one replaces it, so traffic needs no subnet manager.
     path: Option<(PathRecord, AhAttr)>,
     query: Option<PathQuery>,
     lease: Lease,
@@ -41,18 +36,17 @@ struct Peer {
 
 impl Peer {
     fn ask(&mut self, pass: &mut Pass<'_>, place: &Place, traffic_class: u8) {
-        let request = PathRequest {
-            source: Some(Gid(place.own.gid)),
+        let request = PathRequest::Port {
+            source: Gid(place.own.gid),
             destination: Gid(self.destination.gid),
             pkey: place.pkey,
-            traffic_class: Some(traffic_class),
-            timeout_ms: PATH_TIMEOUT_MS,
+            traffic_class,
         };
         pass.interface().counters.add(Counter::PathQueries, 1);
         self.lease.ask();
-        match PathQuery::new(pass.port(), &request, pass.work()) {
+        match PathQuery::new(pass.port(), request, pass.work()) {
             Ok(query) => self.query = Some(query),
-            Err(error) => self.fail(pass, error),
+            Err(_) => self.fail(pass),
         }
     }
 
@@ -63,7 +57,7 @@ impl Peer {
         self.query = None;
         match answer.and_then(|path| self.follow(pass, path)) {
             Ok(()) => self.lease.grant(&mut pass.clock, Some(LIFETIME)),
-            Err(error) => self.fail(pass, error),
+            Err(_) => self.fail(pass),
         }
     }
 
@@ -82,15 +76,11 @@ impl Peer {
         Ok(())
     }
 
-    fn fail(&mut self, pass: &mut Pass<'_>, error: Error) {
+    fn fail(&mut self, pass: &mut Pass<'_>) {
         pass.interface().counters.add(Counter::PathFailures, 1);
         self.lease.fail(&mut pass.clock);
-        if self.path.is_none() || (is_refusal(error) && self.lease.failures() > TOLERATED_REFUSALS)
-        {
+        if self.path.is_none() {
             pass.interface().neighbours.clear_route(&self.destination);
-            if self.path.take().is_some() {
-                self.dialer.reset(pass, &self.destination);
-            }
         }
     }
 

@@ -11,6 +11,9 @@ use io::{
 };
 use kernel::{error::to_result, prelude::*};
 
+/// How long the subnet administrator gets to answer.
+const TIMEOUT_MS: usize = 2_000;
+
 /// The latest word from the subnet administrator.
 #[pin_data]
 pub(super) struct Answer<T> {
@@ -48,15 +51,20 @@ pub(super) fn megabits(rate: u8) -> Option<u32> {
 }
 
 /// The path that is wanted.
+#[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct PathRequest {
-    /// For a multicast group, this must be a member or be left out.
-    pub source: Option<Gid>,
-    /// A port, or a multicast group.
-    pub destination: Gid,
-    pub pkey: u16,
-    pub traffic_class: Option<u8>,
-    pub timeout_ms: u32,
+pub enum PathRequest {
+    /// To a port, within a partition.
+    Port {
+        source: Gid,
+        destination: Gid,
+        pkey: u16,
+        traffic_class: u8,
+    },
+    /// To a multicast group, of which the asker need not be a member.
+    Group(Gid),
+    /// To whichever port has a LID.
+    Lid { source: Gid, destination: u16 },
 }
 
 /// A path through the subnet.
@@ -110,22 +118,37 @@ unsafe impl Send for PathQuery {}
 
 impl PathQuery {
     /// Asks, and schedules `work` when the answer is in. Sleeps.
-    pub fn new(port: &Port, request: &PathRequest, work: &Work) -> Result<Self> {
+    pub fn new(port: &Port, request: PathRequest, work: &Work) -> Result<Self> {
         let answer = Answer::new(work)?;
         let mut record = sys::sa_path_rec {
             rec_type: sys::sa_path_rec_type_SA_PATH_REC_TYPE_IB,
-            sgid: request.source.unwrap_or_default().to_raw(),
-            dgid: request.destination.to_raw(),
-            pkey: request.pkey.to_be(),
-            traffic_class: request.traffic_class.unwrap_or(0),
             numb_path: 1,
             ..Default::default()
         };
-        let mask = sys::RS_PATH_DESTINATION
-            | request.source.map_or(0, |_| sys::RS_PATH_SOURCE)
-            | request
-                .traffic_class
-                .map_or(0, |_| sys::RS_PATH_TRAFFIC_CLASS);
+        let mask = match request {
+            PathRequest::Port {
+                source,
+                destination,
+                pkey,
+                traffic_class,
+            } => {
+                (record.sgid, record.dgid) = (source.to_raw(), destination.to_raw());
+                (record.pkey, record.traffic_class) = (pkey.to_be(), traffic_class);
+                sys::RS_PATH_TO_PORT
+            }
+            PathRequest::Group(group) => {
+                record.dgid = group.to_raw();
+                sys::RS_PATH_TO_GROUP
+            }
+            PathRequest::Lid {
+                source,
+                destination,
+            } => {
+                record.sgid = source.to_raw();
+                record.__bindgen_anon_1.ib.dlid = destination.to_be();
+                sys::RS_PATH_TO_LID
+            }
+        };
         let mut raw = ptr::null_mut();
         // SAFETY: The port exists, and `drop` keeps the context until the callback is done with it.
         let id = unsafe {
@@ -135,7 +158,7 @@ impl PathQuery {
                 port.number,
                 &mut record,
                 mask.to_be(),
-                request.timeout_ms as usize,
+                TIMEOUT_MS,
                 sys::GFP_KERNEL,
                 Some(Self::answered),
                 answer.as_context(),
