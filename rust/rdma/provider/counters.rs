@@ -153,18 +153,21 @@ unsafe extern "C" fn counter_bind_qp<D: Device>(
             qp::driver::<D>(raw_qp),
         )
     };
-    if set.is_some() {
-        return status(|| qp.count_in(device, set.as_ref()));
-    }
     status(|| {
-        let set = D::CounterSet::create(device)?;
-        qp.count_in(device, Some(&set))?;
-        let number = set.number();
-        // SAFETY: This is the first bind, so nobody else sees the counter.
-        unsafe {
-            (*raw).id = number;
-            SetObject::<D>::place(raw).write(Some(set));
+        if set.is_some() {
+            qp.count_in(device, set.as_ref())?;
+        } else {
+            let set = D::CounterSet::create(device)?;
+            qp.count_in(device, Some(&set))?;
+            // SAFETY: This is the first bind, so nobody else sees the counter.
+            unsafe {
+                (*raw).id = set.number();
+                SetObject::<D>::place(raw).write(Some(set));
+            }
         }
+        // SAFETY: The driver sets this field. The core holds a reference to the counter for it,
+        // and finds it here to drop that reference.
+        unsafe { (*raw_qp).counter = raw };
         Ok(())
     })
 }
@@ -172,7 +175,12 @@ unsafe extern "C" fn counter_bind_qp<D: Device>(
 unsafe extern "C" fn counter_unbind_qp<D: Device>(raw: *mut sys::ib_qp, _port: u32) -> c_int {
     // SAFETY: The callback contract.
     let (device, qp) = unsafe { (driver::<D>((*raw).device), qp::driver::<D>(raw)) };
-    status(|| qp.count_in(device, None))
+    status(|| {
+        qp.count_in(device, None)?;
+        // SAFETY: The driver clears this field.
+        unsafe { (*raw).counter = core::ptr::null_mut() };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn counter_dealloc<D: Device>(raw: *mut sys::rdma_counter) -> c_int {
