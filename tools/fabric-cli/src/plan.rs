@@ -191,11 +191,6 @@ impl Plan {
         found.with_context(|| format!("there is no node {number}; the nodes are 1 to {count}"))
     }
 
-    pub fn uses_rust(&self) -> bool {
-        let mut drivers = self.nodes.iter().flat_map(|node| [node.driver, node.ipoib]);
-        self.root.is_none() && drivers.any(|driver| driver == Driver::Rust)
-    }
-
     /// Where OpenSM runs: node 1, unless it has no port and another node has.
     pub fn manager(&self) -> usize {
         let first = self.nodes.iter().find(|node| node.has_port());
@@ -220,7 +215,6 @@ mod tests {
         assert_eq!(plan.nodes[0].ipoib, Driver::None);
         assert_eq!(plan.nodes[1].ipoib, Driver::Stock);
         assert_eq!(plan.manager(), 2);
-        assert!(!plan.uses_rust());
     }
 
     #[test]

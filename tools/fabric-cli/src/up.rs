@@ -31,7 +31,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn build(plan: &Plan) -> Result<()> {
-    if plan.uses_rust() {
+    // Also for stock nodes, so that they can change drivers later.
+    if plan.root.is_none() {
         let modules = match plan.device {
             Device::Connectx => "IBRS_MODULES=mlx5_rs ipoib_rs",
             Device::Pvrdma => "IBRS_MODULES=pvrdma_rs",
