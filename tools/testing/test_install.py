@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Building for a user's kernel, and taking a card by hand."""
+
+import re
+import subprocess
+
+import pytest
+
+from harness import CHECKOUT
+from harness.marks import on
+from qualification.privacy import scrub
+
+RUSTC = "$(rustc --version)"
+GOOD = {"RUST": "y", "INFINIBAND_USER_ACCESS": "m", "RUSTC_VERSION_TEXT": RUSTC}
+
+
+def in_root(script):
+    command = [CHECKOUT / "qemu/guest/enter", "bash", "-ec", script]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("release", "changes", "complaint"),
+    [
+        ("6.12.9+deb13-amd64", {}, "need Linux 7.3"),
+        ("7.30.1", {}, "need Linux 7.3"),
+        ("7.3.1", {"RUST": "n"}, "built without Rust"),
+        ("7.3.1", {"RUSTC_VERSION_TEXT": "rustc 1.99.0"}, "built by rustc 1.99.0, but here is"),
+        ("7.3.1", {}, "lacks the kernel's Rust crates"),
+    ],
+)
+def test_an_unfit_kernel_gets_one_message(release, changes, complaint):
+    config = "\n".join(f'CONFIG_{name}="{value}"' for name, value in (GOOD | changes).items())
+    result = in_root(
+        "mkdir -p /tmp/tree/include/generated\n"
+        f"echo '#define UTS_RELEASE \"{release}\"' >/tmp/tree/include/generated/utsrelease.h\n"
+        f"cat >/tmp/tree/.config <<END\n{config}\nEND\n"
+        "make -s KDIR=/tmp/tree"
+    )
+    message, make = result.stderr.splitlines()
+    assert result.returncode and make.startswith("make: ***")
+    assert complaint in message
+
+
+@pytest.mark.full
+def test_make_install_fills_a_folder():
+    result = in_root(
+        "mkdir /tmp/src; tar -c Makefile Kbuild README.md LICENSE Documentation drivers include "
+        "rust tools | tar -x -C /tmp/src\n"
+        "make -s -C /tmp/src install KDIR=/kernel/build DESTDIR=/tmp/stage >&2\n"
+        "find /tmp/stage ! -type d"
+    )
+    assert result.returncode == 0, result.stderr
+    for name in "mlx5_rs.ko", "ipoib_rs.ko", "sbin/ibrs\n", "70-ibrs.rules", "modprobe.d/ibrs.conf":
+        assert name in result.stdout
+
+
+@pytest.mark.full
+@on("stock,stock")
+def test_the_readmes_commands_take_a_card_and_give_it_back(fabric):
+    peer, node = fabric.nodes
+    section = (CHECKOUT / "README.md").read_text().split("## Trying it on a card")[1]
+    take, give_back = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
+    for commands, driver, ipoib in (
+        (take, "mlx5_rs", "ipoib_rs"),
+        (give_back, "mlx5_core", "ib_ipoib"),
+    ):
+        node.run(f"cd /src; card=$(lspci -Dd 15b3:1013 | cut -d' ' -f1)\n{commands}")
+        node.wait_ib0()
+        assert node.run("readlink /sys/class/infiniband/mlx5_0/device/driver").stdout.endswith(
+            f"/{driver}\n"
+        )
+        assert node.succeeds(f"test -d /sys/module/{ipoib}")
+        node.run(f"ping -c 1 -w 60 {peer.ip}")
+
+
+def test_a_report_keeps_nothing_that_identifies_a_site():
+    private = [
+        "0002:c903:0000:0010",
+        "0x0002c90300000010",
+        "fe80::2:c903:0:10",
+        "80:00:02:08:fe:80:00:00:00:00:00:00:00:02:c9:03:00:00:00:10",
+        "192.0.2.1",
+        "Node7.example.org",
+    ]
+    public = "mlx5_rs 0000:01:00.0: firmware 12.21.2010, syndrome 0x1234abcd"
+    report = {"log": [f"{public} (peer {text})" for text in private], "count": 3}
+    hidden = ["[address]"] * 5 + ["[host]"]
+    expected = {"log": [f"{public} (peer {mark})" for mark in hidden], "count": 3}
+    assert scrub(report, ["node7", "node7.example.org"]) == expected
