@@ -1,0 +1,151 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Multicast groups, and changes of subnet manager."""
+
+import re
+
+import pytest
+
+from harness import wait_for
+from harness.ipoib import (
+    SIGNAL_SM,
+    against_stock,
+    attribute,
+    forget_neighbours,
+    guid,
+    on_both_nodes,
+    reach,
+    wait_carrier,
+    wait_reason,
+)
+from harness.marks import on
+
+# Sends to the groups 239.1.ROUND.*, joins them, and stays in them until it is killed.
+MEMBER = b"""
+import signal, socket, sys
+own, batch, count = socket.inet_aton(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+with socket.socket(type=socket.SOCK_DGRAM) as udp:
+    udp.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, own)
+    for index in range(count):
+        group = f"239.1.{batch}.{index}"
+        udp.sendto(b"hello", (group, 9))
+        udp.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, socket.inet_aton(group) + own)
+    print("joined", flush=True)
+    signal.pause()
+"""
+
+
+def join(node, batch, count):
+    script = "echo 200 >/proc/sys/net/ipv4/igmp_max_memberships; exec python3 -IS -"
+    member = node.spawn(f"{script} {node.ip} {batch} {count}", stdin=MEMBER)
+    member.wait_for_output("joined")
+    return member
+
+
+def wait_groups(node, count):
+    """Waits until the subnet has this many groups of 239.1.0.0/16."""
+
+    def groups():
+        return node.run("saquery -t 5000 -g", check=False)
+
+    wait_for(
+        lambda: (listing := groups()).ok and listing.stdout.count("ffff::f01:") == count,
+        f"{count} groups",
+        timeout=240,
+    )
+
+
+@against_stock()
+@pytest.mark.parametrize(
+    ("group", "option"),
+    [
+        ("239.2.0.1", "ip-add-membership=239.2.0.1:ib0"),
+        ("[ff05::77]", "ipv6-join-group=[ff05::77]:ib0"),
+    ],
+    ids=["ipv4", "ipv6"],
+)
+def test_a_sender_outside_the_group_reaches_its_members(pair, group, option):
+    family = 6 if ":" in group else 4
+    for sender, member in pair, pair[::-1]:
+        listener, port = member.serve(f"socat -u 'UDP{family}-RECV:{{port}},{option}' -", "udp")
+        send = f"echo hello | socat -u - 'UDP{family}-SENDTO:{group}:{port},so-bindtodevice=ib0'"
+        listener.wait_until(lambda: sender.run(send) and "hello" in listener.output, "a datagram")  # noqa: B023
+        listener.kill()
+
+
+@against_stock()
+@pytest.mark.parametrize(
+    ("batches", "count"), [(1, 20), pytest.param(11, 100, marks=pytest.mark.full)]
+)
+def test_groups_are_left_after_churn(node, batches, count):
+    for batch in range(batches):
+        with join(node, batch, count):
+            wait_groups(node, count)
+        wait_groups(node, 0)
+
+
+@against_stock()
+def test_joins_outlast_a_paused_subnet_manager(pair):
+    node, peer = pair
+    reach(node, peer.ip)
+    node.defer(SIGNAL_SM.format("CONT"))
+    node.run(SIGNAL_SM.format("STOP"))
+    with join(node, 20, 5):
+        # Longer than a join waits for its answer.
+        node.run(f"ping -c 10 -i 0.5 -w 60 {peer.ip}")
+        node.run(SIGNAL_SM.format("CONT"))
+        wait_groups(node, 5)
+    wait_groups(node, 0)
+    forget_neighbours(node, peer)
+    reach(peer, node.ip6)
+
+
+@on_both_nodes
+def test_traffic_outlasts_a_change_of_subnet_manager(pair):
+    node, peer = pair
+    options = b"sminfo_polling_timeout 1000\npolling_retry_number 2\n"
+    peer.run("cat >/tmp/standby.conf; fabric-sm start -F /tmp/standby.conf", stdin=options)
+    state = "sminfo -t 3000 -D 0 | grep -q SMINFO_{}"
+    peer.wait_until(state.format("STANDBY"))
+    reach(node, peer.ip)
+    changes = attribute(node, "carrier_changes")
+    ping = node.spawn(f"ping -i 0.01 {peer.ip}")
+    ping.wait_for_output("icmp_seq=5 ")
+    node.run("fabric-sm stop")
+    peer.wait_until(state.format("MASTER"))
+    members = "saquery -t 3000 MCMR --smkey 1 --mgid ff12:401b:ffff::ffff:ffff | grep -c PortGid"
+    wait_for(lambda: peer.run(members, check=False).stdout.strip() == "2", "both to rejoin")
+    answered = ping.output.count("icmp_seq")
+    ping.wait_until(lambda: ping.output.count("icmp_seq") > answered + 20, "more answers")
+    numbers = {int(number) for number in re.findall(r"icmp_seq=(\d+) ", ping.kill().stdout)}
+    assert attribute(node, "carrier_changes") == changes
+    # The stock driver holds only three packets while it asks for the path again.
+    if node.ipoib == "rust":
+        assert numbers >= set(range(1, max(numbers) - 10))
+
+    lids = "".join(
+        f"{guid(each)} {32 + each.number:#06x} {32 + each.number:#06x}\n\n" for each in pair
+    )
+    peer.run("fabric-sm stop")
+    node.run("cat >/var/cache/opensm/guid2lid; fabric-sm start", stdin=lids.encode())
+    node.wait_until("grep -qx 0x21 /sys/class/infiniband/mlx5_0/ports/1/lid")
+    reach(node, peer.ip)
+    reach(peer, node.ip6)
+    pair.run("rping -s -p {port} -C 3", "rping -c -p {port} -a {server} -C 3 -V", "cm")
+
+
+@on("rust,stock")
+def test_no_carrier_has_a_reason(pair):
+    node, peer = pair
+    assert attribute(node, "no_carrier_reason") == "none"
+    node.run("fabric-sm stop; ip link set ib0 down")
+    assert attribute(node, "no_carrier_reason").startswith("down: ")
+    node.run("ip link set ib0 up")
+    wait_reason(node, "ib0", "no subnet manager: the join")
+    node.link(up=False)
+    wait_reason(node, "ib0", "cable: ")
+    node.link(up=True)
+    wait_reason(node, "ib0", "no subnet manager: the link is up")
+    node.run("fabric-sm start")
+    wait_carrier(node, "ib0")
+    assert attribute(node, "no_carrier_reason") == "none"
+    reach(node, peer.ip)

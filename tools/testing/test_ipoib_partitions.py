@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Children, partitions and namespaces."""
+
+from harness import Pair, wait_for
+from harness.ipoib import (
+    MIB,
+    PARTITIONS,
+    add_child,
+    against_stock,
+    attribute,
+    guid,
+    reach,
+    set_partitions,
+    transfer,
+    wait_carrier,
+    wait_reason,
+)
+
+
+def pkey_index(node, pkey):
+    table = "/sys/class/infiniband/mlx5_0/ports/1/pkeys"
+    return node.run(f"cd {table}; grep -lx {pkey:#06x} * || true").stdout.strip()
+
+
+def add_children(pair, name, pkey, network):
+    for node in pair:
+        add_child(node, name, pkey, f"{network}.{node.number}/24")
+    for node in pair:
+        wait_carrier(node, name)
+
+
+@against_stock()
+def test_a_limited_member_reaches_only_full_members(pair):
+    node, peer = pair
+    set_partitions(
+        node,
+        f"Mixed=0x0123,ipoib:{guid(node)}=limited,{guid(peer)}=full",
+        "Limited=0x0124,ipoib:ALL=limited",
+    )
+    node.defer("echo 0x8123 >/sys/class/net/ib0/delete_child")
+    node.run(
+        "echo 0x0123 >/sys/class/net/ib0/create_child\n"
+        "ip address add 10.1.23.1/24 dev ib0.0123; ip link set ib0.0123 up"
+    )
+    assert attribute(node, "pkey", "ib0.0123") == "0x8123"
+    assert attribute(node, "parent", "ib0.0123") == "ib0"
+    assert not node.succeeds("echo 0x8123 >/sys/class/net/ib0/create_child")
+    add_child(peer, "mixed", 0x8123, "10.1.23.2/24")
+    add_children(pair, "limited", 0x8124, "10.1.24")
+    reach(node, "10.1.23.2")
+    pair.run(
+        "rping -s -p {port} -a 10.1.23.1 -C 3", "rping -c -p {port} -a 10.1.23.1 -C 3 -V", "cm"
+    )
+
+    assert not node.succeeds("ping -c 2 -W 1 10.1.24.2")
+    assert int(attribute(node, "statistics/tx_packets", "limited")) > 0
+    assert attribute(peer, "statistics/rx_packets", "limited") == "0"
+
+
+@against_stock()
+def test_a_child_follows_the_pkey_table(pair):
+    node, peer = pair
+    wanted = "Wanted=0x0130,ipoib:ALL=full"
+    for each in pair:
+        add_child(each, "late", 0x8130, f"10.1.30.{each.number}/24")
+    wait_reason(node, "late", "partition absent: P_Key 0x8130")
+    assert attribute(node, "carrier", "late") == "0"
+
+    set_partitions(node, wanted)
+    reach(node, "10.1.30.2")
+    first = pkey_index(node, 0x8130)
+
+    set_partitions(node)
+    wait_for(lambda: not pkey_index(node, 0x8130), "the key to go")
+    wait_carrier(node, "late", on=False)
+    wait_reason(node, "late", "partition absent")
+
+    # OpenSM gives a key its old index back unless it has been restarted.
+    others = "".join(f"Other{key}={key:#06x}:ALL=full;\n" for key in range(0x100, 0x110))
+    node.run("fabric-sm stop")
+    node.run(f"cat >>{PARTITIONS}; fabric-sm start", stdin=f"{others}{wanted};\n".encode())
+    assert wait_for(lambda: pkey_index(node, 0x8130), "the key to return") != first
+    reach(node, "10.1.30.2")
+    reach(node, peer.ip)
+
+
+@against_stock()
+def test_the_broadcast_group_sets_the_mtu_and_may_refuse(pair):
+    node = pair.server
+    set_partitions(
+        node,
+        "Large=0x0140,ipoib,mtu=5:ALL=full",
+        "Fast=0x0141,ipoib,rate=17:ALL=full",
+        "Bare=0x0142:ALL=full",
+    )
+    add_children(pair, "large", 0x8140, "10.1.40")
+    assert (attribute(node, "mtu"), attribute(node, "mtu", "large")) == ("2044", "4092")
+    reach(node, "10.1.40.2", "-M do -s 4064")
+    transfer(pair, MIB, "10.1.40.1")
+
+    add_child(node, "fast", 0x8141, "10.1.41.1/24")
+    add_child(node, "bare", 0x8142, "10.1.42.1/24")
+    wait_reason(node, "fast", "join refused: the group.s rate is 2")
+    wait_reason(node, "bare", "join refused: partition 0x8142 has no broadcast group")
+    assert attribute(node, "carrier", "fast") == attribute(node, "carrier", "bare") == "0"
+
+
+@against_stock()
+def test_a_node_forwards_between_partitions_and_namespaces(pair):
+    node, peer = pair
+    set_partitions(node, "Left=0x0150,ipoib:ALL=full", "Right=0x0151,ipoib:ALL=full")
+    add_children(pair, "left", 0x8150, "10.1.50")
+    add_children(pair, "right", 0x8151, "10.1.51")
+    node.defer("echo 0 >/proc/sys/net/ipv4/ip_forward")
+    node.run("echo 1 >/proc/sys/net/ipv4/ip_forward")
+    peer.defer("ip -n box link del right; ip netns del box")
+    peer.run(
+        """ip netns add box; ip link set right netns box
+        ip -n box address add 10.1.51.2/24 dev right; ip -n box link set right up
+        ip route add 10.1.51.0/24 via 10.1.50.1"""
+    )
+    peer.wait_until("ip -n box route replace default via 10.1.51.1")
+    reach(peer, "10.1.51.2", "-s 5000")
+    peer.spawn("ip netns exec box socat -u OPEN:/usr/bin/bash TCP-LISTEN:7")
+    peer.wait_until("socat -u TCP:10.1.51.2:7 - | cmp - /usr/bin/bash")
+
+
+@against_stock()
+def test_a_child_works_in_a_namespace_and_comes_back(pair):
+    node, peer = pair
+    add_child(node, "guest", 0xFFFF, "10.1.60.1/24")
+    peer.defer("ip address del 10.1.60.2/24 dev ib0")
+    peer.run("ip address add 10.1.60.2/24 dev ib0")
+    # It shares its partition and GID with ib0, so only the address tells rdma_cm which is meant.
+    reach(peer, "10.1.60.1")
+    Pair(node, peer).run(
+        "rping -s -p {port} -a 10.1.60.1 -C 3", "rping -c -p {port} -a 10.1.60.1 -C 3 -V", "cm"
+    )
+    node.run(
+        """ip netns add box; ip link set guest netns box
+        ip -n box address add 10.1.60.3/24 dev guest; ip -n box link set guest up"""
+    )
+    node.wait_until("ip netns exec box ping -c 1 -W 3 10.1.60.2")
+    node.run("ip netns del box")
+    node.wait_until("[ -e /sys/class/net/guest ]")
