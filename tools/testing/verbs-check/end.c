@@ -56,6 +56,7 @@ void same_bytes(const char *file, int line, const uint8_t *actual, const uint8_t
 
 static void create_qp(struct end *end)
 {
+	struct ibv_device_attr device;
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = QUEUE_DEPTH, .max_sge = MAX_SGE } };
 	struct ibv_qp_init_attr init = {
 		.qp_type = end->options.type,
@@ -70,6 +71,9 @@ static void create_qp(struct end *end)
 		.qp_access_flags = init.qp_type == IBV_QPT_RC ? REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE,
 	};
 
+	OK(ibv_query_device(context, &device));
+	if (device.atomic_cap == IBV_ATOMIC_NONE)
+		attr.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
 	if (end->options.shared_receives)
 		end->srq = init.srq = MUST(ibv_create_srq(end->pd, &srq));
 	end->qp = MUST(ibv_create_qp(end->pd, &init));

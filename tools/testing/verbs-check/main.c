@@ -71,6 +71,7 @@ static int tcp_peer(const char *host, const char *port)
 			usleep(50000);
 		}
 	} else {
+		OK(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)));
 		OK(bind(fd, (struct sockaddr *)&address, sizeof(address)));
 		OK(listen(fd, 1));
 		fd = accept(fd, NULL, NULL);
