@@ -8,7 +8,7 @@ from harness import wait_for
 from harness.marks import on
 from verbs_check import DEVICE, PORT, check, check_locally, counter, lid
 
-pytestmark = on("stock,stock", "rust,stock")
+each_driver = on("stock,stock", "rust,stock")
 
 IDLE_CLIENT = "ibv_rc_pingpong -p {port}"
 
@@ -22,6 +22,7 @@ def rdma(node, command):
     return json.loads(node.run(f"rdma -j {command}").stdout)
 
 
+@each_driver
 def test_sysfs_identifies_the_card(node):
     assert files(node, DEVICE, "board_id hca_type fw_ver hw_rev node_type node_guid") == {
         "board_id": "MT_2180110032",
@@ -40,6 +41,7 @@ def test_sysfs_identifies_the_card(node):
     }
 
 
+@each_driver
 def test_the_node_description_reaches_the_subnet(pair):
     node, observer = pair
     node.defer(f"printf '{node.read(f'{DEVICE}/node_desc')}' >{DEVICE}/node_desc")
@@ -49,6 +51,7 @@ def test_the_node_description_reaches_the_subnet(pair):
     observer.wait_until(f"saquery NodeRecord {lid(node)} | grep -q 'rack 7 mlx5_0'")
 
 
+@each_driver
 def test_port_counters_agree_with_perfquery(pair):
     node, observer = pair
     before = files(node, f"{PORT}/counters")
@@ -62,6 +65,7 @@ def test_port_counters_agree_with_perfquery(pair):
             assert int(before[name]) + 10 * 100000 // 4 < words <= int(after[name])
 
 
+@each_driver
 def test_hardware_counters_count_requests_and_errors(pair):
     node = pair.server
     names = "rx_write_requests", "rx_read_requests", "rx_atomic_requests", "out_of_buffer"
@@ -78,6 +82,8 @@ def test_hardware_counters_count_requests_and_errors(pair):
     assert [counter(node, f"hw_counters/{name}") for name in names] == expected
 
 
+# The stock driver allocates these in the name of a user context, of which the model has none.
+@on("rust,stock")
 def test_a_qp_can_have_counters_of_its_own(pair):
     node = pair.server
     node.defer("rdma statistic qp set link mlx5_0/1 auto off")
@@ -90,6 +96,7 @@ def test_a_qp_can_have_counters_of_its_own(pair):
     node.wait_until("! rdma statistic qp show | grep -q cntn")
 
 
+@each_driver
 def test_rdma_resource_lists_the_objects_of_a_process(node):
     server, _ = node.serve(f"exec {IDLE_CLIENT}")
     owned = {
@@ -104,6 +111,7 @@ def test_rdma_resource_lists_the_objects_of_a_process(node):
     node.wait_until("! rdma resource show pd | grep -q ibv_rc_pingpong")
 
 
+@each_driver
 def test_the_rdma_cgroup_limits_objects(node):
     group = "/sys/fs/cgroup/limited"
     node.run(f"echo +rdma >/sys/fs/cgroup/cgroup.subtree_control; mkdir {group}")
@@ -119,6 +127,7 @@ def test_the_rdma_cgroup_limits_objects(node):
     node.wait_until(f"grep -q 'mlx5_0 hca_handle=0 hca_object=0' {group}/rdma.current")
 
 
+@each_driver
 def test_the_subnet_manager_s_changes_raise_events(fabric, node):
     partitions = "/tmp/partitions.conf"
     node.run(f"echo 'Default=0x7fff,ipoib:ALL=full; Other=0x0042:ALL=full;' >{partitions}")
