@@ -20,10 +20,11 @@ $(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(
 endef
 
 # One file of C shims, whose prototypes bindgen reads from the definitions.
+# Kbuild finds KBUILD_MODNAME from the stem of the rule.
 # $(1) output folder, $(2) name
 define shims
 CFLAGS_$(1)/$(2)_shims.o := -Wno-missing-prototypes -Wno-missing-declarations
-$(obj)/$(1)/$(2)_shims.o: $(src)/rust/bindings/$(2).c FORCE
+$(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/rust/bindings/$(2).c FORCE
 	$$(call if_changed_rule,cc_o_c)
 endef
 
