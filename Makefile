@@ -45,7 +45,7 @@ test-host:
 test: selection := -m 'not full'
 test test-full: lint test-host modules build/verbs-check build/pvrdma-check
 	tools/build-programs
-	tools/venv pytest --durations=10 $(selection) $(PYTEST)
+	tools/venv pytest -n 2 --dist loadgroup --durations=10 $(selection) $(PYTEST)
 
 bench:
 	@tools/bench $(BENCH)

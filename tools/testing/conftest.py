@@ -30,14 +30,17 @@ def pytest_configure(config: pytest.Config) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Puts tests with the same setup together, and otherwise keeps their order."""
+    """Puts tests with the same setup together on one worker, and otherwise keeps their order."""
 
     def boot(item: pytest.Item) -> str:
         setup = item.callspec.params.get("setup") if hasattr(item, "callspec") else None
         return setup.name if isinstance(setup, Setup) else ""
 
     items.sort(key=boot)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(boot(item) or "host"))
 
 
 @pytest.hookimpl(wrapper=True)
