@@ -70,7 +70,9 @@ def test_send_bw(pair):
     assert re.search(r"^ *65536 +200 ", client.stdout, re.MULTILINE)
 
 
-@on(STOCK, RUST)
+# These sleep on a CQ event unless the completion is already there. QEMU gives the stock driver no
+# such event, so on that they pass or hang by a race.
+@on(RUST)
 def test_rdma_server_and_client(pair):
     connect_and_send(pair)
 
