@@ -32,6 +32,25 @@ with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
             print(error.strerror)
 """
 
+# Sends one datagram with the verbs, past the sender's own IPoIB. Takes a LID, a QP and a length.
+DATAGRAM = b"""
+import sys
+from pyverbs import addr, cq, device, enums, mr, pd, qp, wr
+lid, number, length = (int(word, 0) for word in sys.argv[1:])
+context = device.Context(name="mlx5_0")
+domain, queue = pd.PD(context), cq.CQ(context, 4)
+wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=queue, rcq=queue, cap=qp.QPCap())
+sender = qp.QP(domain, wanted, qp.QPAttr())
+memory = mr.MR(domain, length, enums.IBV_ACCESS_LOCAL_WRITE)
+memory.write(b"\\x08" + bytes(length - 1), length)
+handle = addr.AH(domain, attr=addr.AHAttr(dlid=lid))
+request = wr.SendWR(num_sge=1, sg=[wr.SGE(memory.buf, length, memory.lkey)])
+request.set_wr_ud(handle, number, 0xB1B)
+sender.post_send(request)
+while not queue.poll()[0]:
+    pass
+"""
+
 
 def send_frames(node, to, frames):
     script = f"python3 -IS - {attribute(to, 'address')} '{frames}'"
@@ -148,6 +167,17 @@ def test_bad_packets_are_counted(pair):
         refusals = send_frames(node, peer, '[to[:5], to, to + b"\\x08\\0\\0\\0"]')
         assert counters(node)["tx_malformed"] + len(refusals) == before["tx_malformed"] + 4
     reach(node, peer.ip)
+
+
+@on("rust,stock")
+def test_a_datagram_longer_than_the_group_allows_is_counted(pair):
+    node, peer = pair
+    lid = node.read("/sys/class/infiniband/mlx5_0/ports/1/lid")
+    number = attribute(node, "address").replace(":", "")[2:8]
+    errors = counters(node)["rx_length_errors"]
+    peer.run(f"python3 - {lid} 0x{number} 4096", stdin=DATAGRAM)
+    wait_for(lambda: counters(node)["rx_length_errors"] == errors + 1, "the datagram to be counted")
+    reach(peer, node.ip)
 
 
 @on("rust,stock")
