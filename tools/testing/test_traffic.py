@@ -9,18 +9,19 @@ import pytest
 from harness.marks import pairings
 from verbs_check import PORT, check, lid
 
-pytestmark = pairings()
 
-
+@pairings()
 def test_every_byte_arrives(pair):
     check(pair, "rc_data rc_global_data ud_data ud_global_data fence late_receive")
 
 
+@pairings()
 def test_errors_complete_as_on_stock(pair):
     check(pair, "wrong_rkey out_of_range missing_right deregistered_rkey wrong_lkey")
     check(pair, "missing_receive short_receive silent_peer flush wrong_qkey")
 
 
+@pairings()
 @pytest.mark.parametrize(
     "command",
     [
@@ -36,6 +37,7 @@ def test_pingpong(pair, command):
         assert "20 iters in" in result.stdout
 
 
+@pairings()
 @pytest.mark.parametrize(
     ("program", "size"), [("ib_write_bw", 65536), ("ib_read_bw", 65536), ("ib_send_lat", 2)]
 )
@@ -44,12 +46,14 @@ def test_perftest(pair, program, size):
     assert re.search(rf"^ {size} +50 +\d", client.stdout, re.MULTILINE)
 
 
+@pairings()
 def test_rping(pair):
     options = "-a {server} -p {port} -C 10 -S 5000 -V -v"
     _, client = pair.run(f"rping -s {options}", f"rping -c {options}", "cm")
     assert client.stdout.count("ping data: rdma-ping-") == 10
 
 
+@pairings()
 def test_the_subnet_is_seen_whole(fabric, pair):
     topology = pair.client.run("ibnetdiscover").stdout
     assert re.findall(r"^(Switch|Ca)\t", topology, re.MULTILINE) == ["Switch", "Ca", "Ca"]
@@ -61,6 +65,7 @@ def test_the_subnet_is_seen_whole(fabric, pair):
     assert "SMINFO_MASTER" in manager
 
 
+@pairings()
 def test_ping_with_fragments(pair):
     for address in pair.server.ip, pair.server.ip6:
         pair.client.run(f"ping -c1 -w60 {address}")
@@ -70,11 +75,13 @@ def test_ping_with_fragments(pair):
             assert not re.search("wrong data|BAD CHECKSUM|DUP", output)
 
 
+@pairings()
 def test_iperf3(pair):
     _, client = pair.run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -n 4M -J")
     assert json.loads(client.stdout)["end"]["sum_received"]["bytes"] > 0
 
 
+@pairings()
 def test_64_mib_over_tcp(pair):
     # An odd block of random bytes, repeated: emulation makes random bytes slowly.
     pair.client.defer("rm /tmp/block /tmp/sent")
@@ -91,6 +98,9 @@ def test_64_mib_over_tcp(pair):
     assert sent.stdout.split()[1] == str(64 << 20)
 
 
+# The client loses its cable. Linux 7.3's ib_ipoib can oops then, in ipoib_mcast_join_complete(),
+# so a stock client is left to the long run.
+@pairings("stock-rust", "rust-rust", full=("stock-stock", "rust-stock"))
 def test_a_pulled_cable_stops_traffic_until_it_is_back(pair):
     server, client = pair
     watcher = client.spawn("exec ibv_asyncwatch")
