@@ -23,6 +23,7 @@ mod cq;
 mod device;
 mod domain;
 mod events;
+mod groups;
 pub mod ioctl;
 mod mr;
 mod object;

@@ -7,6 +7,7 @@ use super::{
     device,
     domain::{PdObject, XrcdObject},
     events::{QpAttachment, QpEvents},
+    groups::Groups,
     object::{status, Object},
     srq::SrqObject,
     ticket::{Ledger, LedgerId},
@@ -38,12 +39,12 @@ pub trait Qp<D: Device>: Sized + Send + Sync {
     /// Reports the state and attributes.
     fn query(&self, device: &D) -> Result<QpAttr>;
 
-    /// Starts to take the datagrams of a multicast group.
+    /// Starts to take the datagrams of a multicast group that it does not take yet.
     fn attach(&self, _device: &D, _group: Gid) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Undoes [`Self::attach`].
+    /// Undoes [`Self::attach`]. The verb succeeds even if this fails, as a destroy does.
     fn detach(&self, _device: &D, _group: Gid) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -144,6 +145,8 @@ struct Slot<D: Device> {
     kind: QpType,
     flags: QpFlags,
     signal_all: bool,
+    /// Present for UD.
+    groups: Option<Groups>,
     qp: D::Qp,
 }
 
@@ -163,8 +166,8 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.create_qp = Some(create_qp::<D>);
     ops.modify_qp = Some(modify_qp::<D>);
     ops.query_qp = Some(query_qp::<D>);
-    ops.attach_mcast = Some(attach_mcast::<D>);
-    ops.detach_mcast = Some(detach_mcast::<D>);
+    ops.attach_mcast = Some(change_mcast::<D, true>);
+    ops.detach_mcast = Some(change_mcast::<D, false>);
     ops.post_send = Some(post_send::<D>);
     ops.post_recv = Some(post_recv::<D>);
     ops.destroy_qp = Some(destroy_qp::<D>);
@@ -208,6 +211,7 @@ unsafe extern "C" fn create_qp<D: Device>(
             handle: QpHandle(Arc::new(shared, GFP_KERNEL)?),
             events: attachment,
         };
+        let groups = (kind == QpType::Ud).then(Groups::new).transpose()?;
         let flags = QpFlags(init.create_flags);
         let signal_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
         let request = QpRequest {
@@ -237,6 +241,7 @@ unsafe extern "C" fn create_qp<D: Device>(
             kind,
             flags,
             signal_all,
+            groups,
             qp,
         })
     };
@@ -279,6 +284,10 @@ unsafe extern "C" fn query_qp<D: Device>(
         slot.qp.caps().fill(&mut attr.cap);
         // SAFETY: The callback contract.
         unsafe {
+            // The core indexes its table of ports by this.
+            if attr.port_num > (*(*raw).device).phys_port_cnt {
+                return Err(EIO);
+            }
             out_init.write(sys::ib_qp_init_attr {
                 qp_context: (*raw).qp_context,
                 send_cq: (*raw).send_cq,
@@ -299,36 +308,24 @@ unsafe extern "C" fn query_qp<D: Device>(
     })
 }
 
-unsafe extern "C" fn attach_mcast<D: Device>(
+unsafe extern "C" fn change_mcast<D: Device, const ATTACH: bool>(
     raw: *mut sys::ib_qp,
     gid: *mut sys::ib_gid,
     _lid: u16,
 ) -> c_int {
     // SAFETY: The callback contract. The GID may lie unaligned in a hardware address.
-    let (device, qp, gid) = unsafe {
+    let (device, slot, group) = unsafe {
         (
             device::driver::<D>((*raw).device),
-            driver::<D>(raw),
+            QpObject::<D>::get((*raw).real_qp),
             Gid(gid.cast::<[u8; 16]>().read()),
         )
     };
-    status(|| qp.attach(device, gid))
-}
-
-unsafe extern "C" fn detach_mcast<D: Device>(
-    raw: *mut sys::ib_qp,
-    gid: *mut sys::ib_gid,
-    _lid: u16,
-) -> c_int {
-    // SAFETY: As for `attach_mcast`.
-    let (device, qp, gid) = unsafe {
-        (
-            device::driver::<D>((*raw).device),
-            driver::<D>(raw),
-            Gid(gid.cast::<[u8; 16]>().read()),
-        )
-    };
-    status(|| qp.detach(device, gid))
+    status(|| match (&slot.groups, ATTACH) {
+        (Some(groups), true) => groups.add(group, || slot.qp.attach(device, group)),
+        (Some(groups), false) => groups.remove(group, || slot.qp.detach(device, group)),
+        (None, _) => Err(EINVAL),
+    })
 }
 
 unsafe extern "C" fn post_send<D: Device>(
