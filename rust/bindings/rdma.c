@@ -2,6 +2,9 @@
 
 #include <rdma.h>
 
+/* create_cq takes the one for the other. */
+static_assert(offsetof(struct uverbs_attr_bundle, driver_udata) == 0);
+
 struct ib_device *rs_rdma_device_to_ibdev(struct device *device)
 {
 	return rdma_device_to_ibdev(device);

@@ -64,14 +64,6 @@ impl Memory {
         Ok(unsafe { self.place::<u8>(offset)?.read_volatile() })
     }
 
-    /// Writes one byte.
-    #[inline]
-    pub fn store_u8(&self, offset: usize, value: u8) -> Result {
-        // SAFETY: `place` is in bounds.
-        unsafe { self.place::<u8>(offset)?.write_volatile(value) };
-        Ok(())
-    }
-
     /// Reads a big-endian word in one access.
     #[inline]
     pub fn load_be32(&self, offset: usize) -> Result<u32> {

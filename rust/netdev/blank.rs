@@ -4,7 +4,11 @@
 
 use crate::{device::private, Device, Driver, Features, Kind, Rtnl};
 use core::ptr;
-use kernel::{error::to_result, prelude::*, sync::aref::ARef};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{aref::ARef, atomic::Relaxed},
+};
 
 /// How an interface starts out.
 pub struct Config<'a, T: Driver> {
@@ -41,6 +45,10 @@ impl<T: Driver> Blank<'_, T> {
         config: &Config<'_, T>,
         _: &Rtnl,
     ) -> Result<ARef<Device<T>>> {
+        // The kind's removal, which takes the RTNL after it clears this, would miss the interface.
+        if !self.kind.registered.load(Relaxed) {
+            return Err(ENODEV);
+        }
         let (raw, length) = (self.raw, size_of::<T::Address>());
         // SAFETY: The device is ours until it is registered, for which the RTNL is held. The
         // state is never moved, and only `destroy` drops it.

@@ -305,8 +305,12 @@ impl<T: Driver> Device<T> {
     }
 
     /// Changes the MTU as an administrator would, so through [`Driver::change_mtu`].
-    pub fn set_mtu(&self, mtu: u32, _: &Rtnl) -> Result {
-        // SAFETY: The RTNL is held.
+    pub fn set_mtu(&self, mtu: u32, rtnl: &Rtnl) -> Result {
+        // The IP layer would set up its state again, and hold the device for ever.
+        if !self.is_registered(rtnl) {
+            return Err(ENODEV);
+        }
+        // SAFETY: It is registered, and the RTNL is held.
         to_result(unsafe { sys::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
     }
 

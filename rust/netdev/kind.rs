@@ -43,7 +43,7 @@ pub struct Kind<T: Driver> {
     raw: Opaque<sys::rtnl_link_ops>,
     policy: [sys::nla_policy; OPTIONS + 1],
     pub(crate) files: Group<T>,
-    registered: AtomicFlag,
+    pub(crate) registered: AtomicFlag,
 }
 
 // SAFETY: The core locks `raw`, and the rest does not change.

@@ -32,7 +32,8 @@ pub trait Context<D: Device>: Sized + Send + Sync {
         Err(EOPNOTSUPP)
     }
 
-    /// Serves an `mmap` at a page offset below [`ioctl::FIRST_OBJECT_PAGE`].
+    /// Serves an `mmap` at a page offset below [`ioctl::FIRST_OBJECT_PAGE`]. Once the request
+    /// has been mapped, the call succeeds whatever this returns.
     fn mmap(&self, device: &D, request: MapRequest<'_>) -> Result;
 }
 
@@ -49,12 +50,6 @@ pub struct Udata<'a> {
 }
 
 impl Udata<'_> {
-    /// The size of the request in bytes.
-    pub fn request_size(&self) -> usize {
-        // SAFETY: By the invariant.
-        unsafe { (*self.raw).inlen }
-    }
-
     /// The room for the reply in bytes.
     pub fn reply_size(&self) -> usize {
         // SAFETY: By the invariant.
@@ -220,7 +215,11 @@ unsafe extern "C" fn mmap<D: Device>(
     };
     status(|| {
         if request.page_offset() < ioctl::FIRST_OBJECT_PAGE as usize {
-            return context.mmap(device, request);
+            let outcome = context.mmap(device, request);
+            // SAFETY: The callback contract. The core sets this field as it lists the mapping.
+            let is_listed = !unsafe { (*vma).vm_private_data }.is_null();
+            // After an error the area would be freed, and yet stay on that list.
+            return if is_listed { Ok(()) } else { outcome };
         }
         // SAFETY: The callback contract.
         let entry = unsafe { sys::rdma_user_mmap_entry_get(raw, vma) };
