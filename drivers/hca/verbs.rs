@@ -47,6 +47,7 @@ pub(crate) fn register(hca: &Arc<Hca>) -> Result<Registration> {
     Registration::new(
         kernel::module::this_module::<crate::LocalModule>(),
         hca.device(),
+        None,
         |events| Provider::new(hca, events),
     )
 }

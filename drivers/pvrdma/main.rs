@@ -25,7 +25,7 @@ impl io::pci::Driver for Adapter {
 
     fn start(function: &Function<'_>) -> Result<Self> {
         let module = kernel::module::this_module::<LocalModule>();
-        Registration::new(module, function, |events| {
+        Registration::new(module, function, None, |events| {
             verbs::Provider::start(function, events)
         })
         .map(Self)

@@ -52,7 +52,7 @@ pub enum Attribute {
 pub trait Object<D: Device>: Sized + Send + Sync {
     /// The kind's number, or none if the driver has no such objects.
     const ID: Option<u16>;
-    /// The other attributes of the create method.
+    /// The other attributes of the create method, at most seven.
     const ATTRIBUTES: &'static [Attribute];
 
     /// Creates an object.
@@ -236,39 +236,67 @@ unsafe extern "C" fn mmap_free<D: Device>(entry: *mut sys::rdma_user_mmap_entry)
     unsafe { Entry::<D>::free(entry) };
 }
 
-/// The definitions that the core reads. Each is on the heap, so the table can move.
-pub(super) struct Table {
-    parts: KVec<KBox<dyn core::any::Any>>,
-    root: KVec<sys::uapi_definition>,
-}
+/// The most attributes of a method, with its handle.
+const MAX_ATTRIBUTES: usize = 8;
 
 type Handler = unsafe extern "C" fn(*mut sys::uverbs_attr_bundle) -> c_int;
 
+/// A method's number, its handler, how it uses its handle, and its other attributes.
+type Method<'a> = (
+    u16,
+    Option<Handler>,
+    Option<sys::uverbs_obj_access>,
+    &'a [Attribute],
+);
+
+struct MethodDefinition {
+    raw: sys::uverbs_method_def,
+    list: [*const sys::uverbs_attr_def; MAX_ATTRIBUTES],
+    attributes: [sys::uverbs_attr_def; MAX_ATTRIBUTES],
+}
+
+struct ObjectDefinition {
+    raw: sys::uverbs_object_def,
+    class: sys::uverbs_obj_idr_type,
+    list: [*const sys::uverbs_method_def; 2],
+    methods: [MethodDefinition; 2],
+}
+
+/// The definitions that the core reads. They point to each other, so they stay in their box.
+pub(super) struct Table {
+    /// Ends with an entry of zeros.
+    root: [sys::uapi_definition; 4],
+    objects: [ObjectDefinition; 3],
+    count: usize,
+}
+
 impl Table {
-    pub(super) fn new<D: Device>() -> Result<Self> {
-        let mut table = Self {
-            parts: KVec::new(),
-            root: KVec::new(),
-        };
+    pub(super) fn new<D: Device>() -> Result<KBox<Self>> {
+        // SAFETY: It holds only numbers, raw pointers and optional functions, which may be zero.
+        let mut table = unsafe { KBox::<Self>::new_uninit(GFP_KERNEL | __GFP_ZERO)?.assume_init() };
         if let Some(kind) = D::IoctlObject::ID {
-            table.add_object::<D>(kind)?;
+            // The core would merge it with its own kind of that number.
+            if kind < DRIVER {
+                return Err(EINVAL);
+            }
+            let new = Some(sys::uverbs_obj_access_UVERBS_ACCESS_NEW);
+            let old = Some(sys::uverbs_obj_access_UVERBS_ACCESS_DESTROY);
+            let methods: [Method<'_>; 2] = [
+                (CREATE, Some(create::<D>), new, D::IoctlObject::ATTRIBUTES),
+                (DESTROY, Some(sys::uverbs_destroy_def_handler), old, &[]),
+            ];
+            table.add(kind, &methods)?;
         }
         if let Some(reply) = D::Context::QUERY_REPLY {
-            let id = sys::uverbs_methods_device_UVERBS_METHOD_QUERY_CONTEXT as u16;
-            let method = table.method(id, None, [reply.definition()])?;
             let device = sys::uverbs_default_objects_UVERBS_OBJECT_DEVICE as u16;
-            table.add_tree(device, ptr::null(), [method])?;
+            let query = sys::uverbs_methods_device_UVERBS_METHOD_QUERY_CONTEXT as u16;
+            table.add(device, &[(query, None, None, &[reply])])?;
         }
         if let Some(reply) = D::Pd::QUERY_REPLY {
             let pd = sys::uverbs_default_objects_UVERBS_OBJECT_PD as u16;
-            let attributes = [
-                handle(pd, sys::uverbs_obj_access_UVERBS_ACCESS_READ),
-                reply.definition(),
-            ];
-            let method = table.method(QUERY_PD, Some(query_pd::<D>), attributes)?;
-            table.add_tree(pd, ptr::null(), [method])?;
+            let read = Some(sys::uverbs_obj_access_UVERBS_ACCESS_READ);
+            table.add(pd, &[(QUERY_PD, Some(query_pd::<D>), read, &[reply])])?;
         }
-        table.root.push(Default::default(), GFP_KERNEL)?;
         Ok(table)
     }
 
@@ -276,95 +304,44 @@ impl Table {
         self.root.as_ptr()
     }
 
-    fn add_object<D: Device>(&mut self, kind: u16) -> Result {
-        // The core refuses a second attribute with the handle's number, but merges objects.
-        if kind < DRIVER {
-            return Err(EINVAL);
+    fn add(&mut self, kind: u16, methods: &[Method<'_>]) -> Result {
+        let object = self.objects.get_mut(self.count).ok_or(E2BIG)?;
+        let places = object.methods.iter_mut().zip(&mut object.list);
+        for ((place, link), method) in places.zip(methods) {
+            place.fill(kind, method)?;
+            *link = &place.raw;
+            object.raw.num_methods += 1;
         }
-        let new = [handle(kind, sys::uverbs_obj_access_UVERBS_ACCESS_NEW)];
-        let old = [handle(kind, sys::uverbs_obj_access_UVERBS_ACCESS_DESTROY)];
-        let others = D::IoctlObject::ATTRIBUTES
-            .iter()
-            .map(|attribute| attribute.definition());
-        let methods = [
-            self.method(
-                CREATE,
-                Some(create::<D>),
-                Iterator::chain(new.into_iter(), others),
-            )?,
-            self.method(DESTROY, Some(sys::uverbs_destroy_def_handler), old)?,
-        ];
-        let type_ = sys::uverbs_obj_type {
-            type_class: &raw const sys::uverbs_idr_class,
-            obj_size: size_of::<sys::ib_uobject>(),
-        };
-        let class = self.keep([sys::uverbs_obj_idr_type {
-            type_,
-            destroy_object: Some(destroy),
-        }])?;
-        self.add_tree(kind, class.cast(), methods)
+        object.raw.id = kind;
+        object.raw.methods = object.list.as_mut_ptr().cast();
+        if kind >= DRIVER {
+            object.class.type_.type_class = &raw const sys::uverbs_idr_class;
+            object.class.type_.obj_size = size_of::<sys::ib_uobject>();
+            object.class.destroy_object = Some(destroy);
+            object.raw.type_attrs = (&raw const object.class).cast();
+        }
+        let entry = &mut self.root[self.count];
+        entry.kind = sys::uapi_definition_kind_UAPI_DEF_CHAIN_OBJ_TREE as u8;
+        entry.__bindgen_anon_1.object_start.object_id = kind;
+        entry.__bindgen_anon_2.chain_obj_tree = &object.raw;
+        self.count += 1;
+        Ok(())
     }
+}
 
-    fn method(
-        &mut self,
-        id: u16,
-        handler: Option<Handler>,
-        attributes: impl IntoIterator<Item = sys::uverbs_attr_def>,
-    ) -> Result<sys::uverbs_method_def> {
-        let (attrs, num_attrs) = self.keep_indirect(attributes)?;
-        Ok(sys::uverbs_method_def {
-            id,
-            flags: 0,
-            num_attrs,
-            attrs: attrs.cast_mut().cast(),
-            handler,
-        })
-    }
-
-    fn add_tree(
-        &mut self,
-        id: u16,
-        type_attrs: *const sys::uverbs_obj_type,
-        methods: impl IntoIterator<Item = sys::uverbs_method_def>,
-    ) -> Result {
-        let (methods, num_methods) = self.keep_indirect(methods)?;
-        let methods = methods.cast_mut().cast();
-        let mut definition = sys::uapi_definition {
-            kind: sys::uapi_definition_kind_UAPI_DEF_CHAIN_OBJ_TREE as u8,
-            ..Default::default()
-        };
-        definition.__bindgen_anon_1.object_start.object_id = id;
-        definition.__bindgen_anon_2.chain_obj_tree = self.keep([sys::uverbs_object_def {
-            id,
-            type_attrs,
-            num_methods,
-            methods,
-        }])?;
-        Ok(self.root.push(definition, GFP_KERNEL)?)
-    }
-
-    /// Keeps `items` for as long as the table, and returns the address of the first.
-    fn keep<T: 'static>(&mut self, items: impl IntoIterator<Item = T>) -> Result<*const T> {
-        let mut kept = KVec::new();
-        items
-            .into_iter()
-            .try_for_each(|item| kept.push(item, GFP_KERNEL))?;
-        let first = kept.as_ptr();
-        self.parts.push(KBox::new(kept, GFP_KERNEL)?, GFP_KERNEL)?;
-        Ok(first)
-    }
-
-    /// Keeps `items` and an array of pointers to them, and returns that with its length.
-    fn keep_indirect<T: 'static>(
-        &mut self,
-        items: impl IntoIterator<Item = T>,
-    ) -> Result<(*const *const T, usize)> {
-        let mut count = 0;
-        let first = self.keep(items.into_iter().inspect(|_| count += 1))?;
-        Ok((
-            self.keep((0..count).map(|index| first.wrapping_add(index)))?,
-            count,
-        ))
+impl MethodDefinition {
+    fn fill(&mut self, kind: u16, &(id, handler, access, others): &Method<'_>) -> Result {
+        // The core refuses a second attribute with the handle's number.
+        let first = access.map(|access| handle(kind, access)).into_iter();
+        let all = Iterator::chain(first, others.iter().map(|other| other.definition()));
+        for (index, attribute) in all.enumerate() {
+            *self.attributes.get_mut(index).ok_or(E2BIG)? = attribute;
+            self.list[index] = &self.attributes[index];
+            self.raw.num_attrs += 1;
+        }
+        (self.raw.id, self.raw.handler) = (id, handler);
+        self.raw.attrs = self.list.as_mut_ptr().cast();
+        Ok(())
     }
 }
 

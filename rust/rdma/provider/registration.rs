@@ -12,7 +12,7 @@ use super::{
     srq, sysfs, Device, Link, PortEvents,
 };
 use core::ptr::NonNull;
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, str::CString};
 
 /// A registered device. Dropping it detaches every user, which destroys their objects, and then
 /// drops the driver's value.
@@ -27,7 +27,7 @@ pub struct Registration<D: Device> {
 struct Allocation<D: Device> {
     raw: NonNull<sys::ib_device>,
     files: sysfs::Table<D>,
-    methods: ioctl::Table,
+    methods: KBox<ioctl::Table>,
 }
 
 // SAFETY: Any task may unregister a device, and `D` is `Send`.
@@ -36,10 +36,12 @@ unsafe impl<D: Device> Send for Registration<D> {}
 impl<D: Device> Registration<D> {
     /// Registers the device that `create` returns, below the PCI function that does its DMA.
     ///
-    /// The core's clients start to use the device before this returns.
+    /// It gets `name` if that is free, and else one from [`Device::NAME`]. The core's clients
+    /// start to use the device before this returns.
     pub fn new(
         module: &'static ThisModule,
         parent: &io::pci::Device,
+        name: Option<&CStr>,
         create: impl FnOnce(PortEvents) -> Result<D>,
     ) -> Result<Self> {
         // SAFETY: The link starts out cut.
@@ -93,15 +95,32 @@ impl<D: Device> Registration<D> {
             // SAFETY: The device is filled in. On every path the tie is dropped first.
             Link::RoceV1 => Some(unsafe { NetTie::new::<D>(raw) }?),
         };
-        // SAFETY: The device is filled in, and the name is a format that takes one integer.
-        to_result(unsafe { sys::ib_register_device(raw, D::NAME.as_char_ptr(), parent.as_raw()) })
-            .inspect_err(|_| {
-                // An event may have queued work that would call the driver after it is dropped.
-                device.slot().events.cut();
-                // SAFETY: The queue lives as long as the core's module.
-                unsafe { sys::__flush_workqueue(sys::ib_wq) };
-            })?;
+        let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
+        // SAFETY: The device is filled in, and each name is a format that takes at most one
+        // integer. The core has done nothing with a device that it has not named.
+        to_result(unsafe {
+            let register =
+                |name: &CStr| sys::ib_register_device(raw, name.as_char_ptr(), parent.as_raw());
+            match name.map(register) {
+                Some(status) if (*raw).name[0] != 0 => status,
+                _ => register(D::NAME),
+            }
+        })
+        .inspect_err(|_| {
+            // An event may have queued work that would call the driver after it is dropped.
+            device.slot().events.cut();
+            // SAFETY: The queue lives as long as the core's module.
+            unsafe { sys::__flush_workqueue(sys::ib_wq) };
+        })?;
         Ok(Self { device, tie })
+    }
+
+    /// The device's present name. The operator can change it.
+    pub fn name(&self) -> Result<CString> {
+        // SAFETY: The device is alive. A rename that races with this only mixes the two names.
+        let bytes = unsafe { (&raw const (*self.device.raw.as_ptr()).name).read_volatile() };
+        let name = CStr::from_bytes_until_nul(&bytes).map_err(|_| EINVAL)?;
+        Ok(name.try_into()?)
     }
 
     /// The driver's value.
