@@ -28,6 +28,7 @@ mod uar;
 use std::collections::VecDeque;
 
 use connectx::ifc::GeneralCaps as Caps;
+use ib_fabric::link::{lane_count, Abilities, Rate, Speed};
 use ib_fabric::{Fabric, NodeId};
 
 use crate::control::Stats;
@@ -42,6 +43,11 @@ use objects::Objects;
 
 /// The width of QP numbers, sequence numbers and queue indexes.
 const MASK_24: u32 = 0xff_ffff;
+
+/// The rate of the card's port, where the other end keeps up.
+pub(crate) fn full_rate(profile: &Profile) -> Rate {
+    Rate::x4(Speed::best(profile.speed as u8).unwrap_or(Speed::Edr))
+}
 
 pub struct Card {
     /// The card's place among the model's, from 1.
@@ -120,6 +126,10 @@ impl Card {
                 .collect(),
             dropped: self.host.stats.dropped + link.transmit_discards + link.cable_drops,
             crc_errors: link.cable_crc_errors,
+            lane_bytes: (link.lane_words.iter().map(|words| 4 * words))
+                .take(lane_count(fabric.port(self.node).abilities.lanes).into())
+                .collect(),
+            fabric_time_ns: fabric.clock() / 1000,
             mtt_entries: self.objects.mtt_entries(),
             firmware_pages: self.firmware.pages.len() as u64,
             ..self.host.stats.clone()
@@ -154,6 +164,9 @@ impl Card {
         self.broken_cqs.clear();
         self.host.timers.retain(|&(_, timer)| timer != Timer::Link);
         fabric.set_powered(self.node, false);
+        let abilities = Abilities::adapter(full_rate(&self.profile));
+        let result = fabric.set_abilities(self.node.port(1), abilities);
+        result.expect("a card has port 1");
     }
 
     fn is_working(&self) -> bool {

@@ -22,7 +22,14 @@ pub fn card_socket(dir: &Path, card: usize) -> PathBuf {
     dir.join(format!("card{card}.sock"))
 }
 
-/// A request about one card. Cards count from 1.
+/// A port of any node. A switch's ports share the GUID of its port 0.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub guid: u64,
+    pub number: u8,
+}
+
+/// Cards count from 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case")]
 pub enum Request {
@@ -30,6 +37,18 @@ pub enum Request {
     Link {
         card: usize,
         up: bool,
+    },
+    /// Plugs or pulls any cable, by either of its ends.
+    Cable {
+        port: Port,
+        up: bool,
+    },
+    /// Lists the ends of the cables that are pulled, or have a disabled port.
+    Cuts,
+    /// Follows the forwarding tables from one card to another.
+    Route {
+        from: usize,
+        to: usize,
     },
     /// Reads the card's counts.
     Stats {
@@ -72,6 +91,12 @@ pub enum Fault {
 pub enum Response {
     Done,
     Stats(Stats),
+    Ports(Vec<Port>),
+    Route {
+        /// The ports that a packet leaves by.
+        exits: Vec<Port>,
+        arrives: bool,
+    },
     Error(String),
 }
 
@@ -87,6 +112,10 @@ pub struct Stats {
     pub interrupts: u64,
     pub tx_packets: u64,
     pub rx_packets: u64,
+    /// The bytes sent on each data lane.
+    pub lane_bytes: Vec<u64>,
+    /// The fabric's own clock, which moves only with its traffic.
+    pub fabric_time_ns: u64,
     pub dropped: u64,
     pub crc_errors: u64,
     pub resets: u64,

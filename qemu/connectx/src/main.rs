@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Serves ConnectX-4 cards, joined by one switch, to QEMU.
+//! Serves ConnectX-4 cards, and the fabric between them, to QEMU.
 
 #![forbid(unsafe_code)]
 
@@ -11,9 +11,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use connectx_model::{server, Model, Profile};
+use ib_fabric::topology::Topology;
 use ib_fabric::Capture;
 
-/// Serves ConnectX-4 cards, joined by one switch, to QEMU over vfio-user.
+/// Serves ConnectX-4 cards, and the fabric between them, to QEMU over vfio-user.
 #[derive(Parser)]
 struct Options {
     /// Where to make card1.sock, card2.sock and so on, and last control.sock
@@ -22,6 +23,9 @@ struct Options {
     /// The profile of each card: cx4, cx5, cx6, cx7, minimal, everything, slow, one-vector or report:FILE
     #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
     profile: Vec<Profile>,
+    /// A generator such as fat-tree:2x36, or a file from ibnetdiscover [default: one switch]
+    #[arg(long, value_name = "SPEC")]
+    topology: Option<String>,
     /// Record all packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -35,7 +39,10 @@ fn create(path: &Path) -> Result<File, String> {
 }
 
 fn run(options: Options) -> Result<(), Box<dyn Error>> {
-    let mut model = Model::new(&options.profile)?;
+    let mut model = match &options.topology {
+        Some(spec) => Model::on(Topology::load(spec)?, &options.profile)?,
+        None => Model::new(&options.profile)?,
+    };
     if let Some(path) = options.pcap {
         model.fabric.start_capture(Capture::new(create(&path)?)?);
     }

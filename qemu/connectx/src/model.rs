@@ -2,13 +2,12 @@
 
 //! All the cards, and the fabric between them.
 
-use ib_fabric::{CableError, Fabric};
+use ib_fabric::topology::{self, Topology};
+use ib_fabric::{Fabric, PortId};
 
-use crate::card::{Card, Time};
-use crate::control::{Request, Response};
+use crate::card::{full_rate, Card, Time};
+use crate::control::{Port, Request, Response};
 use crate::profile::Profile;
-
-const FIRST_GUID: u64 = 0x0002_c903_0000_0000;
 
 pub struct Model {
     pub fabric: Fabric,
@@ -17,12 +16,14 @@ pub struct Model {
 
 impl Model {
     /// Makes one card for each profile, all on one switch.
-    pub fn new(profiles: &[Profile]) -> Result<Self, CableError> {
-        let adapters = profiles
-            .iter()
-            .zip(1..)
-            .map(|(profile, number)| profile.adapter(FIRST_GUID + number * 0x10));
-        let (fabric, nodes) = Fabric::star(adapters)?;
+    pub fn new(profiles: &[Profile]) -> Result<Self, topology::Error> {
+        Self::on(Topology::star(profiles.len())?, profiles)
+    }
+
+    /// Makes one card for each profile. The topology gives each its place and its GUID.
+    pub fn on(topology: Topology, profiles: &[Profile]) -> Result<Self, topology::Error> {
+        let adapter = |profile: &Profile| (profile.adapter(0), full_rate(profile));
+        let (fabric, nodes) = topology.install(&Vec::from_iter(profiles.iter().map(adapter)))?;
         let cards = nodes.into_iter().zip(profiles).zip(1..);
         let cards = cards
             .map(|((node, &profile), number)| Card::new(number, node, profile))
@@ -32,32 +33,55 @@ impl Model {
 
     /// Lets every card do a bounded amount of work.
     ///
-    /// Timers come last, when every packet has arrived and been answered. So however late the
-    /// round is, an acknowledgement times out only if a packet was really dropped.
+    /// Timers come last, when every QP has had its turn and every packet has arrived and been
+    /// answered. So however late the round is, an acknowledgement times out only if a packet was
+    /// really dropped. While no timer is due, packets may stay queued for the next round, which
+    /// keeps the lanes of a busy link full.
     pub fn run_round(&mut self, now: Time) {
-        for card in &mut self.cards {
-            card.set_time(now);
+        self.set_time(now);
+        let is_timer_due = self.next_timer().is_some_and(|time| time <= now);
+        if is_timer_due {
+            self.carry(true);
         }
         for index in 0..self.cards.len() {
             self.cards[index].transmit(&mut self.fabric);
-            while let Some(card) = self
-                .cards
-                .iter_mut()
-                .find(|card| self.fabric.has_pending(card.node()))
-            {
-                card.receive(&mut self.fabric);
-            }
+            self.deliver();
         }
+        self.carry(is_timer_due);
         for card in &mut self.cards {
             card.expire_timers(&mut self.fabric);
         }
     }
 
+    fn set_time(&mut self, now: Time) {
+        self.fabric.set_host_time(now);
+        for card in &mut self.cards {
+            card.set_time(now);
+        }
+    }
+
+    /// Moves the queued packets on: all of them, or only until a card has more to send.
+    fn carry(&mut self, to_the_end: bool) {
+        while self.fabric.advance() {
+            self.deliver();
+            if !to_the_end && self.cards.iter().any(Card::is_busy) {
+                break;
+            }
+        }
+    }
+
+    fn deliver(&mut self) {
+        while let Some(card) =
+            (self.cards.iter_mut()).find(|card| self.fabric.has_pending(card.node()))
+        {
+            card.receive(&mut self.fabric);
+        }
+    }
+
     /// Whether another round has work to do at once.
     pub fn is_busy(&self) -> bool {
-        self.cards
-            .iter()
-            .any(|card| card.is_busy() || self.fabric.has_pending(card.node()))
+        let has_work = |card: &Card| card.is_busy() || self.fabric.has_pending(card.node());
+        self.fabric.is_carrying() || self.cards.iter().any(has_work)
     }
 
     /// When a round is next needed, if nothing else happens.
@@ -66,24 +90,55 @@ impl Model {
     }
 
     pub fn handle(&mut self, request: &Request, now: Time) -> Response {
-        let (&Request::Link { card: number, .. }
-        | &Request::Stats { card: number }
-        | &Request::Fault { card: number, .. }) = request;
+        self.set_time(now);
+        self.answer(request).unwrap_or_else(Response::Error)
+    }
+
+    fn answer(&mut self, request: &Request) -> Result<Response, String> {
+        match *request {
+            Request::Stats { card } => {
+                let stats = self.cards[self.index(card)?].stats(&self.fabric);
+                return Ok(Response::Stats(stats));
+            }
+            Request::Route { from, to } => {
+                let (from, to) = (&self.cards[self.index(from)?], &self.cards[self.index(to)?]);
+                let (exits, arrives) = self.fabric.route(from.node(), to.node());
+                let exits = self.named(exits);
+                return Ok(Response::Route { exits, arrives });
+            }
+            Request::Cuts => return Ok(Response::Ports(self.named(self.fabric.cut_ports()))),
+            Request::Link { card, up } => {
+                self.plug(self.cards[self.index(card)?].node().port(1), up)?
+            }
+            Request::Cable { port, up } => {
+                let node = self.fabric.find(port.guid);
+                let node = node.ok_or_else(|| format!("no port has the GUID {:#x}", port.guid))?;
+                self.plug(node.port(port.number), up)?
+            }
+            Request::Fault { card, fault } => {
+                let index = self.index(card)?;
+                self.cards[index].inject(&mut self.fabric, fault)?
+            }
+        }
+        Ok(Response::Done)
+    }
+
+    fn index(&self, card: usize) -> Result<usize, String> {
         let count = self.cards.len();
-        let Some(card) = self.cards.get_mut(number.wrapping_sub(1)) else {
-            return Response::Error(format!(
-                "there is no card {number}; they count from 1 to {count}"
-            ));
+        let index = card.checked_sub(1).filter(|&index| index < count);
+        index.ok_or_else(|| format!("there is no card {card}; they count from 1 to {count}"))
+    }
+
+    fn plug(&mut self, port: PortId, up: bool) -> Result<(), String> {
+        let result = self.fabric.set_plugged(port, up);
+        result.map_err(|error| error.to_string())
+    }
+
+    fn named(&self, ports: Vec<PortId>) -> Vec<Port> {
+        let named = |PortId { node, number }| Port {
+            guid: self.fabric.identity(node).port_guid,
+            number,
         };
-        card.set_time(now);
-        let result = match *request {
-            Request::Stats { .. } => return Response::Stats(card.stats(&self.fabric)),
-            Request::Link { up, .. } => self
-                .fabric
-                .set_plugged(card.node().port(1), up)
-                .map_err(|error| error.to_string()),
-            Request::Fault { fault, .. } => card.inject(&mut self.fabric, fault),
-        };
-        result.map_or_else(Response::Error, |()| Response::Done)
+        ports.into_iter().map(named).collect()
     }
 }

@@ -5,8 +5,10 @@
 use std::collections::VecDeque;
 use std::{fmt, io};
 
+use crate::link::{Abilities, Rate};
 use crate::mad::Trap;
 use crate::node::Node;
+use crate::wire::Wire;
 use crate::{
     capability, AdapterConfig, Capture, Identity, NodeId, Packet, Port, PortEvent, PortId,
     PortState,
@@ -16,6 +18,7 @@ use crate::{
 pub enum CableError {
     NoSuchPort(PortId),
     InUse(PortId),
+    Empty(PortId),
 }
 
 impl fmt::Display for CableError {
@@ -23,6 +26,7 @@ impl fmt::Display for CableError {
         match self {
             Self::NoSuchPort(port) => write!(f, "there is no port {}", port.number),
             Self::InUse(port) => write!(f, "port {} already has a cable", port.number),
+            Self::Empty(port) => write!(f, "port {} has no cable", port.number),
         }
     }
 }
@@ -31,7 +35,10 @@ impl std::error::Error for CableError {}
 
 /// A subnet. Methods panic if given the [`NodeId`] of another fabric.
 pub struct Fabric {
-    nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
+    has_switch: bool,
+    pub(crate) wire: Wire,
+    pub(crate) host_time: u64,
     pub(crate) capture: Option<Capture>,
     pub(crate) capture_error: Option<io::Error>,
     pub(crate) losses: u64,
@@ -47,6 +54,9 @@ impl Default for Fabric {
     fn default() -> Self {
         Self {
             nodes: Vec::new(),
+            has_switch: false,
+            wire: Wire::default(),
+            host_time: 0,
             capture: None,
             capture_error: None,
             losses: 0,
@@ -63,42 +73,34 @@ impl Fabric {
         Self::default()
     }
 
-    /// One switch of 36 ports or more, with the adapters on its ports from 1 on.
-    ///
-    /// # Errors
-    ///
-    /// A switch has at most 254 ports.
-    pub fn star(
-        adapters: impl IntoIterator<Item = AdapterConfig>,
-    ) -> Result<(Self, Vec<NodeId>), CableError> {
-        const SWITCH_GUID: u64 = 0x0002_c903_00ff_0001;
-        let mut fabric = Self::new();
-        let adapters: Vec<_> = adapters
-            .into_iter()
-            .map(|config| fabric.add_adapter(config))
-            .collect();
-        let switch = fabric.add_switch(
-            Identity::switch_ib(SWITCH_GUID),
-            adapters.len().clamp(36, 254) as u8,
-        );
-        for (adapter, number) in adapters.iter().zip(1..=u8::MAX) {
-            fabric.connect(adapter.port(1), switch.port(number))?;
-        }
-        Ok((fabric, adapters))
-    }
-
     /// Adds an adapter. One that has a host is off until [`Self::set_powered`].
     pub fn add_adapter(&mut self, config: AdapterConfig) -> NodeId {
         self.add(Node::adapter(config))
     }
 
     pub fn add_switch(&mut self, identity: Identity, port_count: u8) -> NodeId {
+        self.wire.is_contended |= std::mem::replace(&mut self.has_switch, true);
         self.add(Node::switch(identity, port_count.min(254)))
     }
 
     fn add(&mut self, node: Node) -> NodeId {
         self.nodes.push(node);
         NodeId(self.nodes.len() - 1)
+    }
+
+    /// Gives a port other hardware than 4x EDR. That resets it, so do it while its link is down.
+    pub fn set_abilities(&mut self, id: PortId, abilities: Abilities) -> Result<(), CableError> {
+        let port = self.node_mut(id.node).port_mut(id.number);
+        let port = port.ok_or(CableError::NoSuchPort(id))?;
+        let state = port.state;
+        port.reset(abilities);
+        port.state = state;
+        Ok(())
+    }
+
+    /// Tells the nanoseconds of real time, by which M_Key leases end and traps are spaced.
+    pub fn set_host_time(&mut self, now: u64) {
+        self.host_time = now;
     }
 
     /// Lays a cable.
@@ -115,9 +117,12 @@ impl Fabric {
         Ok(())
     }
 
-    /// Pulls the cable out of a port, or plugs it in again.
+    /// Pulls the cable out of a port, or plugs it in again. Either end will do for both.
     pub fn set_plugged(&mut self, port: PortId, plugged: bool) -> Result<(), CableError> {
-        self.cable_port(port)?.cable_pulled = !plugged;
+        let peer = self.cable_port(port)?.peer.ok_or(CableError::Empty(port))?;
+        for end in [port, peer] {
+            self.cable_port(end)?.cable_pulled = !plugged;
+        }
         self.train(port);
         self.settle();
         Ok(())
@@ -127,19 +132,13 @@ impl Fabric {
     /// off discards its queues and all that the subnet manager and the host have set.
     pub fn set_powered(&mut self, adapter: NodeId, powered: bool) {
         self.node_mut(adapter).powered = powered;
-        self.train(adapter.port(1));
+        self.train(self.end_port_id(adapter));
         if !powered {
             let node = self.node_mut(adapter);
             node.received.clear();
             node.events.clear();
-            let (guid, old) = (node.identity.guid, node.end_port());
-            *node.end_port_mut() = Port {
-                counters: old.counters,
-                peer: old.peer,
-                noise: old.noise,
-                cable_pulled: old.cable_pulled,
-                ..Port::new(guid, old.capability_mask & !capability::HOST_OWNED)
-            };
+            let port = node.end_port_mut();
+            port.reset(port.abilities);
         }
         self.settle();
     }
@@ -147,6 +146,34 @@ impl Fabric {
     /// The port of an adapter, or port 0 of a switch.
     pub fn port(&self, node: NodeId) -> &Port {
         self.node(node).end_port()
+    }
+
+    /// Any port, if the node has it.
+    pub fn port_by_id(&self, id: PortId) -> Option<&Port> {
+        self.node(id.node).port(id.number)
+    }
+
+    /// The node whose own port has this GUID.
+    pub fn find(&self, port_guid: u64) -> Option<NodeId> {
+        let mut nodes = self.nodes.iter();
+        let index = nodes.position(|node| node.identity.port_guid == port_guid);
+        index.map(NodeId)
+    }
+
+    /// Both ends of each cable that is pulled, or whose port is disabled.
+    pub fn cut_ports(&self) -> Vec<PortId> {
+        let ports = self.nodes.iter().enumerate().flat_map(|(index, node)| {
+            let numbered = node.ports.iter().zip(node.end_port_number()..=u8::MAX);
+            numbered.map(move |(port, number)| (port, NodeId(index).port(number)))
+        });
+        let cut = ports.filter(|(port, _)| port.cable_pulled || port.disabled);
+        let mut ends: Vec<_> = cut
+            .filter_map(|(port, id)| Some([id, port.peer?]))
+            .flatten()
+            .collect();
+        ends.sort();
+        ends.dedup();
+        ends
     }
 
     pub fn identity(&self, node: NodeId) -> &Identity {
@@ -200,6 +227,19 @@ impl Fabric {
         port.qkey_violations = port.qkey_violations.saturating_add(1);
     }
 
+    /// Counts a packet whose P_Key the adapter does not admit, and tells the subnet manager.
+    pub fn reject_pkey(&mut self, adapter: NodeId, packet: &Packet) {
+        self.count_pkey_violation(adapter);
+        self.raise(adapter, Trap::BadPkey(packet));
+        self.settle();
+    }
+
+    pub fn reject_qkey(&mut self, adapter: NodeId, packet: &Packet) {
+        self.count_qkey_violation(adapter);
+        self.raise(adapter, Trap::BadQkey(packet));
+        self.settle();
+    }
+
     /// How many unicast packets, other than subnet management ones, have reached no port. While
     /// this stands still, no acknowledgement can have been lost in the fabric.
     pub fn losses(&self) -> u64 {
@@ -224,31 +264,41 @@ impl Fabric {
         &mut self.nodes[id.0]
     }
 
+    pub(crate) fn end_port_id(&self, node: NodeId) -> PortId {
+        node.port(self.node(node).end_port_number())
+    }
+
     pub(crate) fn cable_port(&mut self, id: PortId) -> Result<&mut Port, CableError> {
         let port = self.node_mut(id.node).port_mut(id.number);
         port.filter(|_| id.number != 0)
             .ok_or(CableError::NoSuchPort(id))
     }
 
-    /// Brings a link up if both of its ends are willing, and down if not.
+    /// Brings a link up if both of its ends are willing and share a rate, and down if not.
     pub(crate) fn train(&mut self, end: PortId) {
-        let willing = |id: PortId| {
-            let node = self.node(id.node);
-            node.powered
-                && node
-                    .port(id.number)
-                    .is_some_and(|port| !port.cable_pulled && !port.disabled)
+        let offer = |id: PortId| {
+            let port = self.port_by_id(id)?;
+            let is_willing = self.node(id.node).powered && !port.cable_pulled && !port.disabled;
+            is_willing.then_some(port.enabled)
         };
-        if let Some(peer) = self
-            .node(end.node)
-            .port(end.number)
-            .and_then(|port| port.peer)
-        {
-            self.set_link(end, willing(end) && willing(peer));
-        }
+        let Some((port, peer)) = self
+            .port_by_id(end)
+            .and_then(|port| Some((port, port.peer?)))
+        else {
+            return;
+        };
+        let rate = offer(end)
+            .zip(offer(peer))
+            .and_then(|(a, b)| match port.state {
+                PortState::Down => a.agree(b),
+                // What is enabled counts only from the next training on.
+                _ => Some(port.rate),
+            });
+        self.set_link(end, rate);
     }
 
-    pub(crate) fn set_link(&mut self, end: PortId, up: bool) {
+    pub(crate) fn set_link(&mut self, end: PortId, rate: Option<Rate>) {
+        let up = rate.is_some();
         let peer = self.cable_port(end).ok().and_then(|port| port.peer);
         for id in [Some(end), peer].into_iter().flatten() {
             let Ok(port) = self.cable_port(id) else {
@@ -258,6 +308,7 @@ impl Fabric {
                 continue;
             }
             port.state = if up { PortState::Init } else { PortState::Down };
+            port.rate = rate.unwrap_or(port.rate);
             port.counters.link_downed += u64::from(!up);
             let node = self.node_mut(id.node);
             node.report(if up {

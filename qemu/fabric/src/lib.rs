@@ -2,13 +2,15 @@
 
 //! A model of an InfiniBand subnet: packets, cables, switches and management agents.
 //!
-//! A [`Fabric`] is a state machine without threads or clock. [`Fabric::send`] carries a packet
-//! all the way, by the tables that the subnet manager wrote, and leaves it in the queue of the
-//! adapter that it reaches. What lies above the link layer belongs to the card model.
+//! A [`Fabric`] is a state machine without threads. It carries a packet by the tables that the
+//! subnet manager wrote, and leaves it in the queue of the adapter that it reaches. What lies above
+//! the link layer belongs to the card model.
 
 #![forbid(unsafe_code)]
 
+mod arbiter;
 mod fabric;
+pub mod link;
 mod mad;
 mod node;
 mod noise;
@@ -17,6 +19,8 @@ mod pcap;
 mod port;
 mod route;
 mod switch;
+pub mod topology;
+mod wire;
 
 pub use fabric::{CableError, Fabric};
 pub use mad::{LocalMad, Mad, MAD_SIZE};
@@ -25,4 +29,7 @@ pub use noise::Noise;
 pub use packet::*;
 pub use pcap::Capture;
 pub use port::*;
-pub use route::Delivery;
+pub use wire::{Flow, Picoseconds};
+
+/// In the unit of [`Fabric::set_host_time`].
+const SECOND: u64 = 1_000_000_000;

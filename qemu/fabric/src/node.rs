@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use crate::link::{Abilities, Rate, Speed};
 use crate::switch::Switch;
 use crate::{capability, Packet, Port, PortEvent, PortState};
 
@@ -17,8 +18,8 @@ impl NodeId {
     }
 }
 
-/// An adapter has port 1. A switch has its cables from port 1 on and its agents on port 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An adapter has one port. A switch has its cables from port 1 on and its agents on port 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortId {
     pub node: NodeId,
     pub number: u8,
@@ -27,8 +28,12 @@ pub struct PortId {
 /// What NodeInfo and NodeDescription say of a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
-    /// The node's GUID, which is also that of its port and of its system image.
     pub guid: u64,
+    pub port_guid: u64,
+    pub system_guid: u64,
+    /// An adapter with several ports is one node for each, and these say which of how many.
+    pub port_number: u8,
+    pub port_count: u8,
     pub vendor_id: u32,
     pub device_id: u16,
     pub revision: u32,
@@ -45,15 +50,25 @@ impl Identity {
     }
 
     fn mellanox(guid: u64, device_id: u16, text: &str) -> Self {
-        let mut description = [0; 64];
-        description[..text.len()].copy_from_slice(text.as_bytes());
         Self {
             guid,
+            port_guid: guid,
+            system_guid: guid,
+            port_number: 1,
+            port_count: 1,
             vendor_id: 0x02c9,
             device_id,
             revision: 0,
-            description,
+            description: [0; 64],
         }
+        .described(text)
+    }
+
+    /// With as much of `text` as fits for its description.
+    pub fn described(mut self, text: &str) -> Self {
+        let mut bytes = text.bytes();
+        self.description.fill_with(|| bytes.next().unwrap_or(0));
+        self
     }
 }
 
@@ -88,7 +103,10 @@ pub(crate) struct Node {
 const COMMON_CAPABILITIES: u32 = capability::TRAP
     | capability::SL_MAPPING
     | capability::SYSTEM_IMAGE_GUID
-    | capability::EXTENDED_SPEEDS;
+    | capability::EXTENDED_SPEEDS
+    | capability::SECOND_MASK;
+const SWITCH_CAPABILITIES: u32 = COMMON_CAPABILITIES | capability::FILTER_TRAP;
+const DEFAULT_RATE: Rate = Rate::x4(Speed::Edr);
 const ADAPTER_CAPABILITIES: u32 = COMMON_CAPABILITIES
     | capability::AUTOMATIC_MIGRATION
     | capability::MASK_NOTICE
@@ -97,8 +115,13 @@ const ADAPTER_CAPABILITIES: u32 = COMMON_CAPABILITIES
 
 impl Node {
     pub fn adapter(AdapterConfig { identity, agents }: AdapterConfig) -> Self {
+        let abilities = Abilities::adapter(DEFAULT_RATE);
         Self {
-            ports: vec![Port::new(identity.guid, ADAPTER_CAPABILITIES)],
+            ports: vec![Port::new(
+                identity.port_guid,
+                ADAPTER_CAPABILITIES,
+                abilities,
+            )],
             identity,
             agents,
             powered: agents == Agents::Light,
@@ -109,8 +132,9 @@ impl Node {
     }
 
     pub fn switch(identity: Identity, port_count: u8) -> Self {
-        let mut ports =
-            vec![Port::new(identity.guid, COMMON_CAPABILITIES); usize::from(port_count) + 1];
+        let abilities = Abilities::switch(DEFAULT_RATE);
+        let port = Port::new(identity.port_guid, SWITCH_CAPABILITIES, abilities);
+        let mut ports = vec![port; usize::from(port_count) + 1];
         ports[0].state = PortState::Active;
         Self {
             ports,
@@ -128,7 +152,10 @@ impl Node {
 
     /// The number of the port that has the node's LID.
     pub fn end_port_number(&self) -> u8 {
-        u8::from(!self.is_switch())
+        match self.is_switch() {
+            true => 0,
+            false => self.identity.port_number,
+        }
     }
 
     pub fn end_port(&self) -> &Port {
@@ -141,7 +168,10 @@ impl Node {
 
     /// The number of ports that take a cable.
     pub fn port_count(&self) -> u8 {
-        (self.ports.len() - usize::from(self.is_switch())) as u8
+        match self.is_switch() {
+            true => (self.ports.len() - 1) as u8,
+            false => self.identity.port_count,
+        }
     }
 
     pub fn port(&self, number: u8) -> Option<&Port> {

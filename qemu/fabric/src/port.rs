@@ -2,9 +2,13 @@
 
 //! The state of one port, of an adapter or a switch.
 
-use crate::{pkeys_match, Gid, Lid, Noise, Packet, PortId, DEFAULT_PKEY};
+use crate::arbiter::LaneSettings;
+use crate::link::{lane_count, Abilities, Rate, Rates, Speed, Width, MAX_LANES};
+use crate::{pkeys_match, wire, Gid, Lid, Noise, Packet, Picoseconds, PortId, DEFAULT_PKEY};
 
 pub const PKEY_TABLE_SIZE: usize = 128;
+/// The part of it that the cabled port of a switch has.
+pub(crate) const FILTER_SIZE: usize = 32;
 pub const GID_TABLE_SIZE: usize = 8;
 pub const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
 
@@ -16,7 +20,9 @@ pub mod capability {
     pub const SL_MAPPING: u32 = 1 << 6;
     pub const SM_DISABLED: u32 = 1 << 10;
     pub const SYSTEM_IMAGE_GUID: u32 = 1 << 11;
+    pub const FILTER_TRAP: u32 = 1 << 12;
     pub const EXTENDED_SPEEDS: u32 = 1 << 14;
+    pub const SECOND_MASK: u32 = 1 << 15;
     pub const CONNECTION_MANAGEMENT: u32 = 1 << 16;
     pub const SNMP_TUNNELING: u32 = 1 << 17;
     pub const DEVICE_MANAGEMENT: u32 = 1 << 19;
@@ -34,21 +40,6 @@ pub mod capability {
         | DEVICE_MANAGEMENT
         | VENDOR_CLASS
         | BOOT_MANAGEMENT;
-}
-
-/// What every link can do, in PortInfo's encodings.
-pub mod link {
-    pub const WIDTH_4X: u8 = 2;
-    pub const WIDTHS_SUPPORTED: u8 = 3;
-    /// The plain speed of a link that runs at an extended one.
-    pub const SPEED_QDR: u8 = 4;
-    pub const SPEEDS_SUPPORTED: u8 = 7;
-    pub const EXTENDED_SPEED_EDR: u8 = 2;
-    pub const EXTENDED_SPEEDS_SUPPORTED: u8 = 3;
-    pub const MTU_4096: u8 = 5;
-    /// VL0 to VL3.
-    pub const VL_CAP: u8 = 3;
-    pub const VL_ARBITRATION_CAP: u8 = 8;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,14 +87,14 @@ impl Traffic {
         self.unicast_words + self.multicast_words
     }
 
-    pub(crate) fn count(&mut self, packet: &Packet) {
+    pub(crate) fn count(&mut self, packet: &Packet, size: u64) {
         let (packets, words) = if crate::is_multicast(packet.lrh.dlid) {
             (&mut self.multicast_packets, &mut self.multicast_words)
         } else {
             (&mut self.unicast_packets, &mut self.unicast_words)
         };
         *packets += 1;
-        *words += packet.words() as u64;
+        *words += size;
     }
 }
 
@@ -116,6 +107,15 @@ pub struct Counters {
     pub receive_errors: u64,
     pub relay_errors: u64,
     pub transmit_discards: u64,
+    /// Packets that a switch's partition filter has stopped.
+    pub transmit_constraint_errors: u64,
+    pub receive_constraint_errors: u64,
+    /// Packets on VL15 that nobody took.
+    pub management_drops: u64,
+    /// Ticks of 4 ns in which the port had packets and could send none.
+    pub transmit_wait: u64,
+    /// The words transmitted on each data lane.
+    pub lane_words: [u64; MAX_LANES],
     /// Packets that [`Noise`] on the cable has lost, in either direction.
     pub cable_drops: u64,
     /// Packets that it has damaged.
@@ -126,6 +126,11 @@ pub struct Counters {
 #[derive(Clone, Debug)]
 pub struct Port {
     pub state: PortState,
+    pub abilities: Abilities,
+    /// What the subnet manager lets the next training use.
+    pub enabled: Rates,
+    /// What the last training agreed on.
+    pub rate: Rate,
     pub lid: Lid,
     pub lmc: u8,
     pub sm_lid: Lid,
@@ -144,6 +149,12 @@ pub struct Port {
     /// What the totals were when the performance manager last reset each counter.
     pub(crate) counter_bases: crate::mad::CounterBases,
     pub(crate) settings: crate::mad::PortSettings,
+    pub(crate) lanes: LaneSettings,
+    /// Whether a switch filters by `pkeys` what comes in here, and what goes out.
+    pub(crate) filters_inbound: bool,
+    pub(crate) filters_outbound: bool,
+    /// When the last packet that it has begun will have left.
+    pub(crate) free_at: Picoseconds,
     pub(crate) peer: Option<PortId>,
     pub(crate) cable_pulled: bool,
     pub(crate) noise: Noise,
@@ -151,9 +162,12 @@ pub struct Port {
 }
 
 impl Port {
-    pub(crate) fn new(guid: u64, capability_mask: u32) -> Self {
+    pub(crate) fn new(guid: u64, capability_mask: u32, abilities: Abilities) -> Self {
         let mut port = Self {
             state: PortState::Down,
+            abilities,
+            enabled: abilities.rates,
+            rate: (abilities.rates.agree(abilities.rates)).unwrap_or(Rate::x4(Speed::Sdr)),
             lid: 0,
             lmc: 0,
             sm_lid: 0,
@@ -161,8 +175,8 @@ impl Port {
             gid_prefix: DEFAULT_GID_PREFIX,
             capability_mask,
             subnet_timeout: 0,
-            neighbor_mtu: link::MTU_4096,
-            operational_vls: link::VL_CAP,
+            neighbor_mtu: abilities.mtu,
+            operational_vls: abilities.lanes,
             pkey_violations: 0,
             qkey_violations: 0,
             guids: [0; GID_TABLE_SIZE],
@@ -170,6 +184,10 @@ impl Port {
             counters: Counters::default(),
             counter_bases: Default::default(),
             settings: Default::default(),
+            lanes: LaneSettings::new(lane_count(abilities.lanes)),
+            filters_inbound: false,
+            filters_outbound: false,
+            free_at: 0,
             peer: None,
             cable_pulled: false,
             noise: Noise::default(),
@@ -178,6 +196,47 @@ impl Port {
         port.guids[0] = guid;
         port.pkeys[0] = DEFAULT_PKEY;
         port
+    }
+
+    /// Forgets all that the subnet manager and the host have set.
+    pub(crate) fn reset(&mut self, abilities: Abilities) {
+        let mask = self.capability_mask & !capability::HOST_OWNED;
+        *self = Self {
+            counters: self.counters,
+            peer: self.peer,
+            noise: self.noise,
+            cable_pulled: self.cable_pulled,
+            ..Self::new(self.guids[0], mask, abilities)
+        };
+    }
+
+    /// PortInfo's CapabilityMask2.
+    pub fn capability_mask2(&self) -> u16 {
+        const PORT_INFO_EXTENDED: u16 = 1 << 1;
+        let Rates { widths, speeds } = self.abilities.rates;
+        PORT_INFO_EXTENDED
+            | u16::from(widths & Width::X2.bit() != 0) << 4
+            | u16::from(speeds & Speed::Hdr as u8 != 0) << 5
+            | u16::from(speeds & Speed::Ndr as u8 != 0) << 10
+    }
+
+    /// Books the link for a packet that is ready at `time`, and returns when it will have left.
+    pub(crate) fn occupy(&mut self, time: Picoseconds, bytes: usize) -> Picoseconds {
+        self.free_at = self.free_at.max(time) + wire::duration(bytes, self.rate.megabits());
+        self.free_at
+    }
+
+    /// The inbound filter also stops a limited member that claims to be a full one.
+    pub(crate) fn lets_in(&self, pkey: u16) -> bool {
+        const FULL_MEMBER: u16 = 0x8000;
+        let grants = |&entry: &u16| entry == pkey || entry == pkey | FULL_MEMBER;
+        !self.filters_inbound
+            || pkey & !FULL_MEMBER != 0 && self.pkeys[..FILTER_SIZE].iter().any(grants)
+    }
+
+    pub(crate) fn lets_out(&self, pkey: u16) -> bool {
+        let admits = |&entry: &u16| pkeys_match(entry, pkey);
+        !self.filters_outbound || self.pkeys[..FILTER_SIZE].iter().any(admits)
     }
 
     pub fn physical_state(&self) -> PhysicalState {

@@ -1,31 +1,85 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! A packet's way through the subnet.
+//!
+//! At each port it either queues (see [`crate::wire`]) or goes straight on. It goes straight on if
+//! no other could overtake it: on VL15, which has priority and needs no credits, and on the single
+//! lane of a single switch.
 
 use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
+use crate::link::lane_count;
+use crate::mad::Trap;
 use crate::{
-    is_multicast, Fabric, NodeId, Packet, PortId, PortState, MANAGEMENT_VL, MAX_PAYLOAD,
-    PERMISSIVE_LID,
+    is_multicast, Fabric, NodeId, Packet, Picoseconds, Port, PortId, PortState, MANAGEMENT_VL,
+    MAX_PAYLOAD, PERMISSIVE_LID,
 };
 
 /// Ends the life of a packet that the forwarding tables send in a circle.
-const MAX_HOPS: usize = 255;
+const MAX_HOPS: u8 = 255;
+const VCRC_SIZE: usize = 2;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    /// A port took the packet. That says nothing of its QP or its keys.
-    Delivered,
-    Lost,
+/// A packet that is under way.
+#[derive(Clone)]
+pub(crate) struct Transit {
+    pub packet: Packet,
+    /// Its size on the wire.
+    pub bytes: usize,
+    /// Its static rate, if that is below the rate of its first link.
+    pub pace: Option<u32>,
+    /// The port and lane whose credits it holds.
+    pub came_over: Option<(PortId, usize)>,
+    /// The time that it has reached, if it does not queue.
+    straight: Option<Picoseconds>,
+    hops: u8,
+    /// The switches that have had a copy of it. Each forwards one, even in a loop.
+    flooded: Option<Arc<Mutex<HashSet<NodeId>>>>,
+}
+
+/// Whether a port's link can carry the packet, on the lane that it has.
+fn can_carry(port: &Port, packet: &Packet) -> bool {
+    let is_open = match packet.is_smp() {
+        true => port.state >= PortState::Init,
+        false => {
+            port.state == PortState::Active && packet.lrh.vl < lane_count(port.operational_vls)
+        }
+    };
+    is_open && packet.payload.len() <= port.mtu_bytes()
 }
 
 impl Fabric {
-    /// Sends a packet from an adapter. One for the adapter's own LID comes back to it without
-    /// touching the cable; a multicast packet does not come back.
-    pub fn send(&mut self, adapter: NodeId, packet: Packet) -> Delivery {
-        let delivery = self.launch(adapter.port(1), packet);
+    /// Starts a packet from an adapter. It may need [`Self::advance`] to arrive. One for the
+    /// adapter's own LID comes back without touching the cable; a multicast packet does not.
+    pub fn submit(&mut self, adapter: NodeId, packet: Packet) {
+        self.launch(self.end_port_id(adapter), packet);
         self.settle();
-        delivery
+    }
+
+    /// Submits a packet, and runs until the fabric is empty.
+    pub fn send(&mut self, adapter: NodeId, packet: Packet) {
+        self.submit(adapter, packet);
+        while self.advance() {}
+    }
+
+    /// The ports that the forwarding tables send a packet out of, and whether it then arrives.
+    pub fn route(&self, from: NodeId, to: NodeId) -> (Vec<PortId>, bool) {
+        let (mut exits, mut at, lid) = (Vec::new(), from, self.port(to).lid);
+        while at != to && exits.len() < MAX_HOPS.into() {
+            let node = self.node(at);
+            let exit = match &node.switch {
+                Some(switch) => switch.unicast_exit(lid),
+                None => exits.is_empty().then(|| node.end_port_number()),
+            };
+            let port = exit.and_then(|exit| node.port(exit));
+            let active = port.filter(|port| port.state == PortState::Active);
+            let Some((exit, peer)) = exit.zip(active.and_then(|port| port.peer)) else {
+                break;
+            };
+            exits.push(at.port(exit));
+            at = peer.node;
+        }
+        (exits, at == to)
     }
 
     /// Runs until the agents have nothing more to say.
@@ -34,7 +88,7 @@ impl Fabric {
             if let Some((from, packet)) = self.outbox.pop_front() {
                 self.launch(from, packet);
             } else if let Some(port) = self.retraining.pop() {
-                self.set_link(port, false);
+                self.set_link(port, None);
                 self.train(port);
             } else {
                 break;
@@ -43,27 +97,36 @@ impl Fabric {
     }
 
     /// Starts a packet from a cabled port, or by the tables from port 0 of a switch.
-    fn launch(&mut self, from: PortId, mut packet: Packet) -> Delivery {
+    fn launch(&mut self, from: PortId, mut packet: Packet) {
+        let static_rate = packet.static_rate;
         packet.trim_to_wire();
-        if packet.is_smp() && packet.lrh.dlid == PERMISSIVE_LID {
+        let smp = packet.is_smp();
+        if smp && packet.lrh.dlid == PERMISSIVE_LID {
             packet.lrh.slid = PERMISSIVE_LID;
         }
-        let multicast = is_multicast(packet.lrh.dlid);
-        let counts_as_loss = !multicast && !packet.is_smp();
-        let sendable = self.node(from.node).powered
-            && packet.bth.opcode.is_defined()
-            && packet.payload.len() <= MAX_PAYLOAD;
-        let delivered = sendable
-            && if multicast {
-                self.flood(from, packet)
-            } else {
-                self.carry(from, packet)
-            };
-        self.losses += u64::from(counts_as_loss && !delivered);
-        if delivered {
-            Delivery::Delivered
-        } else {
-            Delivery::Lost
+        packet.lrh.vl = if smp { MANAGEMENT_VL } else { 0 };
+        let node = self.node(from.node);
+        if !node.powered || !packet.bth.opcode.is_defined() || packet.payload.len() > MAX_PAYLOAD {
+            return self.lose(&packet);
+        }
+        if !node.is_switch() && node.end_port().owns_lid(packet.lrh.dlid) {
+            self.record(&packet);
+            return self.arrive(from, packet);
+        }
+        let pace = static_rate.filter(|&rate| rate < node.end_port().rate.megabits());
+        let queues = !smp && (self.wire.is_contended || pace.is_some() || self.is_carrying());
+        let transit = Box::new(Transit {
+            bytes: 4 * packet.words() + VCRC_SIZE,
+            pace,
+            came_over: None,
+            straight: (!queues).then_some(self.wire.now),
+            hops: 0,
+            flooded: is_multicast(packet.lrh.dlid).then(Arc::default),
+            packet,
+        });
+        match from.number {
+            0 => self.enter(from, transit),
+            _ => self.leave(from, 0, transit),
         }
     }
 
@@ -74,117 +137,124 @@ impl Fabric {
         }
     }
 
-    /// Takes a unicast packet from switch to switch until one port claims it.
-    fn carry(&mut self, from: PortId, mut packet: Packet) -> bool {
-        let dlid = packet.lrh.dlid;
-        let origin = self.node(from.node);
-        if !origin.is_switch() && origin.end_port().owns_lid(dlid) {
-            packet.lrh.vl = if packet.is_smp() { MANAGEMENT_VL } else { 0 };
-            self.record(&packet);
-            return self.arrive(from, packet);
-        }
-        let start = if from.number == 0 {
-            packet.lrh.vl = if packet.is_smp() { MANAGEMENT_VL } else { 0 };
-            Some(from)
-        } else {
-            self.cross(from, 0, &mut packet)
-        };
-        let Some(mut at) = start else { return false };
-        self.record(&packet);
-
-        for _ in 0..MAX_HOPS {
-            let node = self.node_mut(at.node);
-            let exit = match &node.switch {
-                _ if dlid == PERMISSIVE_LID => return packet.is_smp() && self.arrive(at, packet),
-                _ if node.end_port().owns_lid(dlid) => return self.arrive(at, packet),
-                Some(switch) => switch.unicast_exit(dlid).filter(|&exit| exit != 0),
-                None => None,
-            };
-            let Some(exit) = exit else {
-                let relays = node.is_switch();
-                if let Some(port) = node.port_mut(at.number) {
-                    port.counters.relay_errors += u64::from(relays);
-                    port.counters.receive_errors += u64::from(!relays);
-                }
-                return false;
-            };
-            match self.cross(at.node.port(exit), at.number, &mut packet) {
-                Some(next) => at = next,
-                None => return false,
-            }
-        }
-        false
+    pub(crate) fn lose(&mut self, packet: &Packet) {
+        self.losses += u64::from(!is_multicast(packet.lrh.dlid) && !packet.is_smp());
     }
 
-    /// Copies a multicast packet along its tree. A switch forwards it once, even in a loop.
-    fn flood(&mut self, from: PortId, mut packet: Packet) -> bool {
-        let Some(start) = self.cross(from, 0, &mut packet) else {
-            return false;
+    /// Gives a packet that came in by `entry` its lane at `exit`, and sends it or has it wait.
+    fn leave(&mut self, exit: PortId, entry: u8, mut transit: Box<Transit>) {
+        let packet = &mut transit.packet;
+        let Ok(port) = self.cable_port(exit) else {
+            return self.lose(packet);
         };
-        self.record(&packet);
-        let mut delivered = false;
-        let mut visited = HashSet::new();
-        let mut copies = vec![(start, packet)];
-        while let Some((at, packet)) = copies.pop() {
-            let Some(switch) = &self.node(at.node).switch else {
-                delivered |= self.arrive(at, packet);
-                continue;
-            };
-            if !visited.insert(at.node) {
-                continue;
-            }
-            for exit in switch
-                .multicast_exits(packet.lrh.dlid, at.number)
-                .collect::<Vec<_>>()
-            {
-                let mut copy = packet.clone();
-                copies.extend(
-                    self.cross(at.node.port(exit), at.number, &mut copy)
-                        .map(|next| (next, copy)),
-                );
-            }
+        if !packet.is_smp() {
+            packet.lrh.vl = port.lanes.lane(entry, packet.lrh.sl);
         }
-        delivered
+        if !can_carry(port, packet) {
+            port.counters.transmit_discards += 1;
+            return self.lose(packet);
+        }
+        if !packet.is_smp() && !port.lets_out(packet.bth.pkey) {
+            port.counters.transmit_constraint_errors += 1;
+            self.raise(exit.node, Trap::Filtered(exit.number, packet));
+            return self.lose(packet);
+        }
+        let Some(time) = transit.straight else {
+            return self.enqueue(exit, transit);
+        };
+        let end = port.occupy(time, transit.bytes);
+        transit.straight = Some(end);
+        self.wire.horizon = self.wire.horizon.max(end);
+        self.cross(exit, transit);
     }
 
-    /// Moves a packet over the cable of `exit`, and returns the port that accepted it.
-    fn cross(&mut self, exit: PortId, entry: u8, packet: &mut Packet) -> Option<PortId> {
-        let smp = packet.is_smp();
+    /// Moves a packet over the cable of `exit`.
+    pub(crate) fn cross(&mut self, exit: PortId, mut transit: Box<Transit>) {
+        match self.reach_far_end(exit, &transit) {
+            Some(far_end) => {
+                transit.hops += 1;
+                self.enter(far_end, transit);
+            }
+            None => self.lose(&transit.packet),
+        }
+    }
+
+    /// Returns the port that accepts the packet, if one does.
+    fn reach_far_end(&mut self, exit: PortId, transit: &Transit) -> Option<PortId> {
+        let (packet, words) = (&transit.packet, (transit.bytes / 4) as u64);
         let port = self.cable_port(exit).ok()?;
-        packet.lrh.vl = if smp {
-            MANAGEMENT_VL
-        } else {
-            port.settings.lane(entry, packet.lrh.sl)
-        };
-        let passes = if smp {
-            port.state >= PortState::Init
-        } else {
-            port.state == PortState::Active && packet.lrh.vl != MANAGEMENT_VL
-        };
-        if !passes || packet.payload.len() > port.mtu_bytes() {
+        // The link may have changed while the packet waited.
+        if !can_carry(port, packet) {
             port.counters.transmit_discards += 1;
             return None;
         }
-        port.counters.transmitted.count(packet);
+        port.counters.transmitted.count(packet, words);
+        if let Some(lane) = port.counters.lane_words.get_mut(usize::from(packet.lrh.vl)) {
+            *lane += words;
+        }
 
         let (far_end, noise) = (port.peer?, port.noise);
         if !self.survives(noise, [exit, far_end], packet) {
             return None;
         }
+        if transit.hops == 0 {
+            self.record(packet);
+        }
         let port = self.cable_port(far_end).ok()?;
-        port.counters.received.count(packet);
-        (smp || port.state >= PortState::Armed).then_some(far_end)
+        port.counters.received.count(packet, words);
+        if packet.is_smp() {
+            return Some(far_end);
+        }
+        if !port.lets_in(packet.bth.pkey) {
+            port.counters.receive_constraint_errors += 1;
+            self.raise(far_end.node, Trap::Filtered(far_end.number, packet));
+            return None;
+        }
+        (port.state >= PortState::Armed).then_some(far_end)
+    }
+
+    /// Lets the node of `at` claim a packet or pass it on.
+    fn enter(&mut self, at: PortId, transit: Box<Transit>) {
+        let (dlid, node) = (transit.packet.lrh.dlid, self.node_mut(at.node));
+        let is_claimed = match dlid {
+            PERMISSIVE_LID => transit.packet.is_smp(),
+            _ if is_multicast(dlid) => !node.is_switch(),
+            _ => node.end_port().owns_lid(dlid),
+        };
+        if is_claimed {
+            return self.arrive(at, transit.packet);
+        }
+        let switch = node.switch.as_ref().filter(|_| transit.hops < MAX_HOPS);
+        if let (Some(switch), Some(flooded)) = (switch, &transit.flooded) {
+            if flooded.lock().is_ok_and(|mut seen| seen.insert(at.node)) {
+                for exit in switch.multicast_exits(dlid, at.number).collect::<Vec<_>>() {
+                    self.leave(at.node.port(exit), at.number, transit.clone());
+                }
+            }
+            return;
+        }
+        let exit = switch.and_then(|switch| switch.unicast_exit(dlid));
+        if let Some(exit @ 1..) = exit {
+            return self.leave(at.node.port(exit), at.number, transit);
+        }
+        let relays = node.is_switch();
+        if let Some(port) = node.port_mut(at.number) {
+            port.counters.relay_errors += u64::from(relays);
+            port.counters.receive_errors += u64::from(!relays);
+        }
+        self.lose(&transit.packet);
     }
 
     /// Hands a packet that came in by `at` to the node's agents or to its host.
-    fn arrive(&mut self, at: PortId, packet: Packet) -> bool {
+    fn arrive(&mut self, at: PortId, packet: Packet) {
         if self.offer_to_agents(at, &packet) {
-            return true;
+            return;
         }
         let node = self.node_mut(at.node);
         if node.has_host() {
-            node.received.push_back(packet);
+            return node.received.push_back(packet);
         }
-        node.has_host()
+        node.end_port_mut().counters.management_drops += u64::from(packet.is_smp());
+        self.lose(&packet);
     }
 }

@@ -51,6 +51,9 @@ impl Card {
 
     pub(super) fn serve(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
         qp.is_queued = false;
+        if fabric.is_carrying() && !fabric.has_room(self.node, path::flow(qp)) {
+            return self.schedule(qp);
+        }
         self.send_replies(fabric, qp);
         if qp.state == State::Rts {
             self.send_requests(fabric, qp);
@@ -72,7 +75,7 @@ impl Card {
 
     fn emit(&mut self, fabric: &mut Fabric, packet: Packet) {
         self.host.stats.tx_packets += 1;
-        fabric.send(self.node, packet);
+        fabric.submit(self.node, packet);
     }
 
     pub(super) fn accept(&mut self, fabric: &mut Fabric, packet: &Packet) {

@@ -20,6 +20,22 @@ const INITIAL_PATH: usize = 128;
 const RETURN_PATH: usize = 192;
 const MAX_HOP_COUNT: u8 = 63;
 
+/// Adds the way back to the sender of `request` to the details of trap 256.
+pub(super) fn describe_return(request: &Mad, details: &mut [u8]) {
+    const ROOM: u8 = 30;
+    const DIRECTED: u8 = 0x80;
+    const TRUNCATED: u8 = 0x40;
+    let count = request[HOP_COUNT].min(MAX_HOP_COUNT);
+    details.put(4, &request[SOURCE_LID..][..2]);
+    details[23] = DIRECTED
+        | if count < ROOM {
+            count
+        } else {
+            TRUNCATED | (ROOM - 1)
+        };
+    details.put(24, &request[RETURN_PATH..][..ROOM.into()]);
+}
+
 impl Fabric {
     /// Forwards or answers a datagram that came in by `entry`, from the port with LID `sender`.
     pub(super) fn route_directed(&mut self, entry: PortId, sender: Lid, mut mad: Mad) {
@@ -35,7 +51,7 @@ impl Fabric {
             return;
         }
         if pointer > count {
-            if let Some(reply) = self.answer(entry, &mad, true) {
+            if let Some(reply) = self.answer(entry, &mad, Some(sender)) {
                 self.leave_by_lid(entry, sender, &reply);
             }
             return;
@@ -47,7 +63,7 @@ impl Fabric {
         mad[HOP_POINTER] = pointer + 1;
         let destination = mad.be16(DESTINATION_LID);
         if pointer == count && destination == PERMISSIVE_LID {
-            if let Some(reply) = self.answer(entry, &mad, true) {
+            if let Some(reply) = self.answer(entry, &mad, Some(sender)) {
                 self.step_back(entry, reply);
             }
         } else if forwards && pointer == count {

@@ -3,12 +3,14 @@
 //! Management datagrams, and the agents that answer them.
 
 mod directed;
+mod mkey;
 mod pma;
 mod port_info;
 mod sma;
 mod switch_tables;
 mod trap;
 
+use mkey::Access;
 pub(crate) use pma::CounterBases;
 pub(crate) use port_info::PortSettings;
 pub(crate) use trap::Trap;
@@ -139,7 +141,8 @@ impl Fabric {
     /// Hands a datagram from the host to the adapter's own agents, as the MAD_IFC command does.
     /// Returns `None` if no reply is due: for anything but Get and Set, and for a wrong M_Key.
     pub fn local_mad(&mut self, adapter: NodeId, mad: &Mad, options: LocalMad) -> Option<Mad> {
-        let reply = self.answer(adapter.port(1), mad, options.check_mkey);
+        let sender = options.check_mkey.then(|| self.port(adapter).lid);
+        let reply = self.answer(self.end_port_id(adapter), mad, sender);
         self.settle();
         reply
     }
@@ -172,9 +175,12 @@ impl Fabric {
         let pkey = match port.matching_pkey(request.bth.pkey) {
             _ if request.is_smp() => DEFAULT_PKEY,
             Some(index) => port.pkeys[index],
-            None => return self.count_pkey_violation(entry.node),
+            None => {
+                self.count_pkey_violation(entry.node);
+                return self.raise(entry.node, Trap::BadPkey(request));
+            }
         };
-        let Some(reply) = self.answer(entry, mad, true) else {
+        let Some(reply) = self.answer(entry, mad, Some(request.lrh.slid)) else {
             return;
         };
         let mut packet = smp_packet(request.lrh.dlid, request.lrh.slid, &reply);
@@ -197,11 +203,11 @@ impl Fabric {
 
     /// Queues a packet of a node's agent, to be routed by its LID.
     fn post(&mut self, node: NodeId, packet: Packet) {
-        self.outbox
-            .push_back((node.port(self.node(node).end_port_number()), packet));
+        self.outbox.push_back((self.end_port_id(node), packet));
     }
 
-    fn answer(&mut self, entry: PortId, mad: &Mad, check_mkey: bool) -> Option<Mad> {
+    /// The M_Key is checked if there is a `sender` to blame.
+    fn answer(&mut self, entry: PortId, mad: &Mad, sender: Option<Lid>) -> Option<Mad> {
         let set = match mad[at::METHOD] {
             method::GET => None,
             method::SET => Some(&mad[at::DATA..]),
@@ -220,8 +226,13 @@ impl Fabric {
                 Err(Refusal::Version)
             }
             class::SUBNET | class::DIRECTED => {
-                let mkey = check_mkey.then(|| mad.be64(at::MKEY));
-                self.subnet_agent(&request, mkey, &mut reply[at::DATA..][..sma::DATA_SIZE])?
+                let access =
+                    sender.map_or(Access::Full, |lid| self.check_mkey(entry.node, lid, mad));
+                if access == Access::Denied {
+                    return None;
+                }
+                let out = &mut reply[at::DATA..][..sma::DATA_SIZE];
+                self.subnet_agent(&request, access == Access::Full, out)
             }
             class::PERFORMANCE => self.performance_agent(&request, &mut reply[at::DATA..]),
             _ => Err(Refusal::Attribute),
@@ -239,10 +250,24 @@ impl Fabric {
         Some(reply)
     }
 
+    fn check_mkey(&mut self, node: NodeId, sender: Lid, mad: &Mad) -> Access {
+        let (now, is_set) = (self.host_time, mad[at::METHOD] == method::SET);
+        let mkey = &mut self.node_mut(node).end_port_mut().settings.mkey;
+        let access = mkey.check(mad.be64(at::MKEY), is_set, now);
+        if access == Access::Denied {
+            self.raise(node, Trap::BadMkey(sender, mad));
+        }
+        access
+    }
+
     /// The port that a request names. On an adapter, 0 means the one that it came in by.
     fn named_port(&self, request: &Request<'_>, number: u8) -> Result<PortId, Refusal> {
         let node = self.node(request.entry.node);
-        let number = number.max(node.end_port_number());
+        let number = if number == 0 {
+            node.end_port_number()
+        } else {
+            number
+        };
         node.port(number)
             .map(|_| request.entry.node.port(number))
             .ok_or(Refusal::Value)

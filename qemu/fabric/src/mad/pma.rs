@@ -10,11 +10,14 @@ const PORT_COUNTERS: u16 = 0x0012;
 const PORT_COUNTERS_EXTENDED: u16 = 0x001d;
 
 const EXTENDED_WIDTH_SUPPORTED: u16 = 1 << 9;
+const TRANSMIT_WAIT_SUPPORTED: u16 = 1 << 12;
 const PORT_SELECT: usize = 1;
 const COUNTER_SELECT: usize = 2;
+/// Bits 16 and up of the selection, in PortCounters alone.
+const COUNTER_SELECT_2: usize = 18;
 
 /// For each of the two attributes, by bit of CounterSelect, the total at the last reset.
-pub(crate) type CounterBases = [[u64; 16]; 2];
+pub(crate) type CounterBases = [[u64; 17]; 2];
 
 /// A counter's bit in CounterSelect, its offset, its size, and the total behind it.
 type Counter = (usize, usize, usize, fn(&Counters) -> u64);
@@ -24,10 +27,14 @@ const BASIC: &[Counter] = &[
     (3, 8, 2, |totals| totals.receive_errors),
     (5, 12, 2, |totals| totals.relay_errors),
     (6, 14, 2, |totals| totals.transmit_discards),
+    (7, 16, 1, |totals| totals.transmit_constraint_errors),
+    (8, 17, 1, |totals| totals.receive_constraint_errors),
+    (11, 22, 2, |totals| totals.management_drops),
     (12, 24, 4, |totals| totals.transmitted.words()),
     (13, 28, 4, |totals| totals.received.words()),
     (14, 32, 4, |totals| totals.transmitted.packets()),
     (15, 36, 4, |totals| totals.received.packets()),
+    (16, 40, 4, |totals| totals.transmit_wait),
 ];
 
 const EXTENDED: &[Counter] = &[
@@ -42,7 +49,7 @@ const EXTENDED: &[Counter] = &[
 ];
 
 /// Writes each counter's growth since its reset. A counter stops at its largest value.
-fn report(counters: &[Counter], totals: &Counters, bases: &[u64; 16], out: &mut [u8]) {
+fn report(counters: &[Counter], totals: &Counters, bases: &[u64; 17], out: &mut [u8]) {
     for &(bit, offset, size, total) in counters {
         let value = (total(totals) - bases[bit]).min(u64::MAX >> (64 - 8 * size));
         out.put(offset, &value.to_be_bytes()[8 - size..]);
@@ -72,11 +79,15 @@ impl Fabric {
         data: &mut [u8],
     ) -> Result<(), Refusal> {
         let (number, selected) = (data[PORT_SELECT], data.be16(COUNTER_SELECT));
+        let selection = u32::from(data[COUNTER_SELECT_2]) << 16 | u32::from(selected);
         data.fill(0);
         let (counters, index) = match request.attribute {
             CLASS_PORT_INFO => {
                 data.put(0, [1, 1]);
-                data.put(2, EXTENDED_WIDTH_SUPPORTED.to_be_bytes());
+                data.put(
+                    2,
+                    (EXTENDED_WIDTH_SUPPORTED | TRANSMIT_WAIT_SUPPORTED).to_be_bytes(),
+                );
                 data[7] = RESPONSE_TIME;
                 return request.read_only();
             }
@@ -88,7 +99,7 @@ impl Fabric {
         let port = self.port_at(id)?;
         let bases = &mut port.counter_bases[index];
         for &(bit, _, _, total) in counters {
-            if request.set.is_some() && selected >> bit & 1 != 0 {
+            if request.set.is_some() && selection >> bit & 1 != 0 {
                 bases[bit] = total(&port.counters);
             }
         }

@@ -2,11 +2,11 @@
 
 //! The PortInfo attribute, by which the subnet manager addresses a port and brings it up.
 
-use std::collections::BTreeMap;
-
+use super::mkey::Mkey;
 use super::{Fields, Refusal, Request, RESPONSE_TIME};
+use crate::link::{Speed, ARBITRATION_ENTRIES};
 use crate::{
-    link, Fabric, PhysicalState, Port, PortEvent, PortId, PortState, FIRST_MULTICAST_LID,
+    Fabric, PhysicalState, Picoseconds, Port, PortEvent, PortId, PortState, FIRST_MULTICAST_LID,
     GID_TABLE_SIZE,
 };
 
@@ -32,7 +32,7 @@ mod at {
     pub const ARBITRATION_CAPS: usize = 39;
     pub const MTU_CAP: usize = 41;
     pub const STALL_AND_LIFE: usize = 42;
-    pub const OPERATIONAL_VLS: usize = 43;
+    pub const OPERATIONAL_VLS_FILTERS: usize = 43;
     pub const MKEY_VIOLATIONS: usize = 44;
     pub const PKEY_VIOLATIONS: usize = 46;
     pub const QKEY_VIOLATIONS: usize = 48;
@@ -40,59 +40,35 @@ mod at {
     pub const REREGISTER_TIMEOUT: usize = 51;
     pub const RESPONSE_TIME: usize = 52;
     pub const ERROR_THRESHOLDS: usize = 53;
+    pub const CAPABILITY_MASK_2: usize = 60;
     pub const EXTENDED_ACTIVE_SUPPORTED: usize = 62;
     pub const EXTENDED_ENABLED: usize = 63;
 }
 
 const NO_CHANGE: u8 = 0;
 const CLIENT_REREGISTER: u8 = 0x80;
+const FILTER_INBOUND: u8 = 0x08;
+const FILTER_OUTBOUND: u8 = 0x04;
+/// In a mask of speeds, SDR to QDR. The extended ones, from FDR on, are the upper four bits.
+const PLAIN_SPEEDS: u8 = 0x07;
 const POLLING: u8 = PhysicalState::Polling as u8;
 const DISABLED: u8 = PhysicalState::Disabled as u8;
 
 /// What the subnet manager has set that is no concern of a card.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct PortSettings {
-    pub(super) mkey: u64,
-    pub(super) mkey_protection: u8,
-    pub(super) mkey_violations: u16,
-    /// The lane of each service level, four bits each, by the port that a packet came in by.
-    pub(super) lane_maps: BTreeMap<u8, u64>,
-    pub(super) arbitration: [[u8; 2 * link::VL_ARBITRATION_CAP as usize]; 2],
-    pub(super) fdr10_enabled: bool,
-    mkey_lease: u16,
-    widths_enabled: u8,
-    speeds_enabled: u8,
-    extended_speeds_enabled: u8,
-    vl_high_limit: u8,
+    pub(super) mkey: Mkey,
+    /// The host time before which the port sends no trap about a key.
+    pub(super) quiet_until: u64,
     stall_and_life: u8,
     error_thresholds: u8,
 }
 
-impl Default for PortSettings {
-    fn default() -> Self {
-        Self {
-            mkey: 0,
-            mkey_protection: 0,
-            mkey_violations: 0,
-            lane_maps: BTreeMap::new(),
-            arbitration: Default::default(),
-            fdr10_enabled: true,
-            mkey_lease: 0,
-            widths_enabled: link::WIDTHS_SUPPORTED,
-            speeds_enabled: link::SPEEDS_SUPPORTED,
-            extended_speeds_enabled: link::EXTENDED_SPEEDS_SUPPORTED,
-            vl_high_limit: 0,
-            stall_and_life: 0,
-            error_thresholds: 0,
-        }
-    }
-}
-
 impl PortSettings {
-    pub(crate) fn lane(&self, entry: u8, sl: u8) -> u8 {
-        self.lane_maps
-            .get(&entry)
-            .map_or(0, |map| (map >> (60 - 4 * sl)) as u8 & 0xf)
+    /// How long a packet may stay at the head of its queue. Here no wait is endless.
+    pub(crate) fn lifetime(&self) -> Picoseconds {
+        const LONGEST: u8 = 19;
+        4_096_000 << (self.stall_and_life & 0x1f).min(LONGEST)
     }
 }
 
@@ -128,6 +104,10 @@ impl Fabric {
         let mut retrain = false;
         if id.number != 0 {
             set_link(&mut port, data)?;
+            if !addressed {
+                port.filters_inbound = data[at::OPERATIONAL_VLS_FILTERS] & FILTER_INBOUND != 0;
+                port.filters_outbound = data[at::OPERATIONAL_VLS_FILTERS] & FILTER_OUTBOUND != 0;
+            }
             retrain = set_state(&mut port, data, &mut events)?;
         }
         *self.port_at(id)? = port;
@@ -144,16 +124,17 @@ impl Fabric {
 fn describe_address(port: &Port, shows_mkey: bool, out: &mut [u8]) {
     let settings = &port.settings;
     if shows_mkey {
-        out.put(at::MKEY, settings.mkey.to_be_bytes());
+        out.put(at::MKEY, settings.mkey.key.to_be_bytes());
     }
     out.put(at::GID_PREFIX, port.gid_prefix.to_be_bytes());
     out.put(at::LID, port.lid.to_be_bytes());
     out.put(at::SM_LID, port.sm_lid.to_be_bytes());
     out.put(at::CAPABILITY_MASK, port.capability_mask.to_be_bytes());
-    out.put(at::MKEY_LEASE, settings.mkey_lease.to_be_bytes());
-    out[at::PROTECTION_LMC] = settings.mkey_protection << 6 | port.lmc;
+    out.put(at::CAPABILITY_MASK_2, port.capability_mask2().to_be_bytes());
+    out.put(at::MKEY_LEASE, settings.mkey.lease.to_be_bytes());
+    out[at::PROTECTION_LMC] = settings.mkey.protection << 6 | port.lmc;
     out[at::MTU_SM_SL] |= port.sm_sl;
-    out.put(at::MKEY_VIOLATIONS, settings.mkey_violations.to_be_bytes());
+    out.put(at::MKEY_VIOLATIONS, settings.mkey.violations.to_be_bytes());
     out.put(at::PKEY_VIOLATIONS, port.pkey_violations.to_be_bytes());
     out.put(at::QKEY_VIOLATIONS, port.qkey_violations.to_be_bytes());
     out[at::GUID_CAP] = GID_TABLE_SIZE as u8;
@@ -162,24 +143,27 @@ fn describe_address(port: &Port, shows_mkey: bool, out: &mut [u8]) {
 }
 
 fn describe_link(port: &Port, out: &mut [u8]) {
-    let settings = &port.settings;
-    out[at::WIDTH_ENABLED] = settings.widths_enabled;
-    out[at::WIDTH_SUPPORTED] = link::WIDTHS_SUPPORTED;
-    out[at::WIDTH_ACTIVE] = link::WIDTH_4X;
-    out[at::SPEED_SUPPORTED_STATE] = link::SPEEDS_SUPPORTED << 4 | port.state as u8;
+    let (supported, enabled) = (port.abilities.rates, port.enabled);
+    // A faster link shows as QDR to those who know no extended speeds.
+    let plain_speed = port.rate.speed.min(Speed::Qdr) as u8;
+    out[at::WIDTH_ENABLED] = enabled.widths;
+    out[at::WIDTH_SUPPORTED] = supported.widths;
+    out[at::WIDTH_ACTIVE] = port.rate.width.bit();
+    out[at::SPEED_SUPPORTED_STATE] = (supported.speeds & PLAIN_SPEEDS) << 4 | port.state as u8;
     out[at::PHYSICAL_STATE_DEFAULT] = (port.physical_state() as u8) << 4 | POLLING;
-    out[at::SPEED_ACTIVE_ENABLED] = link::SPEED_QDR << 4 | settings.speeds_enabled;
+    out[at::SPEED_ACTIVE_ENABLED] = plain_speed << 4 | enabled.speeds & PLAIN_SPEEDS;
     out[at::MTU_SM_SL] = port.neighbor_mtu << 4;
-    out[at::VL_CAP] = link::VL_CAP << 4;
-    out[at::VL_HIGH_LIMIT] = settings.vl_high_limit;
-    out.put(at::ARBITRATION_CAPS, [link::VL_ARBITRATION_CAP; 2]);
-    out[at::MTU_CAP] = link::MTU_4096;
-    out[at::STALL_AND_LIFE] = settings.stall_and_life;
-    out[at::OPERATIONAL_VLS] = port.operational_vls << 4;
-    out[at::ERROR_THRESHOLDS] = settings.error_thresholds;
-    out[at::EXTENDED_ACTIVE_SUPPORTED] =
-        link::EXTENDED_SPEED_EDR << 4 | link::EXTENDED_SPEEDS_SUPPORTED;
-    out[at::EXTENDED_ENABLED] = settings.extended_speeds_enabled;
+    out[at::VL_CAP] = port.abilities.lanes << 4;
+    out[at::VL_HIGH_LIMIT] = port.lanes.high_limit;
+    out.put(at::ARBITRATION_CAPS, [ARBITRATION_ENTRIES as u8; 2]);
+    out[at::MTU_CAP] = port.abilities.mtu;
+    out[at::STALL_AND_LIFE] = port.settings.stall_and_life;
+    out[at::OPERATIONAL_VLS_FILTERS] = port.operational_vls << 4
+        | (u8::from(port.filters_inbound) * FILTER_INBOUND)
+        | (u8::from(port.filters_outbound) * FILTER_OUTBOUND);
+    out[at::ERROR_THRESHOLDS] = port.settings.error_thresholds;
+    out[at::EXTENDED_ACTIVE_SUPPORTED] = port.rate.speed as u8 & 0xf0 | supported.speeds >> 4;
+    out[at::EXTENDED_ENABLED] = enabled.speeds >> 4;
 }
 
 fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Result<(), Refusal> {
@@ -206,11 +190,11 @@ fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Res
     port.subnet_timeout = data[at::REREGISTER_TIMEOUT] & 0x1f;
 
     let settings = &mut port.settings;
-    settings.mkey = data.be64(at::MKEY);
-    settings.mkey_lease = data.be16(at::MKEY_LEASE);
-    settings.mkey_protection = data[at::PROTECTION_LMC] >> 6;
+    settings.mkey.key = data.be64(at::MKEY);
+    settings.mkey.lease = data.be16(at::MKEY_LEASE);
+    settings.mkey.protection = data[at::PROTECTION_LMC] >> 6;
     for (offset, counter) in [
-        (at::MKEY_VIOLATIONS, &mut settings.mkey_violations),
+        (at::MKEY_VIOLATIONS, &mut settings.mkey.violations),
         (at::PKEY_VIOLATIONS, &mut port.pkey_violations),
         (at::QKEY_VIOLATIONS, &mut port.qkey_violations),
     ] {
@@ -221,15 +205,14 @@ fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Res
     Ok(())
 }
 
-/// Sets a mask of enabled widths or speeds. All ones stand for all that are supported.
-fn enable(enabled: &mut u8, wanted: u8, all_ones: u8, supported: u8) -> Result<(), Refusal> {
+/// The new mask of enabled widths or speeds. All ones stand for all that are supported, and a
+/// manager that forces one mask on every port may name some that this one lacks.
+fn enable(enabled: u8, wanted: u8, all_ones: u8, supported: u8) -> Result<u8, Refusal> {
     match wanted & all_ones {
-        NO_CHANGE => {}
-        wanted if wanted == all_ones => *enabled = supported,
-        wanted if wanted & !supported == 0 => *enabled = wanted,
-        _ => return Err(Refusal::Value),
+        NO_CHANGE => Ok(enabled),
+        wanted if wanted == all_ones || wanted & supported != 0 => Ok(wanted & supported),
+        _ => Err(Refusal::Value),
     }
-    Ok(())
 }
 
 fn set_up_to(value: &mut u8, wanted: u8, limit: u8) -> Result<(), Refusal> {
@@ -243,40 +226,32 @@ fn set_up_to(value: &mut u8, wanted: u8, limit: u8) -> Result<(), Refusal> {
 
 fn set_link(port: &mut Port, data: &[u8]) -> Result<(), Refusal> {
     const NO_EXTENDED_SPEEDS: u8 = 30;
-    let settings = &mut port.settings;
-    enable(
-        &mut settings.widths_enabled,
-        data[at::WIDTH_ENABLED],
-        0xff,
-        link::WIDTHS_SUPPORTED,
-    )?;
-    enable(
-        &mut settings.speeds_enabled,
+    let (supported, old) = (port.abilities.rates, port.enabled);
+    let widths = enable(old.widths, data[at::WIDTH_ENABLED], 0xff, supported.widths)?;
+    let plain = enable(
+        old.speeds & PLAIN_SPEEDS,
         data[at::SPEED_ACTIVE_ENABLED],
         0xf,
-        link::SPEEDS_SUPPORTED,
+        supported.speeds & PLAIN_SPEEDS,
     )?;
-    match data[at::EXTENDED_ENABLED] {
-        NO_EXTENDED_SPEEDS => settings.extended_speeds_enabled = 0,
-        wanted => enable(
-            &mut settings.extended_speeds_enabled,
-            wanted,
-            0x1f,
-            link::EXTENDED_SPEEDS_SUPPORTED,
-        )?,
-    }
-    settings.vl_high_limit = data[at::VL_HIGH_LIMIT];
-    settings.stall_and_life = data[at::STALL_AND_LIFE];
-    settings.error_thresholds = data[at::ERROR_THRESHOLDS];
+    let extended = match data[at::EXTENDED_ENABLED] {
+        NO_EXTENDED_SPEEDS => 0,
+        wanted => enable(old.speeds >> 4, wanted, 0x1f, supported.speeds >> 4)?,
+    };
+    port.enabled.widths = widths;
+    port.enabled.speeds = extended << 4 | old.speeds & Speed::Fdr10 as u8 | plain;
+    port.lanes.high_limit = data[at::VL_HIGH_LIMIT];
+    port.settings.stall_and_life = data[at::STALL_AND_LIFE];
+    port.settings.error_thresholds = data[at::ERROR_THRESHOLDS];
     set_up_to(
         &mut port.neighbor_mtu,
         data[at::MTU_SM_SL] >> 4,
-        link::MTU_4096,
+        port.abilities.mtu,
     )?;
     set_up_to(
         &mut port.operational_vls,
-        data[at::OPERATIONAL_VLS] >> 4,
-        link::VL_CAP,
+        data[at::OPERATIONAL_VLS_FILTERS] >> 4,
+        port.abilities.lanes,
     )
 }
 

@@ -3,7 +3,8 @@
 //! The subnet management agent of every node.
 
 use super::{Fields, Refusal, Request};
-use crate::{link, Fabric, NodeId, PortEvent, PKEY_TABLE_SIZE};
+use crate::link::Speed;
+use crate::{Fabric, NodeId, PortEvent, FILTER_SIZE, PKEY_TABLE_SIZE};
 
 pub(super) const DATA_SIZE: usize = 64;
 
@@ -17,28 +18,21 @@ const SL_TO_VL_TABLE: u16 = 0x0017;
 const VL_ARBITRATION_TABLE: u16 = 0x0018;
 const LINEAR_FORWARDING_TABLE: u16 = 0x0019;
 const MULTICAST_FORWARDING_TABLE: u16 = 0x001b;
+const PORT_INFO_EXTENDED: u16 = 0x0033;
 const MLNX_EXT_PORT_INFO: u16 = 0xff90;
 
 const PKEYS_PER_BLOCK: usize = 32;
 
 impl Fabric {
-    /// Fills `out` with the attribute. Returns `None` if `mkey` does not entitle to a reply.
+    /// Fills `out` with the attribute.
     pub(super) fn subnet_agent(
         &mut self,
         request: &Request<'_>,
-        mkey: Option<u64>,
+        shows_mkey: bool,
         out: &mut [u8],
-    ) -> Option<Result<(), Refusal>> {
-        let settings = &mut self.node_mut(request.entry.node).end_port_mut().settings;
-        let authentic = settings.mkey == 0 || mkey.is_none_or(|mkey| mkey == settings.mkey);
-        if !authentic && (request.set.is_some() || settings.mkey_protection > 1) {
-            settings.mkey_violations = settings.mkey_violations.saturating_add(1);
-            return None;
-        }
-        let shows_mkey = authentic || settings.mkey_protection == 0;
-
+    ) -> Result<(), Refusal> {
         out.fill(0);
-        Some(match request.attribute {
+        match request.attribute {
             NODE_DESCRIPTION => request
                 .read_only()
                 .map(|()| out.put(0, self.identity(request.entry.node).description)),
@@ -52,8 +46,10 @@ impl Fabric {
             LINEAR_FORWARDING_TABLE => self.linear_table(request, out),
             MULTICAST_FORWARDING_TABLE => self.multicast_table(request, out),
             MLNX_EXT_PORT_INFO => self.vendor_port_info(request, out),
+            // Its fields are about error correction, and zeros say that the links have none.
+            PORT_INFO_EXTENDED => self.named_port(request, request.modifier as u8).map(drop),
             _ => Err(Refusal::Attribute),
-        })
+        }
     }
 
     pub(super) fn node_type(&self, node: NodeId) -> u8 {
@@ -73,8 +69,8 @@ impl Fabric {
             0,
             [1, 1, self.node_type(request.entry.node), node.port_count()],
         );
-        // The GUIDs of the system image, the node and the port.
-        out.put(4, [identity.guid.to_be_bytes(); 3].as_flattened());
+        let guids = [identity.system_guid, identity.guid, identity.port_guid];
+        out.put(4, guids.map(u64::to_be_bytes).as_flattened());
         out.put(28, (PKEY_TABLE_SIZE as u16).to_be_bytes());
         out.put(30, identity.device_id.to_be_bytes());
         out.put(32, identity.revision.to_be_bytes());
@@ -102,12 +98,12 @@ impl Fabric {
     }
 
     fn pkey_table(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
-        let node = self.node_mut(request.entry.node);
-        // A switch enforces no partitions, so only its port 0 has a table.
-        if node.is_switch() && request.modifier >> 16 != 0 {
-            return Err(Refusal::Value);
-        }
-        let mut blocks = node.end_port_mut().pkeys.chunks_mut(PKEYS_PER_BLOCK);
+        let (number, size) = match (request.modifier >> 16) as u8 {
+            number @ 1.. if self.node(request.entry.node).is_switch() => (number, FILTER_SIZE),
+            _ => (0, PKEY_TABLE_SIZE),
+        };
+        let id = self.named_port(request, number)?;
+        let mut blocks = self.port_at(id)?.pkeys[..size].chunks_mut(PKEYS_PER_BLOCK);
         let block = blocks
             .nth(usize::from(request.modifier as u16))
             .ok_or(Refusal::Value)?;
@@ -118,29 +114,40 @@ impl Fabric {
         });
         if new != *block {
             block.copy_from_slice(&new);
-            node.report(PortEvent::PkeysChanged);
+            self.node_mut(id.node).report(PortEvent::PkeysChanged);
         }
         out.put(0, new.map(u16::to_be_bytes).as_flattened());
         Ok(())
     }
 
     fn lane_map(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
-        let [_, _, entry, exit] = request.modifier.to_be_bytes();
-        let (entry, exit) = match self.node(request.entry.node).is_switch() {
-            true => (
-                self.named_port(request, entry)?.number,
-                self.named_port(request, exit)?,
-            ),
-            false => (0, request.entry),
+        const ALL_EXITS: u8 = 1;
+        const ALL_ENTRIES: u8 = 2;
+        let node = self.node(request.entry.node);
+        let [_, all, entry, exit] = match node.is_switch() {
+            true => request.modifier.to_be_bytes(),
+            false => [0, 0, 0, request.entry.number],
         };
-        let maps = &mut self.port_at(exit)?.settings.lane_maps;
-        if let Some(data) = request.set {
-            maps.insert(entry, data.be64(0));
+        let last = node.port_count();
+        if entry > last || exit > last {
+            return Err(Refusal::Value);
         }
-        out.put(
-            0,
-            maps.get(&entry).copied().unwrap_or_default().to_be_bytes(),
-        );
+        let chosen = |flag, number| {
+            if all & flag == 0 {
+                number..=number
+            } else {
+                0..=last
+            }
+        };
+        if let Some(data) = request.set {
+            self.wire.is_contended = true;
+            for exit in chosen(ALL_EXITS, exit) {
+                let maps = &mut self.port_at(request.entry.node.port(exit))?.lanes.maps;
+                maps.extend(chosen(ALL_ENTRIES, entry).map(|entry| (entry, data.be64(0))));
+            }
+        }
+        let maps = &self.port_at(request.entry.node.port(exit))?.lanes.maps;
+        out.put(0, maps.get(&entry).unwrap_or(&0).to_be_bytes());
         Ok(())
     }
 
@@ -148,29 +155,38 @@ impl Fabric {
         const LOW_PRIORITY: u32 = 1;
         const HIGH_PRIORITY: u32 = 3;
         let id = self.named_port(request, request.modifier as u8)?;
-        let [low, high] = &mut self.port_at(id)?.settings.arbitration;
+        let lanes = &mut self.port_at(id)?.lanes;
         let table = match request.modifier >> 16 {
-            LOW_PRIORITY => low,
-            HIGH_PRIORITY => high,
+            LOW_PRIORITY => lanes.low.as_flattened_mut(),
+            HIGH_PRIORITY => lanes.high.as_flattened_mut(),
             _ => return Err(Refusal::Value),
         };
         if let Some(data) = request.set {
-            table.copy_from_slice(&data[..2 * usize::from(link::VL_ARBITRATION_CAP)]);
+            table.copy_from_slice(&data[..table.len()]);
         }
         out.put(0, table);
+        self.wire.is_contended |= request.set.is_some();
         Ok(())
     }
 
-    /// Mellanox's attribute for FDR10, which the links support but never choose over EDR.
+    /// Mellanox's attribute for FDR10, which PortInfo shows as QDR.
     fn vendor_port_info(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
-        const FDR10: u8 = 1;
+        const STATE_CHANGE_ENABLE: usize = 3;
+        const SUPPORTED: usize = 7;
+        const ENABLED: usize = 11;
+        const ACTIVE: usize = 15;
+        const FDR10: u8 = Speed::Fdr10 as u8;
         let id = self.named_port(request, request.modifier as u8)?;
-        let settings = &mut self.port_at(id)?.settings;
+        let port = self.port_at(id)?;
+        let supported = port.abilities.rates.speeds & FDR10;
         if let Some(data) = request.set {
-            settings.fdr10_enabled = data[11] & FDR10 != 0;
+            port.enabled.speeds &= !FDR10;
+            port.enabled.speeds |= supported * (data[ENABLED] & 1);
+            out[STATE_CHANGE_ENABLE] = data[STATE_CHANGE_ENABLE];
         }
-        out[7] = FDR10;
-        out[11] = settings.fdr10_enabled.into();
+        out[SUPPORTED] = (supported != 0).into();
+        out[ENABLED] = (port.enabled.speeds & FDR10 != 0).into();
+        out[ACTIVE] = (port.rate.speed == Speed::Fdr10).into();
         Ok(())
     }
 }

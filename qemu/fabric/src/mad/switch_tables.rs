@@ -4,9 +4,12 @@
 
 use super::{sma::DATA_SIZE, Fields, Refusal, Request};
 use crate::switch::{Switch, LINEAR_CAPACITY, MULTICAST_CAPACITY, NO_ROUTE};
-use crate::{Fabric, FIRST_MULTICAST_LID};
+use crate::{Fabric, FILTER_SIZE, FIRST_MULTICAST_LID};
 
 const PORT_STATE_CHANGE: u8 = 1 << 2;
+/// One request can set the lanes for all ports.
+const OPTIMISED_LANE_MAPS: u8 = 1;
+const FILTERS_BOTH_WAYS: u8 = 0xc0;
 const MASKS_PER_BLOCK: usize = DATA_SIZE / 2;
 
 impl Fabric {
@@ -40,7 +43,10 @@ impl Fabric {
                 PORT_STATE_CHANGE
             } else {
                 0
-            };
+            }
+            | OPTIMISED_LANE_MAPS;
+        out.put(14, (FILTER_SIZE as u16).to_be_bytes());
+        out[16] = FILTERS_BOTH_WAYS;
         Ok(())
     }
 

@@ -147,6 +147,8 @@ pub struct Packet {
     pub invalidate_rkey: u32,
     /// Without padding.
     pub payload: Vec<u8>,
+    /// The megabits a second that its QP may send at. This does not travel either.
+    pub static_rate: Option<u32>,
 }
 
 impl Packet {
@@ -172,6 +174,7 @@ impl Packet {
         keep_if(operation.has_immediate(), &mut self.immediate);
         keep_if(operation.has_invalidate(), &mut self.invalidate_rkey);
         keep_if(operation.has_payload(), &mut self.payload);
+        self.static_rate = None;
         self.lrh.vl &= 0xf;
         self.lrh.sl &= 0xf;
         self.bth.dest_qp &= BITS_24;

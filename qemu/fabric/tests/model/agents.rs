@@ -2,6 +2,7 @@
 
 //! The subnet and performance management agents.
 
+use ib_fabric::topology::Topology;
 use ib_fabric::*;
 use proptest::prelude::*;
 
@@ -45,7 +46,10 @@ fn changes_reach_the_host_as_events() {
         (port.matching_pkey(0x0005), port.matching_pkey(0x8006)),
         (Some(96), None)
     );
-    assert_eq!(port.guids[..2], [2, 0x0909_0909_0909_0909]);
+    assert_eq!(
+        port.guids[..2],
+        [0x0002_c903_0000_0020, 0x0909_0909_0909_0909]
+    );
     assert!(port.owns_gid(&port.gid(1).unwrap()) && !port.owns_gid(&port.gid(2).unwrap()));
 }
 
@@ -90,7 +94,11 @@ fn the_mkey_guards_a_port() {
     assert_eq!(set(&mut subnet, PORT_INFO, 1, &info), 0);
 
     let mut request = mad(1, GET, PORT_INFO, 1, &[]);
-    assert_eq!(subnet.ask(subnet.lid(1), 0, &request), None);
+    subnet.send(0, subnet.lid(1), 0, &request);
+    let [(256, details)] = &subnet.traps()[..] else {
+        panic!("not trap 256 alone")
+    };
+    assert_eq!(details[2..10], [0, SM_LID as u8, 0, 0, GET, 0, 0, 0x15]);
     for check_mkey in [false, true] {
         let reply = subnet
             .fabric
@@ -130,15 +138,11 @@ fn the_host_gets_what_the_adapter_does_not_answer() {
         (Agents::Host, 0, 2),
         (Agents::Light, 1, 0),
     ] {
-        let (fabric, adapters) = Fabric::star([
-            config(1),
-            AdapterConfig {
-                agents,
-                ..config(2)
-            },
-        ])
-        .unwrap();
-        let mut subnet = Subnet::new(fabric, adapters);
+        let other = AdapterConfig {
+            agents,
+            ..config(2)
+        };
+        let mut subnet = Subnet::on(Topology::star(2).unwrap(), [config(1), other]);
         let answered =
             [NODE_INFO, 0x20].map(|attribute| subnet.directed(&[1, 2], GET, attribute, 0, &[]));
         assert_eq!(
@@ -181,7 +185,7 @@ fn counters_count_words_and_reset_one_by_one() {
 
 fn any_request() -> impl Strategy<Value = Mad> {
     let attributes = prop::sample::select(vec![
-        1, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b, 0x1d, 0xff90,
+        1, 0x10, 0x11, 0x12, 0x14, 0x15, 0x16, 0x17, 0x18, 0x19, 0x1b, 0x1d, 0x33, 0xff90,
     ]);
     let small = || prop_oneof![4 => 0..4u8, 1 => any::<u8>()];
     let noise = prop::collection::vec(small(), MAD_SIZE);

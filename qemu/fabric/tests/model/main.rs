@@ -3,9 +3,14 @@
 //! The subnet model, seen through its public interface.
 
 mod agents;
+mod files;
+mod guards;
+mod lanes;
+mod links;
 mod manager;
 mod packets;
 mod routing;
+mod topologies;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -4,6 +4,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ib_fabric::link::{Rate, Speed};
+use ib_fabric::topology::Topology;
 use ib_fabric::*;
 
 pub const GET: u8 = 1;
@@ -14,6 +16,12 @@ pub const PORT_INFO: u16 = 0x15;
 pub const BAD_VALUE: u16 = 0x1c;
 pub const SM_LID: Lid = 1;
 pub const GROUP: Lid = 0xc001;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Delivered,
+    Lost,
+}
 
 pub fn config(guid: u64) -> AdapterConfig {
     AdapterConfig {
@@ -79,10 +87,24 @@ impl Subnet {
         Self { fabric, adapters }
     }
 
-    /// One switch, with every port active and all queues empty.
-    pub fn star(adapters: u64) -> Self {
-        let (fabric, adapters) = Fabric::star((1..=adapters).map(config)).unwrap();
-        let mut subnet = Self::new(fabric, adapters);
+    /// With these cards on it, before any sweep.
+    pub fn on(topology: Topology, cards: impl IntoIterator<Item = AdapterConfig>) -> Self {
+        let cards = cards.into_iter().map(|card| (card, Rate::x4(Speed::Edr)));
+        let (fabric, adapters) = topology.install(&cards.collect::<Vec<_>>()).unwrap();
+        Self::new(fabric, adapters)
+    }
+
+    pub fn star(adapters: usize) -> Self {
+        Self::swept(Topology::star(adapters).unwrap(), adapters)
+    }
+
+    pub fn generated(spec: &str, cards: usize) -> Self {
+        Self::swept(Topology::load(spec).unwrap(), cards)
+    }
+
+    /// With every port active and all queues empty.
+    pub fn swept(topology: Topology, cards: usize) -> Self {
+        let mut subnet = Self::on(topology, vec![config(0); cards]);
         subnet.sweep();
         for index in 0..subnet.adapters.len() {
             subnet.events(index);
@@ -103,10 +125,46 @@ impl Subnet {
     }
 
     pub fn send(&mut self, from: usize, dlid: Lid, qp: u32, payload: &[u8]) -> Delivery {
-        self.fabric.send(
-            self.adapters[from],
-            datagram(self.lid(from), dlid, qp, payload),
-        )
+        self.send_packet(from, datagram(self.lid(from), dlid, qp, payload))
+    }
+
+    pub fn send_packet(&mut self, from: usize, packet: Packet) -> Delivery {
+        let losses = self.fabric.losses();
+        self.fabric.send(self.adapters[from], packet);
+        match self.fabric.losses() == losses {
+            true => Delivery::Delivered,
+            false => Delivery::Lost,
+        }
+    }
+
+    /// Writes the PortInfo of a port back with a change, and returns the reply.
+    pub fn change_port(
+        &mut self,
+        path: &[u8],
+        port: u32,
+        change: impl FnOnce(&mut [u8]),
+    ) -> Vec<u8> {
+        let mut info = self.directed(path, GET, PORT_INFO, port, &[]).unwrap();
+        info[32..34].fill(0);
+        change(&mut info);
+        self.directed(path, SET, PORT_INFO, port, &info).unwrap()
+    }
+
+    /// The PortCounters attribute of a port of the node with this LID.
+    pub fn counters(&mut self, lid: Lid, port: u8) -> Vec<u8> {
+        self.ask(lid, 1, &mad(4, GET, 0x12, 0, &[0, port])).unwrap()[64..].to_vec()
+    }
+
+    /// Takes the traps that have reached the manager, as their numbers and details.
+    pub fn traps(&mut self) -> Vec<(u16, Vec<u8>)> {
+        let mads = self.received(0).into_iter().map(|packet| packet.payload);
+        mads.map(|mad| {
+            (
+                u16::from_be_bytes([mad[68], mad[69]]),
+                mad[74..128].to_vec(),
+            )
+        })
+        .collect()
     }
 
     /// Sends a request from the manager's port, and returns the reply.
@@ -149,7 +207,7 @@ impl Subnet {
             let Some(info) = self.directed(&path, GET, NODE_INFO, 0, &[]) else {
                 continue;
             };
-            let guid = u64::from_be_bytes(info[12..20].try_into().unwrap());
+            let guid = u64::from_be_bytes(info[20..28].try_into().unwrap());
             let node = found.entry(guid).or_insert_with(|| {
                 if info[2] == 2 || path.is_empty() {
                     paths.extend(

@@ -61,6 +61,7 @@ prop_compose! {
             immediate: a,
             invalidate_rkey: b,
             payload,
+            static_rate: Some(a),
         };
         let mut fabric = Fabric::new();
         let adapter = fabric.add_adapter(config(1));

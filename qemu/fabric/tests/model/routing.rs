@@ -114,7 +114,7 @@ fn a_pulled_cable_raises_trap_128_and_needs_a_sweep() {
             (5, 128, MANAGEMENT_VL)
         );
         assert_eq!(
-            subnet.directed(&[1], GET, SWITCH_INFO, 0, &[]).unwrap()[11],
+            subnet.directed(&[1], GET, SWITCH_INFO, 0, &[]).unwrap()[11] & 4,
             4
         );
         assert_eq!(subnet.send(0, lid, QP, b"x"), Delivery::Lost);
@@ -181,7 +181,10 @@ fn a_directed_route_may_start_at_a_lid() {
     request[32..36].copy_from_slice(&[0, SM_LID as u8, 0xff, 0xff]);
     request[129] = 2;
     let reply = subnet.ask(SWITCH_LID, 0, &request).unwrap();
-    assert_eq!((reply[6], &reply[76..84]), (0, &2u64.to_be_bytes()[..]));
+    assert_eq!(
+        (reply[6], &reply[76..84]),
+        (0, &0x0002_c903_0000_0020u64.to_be_bytes()[..])
+    );
 }
 
 #[test]

@@ -9,23 +9,17 @@ use connectx::ifc::{
     VportCounters as Counters,
 };
 use connectx::Layout;
-use ib_fabric::{
-    capability, link, Fabric, LocalMad, Port, PortEvent, GID_TABLE_SIZE, MAX_PAYLOAD,
-    PKEY_TABLE_SIZE,
-};
+use ib_fabric::link::{lane_count, Width};
+use ib_fabric::{capability, Fabric, LocalMad, Port, PortEvent, GID_TABLE_SIZE, PKEY_TABLE_SIZE};
 
 use crate::card::eq::Event;
 use crate::card::formats::Eqe;
 use crate::card::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use crate::card::{Caps, Card};
-use crate::profile::Speed;
 
 const WHOLE_TABLE: u16 = 0xffff;
 const PROTOCOL_INFINIBAND: u8 = 1;
 const COUNTER_GROUP_INFINIBAND: u8 = 0x20;
-/// PTYS has one bit for each width: 1x, 2x and 4x.
-const WIDTHS: u16 = 0b101;
-const WIDTH_4X: u16 = 0b100;
 
 /// Commands that take a port number also take 0, since the card has only one.
 fn only_port(number: u8) -> Result<(), Refusal> {
@@ -49,8 +43,15 @@ fn entries(index: u16, size: usize) -> Result<std::ops::Range<usize>, Refusal> {
     }
 }
 
-fn read_ptys(speed: Speed, data: &[u8]) -> Reply {
-    let up_to_speed = speed as u16 * 2 - 1;
+/// PTYS has the widths in rising order, and PortInfo in that of their invention.
+fn widths(mask: u8) -> u16 {
+    let bits = Width::ALL.into_iter().zip(0..);
+    bits.map(|(width, bit)| u16::from(mask & width.bit() != 0) << bit)
+        .sum()
+}
+
+fn read_ptys(port: &Port, data: &[u8]) -> Reply {
+    let (able, enabled) = (port.abilities.rates, port.enabled);
     let (asked, _) = parse::<Ptys>(data)?;
     named_port(asked.get(Ptys::LOCAL_PORT))?;
     require!(
@@ -59,12 +60,12 @@ fn read_ptys(speed: Speed, data: &[u8]) -> Reply {
     );
     reply(
         asked
-            .with(Ptys::IB_LINK_WIDTH_CAPABILITY, WIDTHS)
-            .with(Ptys::IB_LINK_WIDTH_ADMIN, WIDTHS)
-            .with(Ptys::IB_LINK_WIDTH_OPER, WIDTH_4X)
-            .with(Ptys::IB_PROTO_CAPABILITY, up_to_speed)
-            .with(Ptys::IB_PROTO_ADMIN, up_to_speed)
-            .with(Ptys::IB_PROTO_OPER, speed as u16),
+            .with(Ptys::IB_LINK_WIDTH_CAPABILITY, widths(able.widths))
+            .with(Ptys::IB_LINK_WIDTH_ADMIN, widths(enabled.widths))
+            .with(Ptys::IB_LINK_WIDTH_OPER, widths(port.rate.width.bit()))
+            .with(Ptys::IB_PROTO_CAPABILITY, able.speeds.into())
+            .with(Ptys::IB_PROTO_ADMIN, enabled.speeds.into())
+            .with(Ptys::IB_PROTO_OPER, port.rate.speed as u16),
     )
 }
 
@@ -73,15 +74,10 @@ fn read_pmtu(port: &Port, data: &[u8]) -> Reply {
     named_port(asked.get(Pmtu::LOCAL_PORT))?;
     reply(
         asked
-            .with(Pmtu::MAX_MTU, MAX_PAYLOAD as u16)
-            .with(Pmtu::ADMIN_MTU, MAX_PAYLOAD as u16)
+            .with(Pmtu::MAX_MTU, 128 << port.abilities.mtu)
+            .with(Pmtu::ADMIN_MTU, 128 << port.abilities.mtu)
             .with(Pmtu::OPER_MTU, port.mtu_bytes() as u16),
     )
-}
-
-/// PVLC counts the lanes, where PortInfo has a code for 1, 2, 4, 8 or 15 of them.
-fn lanes(code: u8) -> u8 {
-    15.min(1 << (code.clamp(1, 5) - 1))
 }
 
 fn read_pvlc(port: &Port, data: &[u8]) -> Reply {
@@ -89,9 +85,9 @@ fn read_pvlc(port: &Port, data: &[u8]) -> Reply {
     named_port(asked.get(Pvlc::LOCAL_PORT))?;
     reply(
         asked
-            .with(Pvlc::VL_HW_CAP, lanes(link::VL_CAP))
-            .with(Pvlc::VL_ADMIN, lanes(link::VL_CAP))
-            .with(Pvlc::VL_OPERATIONAL, lanes(port.operational_vls)),
+            .with(Pvlc::VL_HW_CAP, lane_count(port.abilities.lanes))
+            .with(Pvlc::VL_ADMIN, lane_count(port.abilities.lanes))
+            .with(Pvlc::VL_OPERATIONAL, lane_count(port.operational_vls)),
     )
 }
 
@@ -136,7 +132,7 @@ impl Card {
             command.get(AccessReg::REGISTER_ID),
             command.get(AccessReg::OP_MOD),
         ) {
-            (Ptys::ID, READ) => read_ptys(self.profile.speed, data),
+            (Ptys::ID, READ) => read_ptys(port, data),
             (Pmtu::ID, READ) => read_pmtu(port, data),
             (Pvlc::ID, READ) => read_pvlc(port, data),
             (Ppcnt::ID, READ) => read_ppcnt(port, data),
@@ -202,17 +198,18 @@ impl Card {
             !command.get(QueryHcaVportContext::OTHER_VPORT),
             "there is no other vport"
         );
-        let (port, guid) = (fabric.port(self.node), fabric.identity(self.node).guid);
+        let (port, identity) = (fabric.port(self.node), fabric.identity(self.node));
         let context = Vport::ZERO
             .with(Vport::HAS_SMI, true)
             .with(Vport::PORT_PHYSICAL_STATE, port.physical_state() as u8)
             .with(Vport::PORT_STATE, port.state as u8)
             .with(Vport::VPORT_STATE, port.state as u8)
-            .with(Vport::SYSTEM_IMAGE_GUID, guid)
-            .with(Vport::NODE_GUID, guid)
+            .with(Vport::SYSTEM_IMAGE_GUID, identity.system_guid)
+            .with(Vport::NODE_GUID, identity.guid)
             .with(Vport::PORT_GUID, port.guids[0])
             .with(Vport::CAP_MASK1, port.capability_mask)
             .with(Vport::CAP_MASK1_FIELD_SELECT, capability::HOST_OWNED)
+            .with(Vport::CAP_MASK2, port.capability_mask2().into())
             .with(Vport::LID, port.lid)
             .with(Vport::LMC, port.lmc)
             .with(Vport::SUBNET_TIMEOUT, port.subnet_timeout)

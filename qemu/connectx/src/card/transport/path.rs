@@ -4,7 +4,9 @@
 
 use connectx::ifc::{AddressPath, Qpc};
 use connectx::Layout;
-use ib_fabric::{pkeys_match, Bth, Fabric, Grh, Lrh, Opcode, Operation, Packet, Port, Transport};
+use ib_fabric::{
+    pkeys_match, Bth, Fabric, Flow, Grh, Lrh, Opcode, Operation, Packet, Port, Transport,
+};
 
 use crate::card::eq::Event;
 use crate::card::qp::{Qp, Service};
@@ -27,6 +29,25 @@ fn transport(service: Service) -> Transport {
 /// The key at the path's index, which was checked when the path was set.
 pub fn pkey(port: &Port, path: &AddressPath) -> u16 {
     port.pkeys[usize::from(path.get(AddressPath::PKEY_INDEX))]
+}
+
+/// The megabits a second of each code for a static rate. Code 0 sets no limit.
+fn static_rate(code: u8) -> Option<u32> {
+    const GIGABITS: [f32; 15] = [
+        56.0, 25.0, 100.0, 200.0, 50.0, 400.0, 2.5, 10.0, 30.0, 5.0, 20.0, 40.0, 60.0, 80.0, 120.0,
+    ];
+    Some((1000.0 * GIGABITS.get(usize::from(code).checked_sub(1)?)?) as u32)
+}
+
+/// What the fabric knows a QP's packets by.
+pub fn flow(qp: &Qp) -> Flow {
+    match qp.service.is_connected() {
+        true => Flow::Connection {
+            dlid: qp.path().get(AddressPath::RLID),
+            dest_qp: qp.context.get(Qpc::REMOTE_QPN),
+        },
+        false => Flow::Datagrams { src_qp: qp.number },
+    }
 }
 
 /// An empty packet that is addressed along a path.
@@ -55,6 +76,7 @@ pub fn packet_along(port: &Port, path: &AddressPath) -> Packet {
         lrh,
         grh,
         bth,
+        static_rate: static_rate(path.get(AddressPath::STAT_RATE)),
         ..Packet::default()
     }
 }
@@ -95,7 +117,7 @@ impl Card {
         }
         let path = qp.path();
         if !pkeys_match(packet.bth.pkey, pkey(fabric.port(self.node), &path)) {
-            fabric.count_pkey_violation(self.node);
+            fabric.reject_pkey(self.node, packet);
             return false;
         }
         let is_peer = packet.lrh.slid == path.get(AddressPath::RLID);
