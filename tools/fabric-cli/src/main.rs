@@ -7,13 +7,16 @@
 
 #![forbid(unsafe_code)]
 
+mod drawing;
 mod exec;
 mod fault;
 mod plan;
 mod pvrdma;
 mod qemu;
 mod router;
+mod show;
 mod state;
+mod subnet;
 mod supervisor;
 mod tsc;
 mod up;
@@ -42,7 +45,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Builds what is missing, boots the nodes and waits until their ports work
-    Up(plan::Options),
+    Up(Box<plan::Options>),
     /// Runs a command as root in a node
     Exec {
         /// The node, from 1
@@ -50,12 +53,18 @@ enum Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Plugs or pulls a node's cable
+    /// Plugs or pulls a cable
     Link {
-        #[command(flatten)]
-        card: Card,
+        /// The node, from 1, or any port as `show` names it, such as leaf-1:19
+        #[arg(value_name = "NODE|PORT")]
+        end: String,
         state: Cable,
+        /// Which of the node's cards, from 1
+        #[arg(long, default_value_t = 1)]
+        card: usize,
     },
+    /// Prints the sizes of a fabric and a route through it, and draws both
+    Show(show::Options),
     /// Makes something go wrong with a node's card or cable
     #[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
     Fault {
@@ -112,10 +121,20 @@ fn run(command: Command) -> Result<u8> {
             state::enter_running()?.node(node)?;
             return exec::attached(node, &command);
         }
-        Command::Link { card, state } => {
-            let (card, up) = (card.find()?, state == Cable::Up);
-            ask_model(Request::Link { card, up })?;
+        Command::Link { end, state, card } => {
+            let up = state == Cable::Up;
+            ask_model(match end.parse() {
+                Ok(node) => {
+                    let card = Card { node, card }.find()?;
+                    Request::Link { card, up }
+                }
+                Err(_) => {
+                    let port = show::View::running()?.port(&end)?;
+                    Request::Cable { port, up }
+                }
+            })?;
         }
+        Command::Show(options) => show::run(&options)?,
         Command::Fault { card, kind } => {
             let (card, fault) = (card.find()?, kind.into());
             ask_model(Request::Fault { card, fault })?;

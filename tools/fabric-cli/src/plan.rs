@@ -8,6 +8,8 @@ use anyhow::{bail, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use crate::subnet::{self, Subnet};
+
 /// A LIST is one word for all nodes, or one for each with commas between.
 #[derive(Args)]
 pub struct Options {
@@ -48,6 +50,8 @@ pub struct Options {
     /// Put the cards behind a strict virtual IOMMU
     #[arg(long)]
     iommu: bool,
+    #[command(flatten)]
+    subnet: subnet::Options,
     /// Start no OpenSM, and do not wait for the ports
     #[arg(long)]
     pub no_sm: bool,
@@ -120,6 +124,8 @@ pub struct Plan {
     pub device: Device,
     /// The profile of each of the model's cards.
     pub profiles: Vec<String>,
+    #[serde(default)]
+    pub subnet: Subnet,
     pub memory: u32,
     pub append: Vec<String>,
     pub iommu: bool,
@@ -171,6 +177,7 @@ impl Plan {
         let mut plan = Self {
             nodes,
             device: options.device,
+            subnet: Subnet::new(&options.subnet, profiles.len())?,
             profiles,
             memory: options.memory,
             append: options.append.clone(),

@@ -22,6 +22,10 @@ impl Plan {
             self.profiles == ["cx4"] && !self.iommu && self.pcap.is_none() && self.trace.is_none(),
             "pvrdma takes none of --cards, --profile, --iommu, --pcap and --trace"
         );
+        ensure!(
+            self.subnet.is_default(),
+            "pvrdma has no topology and no subnet manager"
+        );
         node.ipoib = Driver::None;
         node.cards.clear();
         self.profiles.clear();

@@ -107,6 +107,9 @@ fn start_model(plan: &Plan) -> Result<Option<Process>> {
     }
     let mut command = Command::new(state::in_checkout("build/bin/connectx-model")?);
     command.args(["--dir", ".", "--profile", &plan.profiles.join(",")]);
+    if let Some(topology) = &plan.subnet.topology {
+        command.args(["--topology", topology]);
+    }
     for (option, file) in [("--pcap", &plan.pcap), ("--trace", &plan.trace)] {
         if let Some(file) = file {
             command.arg(option).arg(file);

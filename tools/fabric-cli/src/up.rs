@@ -19,6 +19,7 @@ const GRACE: Duration = Duration::from_secs(10);
 pub fn run(options: &Options) -> Result<()> {
     let plan = Plan::new(options)?;
     let lock = state::claim(&plan)?;
+    (plan.subnet.write_files()).context("cannot write the subnet's files")?;
     build(&plan)?;
 
     let mut leash = supervisor::start(lock).inspect_err(|_| show_logs(&plan))?;
@@ -92,10 +93,16 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
         Ok(())
     })?;
     if !options.no_sm && plan.device == Device::Connectx {
+        let manager = plan.node(plan.manager())?;
+        run(manager, &["fabric-sm", "start"]).context("cannot start OpenSM")?;
+        if manager.has_port() && !plan.subnet.is_default() {
+            eprintln!("Waiting for OpenSM");
+            wait(manager, "subnet")?;
+            let mut check = vec!["fabric-sm", "check"];
+            check.extend(plan.subnet.routing.iter().map(String::as_str));
+            run(manager, &check)?;
+        }
         on_each(plan, "Waiting for the ports", |node| {
-            if node.number == plan.manager() {
-                run(node, &["fabric-sm", "start"])?;
-            }
             if node.has_port() {
                 wait(node, "active")?;
             }

@@ -3,6 +3,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Setup:
     trace: bool = False
     append: str = ""
     device: str = "connectx"
+    topology: str = ""
+    routing: str = ""
+    sm_files: Path | None = None
+    """A folder with OpenSM's opensm.conf, partitions.conf and qos-policy.conf."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -41,6 +46,9 @@ class Setup:
             "trace": self.trace,
             self.append: bool(self.append),
             self.device: self.device != "connectx",
+            Path(self.topology).stem: bool(self.topology),
+            self.routing: bool(self.routing),
+            self.sm_files.name if self.sm_files else "": bool(self.sm_files),
         }
         return [re.sub(r"[^\w-]", "_", word) for word, applies in words.items() if applies]
 
@@ -50,6 +58,7 @@ class Setup:
 
     def options(self) -> list[str]:
         """All but --pcap and --trace, whose files the fabric chooses."""
+        files = {"sm-config": "opensm", "partitions": "partitions", "qos-policy": "qos-policy"}
         return [
             f"--nodes={self.nodes}",
             f"--driver={self.driver}",
@@ -60,4 +69,7 @@ class Setup:
             f"--device={self.device}",
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
+            *([f"--topology={self.topology}"] if self.topology else []),
+            *([f"--routing={self.routing}"] if self.routing else []),
+            *(f"--{key}={self.sm_files}/{name}.conf" for key, name in files.items() if self.sm_files),
         ]
