@@ -17,6 +17,9 @@ pub const LOG_BAR_SIZE: u8 = 25;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
+const NAMES: &str =
+    "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, ethernet and report:FILE";
+
 /// The speed of a lane, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Speed {
@@ -122,6 +125,15 @@ impl FromStr for Profile {
                 has_vendor_data: true,
                 ..cx4
             },
+            "small" => Self {
+                caps: caps::small(),
+                startup_pages: (2, 8),
+                ..cx4
+            },
+            "ethernet" => Self {
+                caps: caps::ethernet(),
+                ..cx4
+            },
             "slow" => Self {
                 is_slow: true,
                 ..cx4
@@ -130,11 +142,7 @@ impl FromStr for Profile {
             "cx5" => Self::later(5, 0x1017, [16, 35, 2000], Speed::Edr),
             "cx6" => Self::later(6, 0x101b, [20, 39, 1002], Speed::Hdr),
             "cx7" => Self::later(7, 0x1021, [28, 39, 1002], Speed::Ndr),
-            _ => {
-                let names =
-                    "cx4, cx5, cx6, cx7, minimal, everything, slow, one-vector and report:FILE";
-                return Err(format!("the profiles are {names}"));
-            }
+            _ => return Err(format!("the profiles are {NAMES}")),
         })
     }
 }

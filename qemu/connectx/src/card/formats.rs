@@ -110,6 +110,7 @@ connectx::layouts! {
         Q_KEY: u32 = 0x00 + 32;
         HAS_GLOBAL_PART: bool = 0x40 + 1;
         QPN: u32 = 0x48 + 24;
+        STATIC_RATE: u8 = 0x60 + 4;
         SL: u8 = 0x64 + 4;
         PATH_BITS: u8 = 0x69 + 7;
         DLID: u16 = 0x70 + 16;
@@ -122,6 +123,11 @@ connectx::layouts! {
         GID_INDEX: u8 = 0x64 + 8;
         FLOW_LABEL: u32 = 0x6c + 20;
         DGID: [u8; 16] = 0x80 + 128;
+    }
+
+    /// Comes before the offloads.
+    Padding[16] {
+        RESERVED: [u8; 16] = 0x00 + 128;
     }
 
     /// The offloads for an IPoIB datagram. Inline headers start in its last two bytes.
@@ -143,6 +149,13 @@ connectx::layouts! {
         OFFSET_LOW: u16 = 0x30 + 16;
         MASK: u64 = 0x40 + 64;
         OFFSET_HIGH: u32 = 0x80 + 32;
+    }
+
+    /// An entry of a key's list of pages (MTT).
+    PageEntry[8] {
+        PAGE: u64 = 0x00 + 52;
+        WRITABLE: bool = 0x3e + 1;
+        READABLE: bool = 0x3f + 1;
     }
 
     /// The start of an entry of a shared receive queue.

@@ -107,10 +107,15 @@ fn decode(layout: &str, bytes: &[u8]) -> Map<String, Value> {
             rest[bit / 8] &= !(0x80 >> (bit % 8));
         }
     }
-    for (offset, byte) in rest.into_iter().enumerate().filter(|&(_, byte)| byte != 0) {
-        fields.insert(format!("unknown_{offset:#x}"), byte.into());
-    }
+    fields.extend(unknown(&rest, 0));
     fields
+}
+
+/// The bytes from `start` on that are not zero.
+fn unknown(bytes: &[u8], start: usize) -> impl Iterator<Item = (String, Value)> + '_ {
+    let set = bytes.iter().enumerate().skip(start);
+    set.filter(|&(_, &byte)| byte != 0)
+        .map(|(offset, &byte)| (format!("unknown_{offset:#x}"), byte.into()))
 }
 
 fn decode_command(opcode: Opcode, input: &[u8]) -> Map<String, Value> {
@@ -124,7 +129,10 @@ fn decode_command(opcode: Opcode, input: &[u8]) -> Map<String, Value> {
     );
     let tail = input.get(layout.size..).unwrap_or_default();
     if let Some(appendix) = appendix(opcode, input) {
-        fields.insert("data".into(), decode(appendix, tail).into());
+        let mut data = decode(appendix, tail);
+        let size = describe(appendix).map_or(0, |layout| layout.size);
+        data.extend(unknown(tail, size));
+        fields.insert("data".into(), data.into());
     } else if !tail.is_empty() {
         let low_bits = words(tail).fold(0, |bits, entry| bits | entry & 0xfff);
         fields.insert(

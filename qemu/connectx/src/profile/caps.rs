@@ -94,9 +94,24 @@ pub fn cx4() -> Caps {
         .with(Caps::DEVICE_FREQUENCY_KHZ, CLOCK_KHZ)
 }
 
+/// So few QPs, keys and doorbell pages that a test can use them up.
+pub fn small() -> Caps {
+    cx4()
+        .with(Caps::LOG_MAX_QP, 10)
+        .with(Caps::LOG_MAX_MKEY, 11)
+        .with(Caps::UAR_SZ, 0)
+}
+
+/// A port in Ethernet mode, without the offloads that the stock Ethernet driver needs.
+pub fn ethernet() -> Caps {
+    minimal().with(Caps::PORT_TYPE, 1)
+}
+
 /// What later cards add, and the model can serve to the stock driver too.
 pub fn later() -> Caps {
+    const EITHER_CLOCK: u8 = 2;
     cx4()
+        .with(Caps::SQ_TS_FORMAT, EITHER_CLOCK)
         .with(Caps::UAR_4K, true)
         .with(Caps::NUM_OF_UARS_PER_PAGE, 1)
         .with(Caps::SW_OWNER_ID, true)

@@ -6,11 +6,40 @@ use connectx::ifc::{AtomicCaps, GeneralCaps as Caps};
 use connectx::Layout;
 use serde::Deserialize;
 
-use super::{caps, Profile};
+use super::{caps, Profile, Speed};
 
 #[derive(Deserialize)]
 struct Report {
+    card: Option<Identity>,
     capabilities: Pages,
+}
+
+/// As sysfs shows it: `0x1017`, `16.35.2000` and `100 Gb/sec (4X EDR)`.
+#[derive(Deserialize)]
+struct Identity {
+    device: String,
+    fw_ver: String,
+    rate: String,
+}
+
+impl Identity {
+    fn profile(&self) -> Option<Profile> {
+        let device_id = u16::from_str_radix(self.device.strip_prefix("0x")?, 16).ok()?;
+        let parts: Option<Vec<u16>> = self.fw_ver.split('.').map(|n| n.parse().ok()).collect();
+        let firmware = <[u16; 3]>::try_from(parts?).ok()?.map(u32::from);
+        let generation = match device_id {
+            ..0x1017 => 4,
+            0x1017..0x101b => 5,
+            0x101b..0x1021 => 6,
+            0x1021.. => 7,
+        };
+        // The model has no slower link than EDR.
+        let speed = [("HDR", Speed::Hdr), ("NDR", Speed::Ndr)]
+            .into_iter()
+            .find(|(name, _)| self.rate.contains(name))
+            .map_or(Speed::Edr, |(_, speed)| speed);
+        Some(Profile::later(generation, device_id, firmware, speed))
+    }
 }
 
 /// The start of each current page, in hexadecimal.
@@ -68,15 +97,18 @@ fn fit(mut card: Caps) -> Caps {
 }
 
 pub fn parse(json: &str) -> Result<Profile, String> {
-    let pages = serde_json::from_str::<Report>(json)
-        .map_err(|error| error.to_string())?
-        .capabilities;
+    let report: Report = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let card = report
+        .card
+        .map_or(Some(Profile::cx4()), |card| card.profile())
+        .ok_or("\"card\" has a malformed device or fw_ver")?;
+    let pages = report.capabilities;
     let atomic: AtomicCaps = page("atomic", &pages.atomic)?;
     Ok(Profile {
         caps: fit(page("general", &pages.general)?),
         // The report has the order that its driver chose, and not the one that the card starts with.
         atomic_caps: atomic.with(AtomicCaps::REQ_ENDIANNESS_MODE, 0),
-        ..Profile::cx4()
+        ..card
     })
 }
 
@@ -100,6 +132,22 @@ mod tests {
             ),
             (512, 9)
         );
+    }
+
+    #[test]
+    fn the_card_keeps_its_identity() {
+        let with_card = |version| {
+            let card = format!(
+                r#"{{"card":{{"device":"0x101b","fw_ver":"{version}","rate":"200 Gb/sec (4X HDR)"}},"#
+            );
+            parse(&report(&"00".repeat(256)).replacen('{', &card, 1))
+        };
+        let card = with_card("20.31.0014").unwrap();
+        assert_eq!(
+            (card.generation, card.device_id, card.firmware, card.speed),
+            (6, 0x101b, [20, 31, 14], Speed::Hdr)
+        );
+        assert!(with_card("20.31").unwrap_err().contains("fw_ver"));
     }
 
     #[test]

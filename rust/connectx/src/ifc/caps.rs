@@ -101,6 +101,7 @@ crate::layouts! {
         BASIC_CYCLIC_RCV_WQE: bool = 0x380 + 1;
         LOG_MAX_RMP: u8 = 0x383 + 5;
         LOG_MAX_WQ_SZ: u8 = 0x3db + 5;
+        SQ_TS_FORMAT: u8 = 0x440 + 2;
         MAX_NUM_EQS: u16 = 0x470 + 16;
         LOG_UAR_PAGE_SZ: u16 = 0x490 + 16;
         DEVICE_FREQUENCY_MHZ: u32 = 0x4c0 + 32;

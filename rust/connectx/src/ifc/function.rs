@@ -60,6 +60,11 @@ crate::layouts! {
         SW_OWNER_ID: [u8; 16] = 0x80 + 128;
     }
 
+    /// Names the driver, as `SYSTEM,DRIVER,VERSION`, for the card's management interface.
+    SetDriverVersion[80] = "set_driver_version_in" {
+        DRIVER_VERSION: [u8; 64] = 0x80 + 512;
+    }
+
     /// Stops the function.
     TeardownHca[16] = "teardown_hca_in" {
         PROFILE: u16 = 0x50 + 16;
@@ -97,6 +102,7 @@ crate::commands! {
     QueryPages -> PagesWanted;
     ManagePages -> PagesReturned;
     InitHca -> Status;
+    SetDriverVersion -> Status;
     TeardownHca -> TornDown;
     QueryAdapter -> Adapter;
     AccessReg -> Status;

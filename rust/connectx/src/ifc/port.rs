@@ -66,7 +66,7 @@ crate::layouts! {
         CONTEXT as "hca_vport_context": VportContext = 0x80 + 4096;
     }
 
-    /// Reads one GID, or all for index 0xffff. They follow the reply.
+    /// Reads a GID, which follows the reply.
     QueryHcaVportGid[16] = "query_hca_vport_gid_in" {
         PORT_NUM: u8 = 0x4c + 4;
         GID_INDEX: u16 = 0x70 + 16;
@@ -77,7 +77,7 @@ crate::layouts! {
         GIDS_NUM: u16 = 0x60 + 16;
     }
 
-    /// Reads one P_Key, or all for index 0xffff. They follow the reply, in 4 bytes each.
+    /// Reads a P_Key, which ends the 4 bytes that follow the reply.
     QueryHcaVportPkey[16] = "query_hca_vport_pkey_in" {
         PORT_NUM: u8 = 0x4c + 4;
         PKEY_INDEX: u16 = 0x70 + 16;

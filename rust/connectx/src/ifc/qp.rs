@@ -128,6 +128,11 @@ crate::commands! {
     DetachFromMcg -> Status;
 }
 
+impl QueriedQp {
+    /// The bytes after the reply in which newer cards can put more of the context.
+    pub const EXTENSION: usize = 192;
+}
+
 impl ModifyQp {
     /// Makes the command. `optional` names the optional fields of `context` to take.
     #[inline]

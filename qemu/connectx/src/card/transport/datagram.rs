@@ -30,6 +30,7 @@ fn path_of(qp: &Qp, Datagram { vector, global, .. }: &Datagram) -> AddressPath {
         .with(AddressPath::RLID, vector.get(Vector::DLID))
         .with(AddressPath::MLID, vector.get(Vector::PATH_BITS))
         .with(AddressPath::SL, vector.get(Vector::SL))
+        .with(AddressPath::STAT_RATE, vector.get(Vector::STATIC_RATE))
         .with(AddressPath::GRH, global.get(Global::GRH))
         .with(AddressPath::SRC_ADDR_INDEX, global.get(Global::GID_INDEX))
         .with(AddressPath::TCLASS, global.get(Global::TRAFFIC_CLASS))

@@ -10,7 +10,7 @@ use connectx::Layout;
 use super::ring::OCTWORD;
 use crate::card::formats::{
     AddressVector, AtomicSegment, ControlSegment as Control, DataSegment, GlobalAddressVector,
-    OffloadSegment, RemoteSegment, UmrSegment, XrcSegment,
+    OffloadSegment, Padding, PageEntry, RemoteSegment, UmrSegment, XrcSegment,
 };
 use crate::card::mkey::{Denied, Pointer, Right, User};
 use crate::card::qp::{Qp, Service};
@@ -266,7 +266,7 @@ impl<'a> Reader<'a> {
         };
         let mut offload = OffloadSegment::ZERO;
         if qp.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0 {
-            self.inline(0, OCTWORD)?;
+            self.take::<Padding>()?;
             offload = self.peek()?;
             let headers =
                 self.inline(OCTWORD - 2, offload.get(OffloadSegment::HEADER_SIZE).into())?;
@@ -292,6 +292,9 @@ impl<'a> Reader<'a> {
             context: self.take()?,
         };
         if change.umr.get(UmrSegment::INLINE) {
+            if !self.rest.is_empty() && change.context.get(Mkc::ACCESS_MODE_1_0) == 1 {
+                self.peek::<PageEntry>()?;
+            }
             list.0
                 .push(Segment::Inline(std::mem::take(&mut self.rest).to_vec()));
         }
