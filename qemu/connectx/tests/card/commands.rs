@@ -266,3 +266,56 @@ fn the_health_counter_moves_until_it_stalls() {
     host.fault(Fault::Stall);
     assert!(!moves());
 }
+
+#[test]
+fn lengths_and_the_output_chain_are_checked() {
+    let [host, _] = running(Profile::minimal());
+    let query = QueryAdapter::default();
+    for (byte, flip, status, text) in [
+        (0x07, 0x10, 7, "InputLength"),
+        (0x38, 0x80, 8, "OutputLength"),
+        (0x36, 0x02, 4, "OutputPointer"),
+    ] {
+        let mut descriptor = host.prepare(query.as_bytes(), Adapter::SIZE);
+        descriptor[byte] ^= flip;
+        descriptor[0x3d] ^= flip;
+        host.submit(0, &descriptor);
+        host.wait(SECOND);
+        assert_eq!(host.delivery(0), Some(status));
+        host.expect_violation(text);
+    }
+    let descriptor = host.prepare(query.as_bytes(), Adapter::SIZE);
+    host.write(host.output_mailbox() + 0x23d, &[1]);
+    host.submit(0, &descriptor);
+    host.wait(SECOND);
+    host.expect_violation("Token");
+    host.refused(query, &[], 0x51, "output needs");
+    host.refused(Allocate::new(Opcode::CreateQp), &[], 0x50, "are needed");
+}
+
+#[test]
+fn only_some_capabilities_can_be_set() {
+    let profile = Profile::minimal();
+    let [mut host, _] = powered(profile);
+    host.run(EnableHca::default(), &[]);
+    let set = SetHcaCap::default();
+    host.refused(set, profile.caps.as_bytes(), 4, "0 of 2 pages");
+    host.give_pages();
+    for (caps, text) in [
+        (profile.caps.with(GeneralCaps::LOG_MAX_QP, 13), "log_max_qp"),
+        (profile.caps.with(GeneralCaps::DCT, true), "cannot change"),
+    ] {
+        host.refused(set, caps.as_bytes(), 3, text);
+    }
+    host.run(
+        set,
+        profile.caps.with(GeneralCaps::LOG_MAX_QP, 1).as_bytes(),
+    );
+}
+
+#[test]
+fn numbers_are_large_and_sparse_even_for_qp0_and_qp1() {
+    let [mut host, _] = running(Profile::minimal());
+    let numbers = [7, 8, RC].map(|service| Qp::new(&mut host, service, |context| context).number);
+    assert!(numbers[0] > 0xffff && numbers.windows(2).all(|pair| pair[1] > pair[0] + 1));
+}

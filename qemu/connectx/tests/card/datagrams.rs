@@ -129,3 +129,14 @@ fn multicast_reaches_attached_qps_and_loops_back_unless_blocked() {
         b.refused(OnObject::new(Opcode::DestroyQp, qb.number), &[], 9, "users");
     }
 }
+
+#[test]
+fn a_port_that_is_not_active_passes_no_data() {
+    const DOWN: u8 = 1;
+    let Pair { a, b, qa, qb } = &mut datagrams();
+    qb.receive(b, 64);
+    b.set_port_state(DOWN);
+    assert!(b.events().contains(&0x09));
+    qa.post(a, SEND, &[address(Q_KEY, qb.number, b.lid(), None)]);
+    assert_eq!((qa.cq.outcomes(a), qb.cq.outcomes(b)), (vec![OK], vec![]));
+}

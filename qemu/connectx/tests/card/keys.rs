@@ -176,3 +176,32 @@ fn a_registration_must_fit_its_key_and_list_every_page() {
     assert_eq!(qp.cq.outcomes(&pair.a), [0x02]);
     pair.a.expect_violation("no room");
 }
+
+#[test]
+fn reads_and_atomics_need_the_right_in_the_key_and_in_the_qp() {
+    for (opcode, in_key, in_qp) in [(READ, Mkc::RR, Qpc::RRE), (FETCH_ADD, Mkc::A, Qpc::RAE)] {
+        for (by_key, by_qp) in [(true, true), (false, true), (true, false)] {
+            let Pair { a, b, qa, .. } =
+                &mut Pair::new(Profile::cx4(), RC, |context| context.with(in_qp, by_qp));
+            let (there, here) = (b.region(PAGE, |key| key.with(in_key, by_key)), a.alloc(8));
+            let operands = vec![0; if opcode == READ { 0 } else { 16 }];
+            let target = remote(there.key, there.start);
+            qa.post(a, opcode, &[target, operands, data(8, a.lkey, here)]);
+            let expected = if by_key && by_qp { OK } else { REMOTE_ACCESS };
+            assert_eq!(qa.cq.outcomes(a), [expected]);
+        }
+    }
+}
+
+#[test]
+fn a_read_needs_the_right_to_write_locally() {
+    let Pair { a, b, qa, .. } = &mut Pair::reliable();
+    let there = b.region(PAGE, |key| key);
+    let here = a.region(PAGE, |key| key.with(Mkc::LW, false));
+    let body = [
+        remote(there.key, there.start),
+        data(8, here.key, here.start),
+    ];
+    qa.post(a, READ, &body);
+    assert_eq!(qa.cq.outcomes(a), [0x04]);
+}

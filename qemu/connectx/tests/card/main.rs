@@ -4,7 +4,9 @@
 
 mod commands;
 mod datagrams;
+mod doorbells;
 mod keys;
+mod memory;
 mod profiles;
 mod queues;
 mod reliable;

@@ -128,3 +128,26 @@ fn the_trace_shows_known_fields_and_unknown_bits() {
         json!({"RemoteSegment": {"key": 7, "address": 9}})
     );
 }
+
+#[test]
+fn a_slow_link_is_down_for_seconds_after_the_card_has_started() {
+    const DOWN: u8 = 1;
+    const INIT: u8 = 2;
+    let mut hosts = powered(named("slow"));
+    for host in &mut hosts {
+        host.expect_violation("initialises");
+        host.read_bar(0x1fc);
+        host.wait(5 * SECOND);
+        host.attach();
+        host.wait(SECOND);
+    }
+    for host in &mut hosts {
+        host.start();
+    }
+    for state in [DOWN, INIT] {
+        let port = hosts[0].run(QueryHcaVportContext::default(), &[]);
+        let context = port.get(QueriedVport::CONTEXT);
+        assert_eq!(context.get(VportContext::PORT_STATE), state);
+        hosts[0].wait(3 * SECOND);
+    }
+}

@@ -262,3 +262,43 @@ fn a_lost_interrupt_leaves_its_event() {
         assert_eq!(a.events(), [COMPLETION]);
     }
 }
+
+#[test]
+fn the_consumer_index_wraps_at_24_bits() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    a.run(OnObject::new(Opcode::ToErrQp, qa.number), &[]);
+    // Flushed receives are the cheapest completions.
+    let flush = |lap: u32| {
+        a.write(qa.record, &(lap * u32::from(DEPTH)).to_be_bytes());
+        a.wait(SECOND / 7);
+    };
+    let laps = (1 << 24) / u32::from(DEPTH) + 1;
+    for lap in 1..=laps {
+        flush(lap);
+        qa.cq.consumed += u32::from(DEPTH) - 1;
+        assert!(qa.cq.poll(a).is_some(), "lap {lap}");
+    }
+    qa.cq.arm(a, 0, false);
+    (1..=3).for_each(|more| flush(laps + more));
+    assert_eq!(a.events(), [COMPLETION, 0x04]);
+}
+
+#[test]
+fn a_cq_may_be_told_to_ignore_overruns() {
+    let Pair { a, .. } = &mut Pair::reliable();
+    let cq = Cq::with(a, 1, Cqc::ZERO.with(Cqc::OI, true));
+    let mut qp = Qp::new(a, RC, |context| context.with(Qpc::CQN_SND, cq.number));
+    qp.connect(a, 9);
+    (0..5).for_each(|_| qp.post(a, NOP, &[]));
+    a.wait(0);
+    assert_eq!((a.events(), a.read(cq.buffer + 61, 1)), (vec![], vec![4]));
+}
+
+#[test]
+fn a_receive_of_length_zero_is_reported() {
+    let Pair { a, b, qa, qb } = &mut Pair::reliable();
+    qb.receive(b, 0);
+    qa.post(a, SEND, &[]);
+    assert_eq!(qb.cq.outcomes(b), [0x02]);
+    b.expect_violation("2 GiB");
+}

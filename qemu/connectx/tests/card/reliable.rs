@@ -274,3 +274,55 @@ fn an_unreliable_connection_delivers_whole_messages_or_none() {
         assert!(message[0] != 0 && message == [message[0]; 1000]);
     }
 }
+
+#[test]
+fn a_message_is_cut_by_the_mtu() {
+    let mut pair = Pair::reliable();
+    let region = pair.b.region(PAGE, |key| key);
+    assert_eq!(pair.write(region.key, region.start, &[1; 1025]), [OK]);
+    assert_eq!(pair.a.stats().tx_packets, 5);
+}
+
+#[test]
+fn a_wrong_sequence_number_is_never_carried_out() {
+    let Pair { a, b, qa, qb } = &mut Pair::reliable();
+    a.run(OnObject::new(Opcode::ToRstQp, qa.number), &[]);
+    qa.context.set(Qpc::NEXT_SEND_PSN, 5);
+    qa.connect(a, qb.number);
+    qb.receive(b, 8);
+    qa.post(a, SEND, &[]);
+    a.wait(SECOND);
+    assert_eq!((qa.cq.outcomes(a), qb.cq.outcomes(b)), (vec![0x15], vec![]));
+}
+
+#[test]
+fn more_reads_than_the_responder_allows_are_refused() {
+    for (log_sent, outcomes) in [(0, [OK, OK]), (1, [OK, 0x12])] {
+        let Pair { a, b, qa, .. } = &mut Pair::new(Profile::cx4(), RC, |context| {
+            context
+                .with(Qpc::LOG_SRA_MAX, log_sent)
+                .with(Qpc::LOG_RRA_MAX, 0)
+        });
+        let (there, here) = (b.region(PAGE, |key| key), a.alloc(8));
+        let body = [remote(there.key, there.start), data(8, a.lkey, here)];
+        (0..2).for_each(|_| qa.post(a, READ, &body));
+        assert_eq!(qa.cq.outcomes(a), outcomes);
+    }
+}
+
+#[test]
+fn an_atomic_answers_in_the_byte_order_that_was_set() {
+    for (mode, expected) in [(0, 7u64.to_be_bytes()), (1, 7u64.to_le_bytes())] {
+        let mut profile = Profile::cx4();
+        profile
+            .atomic_caps
+            .set(AtomicCaps::REQ_ENDIANNESS_MODE, mode);
+        let Pair { a, b, qa, .. } = &mut Pair::new(profile, RC, |context| context);
+        let (there, here) = (b.region(PAGE, |key| key), a.alloc(8));
+        b.write(there.start, &7u64.to_le_bytes());
+        let target = remote(there.key, there.start);
+        qa.post(a, FETCH_ADD, &[target, vec![0; 16], data(8, a.lkey, here)]);
+        assert_eq!(qa.cq.outcomes(a), [OK]);
+        assert_eq!(a.read(here, 8), expected);
+    }
+}

@@ -207,7 +207,7 @@ impl Host {
         self.mailboxes
     }
 
-    fn output_mailbox(&self) -> u64 {
+    pub fn output_mailbox(&self) -> u64 {
         self.mailboxes + (64 << 10)
     }
 
@@ -258,8 +258,11 @@ impl Host {
             0,
             &self.prepare(&[command.as_bytes(), tail].concat(), length),
         );
-        self.wait(SECOND / 1000);
-        assert_eq!(self.delivery(0), Some(0));
+        let is_answered = (0..10).any(|_| {
+            self.wait(SECOND / 1000);
+            self.delivery(0) == Some(0)
+        });
+        assert!(is_answered);
         let mut output = self.read(self.queue + 0x20, 16);
         for block in 0..(length as u64 - 16).div_ceil(512) {
             output.extend(self.read(self.output_mailbox() + block * 1024, 512));
@@ -335,7 +338,7 @@ impl Host {
         self.wait(0);
     }
 
-    fn set_port_state(&self, state: u8) {
+    pub fn set_port_state(&self, state: u8) {
         self.manage(0x15, |info| {
             info[16..20].copy_from_slice(&[0, self.lid() as u8, 0, 1]);
             info[32] = state;

@@ -32,7 +32,7 @@ pub const REMOTE_ACCESS: u8 = 0x13;
 
 pub const Q_KEY: u32 = 0x1234;
 const LOG_DEPTH: u8 = 8;
-const DEPTH: u16 = 1 << LOG_DEPTH;
+pub const DEPTH: u16 = 1 << LOG_DEPTH;
 /// Close to the end, so that sequence numbers wrap.
 const FIRST_PSN: u32 = 0xff_fff0;
 
@@ -111,8 +111,12 @@ impl Cq {
     }
 
     pub fn new(host: &mut Host, log_size: u8) -> Self {
+        Self::with(host, log_size, Cqc::ZERO)
+    }
+
+    pub fn with(host: &mut Host, log_size: u8, options: Cqc) -> Self {
         let ((buffer, pages), record) = (Self::entries(host, log_size), host.alloc(8));
-        let context = Cqc::ZERO
+        let context = options
             .with(Cqc::LOG_CQ_SIZE, log_size)
             .with(Cqc::UAR_PAGE, host.uar)
             .with(Cqc::C_EQN, host.eq)
@@ -134,7 +138,7 @@ impl Cq {
             return None;
         }
         self.consumed += 1;
-        host.write(self.record, &self.consumed.to_be_bytes());
+        host.write(self.record, &(self.consumed % (1 << 24)).to_be_bytes());
         Some(entry)
     }
 
@@ -145,7 +149,7 @@ impl Cq {
     }
 
     pub fn arm(&self, host: &Host, sequence: u32, solicited_only: bool) {
-        let command = sequence << 28 | u32::from(solicited_only) << 24 | self.consumed;
+        let command = sequence << 28 | u32::from(solicited_only) << 24 | self.consumed % (1 << 24);
         host.write_uar(
             0x20,
             &[command.to_be_bytes(), self.number.to_be_bytes()].concat(),
@@ -158,7 +162,7 @@ pub struct Qp {
     pub cq: Cq,
     /// What every transition is given.
     pub context: Qpc,
-    buffer: u64,
+    pub buffer: u64,
     pub record: u64,
     sent: u16,
     received: u16,
