@@ -11,6 +11,7 @@ mod eq;
 mod fault;
 mod firmware;
 mod formats;
+mod garble;
 mod host;
 mod ifc;
 mod mkey;
@@ -106,6 +107,7 @@ impl Card {
     pub fn take_interrupts(&mut self) -> u64 {
         while self.faults.lost_interrupts > 0 && self.host.interrupts != 0 {
             self.faults.lost_interrupts -= 1;
+            self.host.stats.injected += 1;
             self.host.interrupts &= self.host.interrupts - 1;
         }
         self.host.stats.interrupts += u64::from(self.host.interrupts.count_ones());

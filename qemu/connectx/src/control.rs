@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use connectx::ifc::Opcode;
 use serde::{Deserialize, Serialize};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -70,6 +71,14 @@ pub enum Fault {
     CmdFail(u32),
     /// The next command takes this many seconds.
     CmdLate(f64),
+    /// Every command takes this many microseconds more.
+    CmdDelay(u32),
+    /// `CmdFail` and `CmdLate` pass over all commands but those with this opcode.
+    CmdOnly(u16),
+    /// The firmware and the queues stop without a word, and so does the health counter.
+    Freeze,
+    /// This percentage of events, completions and page lists is wrong, or comes twice.
+    Garble(u8),
     /// The firmware stops, and says in the health buffer that it needs a reset.
     Fatal,
     /// Reads give all ones and writes are lost.
@@ -84,6 +93,14 @@ pub enum Fault {
     Corrupt(u8),
     /// Ends all faults. A card that was dead or removed comes back reset.
     Clear,
+}
+
+/// Looks up a command by the name that it has in [`Stats::commands`].
+pub fn opcode_named(name: &str) -> Result<u16, String> {
+    let found = Opcode::ALL.iter().find(|opcode| opcode.name() == name);
+    found
+        .map(|&opcode| opcode as u16)
+        .ok_or_else(|| format!("there is no command {name}"))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,6 +137,9 @@ pub struct Stats {
     pub crc_errors: u64,
     pub resets: u64,
     pub violations: u64,
+    /// Commands, events, completions and interrupts that a fault has changed.
+    #[serde(default)]
+    pub injected: u64,
     /// Live firmware objects by kind.
     pub objects: BTreeMap<String, u64>,
     pub mtt_entries: u64,

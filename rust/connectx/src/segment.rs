@@ -16,6 +16,8 @@ pub const QUEUE_LOW: usize = 0x014;
 pub const COMMAND_DOORBELL: usize = 0x018;
 /// Holds a [`Progress`].
 pub const PROGRESS: usize = 0x1fc;
+/// Holds the place in the firmware at which an assertion has failed.
+pub const HEALTH_ASSERT_ADDRESS: usize = 0x220;
 /// Holds the firmware's version again, so all ones means that the card does not answer.
 pub const HEALTH_VERSION: usize = 0x230;
 /// Holds a [`Severity`].
@@ -55,6 +57,7 @@ crate::layouts! {
     /// Whether the firmware is still starting.
     Progress[4] {
         INITIALIZING: bool = 0x00 + 1;
+        OFFERS_RESET: bool = 0x01 + 1;
     }
 
     /// How bad the firmware's last error was.
@@ -70,6 +73,11 @@ crate::layouts! {
 }
 
 impl QueueShape {
+    /// The [`QueueShape::STATE`] from a reset until a driver gives the queue.
+    pub const DISABLED: u8 = 1;
+    /// The [`QueueShape::STATE`] that a driver writes to restart the firmware.
+    pub const RESETTING: u8 = 7;
+
     /// The number of slots and the distance between them, if a driver can use such a queue: it
     /// needs a slot besides the one for pages, a doorbell bit for each, and all in 4 KiB.
     pub fn slots_and_stride(&self) -> Option<(u32, usize)> {
@@ -80,6 +88,6 @@ impl QueueShape {
 
     /// Tells whether the function has been disabled or is being reset.
     pub fn is_stopped(&self) -> bool {
-        matches!(self.get(Self::STATE), 1 | 7)
+        matches!(self.get(Self::STATE), Self::DISABLED | Self::RESETTING)
     }
 }

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use clap::{value_parser, Subcommand};
-use connectx_model::control::Fault;
+use connectx_model::control::{opcode_named, Fault};
 
 #[derive(Subcommand)]
 pub enum Kind {
@@ -20,6 +20,24 @@ pub enum Kind {
     CmdLate {
         #[arg(value_parser = seconds)]
         seconds: Duration,
+    },
+    /// Every command takes this much longer
+    CmdDelay { microseconds: u32 },
+    /// Aims cmd-fail and cmd-late at one kind of command, such as DESTROY_MKEY
+    CmdOnly {
+        #[arg(value_parser = opcode_named)]
+        opcode: u16,
+    },
+    /// The next COUNT interrupts are not raised
+    LoseInterrupts { count: u32 },
+    /// The health counter stands still, and all else works
+    Stall,
+    /// The firmware, its queues and its health counter stop without a word
+    Freeze,
+    /// Events, completions and page lists are wrong, or come twice
+    Garble {
+        #[arg(value_parser = value_parser!(u8).range(0..=100))]
+        percent: u8,
     },
     /// The firmware stops and asks for a reset
     Fatal,
@@ -49,6 +67,12 @@ impl From<Kind> for Fault {
             Kind::CmdHang => Self::CmdHang,
             Kind::CmdFail { nth } => Self::CmdFail(nth),
             Kind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
+            Kind::CmdDelay { microseconds } => Self::CmdDelay(microseconds),
+            Kind::CmdOnly { opcode } => Self::CmdOnly(opcode),
+            Kind::LoseInterrupts { count } => Self::LoseInterrupts(count),
+            Kind::Stall => Self::Stall,
+            Kind::Freeze => Self::Freeze,
+            Kind::Garble { percent } => Self::Garble(percent),
             Kind::Fatal => Self::Fatal,
             Kind::PciRemove => Self::PciRemove,
             Kind::Drop { percent } => Self::Drop(percent),

@@ -83,9 +83,10 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
     add("-device", "virtserialport,chardev=agent");
 
     for (slot, card) in (1..).zip(&node.cards) {
+        // After a bus reset Linux waits for a faster port to report its link, which QEMU's does not.
         add(
             "-device",
-            &format!("pcie-root-port,id=slot{slot},chassis={slot}"),
+            &format!("pcie-root-port,id=slot{slot},chassis={slot},x-speed=5"),
         );
         let device = json!({
             "driver": "vfio-user-pci",

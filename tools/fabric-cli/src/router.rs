@@ -38,8 +38,11 @@ pub fn run(agent: UnixListener, clients: UnixListener) -> io::Result<()> {
     });
 
     while let Ok(frame) = Frame::read(&mut from_guest) {
-        let clients = router.clients.lock().unwrap();
-        if let Some(client) = clients.as_ref().and_then(|all| all.get(&frame.job)) {
+        let mut clients = router.clients.lock().unwrap();
+        if frame.kind == Kind::Ready {
+            // After a kexec, a new agent knows nothing of the old one's jobs.
+            clients.iter_mut().for_each(HashMap::clear);
+        } else if let Some(client) = clients.as_ref().and_then(|all| all.get(&frame.job)) {
             let _ = client.send(frame);
         }
     }

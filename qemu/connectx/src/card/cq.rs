@@ -256,6 +256,9 @@ impl Card {
 
     /// Adds a completion. `payload` is data that is scattered to the entry.
     pub(super) fn complete(&mut self, number: u32, mut cqe: Cqe, payload: &[u8]) {
+        if self.garbles() {
+            cqe = self.garbled_completion(cqe);
+        }
         // An XRC SRQ and its CQ can be destroyed while a message to it is arriving.
         let Some(cq) = self.objects.cqs.get_mut(number) else {
             return;

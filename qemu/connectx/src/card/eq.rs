@@ -151,6 +151,14 @@ impl Card {
 
     /// Posts an asynchronous event, if a queue has asked for its type.
     pub(super) fn raise(&mut self, entry: Eqe) {
+        self.post_event(entry);
+        if self.garbles() {
+            let stray = self.stray_event(entry);
+            self.post_event(stray);
+        }
+    }
+
+    fn post_event(&mut self, entry: Eqe) {
         let number = self.eq_for(entry.get(Eqe::TYPE));
         if let Some(eq) = number.and_then(|number| self.objects.eqs.get_mut(number)) {
             eq.post(&mut self.host, entry);

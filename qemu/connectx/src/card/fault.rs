@@ -4,7 +4,7 @@
 
 use ib_fabric::{Fabric, Noise};
 
-use super::host::Time;
+use super::host::{Time, MICROSECOND};
 use super::Card;
 use crate::control::Fault;
 
@@ -13,9 +13,17 @@ pub struct Faults {
     pub commands_hang: bool,
     /// Counts down to the command that fails.
     pub failing_command: Option<u32>,
+    /// Counts the commands that were made to fail.
+    pub failures: usize,
     /// How long the next command takes.
     pub command_delay: Option<Time>,
+    /// What every command takes more.
+    pub standing_delay: Time,
+    /// The one opcode that can be made to fail or be late.
+    only_opcode: Option<u16>,
+    pub garbled_percent: u8,
     pub fatal: bool,
+    frozen: bool,
     pub removed: bool,
     pub lost_interrupts: u32,
     /// When the health counter stopped.
@@ -27,13 +35,18 @@ pub struct Faults {
 
 impl Faults {
     pub fn is_dead(&self) -> bool {
-        self.fatal || self.removed
+        self.fatal || self.frozen || self.removed
+    }
+
+    pub fn aims_at(&self, opcode: u16) -> bool {
+        self.only_opcode.is_none_or(|only| only == opcode)
     }
 
     /// A reset cures the firmware, but not the slot or the cable.
     pub fn forget_firmware_faults(&mut self) {
         self.commands_hang = false;
         self.fatal = false;
+        self.frozen = false;
         self.stalled_at = None;
         self.excuses_leaks = false;
     }
@@ -50,15 +63,21 @@ impl Card {
                 faults.command_delay = Some((seconds * 1e9) as Time);
             }
             Fault::CmdLate(seconds) => return Err(format!("{seconds} s is not within a day")),
+            Fault::CmdDelay(micros) => faults.standing_delay = Time::from(micros) * MICROSECOND,
+            Fault::CmdOnly(opcode) => faults.only_opcode = Some(opcode),
             Fault::Fatal => faults.fatal = true,
+            Fault::Freeze => (faults.frozen, faults.stalled_at) = (true, Some(self.host.now)),
             Fault::LoseInterrupts(count) => faults.lost_interrupts = count,
             Fault::Stall => faults.stalled_at = Some(self.host.now),
             Fault::PciRemove => faults.removed = true,
-            Fault::Drop(percent @ 101..) | Fault::Corrupt(percent @ 101..) => {
+            Fault::Drop(percent @ 101..)
+            | Fault::Corrupt(percent @ 101..)
+            | Fault::Garble(percent @ 101..) => {
                 return Err(format!("{percent} is not a percentage"))
             }
             Fault::Drop(percent) => faults.noise.drop_percent = percent,
             Fault::Corrupt(percent) => faults.noise.corrupt_percent = percent,
+            Fault::Garble(percent) => faults.garbled_percent = percent,
             Fault::Clear => {
                 let old = std::mem::take(faults);
                 faults.excuses_leaks = old.excuses_leaks;

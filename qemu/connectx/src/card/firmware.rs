@@ -13,7 +13,7 @@ use connectx::Layout;
 use ib_fabric::Fabric;
 
 use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
-use super::uar::Uar;
+use super::uar::{Uar, FIRST_UAR, UAR_SIZE};
 use super::{Caps, Card};
 use crate::profile::Profile;
 use pages::Pages;
@@ -110,6 +110,7 @@ impl Card {
         );
         let number = parse::<OnObject>(input)?.0.get(OnObject::NUMBER);
         let (most_pds, most_xrcds) = (self.limit(Caps::LOG_MAX_PD), self.limit(Caps::LOG_MAX_XRCD));
+        let most_uars = (self.limit(Caps::UAR_SZ) << 20) / UAR_SIZE as usize - FIRST_UAR as usize;
         let objects = &mut self.objects;
         match opcode {
             Nop => done(),
@@ -138,7 +139,7 @@ impl Card {
             DeallocPd => objects.pds.remove(number).and(done()),
             AllocXrcd => created(objects.xrcds.insert(most_xrcds, drop)?),
             DeallocXrcd => objects.xrcds.remove(number).and(done()),
-            AllocUar => created(objects.uars.insert(usize::MAX, |_| Uar::default())?),
+            AllocUar => created(objects.uars.insert(most_uars, |_| Uar::default())?),
             DeallocUar => objects.uars.remove(number).and(done()),
             AllocQCounter => self.alloc_q_counter(),
             DeallocQCounter => objects.counters.remove(number).and(done()),

@@ -15,6 +15,7 @@ const QUEUE_HIGH: u64 = 0x010;
 const QUEUE_LOW: u64 = 0x014;
 const COMMAND_DOORBELL: u64 = 0x018;
 const PROGRESS: u64 = 0x1fc;
+const HEALTH_ASSERT_ADDRESS: u64 = 0x220;
 const HEALTH_VERSION: u64 = 0x230;
 const HEALTH_HARDWARE: u64 = 0x234;
 const HEALTH_SEVERITY: u64 = 0x238;
@@ -24,6 +25,7 @@ const CLOCK_LOW: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
 
 const INITIALIZING: u32 = 1 << 31;
+const OFFERS_RESET: u32 = 1 << 30;
 /// How long slow firmware initialises: from a driver's first read, and once it has its queue.
 const SLOW_START: Time = 5000 * MILLISECOND;
 const SLOW_QUEUE: Time = 500 * MILLISECOND;
@@ -76,6 +78,8 @@ impl Card {
                 self.commands.address as u32 | state << 8 | super::firmware::QUEUE_GEOMETRY
             }
             PROGRESS if self.is_initializing() => INITIALIZING,
+            PROGRESS => OFFERS_RESET,
+            HEALTH_ASSERT_ADDRESS if fatal => 0x0080_7a4c,
             HEALTH_VERSION => major << 28 | minor << 16 | subminor,
             HEALTH_HARDWARE => 0x209,
             HEALTH_SEVERITY if fatal => RESET_REQUIRED | SEVERITY_CRITICAL,
@@ -130,6 +134,8 @@ impl Card {
     fn write_register(&mut self, fabric: &mut Fabric, offset: u64, word: u32) {
         match offset {
             QUEUE_HIGH => self.commands.next_high = word,
+            // Firmware that has stopped without a word does not look at this register.
+            QUEUE_LOW if self.faults.is_dead() && !self.faults.fatal => {}
             QUEUE_LOW if [DISABLED, RESET].contains(&(word >> 8 & 7)) => {
                 self.restart_firmware(fabric);
             }

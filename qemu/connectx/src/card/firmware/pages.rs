@@ -160,7 +160,8 @@ impl Card {
                         .violation(format_args!("the host wrote to firmware page {page:#x}"));
                 }
             }
-            output.extend(page.to_be_bytes());
+            let named = if self.garbles() { !page } else { page };
+            output.extend(named.to_be_bytes());
         }
         Ok(output)
     }

@@ -25,6 +25,8 @@ const SLOW_ONE_IN: u8 = 16;
 const SLOW_COMMAND: Time = 200 * MICROSECOND;
 /// What every command takes with slow firmware.
 const SLOW_FIRMWARE: std::ops::Range<Time> = 500 * MICROSECOND..5000 * MICROSECOND;
+/// The statuses of commands that are made to fail, in turn.
+const INJECTED: [Code; 3] = [Code::Internal, Code::Limit, Code::SystemState];
 
 #[derive(Default)]
 pub struct CommandQueue {
@@ -118,7 +120,9 @@ impl Card {
                 true => Some(random.u64(SLOW_FIRMWARE)),
                 false => (random.u8(..SLOW_ONE_IN) == 0).then_some(SLOW_COMMAND),
             };
-            if let Some(delay) = self.faults.command_delay.take().or(usual) {
+            let delay = self.injected_delay(slot).or(usual).unwrap_or(0);
+            let delay = delay + self.faults.standing_delay;
+            if delay > 0 {
                 self.commands.delayed |= 1 << slot;
                 self.host
                     .timers
@@ -126,6 +130,21 @@ impl Card {
             }
         }
         self.commands.pending |= mask;
+    }
+
+    fn descriptor_address(&self, slot: u8) -> u64 {
+        self.commands.address + u64::from(slot) * Descriptor::SIZE as u64
+    }
+
+    /// Spends the fault that makes one command late, if it is aimed at the one in `slot`.
+    fn injected_delay(&mut self, slot: u8) -> Option<Time> {
+        self.faults.command_delay?;
+        let (address, mut descriptor) = (self.descriptor_address(slot), Descriptor::ZERO);
+        self.host.memory.read(address, &mut descriptor.0).ok()?;
+        let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
+        self.faults.aims_at(opcode).then_some(())?;
+        self.host.stats.injected += 1;
+        self.faults.command_delay.take()
     }
 
     fn due_commands(&self) -> u32 {
@@ -148,7 +167,7 @@ impl Card {
     }
 
     fn run_command(&mut self, fabric: &mut Fabric, slot: u8) {
-        let address = self.commands.address + u64::from(slot) * Descriptor::SIZE as u64;
+        let address = self.descriptor_address(slot);
         let mut descriptor = Descriptor::ZERO;
         if self
             .host
@@ -297,14 +316,19 @@ impl Card {
     }
 
     fn attempt(&mut self, fabric: &mut Fabric, opcode: Option<Opcode>, input: &[u8]) -> Reply {
-        match self.faults.failing_command.take() {
-            Some(1) => {
-                self.faults.excuses_leaks = true;
-                return Err(Refusal::benign(Code::Internal, "an injected fault"));
-            }
-            later => self.faults.failing_command = later.map(|nth| nth - 1),
-        }
         let opcode = opcode.ok_or_else(|| Refusal::new(Code::Opcode, "no capability offers it"))?;
+        if self.faults.aims_at(opcode as u16) {
+            match self.faults.failing_command.take() {
+                Some(1) => {
+                    self.faults.excuses_leaks = true;
+                    self.host.stats.injected += 1;
+                    let code = INJECTED[self.faults.failures % INJECTED.len()];
+                    self.faults.failures += 1;
+                    return Err(Refusal::benign(code, "an injected fault"));
+                }
+                later => self.faults.failing_command = later.map(|nth| nth - 1),
+            }
+        }
         let output = self.execute(fabric, opcode, input)?;
         if output.len() > self.commands.output_length {
             let reason = format!("the output needs {} bytes", output.len());
