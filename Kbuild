@@ -8,12 +8,17 @@ ccflags-y := -I$(src)/include
 # Cargo builds `connectx` too, so it says `no_std` itself, as Kbuild does for every crate.
 allow_second_no_std := -Aunused_attributes -Aclippy::duplicated_attributes
 
+# Compiles a function only in the crate that calls it. A module cannot be linked with garbage
+# collection, and each function that it carries also costs two symbols with long names.
+compile_on_use := -Zcross-crate-inline-threshold=always
+
 # One crate.
 # $(1) output folder, $(2) crate, $(3) root file, $(4) crates that it uses, $(5) more flags
 crate_dir = $(if $(filter sys,$(2)),bindings,$(1))
 define crate
 RUSTFLAGS_$(1)/$(2).o := --crate-name $(2) --emit=metadata=$(obj)/$(1)/lib$(2).rmeta \
-	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5)
+	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5) \
+	$(if $(4)$(5),$(compile_on_use))
 targets += $(1)/$(2).o
 $(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(c))/$(c).o) FORCE
 	+$$(call if_changed_rule,rustc_o_rs)
@@ -43,7 +48,7 @@ $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
 $(foreach s,io rdma $(5),$(eval $(call shims,$(2),$(s))))
 endef
 
-$(eval $(call rust_module,mlx5_rs,hca,provider,connectx))
+$(eval $(call rust_module,mlx5_rs,hca,provider,connectx,trace))
 $(eval $(call rust_module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
 $(eval $(call rust_module,pvrdma_rs,pvrdma,provider))
 

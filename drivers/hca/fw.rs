@@ -10,16 +10,20 @@ mod command_queue;
 mod eq;
 mod error;
 mod events;
+mod failures;
 mod firmware;
 mod hca;
 mod health;
 mod lifecycle;
 mod message;
 mod object;
+mod overdue;
 mod pages;
 mod quarantine;
 mod segment;
+mod transaction;
 mod uar;
+mod usage;
 
 pub(crate) use self::{
     buffer::{DoorbellRecord, LOG_PAGE_SIZE},
@@ -30,4 +34,5 @@ pub(crate) use self::{
     lifecycle::Running,
     object::Object,
     uar::{Doorbells, Uar},
+    usage::Kind,
 };

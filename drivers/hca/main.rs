@@ -13,6 +13,8 @@ use io::pci::Function;
 use kernel::{
     pci::{DeviceId, IdTable, Vendor},
     prelude::*,
+    str::CString,
+    time::Delta,
 };
 
 /// One PCI function.
@@ -28,21 +30,33 @@ kernel::pci_device_table!(
     [
         // ConnectX-4
         (DeviceId::from_id(Vendor::MELLANOX, 0x1013), ()),
+        // ConnectX-5 and ConnectX-5 Ex
+        (DeviceId::from_id(Vendor::MELLANOX, 0x1017), ()),
+        (DeviceId::from_id(Vendor::MELLANOX, 0x1019), ()),
+        // ConnectX-6
+        (DeviceId::from_id(Vendor::MELLANOX, 0x101b), ()),
+        // ConnectX-7
+        (DeviceId::from_id(Vendor::MELLANOX, 0x1021), ()),
     ]
 );
 
 impl io::pci::Driver for Adapter {
+    /// The RDMA device's name.
+    type Kept = Option<CString>;
+
     const IDS: IdTable<()> = &IDS;
     const MAX_SEGMENT: u32 = 1 << 31;
 
-    fn start(function: &Function<'_>) -> Result<Self> {
+    fn start(function: &Function<'_>, name: &Self::Kept) -> Result<Self> {
         if module_parameters::chosen_only.value() && !function.has_driver_override() {
             return Err(ENODEV);
         }
-        let card = fw::Running::start(function)?;
+        let patience = Delta::from_secs(module_parameters::command_timeout.value().max(1).into());
+        let card = fw::Running::start(function, patience)?;
         let hca = card.hca();
         dev_info!(function, "firmware {}\n", hca.version());
-        match debugfs::Folder::new(hca).and_then(|folder| Ok((folder, verbs::register(hca)?))) {
+        let register = |folder| Ok((folder, verbs::register(hca, name.as_deref())?));
+        match debugfs::Folder::new(hca).and_then(register) {
             Ok((_debugfs, verbs)) => Ok(Self {
                 verbs,
                 card,
@@ -55,9 +69,10 @@ impl io::pci::Driver for Adapter {
         }
     }
 
-    fn stop(self, function: &Function<'_>) {
+    fn stop(self, function: &Function<'_>, name: &mut Self::Kept) {
+        *name = self.verbs.name().ok();
         // Users of a card that is gone must hear so, or they would wait for their work to end.
-        self.card.check_health();
+        self.card.expect_stop();
         drop(self.verbs);
         self.card.stop(function);
     }
@@ -73,6 +88,10 @@ io::module_pci_driver! {
         chosen_only: bool {
             default: false,
             description: "Take only the functions whose driver_override names this driver",
+        },
+        command_timeout: u16 {
+            default: 60,
+            description: "Seconds to wait for a firmware command",
         },
     },
 }

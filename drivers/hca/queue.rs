@@ -13,7 +13,7 @@ mod shared;
 
 pub(crate) use self::{
     completion::CompletionQueue,
-    key_ring::KeyRing,
+    key_ring::{KeyChange, KeyRing},
     receive::ReceiveQueue,
     send::{SendOptions, SendQueue},
     send_entry::{key_context, FastRegion, Route, Translations},
@@ -42,6 +42,14 @@ impl QueueMemory {
         };
         Ok(Arc::new(memory, GFP_KERNEL)?)
     }
+}
+
+/// A request that a completion has ended.
+struct Retired {
+    ticket: Ticket,
+    opcode: WcOpcode,
+    /// The completion is for a later request, and this one never had its own.
+    was_skipped: bool,
 }
 
 /// Where a QP's receive requests come from.

@@ -17,9 +17,11 @@ mod fillers;
 mod key_changer;
 mod mr;
 mod pd;
+mod pinned;
 mod port;
 mod qp;
 mod route;
+mod spare_keys;
 mod srq;
 mod user_records;
 
@@ -42,12 +44,12 @@ pub(crate) type Registration = rdma::provider::Registration<Provider>;
 /// The process on whose behalf a verb runs.
 type User<'a> = rdma::provider::User<'a, Provider>;
 
-/// Offers the card to the core's users.
-pub(crate) fn register(hca: &Arc<Hca>) -> Result<Registration> {
+/// Offers the card to the core's users, under `name` if that is free.
+pub(crate) fn register(hca: &Arc<Hca>, name: Option<&CStr>) -> Result<Registration> {
     Registration::new(
         kernel::module::this_module::<crate::LocalModule>(),
         hca.device(),
-        None,
+        name,
         |events| Provider::new(hca, events),
     )
 }
@@ -59,7 +61,7 @@ pub(crate) struct Provider {
     limits: Limits,
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
-    key_changer: Pin<KBox<Mutex<Option<key_changer::KeyChanger>>>>,
+    key_changer: Pin<KBox<Mutex<Option<Arc<key_changer::KeyChanger>>>>>,
     fillers: fillers::Fillers,
     /// Counts for every QP that is not bound to a set of its own.
     counters: Option<counters::CounterSet>,
@@ -113,7 +115,9 @@ impl Provider {
 
 fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
     let DeviceEvent::Port(number, event) = event else {
-        return events.raise(1, Event::DeviceFatal);
+        events.raise(1, Event::DeviceFatal);
+        // Or the core would wait for the subnet manager to answer each group that it leaves.
+        return (1..=ports.len()).for_each(|number| events.raise(number as u32, Event::PortError));
     };
     if let Some(port) = ports.get(usize::from(number).wrapping_sub(1)) {
         port.forget_pkeys();

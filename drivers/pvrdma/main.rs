@@ -20,10 +20,12 @@ struct Adapter(Registration<verbs::Provider>);
 kernel::pci_device_table!(IDS, (), [(DeviceId::from_id(Vendor::VMWARE, 0x0820), ())]);
 
 impl io::pci::Driver for Adapter {
+    type Kept = ();
+
     const IDS: IdTable<()> = &IDS;
     const MAX_SEGMENT: u32 = 1 << 31;
 
-    fn start(function: &Function<'_>) -> Result<Self> {
+    fn start(function: &Function<'_>, (): &()) -> Result<Self> {
         let module = kernel::module::this_module::<LocalModule>();
         Registration::new(module, function, None, |events| {
             verbs::Provider::start(function, events)
@@ -31,7 +33,7 @@ impl io::pci::Driver for Adapter {
         .map(Self)
     }
 
-    fn stop(self, function: &Function<'_>) {
+    fn stop(self, function: &Function<'_>, (): &mut ()) {
         drop(self.0);
         function.disable_dma();
     }

@@ -5,3 +5,4 @@
 #include "rdma.c"
 #include "consumer.c"
 #include "netdev.c"
+#include "trace.c"

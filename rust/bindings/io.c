@@ -108,7 +108,7 @@ struct dma_pool *rs_dma_pool_create(const char *name, struct device *dev, size_t
 
 struct page *rs_alloc_device_page(struct device *dev)
 {
-	return alloc_pages_node(dev_to_node(dev), GFP_HIGHUSER | __GFP_NOWARN, 0);
+	return alloc_pages_node(dev_to_node(dev), GFP_HIGHUSER | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, 0);
 }
 
 int rs_dma_mapping_error(struct device *dev, dma_addr_t address)
@@ -129,6 +129,26 @@ void rs_irq_clear_affinity_hint(unsigned int irq)
 unsigned int rs_num_online_cpus(void)
 {
 	return num_online_cpus();
+}
+
+void rs_current_name(char name[TASK_COMM_LEN])
+{
+	strscpy_pad(name, current->comm, TASK_COMM_LEN);
+}
+
+unsigned long rs_memlock_limit(void)
+{
+	return rlimit(RLIMIT_MEMLOCK);
+}
+
+unsigned long rs_current_pinned_pages(void)
+{
+	return current->mm ? atomic64_read(&current->mm->pinned_vm) : 0;
+}
+
+bool rs_current_is_dying(void)
+{
+	return fatal_signal_pending(current) || current->flags & PF_EXITING;
 }
 
 bool rs_device_has_driver_override(struct device *dev)

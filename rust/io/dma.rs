@@ -4,6 +4,9 @@
 //!
 //! The device may change it at any time, so it is never a Rust slice: every access is a volatile
 //! copy, checked against the bounds. Order accesses with [`barrier::dma_mb`](crate::barrier).
+//!
+//! Memory that outlives the driver's binding is leaked: once the IOMMU has let go of the device,
+//! the kernel would take its bus address for a physical one, and free another's pages.
 
 use crate::pci::Device;
 use core::{ops::Deref, ptr::NonNull};
@@ -154,8 +157,10 @@ impl Buffer {
         }
         let mut address = 0;
         let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN;
-        // SAFETY: The device is alive.
-        let start = unsafe { sys::dma_alloc_attrs(device.as_raw(), size, &mut address, flags, 0) };
+        // SAFETY: The device is bound.
+        let allocate =
+            || unsafe { sys::dma_alloc_attrs(device.as_raw(), size, &mut address, flags, 0) };
+        let start = device.while_bound(allocate).ok_or(ENODEV)?;
         // INVARIANT: Coherent memory comes zeroed.
         let memory = Memory {
             start: NonNull::new(start).ok_or(ENOMEM)?.cast(),
@@ -179,8 +184,10 @@ impl Deref for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast();
-        // SAFETY: These are the values of the allocation in `new`.
-        unsafe { sys::dma_free_attrs(self.device.as_raw(), self.size, start, self.address, 0) };
+        // SAFETY: The device is bound, and these are the values of the allocation in `new`.
+        self.device.while_bound(|| unsafe {
+            sys::dma_free_attrs(self.device.as_raw(), self.size, start, self.address, 0)
+        });
     }
 }
 
@@ -242,7 +249,7 @@ pub struct Pool(Arc<OwnPool>);
 struct OwnPool {
     raw: NonNull<sys::dma_pool>,
     size: usize,
-    _device: Device,
+    device: Device,
 }
 
 // SAFETY: A pool belongs to no thread.
@@ -252,8 +259,9 @@ unsafe impl Sync for OwnPool {}
 
 impl Drop for OwnPool {
     fn drop(&mut self) {
-        // SAFETY: We own the pool. Every block holds it, so all have come back.
-        unsafe { sys::dma_pool_destroy(self.raw.as_ptr()) }
+        // SAFETY: The device is bound. We own the pool, and every block holds it, so all are back.
+        self.device
+            .while_bound(|| unsafe { sys::dma_pool_destroy(self.raw.as_ptr()) });
     }
 }
 
@@ -269,7 +277,7 @@ impl Pool {
         let pool = OwnPool {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             size,
-            _device: device.clone(),
+            device: device.clone(),
         };
         Ok(Self(Arc::new(pool, GFP_KERNEL)?))
     }
@@ -278,8 +286,9 @@ impl Pool {
     pub fn alloc(&self) -> Result<Block> {
         let mut address = 0;
         let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN | sys::__GFP_ZERO;
-        // SAFETY: The pool is alive.
-        let start = unsafe { sys::dma_pool_alloc(self.0.raw.as_ptr(), flags, &mut address) };
+        // SAFETY: The pool is alive, and its device is bound.
+        let allocate = || unsafe { sys::dma_pool_alloc(self.0.raw.as_ptr(), flags, &mut address) };
+        let start = self.0.device.while_bound(allocate).ok_or(ENODEV)?;
         // INVARIANT: The block is large enough, and zeroed.
         let memory = Memory {
             start: NonNull::new(start).ok_or(ENOMEM)?.cast(),
@@ -334,15 +343,16 @@ impl Page {
         let raw = device.as_raw();
         // SAFETY: The device is alive.
         let page = NonNull::new(unsafe { sys::rs_alloc_device_page(raw) }).ok_or(ENOMEM)?;
-        // SAFETY: The device is alive, and the page is ours.
-        let address = unsafe {
+        // SAFETY: The device is bound, and the page is ours.
+        let map = || unsafe {
             let address =
                 sys::dma_map_page_attrs(raw, page.as_ptr(), 0, PAGE_SIZE, Self::DIRECTION, 0);
-            if sys::rs_dma_mapping_error(raw, address) != 0 {
-                sys::__free_pages(page.as_ptr(), 0);
-                return Err(ENOMEM);
-            }
-            address
+            (sys::rs_dma_mapping_error(raw, address) == 0).then_some(address)
+        };
+        let Some(address) = device.while_bound(map).flatten() else {
+            // SAFETY: The page is ours, and not mapped.
+            unsafe { sys::__free_pages(page.as_ptr(), 0) };
+            return Err(ENOMEM);
         };
         Ok(Self {
             page,
@@ -360,10 +370,10 @@ impl Page {
 impl Drop for Page {
     fn drop(&mut self) {
         let device = self.device.as_raw();
-        // SAFETY: `new` allocated the page and mapped it with these values.
-        unsafe {
+        // SAFETY: The device is bound. `new` allocated the page and mapped it with these values.
+        self.device.while_bound(|| unsafe {
             sys::dma_unmap_page_attrs(device, self.address, PAGE_SIZE, Self::DIRECTION, 0);
             sys::__free_pages(self.page.as_ptr(), 0);
-        }
+        });
     }
 }

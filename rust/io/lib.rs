@@ -5,13 +5,22 @@
 //! The interfaces are sound for whatever the CPU does. No type can stop a driver from giving its
 //! device a wrong bus address, or from freeing memory that the device still uses.
 
+#[cfg(provider)]
 pub mod dma;
+#[cfg(provider)]
 pub mod irq;
 pub mod log;
+#[cfg(provider)]
 pub mod mmio;
+#[cfg(provider)]
 pub mod pci;
 pub mod sync;
+#[cfg(provider)]
 pub mod table;
+#[cfg(provider)]
+pub mod task;
+#[cfg(provider)]
+pub mod trace;
 pub mod work;
 
 pub use kernel::sync::barrier;

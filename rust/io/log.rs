@@ -7,18 +7,20 @@ use kernel::{
     time::{ClockSource, Monotonic, NSEC_PER_SEC},
 };
 
-/// Lets through about ten messages in five seconds.
-pub struct RateLimit {
+/// Lets through about `BURST` messages in five seconds.
+pub struct RateLimit<const BURST: u32 = 10> {
     period: Atomic<i64>,
     count: Atomic<u32>,
 }
 
-impl RateLimit {
+impl<const BURST: u32> RateLimit<BURST> {
     const PERIOD: i64 = 5 * NSEC_PER_SEC;
-    const BURST: u32 = 10;
 
     /// Makes a limit that has let nothing through yet.
-    #[expect(clippy::new_without_default, reason = "only statics hold one")]
+    #[expect(
+        clippy::new_without_default,
+        reason = "statics need a constant function"
+    )]
     pub const fn new() -> Self {
         Self {
             period: Atomic::new(0),
@@ -32,7 +34,7 @@ impl RateLimit {
         if self.period.xchg(period, Relaxed) != period {
             self.count.store(0, Relaxed);
         }
-        self.count.fetch_add(1, Relaxed) < Self::BURST
+        self.count.fetch_add(1, Relaxed) < BURST
     }
 }
 

@@ -2,16 +2,24 @@
 
 //! PCI functions and their drivers.
 
+mod binding;
 mod driver;
 pub use driver::{Adapter, Driver};
 
-use crate::sync::Semaphore;
+use crate::{
+    sync::Semaphore,
+    work::{Queue, Work},
+};
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     device,
     error::to_result,
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, AtomicFlag, Release},
+        Arc, Srcu,
+    },
 };
 
 /// A handle to a PCI function. `dev_info!` and its kin accept it.
@@ -25,13 +33,24 @@ struct Shared {
     /// then frees what the vectors rest on.
     #[pin]
     msix: Semaphore,
+    is_bound: AtomicFlag,
+    /// Unbinding waits for its readers.
+    #[pin]
+    binding: Srcu,
+    wants_restart: AtomicFlag,
+    restart: Work,
 }
 
 impl Device {
     fn new(pci: &kernel::pci::Device) -> Result<Self> {
-        let shared = pin_init!(Shared {
+        let restart = Work::with_class(&Queue::system(), kernel::static_lock_class!())?;
+        let shared = try_pin_init!(Shared {
             pci: pci.into(),
             msix <- Semaphore::new(1),
+            is_bound: AtomicFlag::new(true),
+            binding <- kernel::new_srcu!(),
+            wants_restart: AtomicFlag::new(false),
+            restart,
         });
         Ok(Self(Arc::pin_init(shared, GFP_KERNEL)?))
     }
@@ -76,13 +95,32 @@ impl Device {
 
     /// Stops the function from starting DMA, and waits a while for what it has started. Sleeps.
     pub fn disable_dma(&self) {
-        // SAFETY: The function is alive, and these touch only its configuration space.
-        unsafe {
-            sys::pci_clear_master(self.as_raw_pci());
-            if self.is_present() {
-                sys::pci_wait_for_pending_transaction(self.as_raw_pci());
+        let (raw, register, mut command) = (self.as_raw_pci(), sys::PCI_COMMAND as c_int, 0);
+        // `pci_clear_master` also writes a bit field, which would need the device lock.
+        // SAFETY: The function is bound, and these touch only its configuration space.
+        self.while_bound(|| unsafe {
+            sys::pci_read_config_word(raw, register, &mut command);
+            if command != u16::MAX {
+                sys::pci_write_config_word(
+                    raw,
+                    register,
+                    command & !(sys::PCI_COMMAND_MASTER as u16),
+                );
+                sys::pci_wait_for_pending_transaction(raw);
             }
-        }
+        });
+    }
+
+    /// Runs `action`, which may sleep, unless the driver has been unbound. Unbinding waits for it.
+    pub fn while_bound<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
+        let _reading = self.0.binding.read_lock();
+        self.0.is_bound.load(Acquire).then(action)
+    }
+
+    /// Has the [`Driver`] stopped and started anew, soon. Works in any context.
+    pub fn request_restart(&self) {
+        self.0.wants_restart.store(true, Release);
+        self.0.restart.schedule();
     }
 
     /// Tells whether the function still answers.
@@ -149,15 +187,15 @@ impl Function<'_> {
             return Err(EBUSY);
         }
         self.disable_dma();
-        let raw = self.as_raw_pci();
         // SAFETY: The device lock is held, and the permit keeps MSI-X from changing meanwhile.
-        let result = to_result(unsafe { sys::pci_save_state(raw) }).and_then(|()| unsafe {
-            let status = sys::__pci_reset_function_locked(raw);
-            sys::pci_restore_state(raw);
-            to_result(status)
-        });
+        // Binding saved the state: a function that has failed may have lost its own.
+        let status = unsafe {
+            let status = sys::__pci_reset_function_locked(self.as_raw_pci());
+            sys::pci_restore_state(self.as_raw_pci());
+            status
+        };
         self.msix().up();
-        result
+        to_result(status)
     }
 }
 

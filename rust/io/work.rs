@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Deferred work that can be delayed, cancelled and stopped for good.
+//! Deferred work that can be delayed, and stopped for good.
 //!
 //! A [`Work`] is only a trigger, so it can live inside the state that its handler needs. The
 //! handler belongs to a [`Worker`], which lives outside that state. So there is no cycle of
@@ -55,18 +55,8 @@ impl Queue {
 
     /// Makes a queue that runs one handler at a time.
     pub fn ordered(name: &CStr) -> Result<Self> {
-        Self::new(name, 0)
-    }
-
-    /// Like [`Queue::ordered`], for work that writing out memory may wait for. Its handlers may
-    /// wait only for work on other such queues.
-    pub fn for_reclaim(name: &CStr) -> Result<Self> {
-        Self::new(name, sys::wq_flags_WQ_MEM_RECLAIM)
-    }
-
-    fn new(name: &CStr, flags: c_uint) -> Result<Self> {
         // SAFETY: The name is a C string, which the call copies.
-        let raw = unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), flags) };
+        let raw = unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), 0) };
         let queue = OwnQueue(NonNull::new(raw).ok_or(ENOMEM)?);
         Ok(Self(Some(Arc::new(queue, GFP_KERNEL)?)))
     }
@@ -170,18 +160,6 @@ impl Work {
     pub fn reschedule(&self, delay: Delta) {
         // SAFETY: The item holds its queue, and is queued only if enabled, which keeps it alive.
         unsafe { sys::rs_mod_delayed_work(self.0.queue.as_raw(), self.as_raw(), jiffies(delay)) };
-    }
-
-    /// Cancels a run that is due. Works in any context.
-    pub fn cancel(&self) {
-        // SAFETY: The work is initialised.
-        unsafe { sys::cancel_delayed_work(self.as_raw()) };
-    }
-
-    /// Cancels a run that is due, and sleeps until the handler is not running.
-    pub fn cancel_sync(&self) {
-        // SAFETY: The work is initialised.
-        unsafe { sys::cancel_delayed_work_sync(self.as_raw()) };
     }
 
     /// Starts a run that is due at once, and sleeps until it has ended.

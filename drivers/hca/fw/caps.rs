@@ -59,6 +59,7 @@ impl Page {
     }
 
     fn set<L: Layout>(mut self, firmware: &Firmware, kind: Kind, known: &L) -> Result {
+        self.0.fill(0);
         self.0[..L::SIZE].copy_from_slice(known.as_bytes());
         let command = SetHcaCap::default().with(SetHcaCap::OP_MOD, kind as u16 * 2);
         firmware.exec_with_tails(&command, &self.0, &mut [])?;

@@ -3,7 +3,7 @@
 //! The slots in which commands wait for the card.
 
 use super::segment::Segment;
-use connectx::{command::Descriptor, Layout};
+use connectx::{command::Descriptor, ifc::Header, Layout};
 use io::{
     barrier::{dma_mb, Read},
     dma::Buffer,
@@ -14,10 +14,10 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{AtomicFlag, Relaxed},
-    time::{delay::fsleep, Delta},
+    time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
-const MAX_SLOTS: usize = 32;
+pub(super) const MAX_SLOTS: usize = 32;
 
 /// Which slots a command may use.
 #[derive(Clone, Copy)]
@@ -27,11 +27,10 @@ pub(super) enum Lane {
     Pages,
 }
 
-/// One bit for each slot.
-struct SlotSets {
+struct Slots {
+    /// One bit for each slot.
     free: u32,
-    /// Nobody waits for these any more, but the card still owns them.
-    abandoned: u32,
+    claimed_at: [Instant<Monotonic>; MAX_SLOTS],
 }
 
 #[pin_data]
@@ -42,7 +41,7 @@ pub(super) struct CommandQueue {
     /// Whether the card reports finished commands through an event queue.
     has_events: AtomicFlag,
     #[pin]
-    sets: IrqLock<SlotSets>,
+    slots: IrqLock<Slots>,
     #[pin]
     general_permits: Semaphore,
     #[pin]
@@ -54,18 +53,18 @@ pub(super) struct CommandQueue {
 impl CommandQueue {
     pub(super) fn new(
         device: &Device,
-        (slots, stride): (u32, usize),
+        (count, stride): (u32, usize),
     ) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             descriptors: Buffer::new(device, PAGE_SIZE)?,
             stride,
-            page_slot: slots - 1,
+            page_slot: count - 1,
             has_events: AtomicFlag::new(false),
-            sets <- new_irq_lock!(SlotSets {
-                free: u32::MAX >> (u32::BITS - slots),
-                abandoned: 0,
+            slots <- new_irq_lock!(Slots {
+                free: u32::MAX >> (u32::BITS - count),
+                claimed_at: [Instant::now(); MAX_SLOTS],
             }),
-            general_permits <- Semaphore::new(slots as u16 - 1),
+            general_permits <- Semaphore::new(count as u16 - 1),
             page_permit <- Semaphore::new(1),
             finished <- pin_init::pin_init_array_from_fn(|_| Completion::new()),
         })
@@ -89,13 +88,14 @@ impl CommandQueue {
         if !permits.down_timeout(limit) {
             return Err(EBUSY);
         }
-        let mut sets = self.sets.lock();
-        let Some(index) = members(sets.free & allowed).next() else {
+        let mut slots = self.slots.lock();
+        let Some(index) = members(slots.free & allowed).next() else {
             // The permit came from `wake_all`, and goes on to the next in line.
             permits.up();
             return Err(EIO);
         };
-        sets.free &= !(1 << index);
+        slots.free &= !(1 << index);
+        slots.claimed_at[index as usize] = Instant::now();
         Ok(Slot { queue: self, index })
     }
 
@@ -104,7 +104,6 @@ impl CommandQueue {
         for index in members(set) {
             self.finished[index as usize].complete();
         }
-        self.recover_slots();
     }
 
     /// Wakes all who wait for an answer or for a slot, once the card is dead.
@@ -114,14 +113,25 @@ impl CommandQueue {
         self.page_permit.up();
     }
 
-    /// Frees the abandoned slots whose answer has come at last.
-    fn recover_slots(&self) {
-        let mut sets = self.sets.lock();
-        for index in members(sets.abandoned).filter(|&index| !self.card_owns(index)) {
-            sets.abandoned &= !(1 << index);
-            sets.free |= 1 << index;
-            self.permits(index).up();
-        }
+    /// Frees an [abandoned](Slot::abandon) slot if its answer has come at last, and returns that.
+    pub(super) fn recover(&self, index: u32) -> Option<Descriptor> {
+        self.answer(index).inspect(|_| self.release(index))
+    }
+
+    /// Lists the slots that are in use, with their opcodes and ages.
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = (u32, u16, Delta)> + '_ {
+        (0..=self.page_slot).filter_map(|index| {
+            let slots = self.slots.lock();
+            let descriptor = Descriptor(self.descriptors.read(self.offset(index)).ok()?);
+            let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
+            let age = slots.claimed_at[index as usize].elapsed();
+            (slots.free & (1 << index) == 0).then_some((index, opcode, age))
+        })
+    }
+
+    fn release(&self, index: u32) {
+        self.slots.lock().free |= 1 << index;
+        self.permits(index).up();
     }
 
     fn permits(&self, index: u32) -> &Semaphore {
@@ -136,11 +146,14 @@ impl CommandQueue {
         index as usize * self.stride
     }
 
-    fn card_owns(&self, index: u32) -> bool {
-        let offset = self.offset(index) + Descriptor::OWNERSHIP.byte_offset();
-        self.descriptors
-            .load_u8(offset)
-            .is_ok_and(Descriptor::card_owns)
+    fn answer(&self, index: u32) -> Option<Descriptor> {
+        let offset = self.offset(index);
+        let ownership = offset + Descriptor::OWNERSHIP.byte_offset();
+        if Descriptor::card_owns(self.descriptors.load_u8(ownership).ok()?) {
+            return None;
+        }
+        dma_mb(Read);
+        self.descriptors.read(offset).map(Descriptor).ok()
     }
 }
 
@@ -153,7 +166,7 @@ fn members(mut set: u32) -> impl Iterator<Item = u32> {
     })
 }
 
-/// A claimed slot. If it is dropped while the card owns it, it stays out of use until it does not.
+/// A claimed slot. Dropping it frees it, so one that the card still owns must be abandoned.
 pub(super) struct Slot<'a> {
     queue: &'a CommandQueue,
     index: u32,
@@ -182,18 +195,21 @@ impl Slot<'_> {
 
     /// The descriptor, once the card has given it back.
     pub(super) fn answer(&self) -> Option<Descriptor> {
-        if self.queue.card_owns(self.index) {
-            return None;
-        }
-        dma_mb(Read);
-        let bytes = self.queue.descriptors.read(self.queue.offset(self.index));
-        bytes.map(Descriptor).ok()
+        self.queue.answer(self.index)
+    }
+
+    pub(super) fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// Leaves the slot with the card, until [`CommandQueue::recover`].
+    pub(super) fn abandon(self) -> u32 {
+        core::mem::ManuallyDrop::new(self).index
     }
 }
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.queue.sets.lock().abandoned |= 1 << self.index;
-        self.queue.recover_slots();
+        self.queue.release(self.index);
     }
 }

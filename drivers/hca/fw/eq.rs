@@ -36,7 +36,7 @@ impl Purpose {
     fn describe(&self) -> (&'static str, u64, u8) {
         match self {
             Self::Commands => ("cmd", event::COMMAND_MASK, 8),
-            Self::Async => ("async", event::ASYNC_MASK, 12),
+            Self::Async => ("async", event::ASYNC_MASK, 13),
             Self::Pages(_) => ("pages", event::PAGE_MASK, 8),
             Self::Completions(_) => ("comp", event::COMPLETION_MASK, 11),
         }
@@ -66,6 +66,9 @@ impl Ring {
                 break;
             };
             *index = index.wrapping_add(1);
+            let (kind, subtype) = (entry.get(Eqe::TYPE), entry.get(Eqe::SUBTYPE));
+            let (queue, number) = (self.object.number(), entry.get(Eqe::NUMBER));
+            io::trace::event(self.events.firmware.device(), queue, kind, subtype, number);
             if let Some(event) = entry.decode() {
                 self.events.dispatch(event, self.pages.as_deref());
             }

@@ -6,7 +6,7 @@ use connectx::command::status;
 use kernel::{alloc::AllocError, prelude::*};
 
 /// Why a command failed. `?` turns it into an errno.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CommandError {
     /// It was never sent.
     NotSent(Error),
@@ -14,14 +14,25 @@ pub(crate) enum CommandError {
     NotDelivered(u8),
     /// The firmware refused it.
     Refused { status: u8, syndrome: u32 },
-    /// It was sent, and then time ran out or the card died. It may yet take effect.
-    Unanswered(Error),
+    /// It was sent, and then time ran out, or the card or the caller died. It may yet take effect.
+    Unanswered { error: Error, serial: u32 },
 }
 
 impl CommandError {
     /// Tells whether the card may use the memory that the command named.
     pub(crate) fn may_take_effect(&self) -> bool {
-        matches!(self, Self::Unanswered(_))
+        matches!(self, Self::Unanswered { .. })
+    }
+
+    /// Tells whether the firmware has run out of something.
+    pub(super) fn is_exhaustion(&self) -> bool {
+        matches!(
+            self,
+            Self::Refused {
+                status: status::OVER_LIMIT | status::EXHAUSTED,
+                ..
+            }
+        )
     }
 }
 
@@ -33,7 +44,7 @@ impl kernel::fmt::Display for CommandError {
             Self::Refused { status, syndrome } => {
                 write!(f, "was refused: status {status:#x}, syndrome {syndrome:#x}")
             }
-            Self::Unanswered(error) => write!(f, "got no answer: {error:?}"),
+            Self::Unanswered { error, .. } => write!(f, "got no answer: {error:?}"),
         }
     }
 }
@@ -53,7 +64,7 @@ impl From<AllocError> for CommandError {
 impl From<CommandError> for Error {
     fn from(error: CommandError) -> Self {
         match error {
-            CommandError::NotSent(error) | CommandError::Unanswered(error) => error,
+            CommandError::NotSent(error) | CommandError::Unanswered { error, .. } => error,
             CommandError::NotDelivered(_) => EIO,
             CommandError::Refused { status, .. } => match status {
                 status::BAD_OPCODE

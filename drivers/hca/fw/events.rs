@@ -78,7 +78,7 @@ impl Drop for Subscription {
 
 /// The subscriptions of one card. Each object, and the card, can have one.
 pub(crate) struct Events {
-    firmware: Arc<Firmware>,
+    pub(super) firmware: Arc<Firmware>,
     cqs: Routes<CqEvent>,
     qps: Routes<QpEvent>,
     srqs: Routes<SrqEvent>,

@@ -1,55 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Sends commands and waits for their replies.
+//! One function's firmware, and the forms in which commands are given to it.
 
 use super::{
-    command_queue::{CommandQueue, Lane, Slot},
-    message::Message,
+    command_queue::CommandQueue,
+    failures::Failures,
+    overdue::Overdue,
     quarantine::Quarantine,
     segment::{Segment, Version},
+    transaction::Tail,
+    usage::Usage,
     CommandError,
 };
 use connectx::{
-    command::{Descriptor, MAILBOX_ALIGN, MAILBOX_SIZE},
-    ifc::{AccessReg, Header, Opcode, Register, Status},
+    command::{MAILBOX_ALIGN, MAILBOX_SIZE},
+    ifc::{AccessReg, Register},
     segment::INTERFACE_REVISION,
     Command, Layout,
 };
-use io::{dma::Pool, pci::Device, warn_limited};
+use io::{dma::Pool, pci::Device};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
         Arc,
     },
-    time::{Delta, Instant, Monotonic},
+    time::Delta,
 };
 
 const BOOT_LIMIT: Delta = Delta::from_secs(120);
-const QUEUE_LIMIT: Delta = Delta::from_secs(2);
-const COMMAND_LIMIT: Delta = Delta::from_secs(60);
-/// After this long without an answer, it is worth asking whether the card is alive.
-const SUSPICIOUS_WAIT: Delta = Delta::from_millis(500);
 
-/// The way to one function's firmware. Commands sleep, ignore signals, and may overlap.
+/// The way to one function's firmware. Commands sleep, and may overlap.
 #[pin_data]
 pub(crate) struct Firmware {
     device: Device,
     version: Version,
     pub(super) segment: Segment,
-    mailboxes: Pool,
-    commands_sent: Atomic<u32>,
+    pub(super) mailboxes: Pool,
+    /// How long a command may take.
+    pub(crate) patience: Delta,
+    pub(super) commands_sent: Atomic<u32>,
+    /// A command has been given up on, and none has been answered since.
+    pub(super) is_silent: AtomicFlag,
+    pub(super) usage: Usage,
     pub(super) lent_pages: Atomic<usize>,
     dead: AtomicFlag,
     #[pin]
     pub(super) queue: CommandQueue,
     #[pin]
     pub(super) quarantine: Quarantine,
+    #[pin]
+    pub(super) overdue: Overdue,
+    #[pin]
+    pub(super) failures: Failures,
 }
 
 impl Firmware {
     /// Waits for the firmware to boot, and makes a command queue of the shape that it wants.
-    pub(super) fn new(device: &Device) -> Result<Arc<Self>> {
+    pub(super) fn new(device: &Device, patience: Delta) -> Result<Arc<Self>> {
         let segment = Segment::map(device)?;
         segment
             .wait_until_ready(BOOT_LIMIT)
@@ -64,11 +72,16 @@ impl Firmware {
             version: segment.version(),
             segment,
             mailboxes: Pool::new(device, c"mailboxes", MAILBOX_SIZE, MAILBOX_ALIGN)?,
+            patience,
             commands_sent: Atomic::new(0),
+            is_silent: AtomicFlag::new(false),
+            usage: Usage::new(),
             lent_pages: Atomic::new(0),
             dead: AtomicFlag::new(false),
             queue <- CommandQueue::new(device, shape),
             quarantine <- Quarantine::new(),
+            overdue <- Overdue::new(),
+            failures <- Failures::new(),
         });
         Arc::pin_init(firmware, GFP_KERNEL)
     }
@@ -76,12 +89,20 @@ impl Firmware {
     /// Gives the card the command queue.
     pub(super) fn open(&self) -> Result {
         self.segment.set_queue_address(self.queue.address())?;
-        self.segment.wait_until_ready(QUEUE_LIMIT)
+        self.segment.wait_until_ready(BOOT_LIMIT)
     }
 
-    /// Makes every command fail from now on.
-    pub(super) fn close(&self) {
-        self.dead.store(true, Release);
+    /// Cuts the card off, and makes every command fail. Returns false if that had been done.
+    pub(super) fn close(&self) -> bool {
+        // A closed `Firmware` may outlive the start of the next, whose DMA it must leave alone.
+        if self.is_dead() {
+            return false;
+        }
+        // First, since users free the buffers of their requests once the card counts as dead.
+        self.device.disable_dma();
+        let is_first = !self.dead.xchg(true, Full);
+        self.queue.wake_all();
+        is_first
     }
 
     /// The PCI function.
@@ -113,31 +134,44 @@ impl Firmware {
         self.dead.load(Acquire)
     }
 
-    /// Looks at the card, and gives up on every command if it is dead.
+    /// Looks at the card, and gives up on it if it is dead.
     pub(super) fn check_vital_signs(&self) {
         if self.is_dead() {
             return;
         }
-        let condition = if self.device.is_offline() {
-            Some("it is cut off from the bus")
-        } else {
-            self.segment.fatal_condition()
-        };
-        let Some(condition) = condition else { return };
-        // First, since users free the buffers of their requests once the card counts as dead.
-        self.device.disable_dma();
-        if !self.dead.xchg(true, Full) {
-            dev_err!(self.device, "the card has failed: {}\n", condition);
-            self.queue.wake_all();
+        if self.device.is_offline() {
+            self.fail("it is cut off from the bus");
+        } else if let Some(condition) = self.segment.fatal_condition() {
+            self.fail(condition);
         }
     }
 
+    /// Gives up on the card and says why, once.
+    pub(crate) fn fail(&self, condition: &str) {
+        if self.close() {
+            let report = self.segment.health();
+            dev_err!(
+                self.device,
+                "the card has failed: {}{}\n",
+                condition,
+                report
+            );
+        }
+    }
+
+    /// Tells whether the card may hold memory that no command can take back.
+    pub(super) fn has_leftovers(&self) -> bool {
+        !self.quarantine.is_empty() || !self.overdue.is_empty()
+    }
+
     /// Runs a command.
+    #[inline(always)]
     pub(crate) fn exec<C: Command>(&self, command: &C) -> Result<C::Reply, CommandError> {
         self.exec_with_tails(command, &[], &mut [])
     }
 
     /// Runs a command that `tail` follows, and fills `reply_tail` with what follows its reply.
+    #[inline(always)]
     pub(crate) fn exec_with_tails<C: Command>(
         &self,
         command: &C,
@@ -145,33 +179,22 @@ impl Firmware {
         reply_tail: &mut [u8],
     ) -> Result<C::Reply, CommandError> {
         let mut reply = C::Reply::ZERO;
-        self.call(
-            command.as_bytes(),
-            tail.len(),
-            &mut |input| input.write(C::SIZE, tail),
-            [reply.as_bytes_mut(), reply_tail],
-        )?;
+        let output = [reply.as_bytes_mut(), reply_tail];
+        self.call(command.as_bytes(), Tail::Bytes(tail), output)?;
         Ok(reply)
     }
 
     /// Runs a command that `count` big-endian words follow: those of `list`, and then zeros.
+    #[inline(always)]
     pub(crate) fn exec_with_list<C: Command>(
         &self,
         command: &C,
         count: usize,
         list: impl IntoIterator<Item = u64>,
     ) -> Result<C::Reply, CommandError> {
-        let size = count.checked_mul(size_of::<u64>()).ok_or(E2BIG)?;
-        let mut words = (0..size).step_by(size_of::<u64>()).zip(list);
-        let mut reply = C::Reply::ZERO;
-        self.call(
-            command.as_bytes(),
-            size,
-            &mut |input| {
-                words.try_for_each(|(at, word)| input.write(C::SIZE + at, &word.to_be_bytes()))
-            },
-            [reply.as_bytes_mut(), &mut []],
-        )?;
+        let (mut reply, mut list) = (C::Reply::ZERO, list.into_iter());
+        let tail = Tail::Words(count, &mut list);
+        self.call(command.as_bytes(), tail, [reply.as_bytes_mut(), &mut []])?;
         Ok(reply)
     }
 
@@ -192,88 +215,5 @@ impl Firmware {
         let mut result = R::ZERO;
         self.exec_with_tails(&command, value.as_bytes(), result.as_bytes_mut())?;
         Ok(result)
-    }
-
-    /// The one body of all the forms above, so that it is compiled once.
-    fn call(
-        &self,
-        head: &[u8],
-        tail_size: usize,
-        write_tail: &mut dyn FnMut(&mut Message) -> Result,
-        [reply, reply_tail]: [&mut [u8]; 2],
-    ) -> Result<(), CommandError> {
-        let token = (self.commands_sent.fetch_add(1, Relaxed) % 255) as u8 + 1;
-        let size = head.len().checked_add(tail_size).ok_or(E2BIG)?;
-        let mut input = Message::new(&self.mailboxes, size, token)?;
-        input.write(0, head)?;
-        write_tail(&mut input)?;
-        let output = Message::new(&self.mailboxes, reply.len() + reply_tail.len(), token)?;
-
-        let opcode = Header(input.inline).get(Header::OPCODE);
-        let output = self.transact(input, output, token).inspect_err(|error| {
-            if !self.is_dead() {
-                let name = Opcode::from_code(opcode).map_or("a command", Opcode::name);
-                warn_limited!(self.device, "{} {}\n", name, error);
-            }
-        })?;
-        output.read(0, reply)?;
-        Ok(output.read(reply.len(), reply_tail)?)
-    }
-
-    fn transact(
-        &self,
-        input: Message,
-        mut output: Message,
-        token: u8,
-    ) -> Result<Message, CommandError> {
-        let lane = match Header(input.inline).get(Header::OPCODE) {
-            opcode if opcode == Opcode::ManagePages as u16 => Lane::Pages,
-            _ => Lane::General,
-        };
-        let slot = self.queue.claim(lane, COMMAND_LIMIT)?;
-        if self.is_dead() {
-            return Err(EIO.into());
-        }
-        let descriptor = Descriptor::new(input.inline, input.extent(), output.extent(), token);
-        slot.send(&self.segment, &descriptor)?;
-        let answer = match self.wait(&slot) {
-            Ok(answer) => answer,
-            Err(error) => {
-                self.quarantine.take((input, output));
-                return Err(CommandError::Unanswered(error));
-            }
-        };
-
-        output.inline = answer.get(Descriptor::OUTPUT);
-        let result = Status(output.inline);
-        match (answer.get(Descriptor::STATUS), result.get(Status::STATUS)) {
-            (0, 0) => Ok(output),
-            (0, status) => Err(CommandError::Refused {
-                status,
-                syndrome: result.get(Status::SYNDROME),
-            }),
-            (status, _) => Err(CommandError::NotDelivered(status)),
-        }
-    }
-
-    fn wait(&self, slot: &Slot<'_>) -> Result<Descriptor> {
-        let start = Instant::<Monotonic>::now();
-        let mut waited = Delta::ZERO;
-        loop {
-            slot.pause(waited);
-            if let Some(answer) = slot.answer() {
-                return Ok(answer);
-            }
-            waited = start.elapsed();
-            if waited > SUSPICIOUS_WAIT {
-                self.check_vital_signs();
-            }
-            if self.is_dead() {
-                return Err(EIO);
-            }
-            if waited > COMMAND_LIMIT {
-                return Err(ETIMEDOUT);
-            }
-        }
     }
 }

@@ -48,6 +48,7 @@ impl Hca {
     pub(super) fn new(firmware: &Arc<Firmware>, uar: &Uar) -> Result<(Arc<Self>, Vectors)> {
         let device = firmware.device();
         let caps = Caps::query(firmware)?;
+        firmware.usage.set_limits(&caps.general);
         let adapter = firmware.exec(&QueryAdapter::default())?;
 
         let eqs = match caps.general.get(GeneralCaps::MAX_NUM_EQS) {
@@ -111,6 +112,18 @@ impl Hca {
             )?),
         };
         Ok(queue.number())
+    }
+
+    /// Handles the events whose interrupt may have been lost.
+    pub(super) fn poll_completion_eqs(&self) {
+        // Whoever has the lock is waiting for a command.
+        if let Some(Some(completions)) = self.completions.try_lock().as_deref() {
+            completions
+                .by_vector
+                .iter()
+                .flatten()
+                .for_each(|queue| queue.ring.poll());
+        }
     }
 
     pub(super) fn destroy_completion_eqs(&self) {

@@ -11,16 +11,17 @@ use super::{
 };
 use connectx::{
     ifc::{
-        DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, Issi, QueryIssi, SetIssi,
-        TeardownHca,
+        DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, Issi, QueryIssi,
+        SetDriverVersion, SetIssi, TeardownHca,
     },
     Layout,
 };
 use io::{pci::Function, work::Worker};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc, time::Delta};
 
 /// The revision of the command set that the driver speaks.
 const ISSI: u16 = 1;
+const DRIVER_VERSION: &[u8] = b"Linux,mlx5_rs,0.1.0";
 
 /// A function that has been started. End it with [`Running::stop`].
 pub(crate) struct Running {
@@ -29,9 +30,9 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Starts the function. On failure it is left stopped.
-    pub(crate) fn start(function: &Function<'_>) -> Result<Self> {
-        let firmware = Firmware::new(function)?;
+    /// Starts the function. On failure it is left stopped. A command may take `patience`.
+    pub(crate) fn start(function: &Function<'_>, patience: Delta) -> Result<Self> {
+        let firmware = Firmware::new(function, patience)?;
         let mut session = Session {
             pages: Pages::new(&firmware)?,
             firmware,
@@ -51,13 +52,18 @@ impl Running {
         &self.services.hca.0
     }
 
-    /// Finds out now whether the card is dead, and if so tells the subscriber.
-    pub(crate) fn check_health(&self) {
-        self.services.health.look_now();
+    /// Finds out now whether the card is dead, and if so tells the subscriber. It also counts as
+    /// dead unless [`Running::stop`] follows in time.
+    pub(crate) fn expect_stop(&self) {
+        self.services.health.expect_stop();
     }
 
     /// Stops the function. Every object made from [`Running::hca`] should be gone.
     pub(crate) fn stop(self, function: &Function<'_>) {
+        // The firmware would refuse to destroy what the leftovers rest on.
+        if self.session.firmware.has_leftovers() {
+            self.session.firmware.close();
+        }
         drop(self.services);
         self.session.end(function);
     }
@@ -107,6 +113,14 @@ impl Session {
         }
         firmware.exec(&init)?;
         self.stage = Stage::Initialized;
+
+        if caps.get(GeneralCaps::DRIVER_VERSION) {
+            let mut text = [0; 64];
+            text[..DRIVER_VERSION.len()].copy_from_slice(DRIVER_VERSION);
+            // It only serves the card's management interface.
+            let _ = firmware
+                .exec(&SetDriverVersion::default().with(SetDriverVersion::DRIVER_VERSION, text));
+        }
         Ok(())
     }
 
@@ -117,11 +131,11 @@ impl Session {
         } = &self;
         let closed = self.close().is_ok();
         firmware.close();
-        function.disable_dma();
 
         // A card that has left the bus loses its state before it comes back.
         if !closed && function.is_present() {
             dev_info!(function, "resetting the function\n");
+            firmware.segment.reset_if_wanted();
             if let Err(error) = function.reset() {
                 dev_err!(
                     function,
@@ -133,10 +147,11 @@ impl Session {
             }
         }
         firmware.quarantine.lift();
+        firmware.forget_overdue();
     }
 
     fn close(&self) -> Result {
-        if self.stage == Stage::Unknown || !self.firmware.quarantine.is_empty() {
+        if self.stage == Stage::Unknown || self.firmware.has_leftovers() {
             return Err(EBUSY);
         }
         if self.stage == Stage::Initialized {
@@ -203,8 +218,8 @@ struct KernelUar {
 
 impl Drop for KernelUar {
     fn drop(&mut self) {
-        if !self.firmware.quarantine.is_empty() {
-            self.firmware.quarantine.hold(&self.uar);
+        if self.firmware.has_leftovers() {
+            self.firmware.quarantine.hold(self.uar.clone());
         }
     }
 }

@@ -19,8 +19,8 @@ pub(super) struct Message {
 impl Message {
     /// Makes a message of `length` zeros. A short one allocates nothing.
     pub(super) fn new(pool: &Pool, length: usize, token: u8) -> Result<Self> {
-        let count = command::mailbox_count(length);
         let length = u32::try_from(length).map_err(|_| E2BIG)?;
+        let count = command::mailbox_count(length as usize);
         let mut mailboxes = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
             mailboxes.push(pool.alloc()?, GFP_KERNEL)?;

@@ -2,9 +2,9 @@
 
 //! Objects that live in the firmware.
 
-use super::{firmware::Firmware, CommandError, Hca};
+use super::{firmware::Firmware, overdue::Remains, CommandError, Hca};
 use connectx::{
-    ifc::{Allocate, Created, OnObject, Opcode},
+    ifc::{Allocate, Created, Opcode},
     Layout,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -12,8 +12,8 @@ use kernel::{prelude::*, sync::Arc};
 /// A firmware object, with the resources `R` that the card may use for as long as it exists: its
 /// DMA memory, and the objects that it names.
 ///
-/// Dropping it sleeps and destroys it. If that fails, the resources outlive it until the function
-/// is reset. Drop its [`Subscription`](super::Subscription) first, since its number is then free.
+/// Dropping it sleeps and destroys it. If that fails or is late, the resources stay until the card
+/// has let go. Drop its [`Subscription`](super::Subscription) first, since its number is then free.
 pub(crate) struct Object<R: Send + Sync + 'static = ()> {
     number: u32,
     destroy: Opcode,
@@ -40,8 +40,16 @@ impl<R: Send + Sync + 'static> Object<R> {
     ) -> Result<Self, CommandError> {
         let resources = Arc::new(resources, GFP_KERNEL)?;
         let created = create(&resources).inspect_err(|error| {
-            if error.may_take_effect() {
-                firmware.quarantine.hold(&resources);
+            if let CommandError::Unanswered { serial, .. } = *error {
+                let resources = resources.clone();
+                firmware.follow_up(
+                    serial,
+                    Remains {
+                        destroy,
+                        number: None,
+                        resources,
+                    },
+                );
             }
         })?;
         Ok(Self {
@@ -78,9 +86,10 @@ impl Object {
 
 impl<R: Send + Sync + 'static> Drop for Object<R> {
     fn drop(&mut self) {
-        let command = OnObject::new(self.destroy, self.number);
-        if self.firmware.exec(&command).is_err() {
-            self.firmware.quarantine.hold(&self.resources);
-        }
+        self.firmware.destroy(Remains {
+            destroy: self.destroy,
+            number: Some(self.number),
+            resources: self.resources.clone(),
+        });
     }
 }

@@ -121,8 +121,14 @@ impl Pages {
             give,
             take,
         } = requests;
-        if give > 0 && self.give(function, give).is_err() {
-            warn_limited!(self.firmware.device(), "cannot lend {} pages\n", give);
+        if let Some(Err(error)) = (give > 0).then(|| self.give(function, give)) {
+            warn_limited!(
+                self.firmware.device(),
+                "out of firmware pages ({:?}): the card has {} and wants {} more. Free some memory\n",
+                error,
+                self.firmware.lent_pages(),
+                give
+            );
             // This fails the command that waits for the pages. A failure here has been logged.
             let _ = self.firmware.exec(&Action::CannotGive.command(function, 0));
         }

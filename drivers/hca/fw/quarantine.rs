@@ -4,14 +4,18 @@
 
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
 };
 
+/// Memory, and objects, that the card has been told of.
+pub(super) type Resources = Arc<dyn Send + Sync>;
+
 enum State {
-    /// The card is running, and nothing has gone wrong.
-    Clean,
     /// The card is running, and only a reset makes it forget these.
-    Holding(KVec<Arc<dyn Send + Sync>>),
+    Holding(KVec<Resources>),
     /// The card has forgotten everything.
     Lifted,
     /// The card could not be made to forget.
@@ -22,40 +26,40 @@ enum State {
 pub(super) struct Quarantine {
     #[pin]
     state: Mutex<State>,
+    /// There was no memory to keep track of something.
+    has_leaked: AtomicFlag,
 }
 
 impl Quarantine {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!(State::Clean),
+            state <- new_mutex!(State::Holding(KVec::new())),
+            has_leaked: AtomicFlag::new(false),
         })
     }
 
     /// Keeps `resources` alive for as long as the card may use them.
-    pub(super) fn hold(&self, resources: &Arc<impl Send + Sync + 'static>) {
+    pub(super) fn hold(&self, resources: Resources) {
         let mut state = self.state.lock();
-        if let State::Clean = *state {
-            *state = State::Holding(KVec::new());
-        }
         let is_safe = match &mut *state {
             State::Holding(held) => held.push(resources.clone(), GFP_KERNEL).is_ok(),
             state => matches!(state, State::Lifted),
         };
         if !is_safe {
             core::mem::forget(resources.clone());
+            self.has_leaked.store(true, Relaxed);
         }
     }
 
-    /// Like [`Quarantine::hold`], for resources that are not shared.
-    pub(super) fn take<T: Send + Sync + 'static>(&self, resources: T) {
-        match kernel::sync::UniqueArc::new_uninit(GFP_KERNEL | __GFP_NOWARN) {
-            Ok(room) => self.hold(&room.write(resources).into()),
-            Err(_) => core::mem::forget(resources),
+    pub(super) fn len(&self) -> usize {
+        match &*self.state.lock() {
+            State::Holding(held) => held.len(),
+            State::Lifted | State::Permanent => 0,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        matches!(*self.state.lock(), State::Clean)
+        self.len() == 0 && !self.has_leaked.load(Relaxed)
     }
 
     /// Frees everything, now and from now on.

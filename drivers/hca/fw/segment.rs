@@ -12,6 +12,8 @@ use io::{
 };
 use kernel::{io::poll::read_poll_timeout, prelude::*, time::Delta};
 
+const RESET_LIMIT: Delta = Delta::from_secs(2);
+
 /// The firmware's version, such as 12.21.2010.
 #[derive(Clone, Copy)]
 pub(crate) struct Version {
@@ -23,6 +25,54 @@ pub(crate) struct Version {
 impl kernel::fmt::Display for Version {
     fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
         write!(f, "{}.{}.{:04}", self.major, self.minor, self.subminor)
+    }
+}
+
+/// What the firmware says of its last error. It is shown as the end of a sentence, if at all.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Health {
+    code: u8,
+    detail: u16,
+    /// Where in the firmware an assertion failed.
+    address: u32,
+    wants_reset: bool,
+}
+
+impl Health {
+    /// All ones come from a card that does not answer.
+    fn has_error(&self) -> bool {
+        !matches!(self.code, 0 | 0xff)
+    }
+
+    pub(super) fn is_survivable(&self) -> bool {
+        self.has_error() && !self.wants_reset
+    }
+}
+
+impl kernel::fmt::Display for Health {
+    fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+        let Self {
+            code,
+            detail,
+            address,
+            ..
+        } = *self;
+        let meaning = match code {
+            _ if !self.has_error() => return Ok(()),
+            0x01 => "an internal error",
+            0x07 => "a stuck processor",
+            0x08 | 0x0b | 0x0f => "a hardware error",
+            0x09 => "a damaged firmware image",
+            0x0a | 0x12 => "a PCI error on reading its pages",
+            0x0c..=0x0e => "an event queue error",
+            0x10 => "overheating",
+            0x13 => "a security lockdown",
+            _ => "an unknown error",
+        };
+        write!(
+            f,
+            "; it reports {meaning} (syndrome {code:#x}, detail {detail:#x}, at {address:#x})"
+        )
     }
 }
 
@@ -82,8 +132,45 @@ impl Segment {
         self.read(segment::HEALTH_COUNTER)
     }
 
-    pub(super) fn syndrome(&self) -> Syndrome {
-        Syndrome(self.read(segment::HEALTH_SYNDROME))
+    pub(super) fn health(&self) -> Health {
+        let syndrome = Syndrome(self.read(segment::HEALTH_SYNDROME));
+        Health {
+            code: syndrome.get(Syndrome::CODE),
+            detail: syndrome.get(Syndrome::DETAIL),
+            address: u32::from_be_bytes(self.read(segment::HEALTH_ASSERT_ADDRESS)),
+            wants_reset: Severity(self.read(segment::HEALTH_SEVERITY)).get(Severity::WANTS_RESET),
+        }
+    }
+
+    fn wants_reset(&self) -> bool {
+        let health = self.health();
+        health.has_error() && health.wants_reset
+    }
+
+    /// Restarts firmware that has asked for it. A reset of the function would not do, since the
+    /// firmware itself carries that out.
+    pub(super) fn reset_if_wanted(&self) {
+        let is_offered = Progress(self.read(segment::PROGRESS)).get(Progress::OFFERS_RESET);
+        if !is_offered || !self.wants_reset() || self.queue_shape().is_stopped() {
+            return;
+        }
+        let request = self
+            .queue_shape()
+            .with(QueueShape::STATE, QueueShape::RESETTING);
+        let request = request
+            .with(QueueShape::LOG_SLOTS, 0)
+            .with(QueueShape::LOG_STRIDE, 0);
+        let is_done = |shape: &QueueShape| shape.get(QueueShape::STATE) == QueueShape::DISABLED;
+        // Whatever comes of it, the function is reset next.
+        let _ = self
+            .0
+            .write_be32(segment::QUEUE_LOW, u32::from_be_bytes(request.0));
+        let _ = read_poll_timeout(
+            || Ok(self.queue_shape()),
+            is_done,
+            Delta::from_millis(20),
+            RESET_LIMIT,
+        );
     }
 
     /// Says why the card cannot go on, if it cannot.
@@ -92,9 +179,7 @@ impl Segment {
             Some("it does not answer on the bus")
         } else if self.queue_shape().is_stopped() {
             Some("it has been disabled or reset")
-        } else if Severity(self.read(segment::HEALTH_SEVERITY)).get(Severity::WANTS_RESET)
-            && self.syndrome().get(Syndrome::CODE) != 0
-        {
+        } else if self.wants_reset() {
             Some("its firmware asks for a reset")
         } else {
             None

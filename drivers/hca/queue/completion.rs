@@ -2,7 +2,7 @@
 
 //! Polling and arming a completion queue.
 
-use super::{QueueMemory, Receives, WorkQueues};
+use super::{QueueMemory, Receives, Retired, WorkQueues};
 use crate::fw::Hca;
 use connectx::{
     cqe::{Arm, Cqe, Kind},
@@ -23,7 +23,7 @@ use kernel::{
     },
 };
 use rdma::{
-    provider::{Completion, Completions, Ticket},
+    provider::{Completion, Completions},
     WcFlags, WcOpcode, WcStatus,
 };
 
@@ -162,8 +162,9 @@ impl CompletionQueue {
             let Some(entry) = (!out.is_full()).then(|| self.entry(consumed)).flatten() else {
                 break;
             };
-            consumed = consumed.wrapping_add(1);
-            if deliver(&state.users, &entry, out).is_none() {
+            let is_spent = deliver(&state.users, &entry, out);
+            consumed = consumed.wrapping_add(is_spent.unwrap_or(true).into());
+            if is_spent != Some(true) {
                 let (device, qp) = (self.hca.device(), entry.get(Cqe::QPN));
                 warn_limited!(
                     device,
@@ -234,7 +235,7 @@ impl CompletionQueue {
 }
 
 #[inline]
-fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<(Ticket, WcOpcode)> {
+fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
     let counter = entry.get(Cqe::COUNTER);
     let ticket = match (kind, &queues.receives) {
         (Kind::Sent | Kind::SendFailed, _) => return queues.sends.as_ref()?.complete(counter),
@@ -247,17 +248,26 @@ fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<(Ticket, WcOpc
     } else {
         WcOpcode::Receive
     };
-    Some((ticket?, opcode))
+    Some(Retired {
+        ticket: ticket?,
+        opcode,
+        was_skipped: false,
+    })
 }
 
+/// Returns whether the entry is spent, or `None` if it matches nothing.
 #[inline]
 fn deliver(
     users: &RBTree<u32, Arc<WorkQueues>>,
     entry: &Cqe,
     out: &mut Completions<'_>,
-) -> Option<()> {
+) -> Option<bool> {
     let (queues, kind) = (users.get(&entry.get(Cqe::QPN))?, entry.kind()?);
-    let (ticket, opcode) = retire(queues, kind, entry)?;
+    let Retired {
+        ticket,
+        opcode,
+        was_skipped,
+    } = retire(queues, kind, entry)?;
     let received = |flags: WcFlags| Completion {
         flags: flags | WcFlags::GRH.when(entry.get(Cqe::GRH) != 0),
         length: entry.get(Cqe::LENGTH),
@@ -270,6 +280,10 @@ fn deliver(
         ..Completion::default()
     };
     let completion = match kind {
+        _ if was_skipped => Completion {
+            status: WcStatus::General,
+            ..Completion::default()
+        },
         Kind::Sent => Completion {
             length: match opcode {
                 WcOpcode::Read => entry.get(Cqe::LENGTH),
@@ -297,7 +311,8 @@ fn deliver(
             ..completion
         },
     )
-    .ok()
+    .ok()?;
+    Some(!was_skipped)
 }
 
 pub(super) fn status(syndrome: u8) -> WcStatus {

@@ -1,41 +1,68 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The rings of the driver's own QP, which changes keys one at a time.
+//! The rings of the driver's own QP, which changes keys. Many callers can wait on it at once.
 
-use super::{completion::status, key_context, send::SendRing, CompletionQueue, QueueMemory};
+use super::{completion::status, send::SendRing, CompletionQueue, QueueMemory};
 use crate::fw::Hca;
 use connectx::{
     cqe::{Cqe, Kind},
     geometry::Shape,
     ifc::Mkc,
-    wqe::{umr_mask, Builder, Control, Fence, Opcode, Umr},
+    wqe::{Builder, Control, Data, Fence, NoRoom, Opcode, Umr},
     Layout,
 };
 use io::{
     barrier::{dma_mb, Write},
     warn_limited,
 };
-use kernel::{io::poll::read_poll_timeout, prelude::*, sync::Arc, time::Delta};
-use rdma::Access;
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
 
-const POLL_INTERVAL: Delta = Delta::from_micros(10);
-const PATIENCE: Delta = Delta::from_secs(60);
+/// One request.
+pub(crate) struct KeyChange {
+    pub(crate) key: u32,
+    pub(crate) header: Umr,
+    pub(crate) context: Mkc,
+    pub(crate) translations: Option<Data>,
+}
+
+/// Requests are numbered from 0, and complete in order.
+struct Progress {
+    block: u16,
+    posted: u64,
+    completed: u64,
+    /// A failure stops the QP, so all later requests fail too.
+    first_failure: Option<u64>,
+}
 
 pub(crate) struct KeyRing {
     ring: SendRing,
     completions: Arc<CompletionQueue>,
     qp_number: u32,
-    block: u16,
+    progress: Pin<KBox<Mutex<Progress>>>,
 }
 
 impl KeyRing {
+    /// How many requests may be pending.
+    pub(crate) const DEPTH: u32 = 21;
+    pub(crate) const BLOCKS: u32 = (3 * Self::DEPTH).next_power_of_two();
+
     pub(crate) fn new(
         memory: Arc<QueueMemory>,
         shape: Shape,
         completions: Arc<CompletionQueue>,
         qp_number: u32,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        let progress = Progress {
+            block: 0,
+            posted: 0,
+            completed: 0,
+            first_failure: None,
+        };
+        Ok(Self {
             ring: SendRing {
                 memory,
                 start: 0,
@@ -43,58 +70,75 @@ impl KeyRing {
             },
             completions,
             qp_number,
-            block: 0,
-        }
+            progress: KBox::pin_init(new_mutex!(progress), GFP_KERNEL)?,
+        })
     }
 
-    /// Gives a valid key other rights, and sleeps until they hold. A failure ends the QP's use.
-    pub(crate) fn set_access(
-        &mut self,
-        hca: &Hca,
-        key: u32,
-        access: Access,
-        with_atomic: bool,
-    ) -> Result {
-        let mask = umr_mask::READ_WRITE | if with_atomic { umr_mask::ATOMIC } else { 0 };
-        let change = Umr::ZERO
-            .with(Umr::INLINE, true)
-            .with(Umr::REQUIRE_VALID, true)
-            .with(Umr::MASK, mask);
-        let context = key_context(access).with(Mkc::MKEY_7_0, key as u8);
-        let mut entry =
-            Builder::new(&self.ring, self.block, self.ring.shape.bytes()).map_err(|_| ENOMEM)?;
-        entry
-            .push(&change)
-            .and_then(|()| entry.push(&context))
-            .map_err(|_| ENOMEM)?;
+    pub(crate) fn has_failed(&self) -> bool {
+        self.progress.lock().first_failure.is_some()
+    }
+
+    /// Returns once the change holds, or the card will never make it.
+    pub(crate) fn run(&self, hca: &Hca, change: &KeyChange) -> Result {
+        let (start, mut number) = (Instant::<Monotonic>::now(), None);
+        while !hca.is_dead() {
+            let mut progress = self.progress.lock();
+            self.collect(hca, &mut progress);
+            match number {
+                None if progress.posted - progress.completed < Self::DEPTH.into() => {
+                    number = Some(self.post(hca, &mut progress, change).map_err(|_| ENOMEM)?);
+                }
+                Some(number) if number < progress.completed => {
+                    let has_failed = progress.first_failure.is_some_and(|first| first <= number);
+                    return if has_failed { Err(EIO) } else { Ok(()) };
+                }
+                _ => {}
+            }
+            drop(progress);
+            let waited = start.elapsed();
+            if waited > hca.patience {
+                hca.fail("it does not finish changing a key");
+            }
+            // A card takes less time than a sleep would, so the first pauses are busy ones.
+            let micros = waited.as_micros_ceil() / 32;
+            fsleep(Delta::from_micros(micros.clamp(1, 10_000)));
+        }
+        Err(EIO)
+    }
+
+    fn post(&self, hca: &Hca, progress: &mut Progress, change: &KeyChange) -> Result<u64, NoRoom> {
+        let mut entry = Builder::new(&self.ring, progress.block, self.ring.shape.bytes())?;
+        entry.push(&change.header)?;
+        entry.push(&change.context)?;
+        if let Some(translations) = &change.translations {
+            entry.push(translations)?;
+        }
         let control = Control::ZERO
             .with(Control::OPCODE, Opcode::Umr as u8)
             .with(Control::QPN, self.qp_number)
-            .with(Control::OPERAND, key)
+            .with(Control::OPERAND, change.key)
             .with(Control::FENCE, Fence::Small as u8)
             .with(Control::SIGNALED, true);
         let (control, blocks) = entry.finish(control);
-        self.block = self.block.wrapping_add(blocks);
+        progress.block = progress.block.wrapping_add(blocks);
         dma_mb(Write);
-        self.ring.memory.record.store::<1>(self.block.into());
+        self.ring.memory.record.store::<1>(progress.block.into());
         hca.doorbells.ring_send(control.get(Control::DOORBELL));
+        progress.posted += 1;
+        Ok(progress.posted - 1)
+    }
 
-        let poll = || {
-            if hca.is_dead() {
-                Err(EIO)
-            } else {
-                Ok(self.completions.take())
+    fn collect(&self, hca: &Hca, progress: &mut Progress) {
+        while progress.completed < progress.posted {
+            let Some(done) = self.completions.take() else {
+                return;
+            };
+            if done.kind() != Some(Kind::Sent) && progress.first_failure.is_none() {
+                let status = status(done.get(Cqe::SYNDROME));
+                warn_limited!(hca.device(), "cannot change a key: {:?}\n", status);
+                progress.first_failure = Some(progress.completed);
             }
-        };
-        let done = read_poll_timeout(poll, Option::is_some, POLL_INTERVAL, PATIENCE)?.ok_or(EIO)?;
-        if done.kind() != Some(Kind::Sent) {
-            warn_limited!(
-                hca.device(),
-                "cannot change a key: {:?}\n",
-                status(done.get(Cqe::SYNDROME))
-            );
-            return Err(EIO);
+            progress.completed += 1;
         }
-        Ok(())
     }
 }

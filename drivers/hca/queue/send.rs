@@ -2,7 +2,7 @@
 
 //! The send ring: which requests are in it, and its doorbell.
 
-use super::{send_entry, vacancies, FastRegion, QueueMemory, Route};
+use super::{send_entry, vacancies, FastRegion, QueueMemory, Retired, Route};
 use crate::fw::{Doorbells, Hca};
 use connectx::{
     geometry::{SendCapacity, Shape},
@@ -66,6 +66,7 @@ struct Pending {
     ticket: Ticket,
     opcode: WcOpcode,
     blocks: u16,
+    is_signaled: bool,
 }
 
 struct State {
@@ -129,22 +130,33 @@ impl SendQueue {
         }
     }
 
-    /// Retires the request that starts at `block`, with the unsignalled ones before it.
+    /// Retires the request that starts at `block`, with the unsignalled ones before it. If the card
+    /// has skipped a signalled one, this retires only that, since its user waits for it.
     #[inline]
-    pub(super) fn complete(&self, block: u16) -> Option<(Ticket, WcOpcode)> {
+    pub(super) fn complete(&self, block: u16) -> Option<Retired> {
         let mut state = self.state.lock();
-        let mut position = state.tail;
+        let (mut position, mut skipped) = (state.tail, None);
         while position.block != block {
-            position = state.after(position)?;
+            let next = state.after(position)?;
+            if skipped.is_none() && state.place(position.request)?.as_ref()?.is_signaled {
+                skipped = Some(position);
+            }
+            position = next;
         }
+        state.after(position)?;
+        let position = skipped.unwrap_or(position);
         state.tail = state.after(position)?;
         let done = state.place(position.request)?.take()?;
-        Some((done.ticket, done.opcode))
+        Some(Retired {
+            ticket: done.ticket,
+            opcode: done.opcode,
+            was_skipped: skipped.is_some(),
+        })
     }
 
     pub(super) fn complete_oldest(&self) -> Option<(Ticket, WcOpcode)> {
         let oldest = self.state.lock().tail.block;
-        self.complete(oldest)
+        self.complete(oldest).map(|done| (done.ticket, done.opcode))
     }
 
     pub(super) fn has_pending(&self) -> bool {
@@ -188,6 +200,7 @@ impl Batch<'_> {
             ticket: request.accept(),
             opcode,
             blocks,
+            is_signaled: control.get(Control::SIGNALED),
         });
         state.head = Position {
             request: head.request.wrapping_add(1),

@@ -5,6 +5,7 @@
 use super::{
     abi::{self, OpenReply, OpenRequest},
     doorbell_page::DoorbellPages,
+    spare_keys::SpareKeys,
     user_records::UserRecords,
     Provider,
 };
@@ -14,6 +15,7 @@ use io::warn_limited;
 use kernel::{
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
+    sync::Arc,
 };
 use rdma::provider::{self, ioctl, MapRequest, Udata};
 
@@ -32,6 +34,7 @@ pub(crate) struct Context {
     cqe_version: u8,
     pub(super) doorbell_pages: DoorbellPages,
     pub(super) records: UserRecords,
+    pub(super) spare_keys: Arc<SpareKeys>,
 }
 
 impl Context {
@@ -99,6 +102,7 @@ impl provider::Context<Provider> for Context {
                 .min(device.cap(GeneralCaps::CQE_VERSION))
                 .min(1),
             doorbell_pages: DoorbellPages::new()?,
+            spare_keys: SpareKeys::new(&device.hca)?,
             records: UserRecords::new()?,
         };
         data.reply(&context.describe(device, data.reply_size()))?;

@@ -9,7 +9,7 @@ use super::{
     Provider, User,
 };
 use crate::{
-    fw::{CqEvent, Hca, Object, Subscription, Uar},
+    fw::{CqEvent, Hca, Kind, Object, Subscription, Uar},
     queue::CompletionQueue,
 };
 use connectx::{
@@ -148,6 +148,7 @@ impl CqLink {
     }
 
     fn for_user(device: &Provider, request: &CqRequest, user: &User<'_>) -> Result<Self> {
+        let _room = device.hca.room_for_user(Kind::Cq)?;
         let data: abi::CqRequest = user.data.read(offset_of!(abi::CqRequest, reserved))?;
         abi::check_reserved(&data.reserved)?;
         if data.compression != 0 || data.flags != abi::CqRequest::NAMES_DOORBELL_PAGE {

@@ -14,7 +14,7 @@ use core::fmt::Write;
 use kernel::{fmt, prelude::*, sync::atomic::Relaxed};
 use rdma::{
     provider::{CounterSet, Device, Identity, MadOutcome, MadRequest, PortConstants, SysfsFile},
-    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr,
+    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
 };
 
 impl Provider {
@@ -184,9 +184,17 @@ impl Device for Provider {
 
     fn port(&self, port: u32) -> Result<PortAttr> {
         let max_msg_sz = 1 << self.cap(GeneralCaps::LOG_MAX_MSG);
+        let state = match self.port_numbered(port)?.access.state() {
+            // The core passes a port's event on only if it can query the port.
+            Err(_) if self.hca.is_dead() => PortAttr {
+                state: PortState::Down,
+                ..PortAttr::default()
+            },
+            state => state?,
+        };
         Ok(PortAttr {
             max_msg_sz,
-            ..self.port_numbered(port)?.access.state()?
+            ..state
         })
     }
 

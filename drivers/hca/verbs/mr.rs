@@ -2,9 +2,9 @@
 
 //! Memory regions and windows. To the card, both are memory keys.
 
-use super::{abi, backing::PAGE_SIZES, pd::Pd, Provider, User};
+use super::{abi, pd::Pd, pinned::Pinned, spare_keys::Lease, Provider, User};
 use crate::{
-    fw::Object,
+    fw::{Kind, Object},
     queue::{key_context, FastRegion, Translations},
 };
 use connectx::{
@@ -13,76 +13,21 @@ use connectx::{
     Layout,
 };
 use kernel::{
-    page::{PAGE_SHIFT, PAGE_SIZE},
+    page::PAGE_SHIFT,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 use rdma::{
-    provider::{self, FastLayout, Piece, Region, Umem},
+    provider::{self, FastLayout, Piece, Region},
     Access,
 };
 
 const MODE_BUS_ADDRESSES: u8 = 0;
-const MODE_PAGES: u8 = 1;
+pub(super) const MODE_PAGES: u8 = 1;
 const MODE_PIECES: u8 = 2;
 
 /// The card allocates a key's table in blocks of this many entries.
 const TABLE_STEP: u32 = 4;
-
-/// Memory of a process, which a region shares with the one that replaces it.
-struct Pinned {
-    memory: Umem,
-    iova: u64,
-    log_page_size: u8,
-    /// The device's count of registered pages, of which these are part.
-    total: Arc<Atomic<usize>>,
-}
-
-impl Pinned {
-    fn new(
-        device: &Provider,
-        region: Region,
-        access: Access,
-        user: &User<'_>,
-    ) -> Result<Arc<Self>> {
-        let mut memory = user.pin(region.address, region.length, access)?;
-        let log_page_size = memory.choose_pages(PAGE_SIZES, region.iova)?;
-        let pinned = Self {
-            memory,
-            iova: region.iova,
-            log_page_size,
-            total: device.registered_pages.clone(),
-        };
-        pinned.total.add(pinned.host_pages(), Relaxed);
-        Ok(Arc::new(pinned, GFP_KERNEL)?)
-    }
-
-    fn host_pages(&self) -> usize {
-        (self.memory.address() as usize % PAGE_SIZE + self.memory.length() as usize)
-            .div_ceil(PAGE_SIZE)
-    }
-
-    fn allows(&self, access: Access) -> bool {
-        self.memory.is_writable() || !access.needs_writable_memory()
-    }
-
-    fn region(&self) -> Region {
-        Region {
-            address: self.memory.address(),
-            length: self.memory.length(),
-            iova: self.iova,
-        }
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.host_pages(), Relaxed);
-    }
-}
 
 enum Contents {
     None,
@@ -95,9 +40,15 @@ struct Resources {
     _pd: Pd,
 }
 
+enum Holder {
+    /// Commands make and destroy it.
+    Own(Object<Resources>),
+    Leased(Lease),
+}
+
 pub(crate) struct Key {
-    object: Object<Resources>,
-    tag: u8,
+    holder: Holder,
+    value: u32,
 }
 
 impl Key {
@@ -135,30 +86,56 @@ impl Key {
             let command = command.with(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE, pairs);
             hca.exec_with_list(&command, pairs as usize * 2, pinned.memory.pages())
         })?;
-        Ok(Self { object, tag })
+        Ok(Self {
+            value: (object.number() << 8) | u32::from(tag),
+            holder: Holder::Own(object),
+        })
     }
 
-    fn over(device: &Provider, pd: &Pd, pinned: Arc<Pinned>, access: Access) -> Result<Self> {
-        let (region, log_page_size) = (pinned.region(), pinned.log_page_size);
+    fn over(
+        device: &Provider,
+        pd: &Pd,
+        pinned: Arc<Pinned>,
+        access: Access,
+        user: &User<'_>,
+    ) -> Result<Self> {
+        if Lease::suits(device, &pinned, access) {
+            let lease = Lease::new(device, &user.context.spare_keys, pd, pinned, access)?;
+            return Ok(Self {
+                value: lease.key(),
+                holder: Holder::Leased(lease),
+            });
+        }
+        let _room = device.hca.room_for_user(Kind::Key)?;
         let pairs = u32::try_from(pinned.memory.pages().len().div_ceil(2))?;
-        Self::new(device, pd, access, Contents::Pinned(pinned), |context| {
-            context
+        let contents = Contents::Pinned(pinned.clone());
+        Self::new(device, pd, access, contents, |context| {
+            pinned
+                .describe(context)
                 .with(Mkc::ACCESS_MODE_1_0, MODE_PAGES)
                 .with(Mkc::UMR_EN, true)
-                .with(Mkc::START_ADDR, region.iova)
-                .with(Mkc::LEN, region.length)
-                .with(Mkc::LOG_PAGE_SIZE, log_page_size)
                 .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, pairs)
         })
     }
 
-    fn value(&self) -> u32 {
-        (self.object.number() << 8) | u32::from(self.tag)
+    fn contents(&self) -> Option<&Contents> {
+        match &self.holder {
+            Holder::Own(object) => Some(&object.resources().contents),
+            Holder::Leased(_) => None,
+        }
+    }
+
+    fn pinned(&self) -> Option<Arc<Pinned>> {
+        match (&self.holder, self.contents()) {
+            (Holder::Leased(lease), _) => lease.pinned(),
+            (_, Some(Contents::Pinned(pinned))) => Some(pinned.clone()),
+            _ => None,
+        }
     }
 }
 
 /// The context of a key that a send request will make valid, with room for `entries`.
-fn unbound(context: Mkc, mode: u8, entries: u32) -> Mkc {
+pub(super) fn unbound(context: Mkc, mode: u8, entries: u32) -> Mkc {
     context
         .with(Mkc::FREE, true)
         .with(Mkc::UMR_EN, true)
@@ -182,7 +159,7 @@ impl Provider {
 
 impl FastRegion for Key {
     fn translations(&self) -> Option<&Translations> {
-        match &self.object.resources().contents {
+        match self.contents()? {
             Contents::Fast(translations) => Some(translations),
             _ => None,
         }
@@ -211,21 +188,17 @@ impl provider::Mr<Provider> for Key {
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
-        Self::over(
-            device,
-            pd,
-            Pinned::new(device, region, access, &user)?,
-            access,
-        )
+        let pinned = Pinned::new(device, region, access, &user)?;
+        Self::over(device, pd, pinned, access, &user)
     }
 
     fn change_access(&self, device: &Provider, from: Access, to: Access) -> Result<bool> {
-        match &self.object.resources().contents {
-            Contents::Pinned(pinned) if pinned.allows(to) => {
-                device.change_rights(self.value(), from, to)
-            }
-            _ => Ok(false),
+        let is_allowed = self.pinned().is_some_and(|pinned| pinned.allows(to));
+        if !is_allowed || !device.can_change_rights(from, to) {
+            return Ok(false);
         }
+        device.key_changer()?.set_access(self.value, to)?;
+        Ok(true)
     }
 
     fn reregister(
@@ -236,14 +209,12 @@ impl provider::Mr<Provider> for Key {
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
-        let Contents::Pinned(old) = &self.object.resources().contents else {
-            return Err(EINVAL);
-        };
+        let old = self.pinned().ok_or(EINVAL)?;
         let pinned = match region {
-            None if old.allows(access) => old.clone(),
+            None if old.allows(access) => old,
             _ => Pinned::new(device, region.unwrap_or(old.region()), access, &user)?,
         };
-        Self::over(device, pd, pinned, access)
+        Self::over(device, pd, pinned, access, &user)
     }
 
     fn for_fast_registration(
@@ -282,13 +253,14 @@ impl provider::Mr<Provider> for Key {
     }
 
     fn keys(&self) -> (u32, u32) {
-        (self.value(), self.value())
+        (self.value, self.value)
     }
 }
 
 impl provider::Window<Provider> for Key {
     fn create(device: &Provider, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
         device.require(GeneralCaps::IMAICL)?;
+        let _room = device.hca.room_for_user(Kind::Key)?;
         let data: abi::WindowRequest = user.data.read(0)?;
         abi::check_reserved(&data.reserved)?;
         abi::check_reserved(data.extensions.as_bytes())?;
@@ -301,6 +273,6 @@ impl provider::Window<Provider> for Key {
     }
 
     fn key(&self) -> u32 {
-        self.value()
+        self.value
     }
 }

@@ -3,7 +3,7 @@
 //! Protection domains and XRC domains. To the card, each is only a number.
 
 use super::{Provider, User};
-use crate::fw::{Hca, Object};
+use crate::fw::{Hca, Kind, Object};
 use connectx::ifc::{GeneralCaps, Opcode};
 use kernel::{prelude::*, sync::Arc};
 use rdma::provider::{self, ioctl};
@@ -33,6 +33,8 @@ impl provider::Pd<Provider> for Pd {
     const QUERY_REPLY: Option<ioctl::Attribute> = Some(NUMBER);
 
     fn create(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
+        let room = |_| device.hca.room_for_user(Kind::Pd);
+        let _room = user.as_ref().map(room).transpose()?;
         let pd = Self::new(&device.hca)?;
         user.map_or(Ok(()), |user| user.data.reply(&pd.number()))?;
         Ok(pd)

@@ -76,7 +76,7 @@ impl Port {
         // Every walk of the table starts at 0, so none depends on an event having come.
         if self.pkeys_are_stale.xchg(false, Full) || index == 0 {
             self.access
-                .read_pkeys(pkeys)
+                .read_pkeys(self.has_smi, pkeys)
                 .inspect_err(|_| self.forget_pkeys())?;
             // Nobody can learn of a partition before this, so nobody sends without its QP.
             senders

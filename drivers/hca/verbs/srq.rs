@@ -12,7 +12,7 @@ use super::{
     Provider, User,
 };
 use crate::{
-    fw::{Hca, Object, Subscription},
+    fw::{Hca, Kind, Object, Subscription},
     queue::{QueueMemory, SharedQueue},
 };
 use connectx::{
@@ -208,6 +208,8 @@ impl provider::Srq<Provider> for Srq {
         let xrc = request
             .xrc
             .map(|(xrcd, cq)| (xrcd.clone(), cq.link.clone()));
+        let room = |_| hca.room_for_user(Kind::Srq);
+        let _room = user.as_ref().map(room).transpose()?;
         let (backing, options) = match &user {
             Some(user) => pin(user, shape, xrc.is_some())?,
             None if xrc.is_some() => return Err(EOPNOTSUPP),

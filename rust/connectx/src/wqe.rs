@@ -84,6 +84,7 @@ crate::layouts! {
         INLINE: bool = 0x00 + 1;
         REQUIRE_VALID: bool = 0x01 + 1;
         REQUIRE_FREE: bool = 0x02 + 1;
+        HAS_OFFSET: bool = 0x03 + 1;
         TRANSLATION_UNITS: u16 = 0x20 + 16;
         /// Which fields of the context to take: see [`umr_mask`].
         MASK: u64 = 0x40 + 64;
@@ -117,6 +118,7 @@ pub mod umr_mask {
     pub const LENGTH: u64 = 1 << 0;
     pub const PAGE_SIZE: u64 = 1 << 1;
     pub const START_ADDRESS: u64 = 1 << 6;
+    pub const PD: u64 = 1 << 7;
     pub const REMOTE_INVALIDATE: u64 = 1 << 8;
     pub const KEY: u64 = 1 << 13;
     /// Local and remote read and write.

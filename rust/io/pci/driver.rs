@@ -2,7 +2,7 @@
 
 //! The registration of a PCI driver.
 
-use super::{Device, Function};
+use super::{binding::Binding, Function};
 use core::marker::PhantomData;
 use kernel::{
     driver::{DriverLayout, RegistrationOps},
@@ -13,9 +13,13 @@ use kernel::{
 
 /// A running PCI function. Declare its module with [`module_pci_driver!`](crate::module_pci_driver).
 ///
-/// A driver only starts and stops. Binding starts it; unbinding and shutdown stop it; and a reset
-/// or a bus error stops it and then starts it anew. The calls may sleep, and never overlap.
+/// A driver only starts and stops. Binding starts it; unbinding and shutdown stop it; and a
+/// reset, a bus error or [its own request](super::Device::request_restart) stops it and then
+/// starts it anew. The calls may sleep, and never overlap.
 pub trait Driver: Sized + Send + 'static {
+    /// What the driver remembers from a stop to the next start.
+    type Kept: Default + Send;
+
     /// The functions to bind to.
     const IDS: kernel::pci::IdTable<()>;
 
@@ -23,10 +27,10 @@ pub trait Driver: Sized + Send + 'static {
     const MAX_SEGMENT: u32;
 
     /// Starts the function. It is enabled, with a 64-bit DMA mask, and DMA is off.
-    fn start(function: &Function<'_>) -> Result<Self>;
+    fn start(function: &Function<'_>, kept: &Self::Kept) -> Result<Self>;
 
-    /// Stops the function. After a bus error it [is offline](Device::is_offline).
-    fn stop(self, function: &Function<'_>);
+    /// Stops the function. After a bus error it [is offline](super::Device::is_offline).
+    fn stop(self, function: &Function<'_>, kept: &mut Self::Kept);
 }
 
 /// Declares a module that is one PCI [`Driver`]. It takes the fields of `module!`.
@@ -35,78 +39,6 @@ macro_rules! module_pci_driver {
     ($($field:tt)*) => {
         ::kernel::module_driver!(<T>, $crate::pci::Adapter<T>, { $($field)* });
     };
-}
-
-/// The driver data of a bound function. Only callbacks that hold the device lock touch it.
-///
-/// # Invariants
-///
-/// The function is enabled, and its BARs are ours.
-struct Binding<T: Driver> {
-    device: Device,
-    running: Option<T>,
-}
-
-impl<T: Driver> Binding<T> {
-    fn new(pci: &kernel::pci::Device, name: *const c_char) -> Result<Self> {
-        let device = Device::new(pci)?;
-        let raw = device.as_raw_pci();
-        // SAFETY: The function is being probed, so nothing else uses it or its DMA mask. The
-        // driver's name lasts until the regions are released.
-        unsafe {
-            to_result(sys::dma_set_mask_and_coherent(device.as_raw(), u64::MAX))?;
-            sys::dma_set_max_seg_size(device.as_raw(), T::MAX_SEGMENT);
-            to_result(sys::pci_enable_device_mem(raw))?;
-            to_result(sys::pci_request_regions(raw, name))
-                .inspect_err(|_| sys::pci_disable_device(raw))?;
-            // An earlier kernel may have left DMA on.
-            sys::pci_clear_master(raw);
-            sys::pci_save_state(raw);
-        }
-        Ok(Self {
-            device,
-            running: None,
-        })
-    }
-
-    fn function(&self) -> Function<'_> {
-        // INVARIANT: Whoever has a `Binding` holds the device lock.
-        Function {
-            device: &self.device,
-            this_thread: PhantomData,
-        }
-    }
-
-    fn start(&mut self) -> Result {
-        if self.running.is_none() {
-            self.running = Some(T::start(&self.function())?);
-        }
-        Ok(())
-    }
-
-    fn restart(&mut self) {
-        if let Err(error) = self.start() {
-            dev_err!(self.device, "cannot start again: {error:?}\n");
-        }
-    }
-
-    fn stop(&mut self) {
-        if let Some(running) = self.running.take() {
-            running.stop(&self.function());
-        }
-    }
-}
-
-impl<T: Driver> Drop for Binding<T> {
-    fn drop(&mut self) {
-        self.stop();
-        self.device.msix().down();
-        // SAFETY: This undoes `new`.
-        unsafe {
-            sys::pci_disable_device(self.device.as_raw_pci());
-            sys::pci_release_regions(self.device.as_raw_pci());
-        }
-    }
 }
 
 /// Connects a [`Driver`] to the PCI core.
@@ -159,10 +91,9 @@ impl<T: Driver> Adapter<T> {
     };
 
     extern "C" fn probe(raw: *mut sys::pci_dev, _: *const sys::pci_device_id) -> c_int {
-        // SAFETY: The function is alive and has its driver set. The kernel crate's type wraps it.
-        let (pci, name) = unsafe { (&*raw.cast(), (*(*raw).driver).name) };
         from_result(|| {
-            let mut binding = KBox::new(Binding::<T>::new(pci, name)?, GFP_KERNEL)?;
+            // SAFETY: This is the probe, and the binding becomes the driver data.
+            let mut binding = KBox::new(unsafe { Binding::<T>::new(raw) }?, GFP_KERNEL)?;
             binding.start()?;
             // SAFETY: The driver data is ours while we are bound.
             unsafe { sys::dev_set_drvdata(&raw mut (*raw).dev, KBox::into_raw(binding).cast()) };
@@ -179,26 +110,14 @@ impl<T: Driver> Adapter<T> {
         }
     }
 
-    /// # Safety
-    ///
-    /// `raw` must be bound to this driver, with its device lock held.
-    unsafe fn with_binding(raw: *mut sys::pci_dev, action: impl FnOnce(&mut Binding<T>)) {
-        // SAFETY: The driver data is null or from `probe`, and the lock makes it ours.
-        let binding = unsafe { sys::dev_get_drvdata(&raw mut (*raw).dev) }.cast::<Binding<T>>();
-        // SAFETY: As above.
-        if let Some(binding) = unsafe { binding.as_mut() } {
-            action(binding);
-        }
-    }
-
     extern "C" fn stop(raw: *mut sys::pci_dev) {
         // SAFETY: This is a callback of the PCI core.
-        unsafe { Self::with_binding(raw, Binding::stop) }
+        unsafe { Binding::<T>::with(raw, Binding::stop) }
     }
 
     extern "C" fn restart(raw: *mut sys::pci_dev) {
         // SAFETY: This is a callback of the PCI core.
-        unsafe { Self::with_binding(raw, Binding::restart) }
+        unsafe { Binding::<T>::with(raw, Binding::restart) }
     }
 
     extern "C" fn error_detected(

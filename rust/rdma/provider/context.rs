@@ -3,7 +3,7 @@
 //! A process's use of a device, and the private data that its verbs carry.
 
 use super::{
-    device::driver,
+    device::{driver, DeviceObject},
     ioctl,
     object::{status, Object},
     Device, Umem,
@@ -109,7 +109,10 @@ impl<D: Device> User<'_, D> {
     /// Pins memory of the process, counts it against its limit and maps it for the device.
     pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
         // SAFETY: The device is registered while its verb runs.
-        unsafe { Umem::new(self.device, address, length, access) }
+        unsafe {
+            let parent = &DeviceObject::<D>::get(self.device).parent;
+            Umem::new(self.device, parent, address, length, access)
+        }
     }
 }
 

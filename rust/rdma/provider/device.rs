@@ -182,6 +182,7 @@ pub(super) struct Slot<D> {
     pub(super) events: Attachment<sys::ib_device>,
     pub(super) counters: KVec<sys::rdma_stat_desc>,
     pub(super) driver: D,
+    pub(super) parent: io::pci::Device,
 }
 
 pub(super) type DeviceObject<D> = Object<sys::ib_device, Slot<D>>;

@@ -58,6 +58,7 @@ impl<D: Device> Registration<D> {
             events,
             counters,
             driver,
+            parent: parent.clone(),
         })?;
 
         let mut ops = KBox::<sys::ib_device_ops>::new(Default::default(), GFP_KERNEL)?;

@@ -54,6 +54,10 @@ impl NetTie {
     /// `device` must be filled in for `D`. The result must be dropped before the device is
     /// unregistered or freed.
     pub(super) unsafe fn new<D: Device>(device: *mut sys::ib_device) -> Result<Self> {
+        // The core makes its table of ports at first use, with no lock. A notification could
+        // otherwise race with registration for that.
+        // SAFETY: The device is filled in, and nobody else sees it yet.
+        to_result(unsafe { sys::ib_device_set_netdev(device, core::ptr::null_mut(), 1) })?;
         let block = Opaque::new(sys::notifier_block {
             notifier_call: Some(notify::<D>),
             ..Default::default()

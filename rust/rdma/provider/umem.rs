@@ -5,17 +5,19 @@
 use super::registration::generic_device;
 use crate::Access;
 use core::ptr::{self, NonNull};
-use kernel::{device::Device, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use io::task::Caller;
+use kernel::{device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef};
 
 /// Memory of a process that is pinned and mapped for a device. Dropping it sleeps.
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and `devices` keeps alive what releasing it needs.
+/// `raw` is owned, and the two devices are those that releasing it needs.
 pub struct Umem {
     raw: NonNull<sys::ib_umem>,
     log_page_size: Option<u8>,
-    _devices: [ARef<Device>; 2],
+    _device: ARef<Device>,
+    parent: io::pci::Device,
 }
 
 // SAFETY: Any task may release pinned memory.
@@ -23,12 +25,31 @@ unsafe impl Send for Umem {}
 // SAFETY: Methods that take `&self` only read.
 unsafe impl Sync for Umem {}
 
+/// Names the limit on locked memory, if that is what keeps the caller from pinning `length` more.
+fn explain_limit(device: &Device, length: usize) {
+    // SAFETY: The calls read the running task's own limit and count.
+    let (limit, pages) = unsafe { (sys::rs_memlock_limit(), sys::rs_current_pinned_pages()) };
+    let pinned = pages.saturating_mul(PAGE_SIZE);
+    // A range can touch one more page than its length fills.
+    if pinned.saturating_add(length).saturating_add(PAGE_SIZE) > limit {
+        io::warn_limited!(
+            device,
+            "out of locked memory for {}: {} KiB in use, {} KiB wanted, the limit is {} KiB. Raise `ulimit -l`\n",
+            Caller::current(),
+            pinned / 1024,
+            length.div_ceil(1024),
+            limit / 1024
+        );
+    }
+}
+
 impl Umem {
     /// # Safety
     ///
-    /// `device` must be registered.
+    /// `device` must be registered, below `parent`.
     pub(super) unsafe fn new(
         device: *mut sys::ib_device,
+        parent: &io::pci::Device,
         address: u64,
         length: u64,
         access: Access,
@@ -41,11 +62,16 @@ impl Umem {
         // SAFETY: The device is registered, with a DMA device. The call checks the range.
         unsafe {
             let raw = sys::ib_umem_get_attr_or_va(device, ptr::null(), 0, address, length, access);
+            let raw = from_err_ptr(raw).inspect_err(|&error| {
+                if error == ENOMEM {
+                    explain_limit(Device::from_raw(generic_device(device)), length);
+                }
+            })?;
             Ok(Self {
-                raw: NonNull::new(from_err_ptr(raw)?).ok_or(EINVAL)?,
+                raw: NonNull::new(raw).ok_or(EINVAL)?,
                 log_page_size: None,
-                _devices: [generic_device(device), (*device).dma_device]
-                    .map(|raw| Device::get_device(raw)),
+                _device: Device::get_device(generic_device(device)),
+                parent: parent.clone(),
             })
         }
     }
@@ -107,7 +133,8 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        unsafe { sys::ib_umem_release(self.raw.as_ptr()) };
+        // SAFETY: By the invariant, and the parent is bound. Later, unmapping would hit other memory.
+        self.parent
+            .while_bound(|| unsafe { sys::ib_umem_release(self.raw.as_ptr()) });
     }
 }

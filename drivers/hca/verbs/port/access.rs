@@ -26,7 +26,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn query(hca: &Arc<Hca>) -> Result<Self> {
-        Access::new(hca, 1).either(by_command::node, by_agent::node)
+        Access::new(hca, 1).node()
     }
 }
 
@@ -62,19 +62,25 @@ impl Access {
         self.hca.caps.general.get(GeneralCaps::IB_VIRT)
     }
 
-    fn either<T>(&self, by_command: fn(&Self) -> T, by_agent: fn(&Self) -> T) -> T {
+    fn node(&self) -> Result<Node> {
         match self.has_commands() {
-            true => by_command(self),
-            false => by_agent(self),
+            true => by_command::node(self),
+            false => by_agent::node(self),
         }
     }
 
     pub(super) fn constants(&self) -> Result<Constants> {
-        self.either(by_command::constants, by_agent::constants)
+        match self.has_commands() {
+            true => by_command::constants(self),
+            false => by_agent::constants(self),
+        }
     }
 
     pub(crate) fn state(&self) -> Result<PortAttr> {
-        self.either(by_command::state, by_agent::state)
+        match self.has_commands() {
+            true => by_command::state(self),
+            false => by_agent::state(self),
+        }
     }
 
     pub(crate) fn gid(&self, index: u16) -> Result<Gid> {
@@ -84,9 +90,9 @@ impl Access {
         }
     }
 
-    pub(super) fn read_pkeys(&self, table: &mut [u16]) -> Result {
+    pub(super) fn read_pkeys(&self, has_smi: bool, table: &mut [u16]) -> Result {
         match self.has_commands() {
-            true => by_command::read_pkeys(self, table),
+            true => by_command::read_pkeys(self, has_smi, table),
             false => by_agent::read_pkeys(self, table),
         }
     }

@@ -2,7 +2,10 @@
 
 //! A port, as the commands and registers of a card with `ib_virt` describe it.
 
-use super::access::{Access, Constants, Node, HAS_SECOND_MASK};
+use super::{
+    access::{Access, Constants, Node, HAS_SECOND_MASK},
+    by_agent,
+};
 use connectx::{
     ifc::{
         Adapter, GeneralCaps, ModifyHcaVportContext, NodeDescription, Pmtu, Ptys, Pvlc,
@@ -112,16 +115,25 @@ pub(super) fn gid(port: &Access, index: u16) -> Result<Gid> {
     Ok(gid)
 }
 
-pub(super) fn read_pkeys(port: &Access, table: &mut [u16]) -> Result {
-    const ALL: u16 = 0xffff;
-    const ENTRY: usize = 4;
+fn pkey(port: &Access, index: u16) -> Result<u16> {
     let command = QueryHcaVportPkey::default()
         .with(QueryHcaVportPkey::PORT_NUM, port.selector())
-        .with(QueryHcaVportPkey::PKEY_INDEX, ALL);
-    let mut entries = KVec::from_elem(0, table.len() * ENTRY, GFP_KERNEL)?;
-    port.hca.exec_with_tails(&command, &[], &mut entries)?;
-    for (pkey, entry) in table.iter_mut().zip(entries.chunks_exact(ENTRY)) {
-        *pkey = u16::from_be_bytes([entry[2], entry[3]]);
+        .with(QueryHcaVportPkey::PKEY_INDEX, index);
+    let mut entry = [0; 4];
+    port.hca.exec_with_tails(&command, &[], &mut entry)?;
+    Ok(u32::from_be_bytes(entry) as u16)
+}
+
+/// The command reads one entry, and the port's agent 32. But the agent has the table of the
+/// whole port, of which a function may have only some keys, so each of those is confirmed.
+pub(super) fn read_pkeys(port: &Access, has_smi: bool, table: &mut [u16]) -> Result {
+    const PARTITION: u16 = 0x7fff;
+    let is_ours = |(index, &key): (u16, &u16)| key & PARTITION == 0 || pkey(port, index) == Ok(key);
+    if has_smi && by_agent::read_pkeys(port, table).is_ok() && (0..).zip(&*table).all(is_ours) {
+        return Ok(());
+    }
+    for (index, key) in (0..).zip(table) {
+        *key = pkey(port, index)?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use super::{CardQp, Parents, Resources, Settings};
 use crate::{
-    fw::Object,
+    fw::{Kind, Object},
     queue::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
     verbs::{
         abi,
@@ -19,7 +19,7 @@ use connectx::{
     geometry::{SendCapacity, Shape},
     ifc::{CreateQp, GeneralCaps, Opcode, Qpc},
     qp::{Service, MIGRATED, RECEIVE_NONE, RECEIVE_OWN, RECEIVE_SHARED},
-    wqe::{Fence, UNIT},
+    wqe::{Fence, BLOCK, UNIT},
     Layout,
 };
 use core::mem::offset_of;
@@ -184,10 +184,12 @@ impl Plan {
         {
             return Err(EINVAL);
         }
-        Ok(Rings {
+        let rings = Rings {
             receive: (data.receive_entries > 0).then(receive).transpose()?,
             send: (data.send_blocks > 0).then(send).transpose()?,
-        })
+        };
+        let is_aligned = rings.send.is_none() || rings.send_offset() % BLOCK == 0;
+        is_aligned.then_some(rings).ok_or(EINVAL)
     }
 
     /// The fields that a process's library chooses.
@@ -297,11 +299,26 @@ impl Plan {
     }
 }
 
+impl Provider {
+    /// What sets the kernel's QPs apart. Only they may register memory by posting, and use bus
+    /// addresses.
+    pub(in crate::verbs) fn kernel_qp_context(&self) -> Qpc {
+        // A card that is set to real time has no free-running time stamps, so it gets to choose.
+        let card_chooses = self.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        Qpc::ZERO
+            .with(Qpc::FRE, true)
+            .with(Qpc::RLKY, true)
+            .with(Qpc::UAR_PAGE, self.hca.doorbells.number())
+            .with(Qpc::TS_FORMAT, card_chooses.into())
+    }
+}
+
 impl CardQp {
     pub(super) fn for_kernel(device: &Provider, plan: Plan) -> Result<Self> {
         // Processes share an XRC target, so the core creates it in the name of none. It has no
         // rings, and none of the kernel's privileges.
         if plan.kind == QpType::XrcTarget {
+            let _room = device.hca.room_for_user(Kind::Qp)?;
             let resources = Resources {
                 backing: Backing::None,
                 parents: plan.parents.clone(),
@@ -315,11 +332,8 @@ impl CardQp {
         }
         let rings = plan.kernel_rings(device)?;
         let memory = QueueMemory::new(&device.hca, rings.bytes())?;
-        // Only the kernel may register memory by posting, and use bus addresses.
-        let options = Qpc::ZERO
-            .with(Qpc::FRE, true)
-            .with(Qpc::RLKY, true)
-            .with(Qpc::UAR_PAGE, device.hca.doorbells.number())
+        let options = device
+            .kernel_qp_context()
             .with(Qpc::DETH_SQPN, plan.sends_as_qp1.into())
             .with(Qpc::ULP_STATELESS_OFFLOAD_MODE, plan.has_offloads().into());
         let resources = Resources {
@@ -345,6 +359,7 @@ impl CardQp {
             | Request::ALWAYS_SCATTER
             | Request::NAMES_DOORBELL_PAGE;
 
+        let _room = device.hca.room_for_user(Kind::Qp)?;
         let data: Request = user.data.read(offset_of!(Request, doorbell_page))?;
         if data.flags & !KNOWN_FLAGS != 0 || matches!(plan.kind, QpType::Smi | QpType::Gsi) {
             return Err(EOPNOTSUPP);

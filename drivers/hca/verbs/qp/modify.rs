@@ -11,7 +11,7 @@ use connectx::{
     Layout,
 };
 use kernel::prelude::*;
-use rdma::{Access, MigState, Mtu, QpAttr, QpState};
+use rdma::{Access, MigState, Mtu, QpAttr, QpState, QpType};
 
 fn card_state(state: QpState) -> State {
     match state {
@@ -89,13 +89,17 @@ fn locate(
 
 impl CardQp {
     pub(super) fn modify(&self, device: &Provider, attr: &QpAttr) -> Result {
+        // The card may have changed the state, but only the card can say so.
+        if attr.cur_qp_state.is_some() && self.query()?.qp_state != attr.cur_qp_state {
+            return Err(EINVAL);
+        }
         let settings = &mut *self.settings.lock();
-        let from = attr.cur_qp_state.unwrap_or(settings.state);
+        let from = settings.state;
         let to = attr.qp_state.unwrap_or(from);
         if !attr.suits_transition(self.kind, from) {
             return Err(EINVAL);
         }
-        if (settings.state, to) == (QpState::Reset, QpState::Reset) {
+        if (from, to) == (QpState::Reset, QpState::Reset) {
             return Ok(());
         }
         let transition =
@@ -211,11 +215,16 @@ impl CardQp {
                 alt.timeout,
             )
         })?;
+        let (send_cq, recv_cq) = match self.kind {
+            QpType::XrcTarget => (0, 0),
+            QpType::XrcInitiator => (parents.send_cq.number(), 0),
+            _ => (parents.send_cq.number(), parents.recv_cq.number()),
+        };
         let mut context = Qpc::ZERO
             .with(Qpc::ST, self.service as u8)
             .with(Qpc::PD, parents.pd.number())
-            .with(Qpc::CQN_SND, parents.send_cq.number())
-            .with(Qpc::CQN_RCV, parents.recv_cq.number())
+            .with(Qpc::CQN_SND, send_cq)
+            .with(Qpc::CQN_RCV, recv_cq)
             .with(Qpc::DETH_SQPN, self.sends_as_qp1.into())
             .with(Qpc::PM_STATE, migration)
             .with(Qpc::MTU, mtu)

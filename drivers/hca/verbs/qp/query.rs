@@ -15,9 +15,10 @@ use rdma::{Access, AltPath, MigState, Mtu, QpAttr, QpState};
 impl CardQp {
     pub(super) fn query(&self) -> Result<QpAttr> {
         let mut settings = self.settings.lock();
+        let command = QueryQp::default().with(QueryQp::QPN, self.number());
         let context = self
             .hca
-            .exec(&QueryQp::default().with(QueryQp::QPN, self.number()))?
+            .exec_with_tails(&command, &[], &mut [0; QueriedQp::EXTENSION])?
             .get(QueriedQp::QPC);
         // The card moves a QP to an error state on its own.
         settings.state = match State::from_code(context.get(Qpc::STATE)).ok_or(EIO)? {

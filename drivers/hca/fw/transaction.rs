@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Sends one command and waits for its answer, for a bounded time.
+
+use super::{
+    command_queue::{Lane, Slot},
+    firmware::Firmware,
+    message::Message,
+    CommandError,
+};
+use connectx::{
+    command::{Descriptor, INLINE_SIZE},
+    ifc::{Header, OnObject, Opcode, Status},
+    Layout,
+};
+use io::{task, trace};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::atomic::Relaxed,
+    time::{Delta, Instant, Monotonic},
+};
+
+/// After this long without an answer, it is worth asking whether the card is alive.
+const SUSPICIOUS_WAIT: Delta = Delta::from_millis(500);
+/// How long a process that is dying waits. Its command is then settled without it.
+const DYING_PATIENCE: Delta = Delta::from_secs(5);
+/// How long the firmware has to show that it still answers.
+const PROBE_PATIENCE: Delta = Delta::from_secs(4);
+const SLOT_PAUSE: Delta = Delta::from_secs(1);
+
+/// What follows the fixed part of a command.
+pub(super) enum Tail<'a> {
+    Bytes(&'a [u8]),
+    /// So many big-endian words: those of the iterator, and then zeros.
+    Words(usize, &'a mut dyn Iterator<Item = u64>),
+}
+
+/// An opcode, shown by its name.
+pub(super) struct Named(pub(super) u16);
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Opcode::from_code(self.0).map_or("a command", Opcode::name))
+    }
+}
+
+impl Firmware {
+    /// The one body of all forms of `exec`, so that it is compiled once.
+    pub(super) fn call(
+        &self,
+        head: &[u8],
+        tail: Tail<'_>,
+        [reply, reply_tail]: [&mut [u8]; 2],
+    ) -> Result<(), CommandError> {
+        let serial = self.commands_sent.fetch_add(1, Relaxed);
+        let size = head.len().saturating_add(match tail {
+            Tail::Bytes(bytes) => bytes.len(),
+            Tail::Words(count, _) => count.saturating_mul(size_of::<u64>()),
+        });
+        let mut input = Message::new(&self.mailboxes, size, token(serial))?;
+        input.write(0, head)?;
+        match tail {
+            Tail::Bytes(bytes) => input.write(head.len(), bytes)?,
+            Tail::Words(_, words) => {
+                for (at, word) in (head.len()..size).step_by(size_of::<u64>()).zip(words) {
+                    input.write(at, &word.to_be_bytes())?;
+                }
+            }
+        }
+        let reply_size = reply.len() + reply_tail.len();
+        let output = Message::new(&self.mailboxes, reply_size, token(serial))?;
+
+        let opcode = Header(input.inline).get(Header::OPCODE);
+        let output = self
+            .transact(opcode, serial, input, output)
+            .inspect_err(|&error| self.note_failure(opcode, error))?;
+        output.read(0, reply)?;
+        Ok(output.read(reply.len(), reply_tail)?)
+    }
+
+    fn transact(
+        &self,
+        opcode: u16,
+        serial: u32,
+        input: Message,
+        mut output: Message,
+    ) -> Result<Message, CommandError> {
+        let start = Instant::<Monotonic>::now();
+        let slot = self.claim(opcode, start)?;
+        let descriptor =
+            Descriptor::new(input.inline, input.extent(), output.extent(), token(serial));
+        trace::command(self.device(), slot.index(), opcode);
+        slot.send(&self.segment, &descriptor)?;
+
+        let mut waited = Delta::ZERO;
+        loop {
+            slot.pause(waited);
+            if let Some(answer) = slot.answer() {
+                output.inline = self.conclude(slot.index(), opcode, &answer)?;
+                return Ok(output);
+            }
+            waited = start.elapsed();
+            if let Err(error) = self.keep_waiting(opcode, waited) {
+                self.is_silent.store(true, Relaxed);
+                self.abandon(slot, opcode, serial, [input, output]);
+                return Err(CommandError::Unanswered { error, serial });
+            }
+        }
+    }
+
+    fn claim(&self, opcode: u16, start: Instant<Monotonic>) -> Result<Slot<'_>> {
+        let lane = match opcode == Opcode::ManagePages as u16 {
+            true => Lane::Pages,
+            false => Lane::General,
+        };
+        // Or a process with many objects would wait for each of them in turn.
+        if self.is_silent.load(Relaxed) && opcode != Opcode::Nop as u16 && task::is_dying() {
+            return Err(EINTR);
+        }
+        loop {
+            match self.queue.claim(lane, SLOT_PAUSE) {
+                _ if self.is_dead() => return Err(EIO),
+                Ok(slot) => return Ok(slot),
+                Err(_) => self.keep_waiting(opcode, start.elapsed())?,
+            }
+        }
+    }
+
+    fn keep_waiting(&self, opcode: u16, waited: Delta) -> Result {
+        if waited > SUSPICIOUS_WAIT {
+            self.check_vital_signs();
+        }
+        let is_probe = opcode == Opcode::Nop as u16;
+        if self.is_dead() {
+            Err(EIO)
+        } else if waited
+            > if is_probe {
+                PROBE_PATIENCE
+            } else {
+                self.patience
+            }
+        {
+            Err(ETIMEDOUT)
+        } else if waited > DYING_PATIENCE && task::is_dying() {
+            Err(EINTR)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Reads an answer, timely or late, and returns the start of the reply.
+    pub(super) fn conclude(
+        &self,
+        slot: u32,
+        opcode: u16,
+        answer: &Descriptor,
+    ) -> Result<[u8; INLINE_SIZE], CommandError> {
+        self.is_silent.store(false, Relaxed);
+        let reply = Status(answer.get(Descriptor::OUTPUT));
+        let (status, syndrome) = (reply.get(Status::STATUS), reply.get(Status::SYNDROME));
+        trace::reply(self.device(), slot, status, syndrome);
+        match (answer.get(Descriptor::STATUS), status) {
+            (0, 0) => {
+                self.usage.count(opcode);
+                Ok(reply.0)
+            }
+            (0, _) => Err(CommandError::Refused { status, syndrome }),
+            (delivery, _) => Err(CommandError::NotDelivered(delivery)),
+        }
+    }
+
+    fn note_failure(&self, opcode: u16, error: CommandError) {
+        if self.is_dead() || opcode == Opcode::Nop as u16 {
+            return;
+        }
+        let is_news = self.failures.record(opcode, error);
+        let is_explained = error.is_exhaustion() && self.explain_refusal(opcode);
+        if is_news && !is_explained {
+            io::warn_limited!(self.device(), "{} {}\n", Named(opcode), error);
+        }
+        if Error::from(error) == ETIMEDOUT {
+            self.probe("its firmware answers no command");
+        }
+    }
+
+    /// Gives up on the card unless it answers some command within seconds.
+    pub(super) fn probe(&self, condition: &str) {
+        self.is_silent.store(true, Relaxed);
+        if self.exec(&OnObject::new(Opcode::Nop, 0)).is_err() && self.is_silent.load(Relaxed) {
+            self.fail(condition);
+        }
+    }
+
+    /// Lists the commands that the card has not answered yet.
+    pub(crate) fn show_commands(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.queue.in_flight().try_for_each(|(slot, opcode, age)| {
+            out.write_fmt(fmt!(
+                "slot {}: {} for {} ms\n",
+                slot,
+                Named(opcode),
+                age.as_millis()
+            ))
+        })
+    }
+}
+
+/// Ties a command to its mailboxes. It is never zero.
+fn token(serial: u32) -> u8 {
+    (serial % 255) as u8 + 1
+}

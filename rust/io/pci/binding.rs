@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A function that is bound to a driver, whether that runs or not.
+
+use super::{Device, Driver, Function};
+use crate::work::Worker;
+use core::marker::PhantomData;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{Acquire, Relaxed, Release},
+    time::Delta,
+};
+
+const LOCK_RETRY: Delta = Delta::from_millis(100);
+/// The pause after a failed start doubles, from one second to two to this power.
+const LOG_LONGEST_PAUSE: u32 = 5;
+
+/// The driver data of a bound function. Only those who hold the device lock touch it.
+///
+/// # Invariants
+///
+/// The function is enabled, and its BARs are ours.
+pub(super) struct Binding<T: Driver> {
+    _restarter: Worker,
+    device: Device,
+    running: Option<T>,
+    kept: T::Kept,
+    failed_starts: u32,
+}
+
+impl<T: Driver> Binding<T> {
+    /// # Safety
+    ///
+    /// `raw` must be in the probe of a driver whose data will be a `Binding<T>`.
+    pub(super) unsafe fn new(raw: *mut sys::pci_dev) -> Result<Self> {
+        // SAFETY: The function is alive. The kernel crate's type wraps it.
+        let device = Device::new(unsafe { &*raw.cast() })?;
+        let restarted = device.clone();
+        // SAFETY: The worker ends with the binding, and so before another driver can bind.
+        let _restarter = (device.0.restart).bind(move || unsafe { Self::recover(&restarted) })?;
+        let mut command = 0;
+        // SAFETY: The function is being probed, so nothing else uses it or its DMA mask. The
+        // driver's name lasts until the regions are released.
+        unsafe {
+            to_result(sys::dma_set_mask_and_coherent(device.as_raw(), u64::MAX))?;
+            sys::dma_set_max_seg_size(device.as_raw(), T::MAX_SEGMENT);
+            to_result(sys::pci_enable_device_mem(raw))?;
+            to_result(sys::pci_request_regions(raw, (*(*raw).driver).name))
+                .inspect_err(|_| sys::pci_disable_device(raw))?;
+            sys::pci_read_config_word(raw, sys::PCI_COMMAND as c_int, &mut command);
+            sys::pci_clear_master(raw);
+            sys::pci_save_state(raw);
+        }
+        if u32::from(command) & sys::PCI_COMMAND_MASTER != 0 {
+            // A kernel that crashed has left it running, with addresses that are now ours.
+            dev_info!(device, "resetting a function that was left running\n");
+            // If that fails, the driver's own start is all that there is to try.
+            let _ = Self::function(&device).reset();
+        }
+        Ok(Self {
+            _restarter,
+            device,
+            running: None,
+            kept: T::Kept::default(),
+            failed_starts: 0,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The device lock must be held, and the driver data must be null or a `Binding<T>`.
+    pub(super) unsafe fn with(raw: *mut sys::pci_dev, action: fn(&mut Self)) {
+        // SAFETY: The lock makes the driver data ours.
+        let binding = unsafe {
+            sys::dev_get_drvdata(&raw mut (*raw).dev)
+                .cast::<Self>()
+                .as_mut()
+        };
+        if let Some(binding) = binding {
+            action(binding);
+        }
+    }
+
+    fn function(device: &Device) -> Function<'_> {
+        // INVARIANT: Whoever has a `Binding`, or makes one, holds the device lock.
+        Function {
+            device,
+            this_thread: PhantomData,
+        }
+    }
+
+    pub(super) fn start(&mut self) -> Result {
+        if self.running.is_none() {
+            self.running = Some(T::start(&Self::function(&self.device), &self.kept)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop(&mut self) {
+        if let Some(running) = self.running.take() {
+            running.stop(&Self::function(&self.device), &mut self.kept);
+        }
+        // SAFETY: The device lock is held.
+        unsafe { sys::pci_clear_master(self.device.as_raw_pci()) };
+        self.device.0.wants_restart.store(false, Relaxed);
+    }
+
+    /// Starts the driver after a stop, and goes on trying if that fails.
+    pub(super) fn restart(&mut self) {
+        let outcome = match self.device.is_present() {
+            true => self.start(),
+            false => Err(ENODEV),
+        };
+        let Err(error) = outcome else {
+            self.failed_starts = 0;
+            return;
+        };
+        if self.failed_starts == 0 {
+            dev_err!(
+                self.device,
+                "cannot start again ({error:?}), and will keep trying\n"
+            );
+        }
+        let pause = Delta::from_secs(1 << self.failed_starts.min(LOG_LONGEST_PAUSE));
+        self.failed_starts = self.failed_starts.saturating_add(1);
+        self.device.0.wants_restart.store(true, Relaxed);
+        self.device.0.restart.reschedule(pause);
+    }
+
+    /// # Safety
+    ///
+    /// The function's driver data must be null or a `Binding<T>`.
+    unsafe fn recover(device: &Device) {
+        let raw = device.as_raw_pci();
+        // SAFETY: The function is alive. Unbinding holds the lock while it waits for this work,
+        // so the lock is only tried.
+        unsafe {
+            if sys::pci_dev_trylock(raw) == 0 {
+                return device.0.restart.reschedule(LOCK_RETRY);
+            }
+            Self::with(raw, Self::restart_if_wanted);
+            sys::pci_dev_unlock(raw);
+        }
+    }
+
+    fn restart_if_wanted(&mut self) {
+        if !self.device.0.wants_restart.load(Acquire) {
+            return;
+        }
+        self.stop();
+        // The PCI core goes on to recover or remove a function that it has found cut off.
+        if self.device.is_offline() {
+            return;
+        }
+        if self.device.is_present() && self.device.msix().try_down() {
+            // SAFETY: Binding saved the state, and the permit keeps MSI-X from changing.
+            unsafe { sys::pci_restore_state(self.device.as_raw_pci()) };
+            self.device.msix().up();
+        }
+        self.restart();
+    }
+}
+
+impl<T: Driver> Drop for Binding<T> {
+    fn drop(&mut self) {
+        self.stop();
+        // It may hold DMA memory or vectors, which must go while the function is bound.
+        self.kept = T::Kept::default();
+        self.device.0.is_bound.store(false, Release);
+        self.device.0.binding.synchronize_expedited();
+        self.device.msix().down();
+        // SAFETY: This undoes `new`.
+        unsafe {
+            sys::pci_disable_device(self.device.as_raw_pci());
+            sys::pci_release_regions(self.device.as_raw_pci());
+        }
+    }
+}
