@@ -5,6 +5,7 @@
 use crate::{
     data::Limits,
     interface::{Device, Interface, Origin},
+    names::Names,
     protocol::{text, wire::FULL_MEMBER},
 };
 use kernel::{
@@ -19,6 +20,7 @@ use rdma::consumer::{Port, Wanted};
 pub(crate) struct Family {
     pub(crate) port: Port,
     pub(crate) limits: Limits,
+    names: Arc<Names>,
     /// The parent comes first. The list changes only under the RTNL.
     #[pin]
     members: Mutex<KVec<ARef<Device>>>,
@@ -26,16 +28,28 @@ pub(crate) struct Family {
 
 impl Family {
     /// Gives a port its interface.
-    pub(crate) fn found(port: Port, kind: &Kind<Interface>, rings: Rings) -> Result<Owner> {
+    pub(crate) fn found(
+        port: Port,
+        kind: &Kind<Interface>,
+        names: &Arc<Names>,
+        rings: Rings,
+    ) -> Result<Owner> {
         let limits = Limits::new(&port, rings)?;
         let pkey = text::partition(port.pkey(0)?).unwrap_or(u16::MAX);
-        let family = pin_init!(Self { port, limits, members <- new_mutex!(KVec::new()) });
+        let former = names.take(port.gid(0)?.0);
+        let family = pin_init!(Self { port, limits, names: names.clone(), members <- new_mutex!(KVec::new()) });
         let owner = Owner(Arc::pin_init(family, GFP_KERNEL)?);
         let family = &owner.0;
         family.port.device().in_namespace(|namespace| {
-            let interface = Interface::new(family, Origin::Port, pkey, None)?;
-            Interface::register(interface, kind.allocate(b"ib%d", namespace)?, &Rtnl::lock())
-                .map(drop)
+            let register = |name: &[u8]| {
+                let interface = Interface::new(family, Origin::Port, pkey, None)?;
+                Interface::register(interface, kind.allocate(name, namespace)?, &Rtnl::lock())
+                    .map(drop)
+            };
+            match former.as_ref().map(|name| register(name.as_bytes())) {
+                Some(result) if result != Err(EEXIST) => result,
+                _ => register(b"ib%d"),
+            }
         })?;
         Ok(owner)
     }
@@ -115,6 +129,10 @@ impl Drop for Owner {
         let rtnl = Rtnl::lock();
         let youngest = || self.0.members.lock().pop();
         while let Some(member) = youngest() {
+            if member.data().parent().is_none() {
+                let port = member.data().settings().port_gid;
+                self.0.names.remember(port, member.name(&rtnl));
+            }
             member.unregister(&rtnl);
         }
     }

@@ -18,6 +18,7 @@ mod data;
 mod ethtool;
 mod family;
 mod interface;
+mod names;
 mod operations;
 #[allow(unreachable_pub)]
 mod protocol;
@@ -29,6 +30,7 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
+use names::Names;
 use netdev::{ethtool::Rings, Kind, NetDevice};
 use rdma::consumer::{Client, Device, Registration, Wanted};
 
@@ -75,14 +77,16 @@ impl kernel::Module for Module {
                 );
             }
         })?;
+        let names = Names::new()?;
         Ok(Self {
-            _client: Registration::new(Ipoib { kind, rings })?,
+            _client: Registration::new(Ipoib { kind, names, rings })?,
         })
     }
 }
 
 struct Ipoib {
     kind: Arc<Kind<Interface>>,
+    names: Arc<Names>,
     rings: Rings,
 }
 
@@ -96,7 +100,7 @@ impl Client for Ipoib {
         let mut ports = KVec::new();
         for port in device.infiniband_ports() {
             let number = port.number();
-            match Family::found(port, &self.kind, self.rings) {
+            match Family::found(port, &self.kind, &self.names, self.rings) {
                 Ok(owner) => ports.push(owner, GFP_KERNEL)?,
                 Err(error) => dev_err!(card, "port {} gets no IP interface: {:?}\n", number, error),
             }

@@ -168,10 +168,9 @@ impl Groups {
             let listed = Address::parse(address).destination;
             let group = Destination::group(listed.gid, place.pkey);
             if listed.is_ip_group() && group != Destination::broadcast(place.pkey) {
-                wanted.push(group, GFP_KERNEL)?;
+                obtain(&mut wanted, &group, |&group| group, || group)?;
             }
         }
-        wanted.sort_unstable();
         self.list.retain(|group| {
             let stays = wanted.binary_search(&group.destination).is_ok() == group.is_subscribed;
             if !stays {
