@@ -5,16 +5,18 @@
 #   make demo        two nodes on the Rust drivers
 #   make lint        every linter
 #   make test        the linters, the host tests and the guest tests; PYTEST= adds options
-#   make test-full   those, and the long guest tests
+#   make test-full   those, the long guest tests, and make test-debug
+#   make test-debug  the guest tests on the debug kernel
 #   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
 #   make deb         the DKMS package, in build
 #   make KDIR=TREE   the modules for another kernel, in build/native; it needs no guest
 #   make install     those modules, the commands and the rules; takes KDIR and DESTDIR
 #   make clean       removes the checkout's build products
 
-.PHONY: modules clippy-modules demo lint test test-full test-host bench deb install clean
+.PHONY: modules clippy-modules demo lint test test-full test-debug test-host bench deb install clean
 .NOTPARALLEL:
 
+programs := $(addprefix build/,verbs-check verbs-tour bad-requests pvrdma-check)
 kbuild := qemu/guest/build-modules $(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MODULES)')
 
 modules:
@@ -43,7 +45,11 @@ test-host:
 		tools/cargo test --quiet --workspace
 
 test: selection := -m 'not full'
-test test-full: lint test-host modules build/verbs-check build/pvrdma-check
+test-debug: selection := --debug-kernel -m 'not full or recovery'
+test-debug: export IBRS_PATIENCE := 4
+test test-full: lint test-host
+test-full: test-debug
+test test-full test-debug: modules $(programs)
 	tools/build-programs
 	tools/venv pytest -n 2 --dist loadgroup --durations=10 $(selection) $(PYTEST)
 
@@ -52,9 +58,11 @@ bench:
 
 # Programs for the guests, which see them in /src/build.
 build/verbs-check: $(wildcard tools/testing/verbs-check/*)
+build/verbs-tour: tools/testing/verbs-tour.c
+build/bad-requests: $(wildcard tools/testing/bad-requests/*)
 build/verbs-cost: tools/benchmark/verbs-cost.c
 build/pvrdma-check: tools/testing/pvrdma-check.c
-build/verbs-check build/verbs-cost build/pvrdma-check:
+$(programs) build/verbs-cost:
 	@mkdir -p build
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5

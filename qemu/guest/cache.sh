@@ -24,6 +24,15 @@ kernel_path() {
 	echo "$cache/kernel-$(cat "$(root_path)"/etc/ibrs/{kernel-package,rustc} | digest)"
 }
 
+debug_kernel_path() {
+	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "$guest_dir/debug.config"; } | digest)"
+}
+
+# The folder of the checkout with our modules for the kernel that IBRS_KERNEL chooses.
+modules_folder() {
+	if [ "${IBRS_KERNEL-}" = debug ]; then echo build/modules-debug; else echo build/modules; fi
+}
+
 install_packages() {
 	local sudo=()
 	[ "$(id -u)" = 0 ] || sudo=(sudo)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """The fixtures of the guest tests. See Documentation/testing.md."""
 
+import dataclasses
 import os
 import signal
 from collections.abc import Generator, Iterator
@@ -10,8 +11,11 @@ import pytest
 
 from harness import CHECKOUT, Fabric, Node, Pair, Setup
 from harness.pool import Pool
+from harness.upstream import JoinRace
 
 POOL = pytest.StashKey[Pool]()
+ENDS_BOOT = pytest.StashKey[bool]()
+LEAKS = "/sys/kernel/debug/kmemleak"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,27 +24,50 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="leave the last fabric up, in build/test, and use one that is still up there",
     )
+    parser.addoption(
+        "--debug-kernel",
+        action="store_true",
+        help="run the tests of the ConnectX model on the debug kernel, behind the IOMMU",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     folder = Path(os.environ.get("FABRIC_DIR") or CHECKOUT / "build").absolute() / "test"
     config.stash[POOL] = pool = Pool(folder, config.getoption("--keep-fabric"))
     config.add_cleanup(pool.close)
+    config.pluginmanager.register(JoinRace(pool))
     # So that `timeout` takes the fabric down as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def setup_of(item: pytest.Item | None) -> Setup | None:
+    """The fabric on which the test runs."""
+    setup = getattr(getattr(item, "callspec", None), "params", {}).get("setup")
+    if not item or not isinstance(setup, Setup):
+        return None
+    if item.config.getoption("--debug-kernel"):
+        return dataclasses.replace(setup, kernel="debug", iommu=True)
+    return setup
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Puts tests with the same setup together on one worker, and otherwise keeps their order."""
 
     def boot(item: pytest.Item) -> str:
-        setup = item.callspec.params.get("setup") if hasattr(item, "callspec") else None
-        return setup.name if isinstance(setup, Setup) else ""
+        setup = setup_of(item)
+        return setup.name if setup else ""
 
+    if config.getoption("--debug-kernel"):
+        items[:] = [item for item in items if getattr(setup_of(item), "device", "") == "connectx"]
     items.sort(key=boot)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(boot(item) or "host"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    item.stash[ENDS_BOOT] = setup_of(item) != setup_of(nextitem)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,11 +84,16 @@ def pytest_runtest_makereport(
 
 
 @pytest.fixture
-def fabric(setup: Setup, pytestconfig: pytest.Config) -> Iterator[Fabric]:
+def fabric(setup: Setup, request: pytest.FixtureRequest) -> Iterator[Fabric]:
     """The fabric that `on` or `pairings` chose. A warning or a violation fails the test."""
-    running = pytestconfig.stash[POOL].get(setup)
+    running = request.config.stash[POOL].get(setup_of(request.node) or setup)
     yield running
     running.finish_test()
+    if running.setup.kernel == "debug" and request.node.stash[ENDS_BOOT]:
+        for guest in running.nodes:
+            # An object is a suspect only if it has not changed since the scan before.
+            scans = f"for scan in 1 2; do echo scan >{LEAKS}; done; cat {LEAKS}"
+            assert guest.run(scans, timeout=600).stdout == "", f"{guest} has leaked memory"
 
 
 @pytest.fixture

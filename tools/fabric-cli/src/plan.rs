@@ -44,6 +44,9 @@ pub struct Options {
     /// Each node's memory
     #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(256..))]
     memory: u32,
+    /// The guests' kernel. debug has KASAN, lockdep, kmemleak and allocation failures
+    #[arg(long, value_name = "KIND", default_value = "debian")]
+    kernel: Kernel,
     /// Add to the kernel's command line, as in slub_debug=FZPU
     #[arg(long, value_name = "OPTION")]
     append: Vec<String>,
@@ -62,7 +65,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Boot this changed copy of the guest root under its own systemd, which loads the drivers
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "kernel"])]
     root: Option<PathBuf>,
     /// How long the nodes may take to come up, builds aside
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -86,6 +89,23 @@ pub enum Device {
     #[default]
     Connectx,
     Pvrdma,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kernel {
+    #[default]
+    Debian,
+    Debug,
+}
+
+impl Kernel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Debian => "debian",
+            Self::Debug => "debug",
+        }
+    }
 }
 
 impl Driver {
@@ -122,6 +142,8 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     #[serde(default)]
     pub device: Device,
+    #[serde(default)]
+    pub kernel: Kernel,
     /// The profile of each of the model's cards.
     pub profiles: Vec<String>,
     #[serde(default)]
@@ -178,6 +200,7 @@ impl Plan {
             nodes,
             device: options.device,
             subnet: Subnet::new(&options.subnet, profiles.len())?,
+            kernel: options.kernel,
             profiles,
             memory: options.memory,
             append: options.append.clone(),

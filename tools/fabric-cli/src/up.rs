@@ -39,20 +39,25 @@ fn build(plan: &Plan) -> Result<()> {
             Device::Pvrdma => "IBRS_MODULES=pvrdma_rs",
         };
         let unless_chosen = env::var_os("IBRS_MODULES").map_or(Some(modules.as_ref()), |_| None);
-        script("qemu/guest/build-modules", unless_chosen.as_slice())?;
+        script(plan, "qemu/guest/build-modules", unless_chosen.as_slice())?;
     }
     if plan.device == Device::Pvrdma {
-        script("qemu/pvrdma/unpack-qemu", &[])?;
-        script("qemu/pvrdma/build-stock", &[])?;
+        script(plan, "qemu/pvrdma/unpack-qemu", &[])?;
+        script(plan, "qemu/pvrdma/build-stock", &[])?;
     }
     let agent = state::in_checkout("build/bin/fabric-agent")?;
     let boot = std::path::absolute("boot")?;
-    script("qemu/guest/prepare-boot", &[boot.as_ref(), agent.as_ref()])
+    script(
+        plan,
+        "qemu/guest/prepare-boot",
+        &[boot.as_ref(), agent.as_ref()],
+    )
 }
 
-fn script(path: &str, arguments: &[&OsStr]) -> Result<()> {
+fn script(plan: &Plan, path: &str, arguments: &[&OsStr]) -> Result<()> {
     let status = Command::new(state::in_checkout(path)?)
         .args(arguments)
+        .env("IBRS_KERNEL", plan.kernel.name())
         .stdin(Stdio::null())
         .stdout(io::stderr())
         .status()

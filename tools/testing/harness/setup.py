@@ -25,6 +25,7 @@ class Setup:
     routing: str = ""
     sm_files: Path | None = None
     """A folder with OpenSM's opensm.conf, partitions.conf and qos-policy.conf."""
+    kernel: str = "debian"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -49,6 +50,7 @@ class Setup:
             Path(self.topology).stem: bool(self.topology),
             self.routing: bool(self.routing),
             self.sm_files.name if self.sm_files else "": bool(self.sm_files),
+            self.kernel: self.kernel != "debian",
         }
         return [re.sub(r"[^\w-]", "_", word) for word, applies in words.items() if applies]
 
@@ -67,9 +69,14 @@ class Setup:
             f"--cards={self.cards}",
             *([f"--append={self.append}"] if self.append else []),
             f"--device={self.device}",
+            f"--kernel={self.kernel}",
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
             *([f"--topology={self.topology}"] if self.topology else []),
             *([f"--routing={self.routing}"] if self.routing else []),
-            *(f"--{key}={self.sm_files}/{name}.conf" for key, name in files.items() if self.sm_files),
+            *(
+                f"--{key}={self.sm_files}/{name}.conf"
+                for key, name in files.items()
+                if self.sm_files
+            ),
         ]

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+/*
+ * Calls each verb that reaches the driver, while one failure is injected. A verb
+ * that fails is called again, and must then work.
+ *
+ * Usage: verbs-tour              one tour
+ *        verbs-tour allocations  one tour for each allocation, which is made to fail
+ */
+
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define PAGE 4096
+
+static int retries;
+
+static _Noreturn void die(const char *what)
+{
+	perror(what);
+	exit(1);
+}
+
+#define TWICE(call, has_failed)                    \
+	({                                         \
+		__auto_type result = (call);       \
+		if (has_failed) {                  \
+			retries++;                 \
+			result = (call);           \
+		}                                  \
+		if (has_failed)                    \
+			die(#call);                \
+		result;                            \
+	})
+#define MAKE(call) TWICE(call, !result)
+#define DO(call) TWICE(call, result)
+
+static void visit_port(struct ibv_context *context)
+{
+	struct ibv_device_attr device;
+	struct ibv_port_attr port;
+
+	DO(ibv_query_device(context, &device));
+	DO(ibv_query_port(context, 1, &port));
+}
+
+static void visit_keys(struct ibv_pd *pd, int access)
+{
+	static char memory[256 * PAGE] __attribute__((aligned(PAGE)));
+	struct ibv_mr *mr = MAKE(ibv_reg_mr(pd, memory, sizeof(memory), access));
+	struct ibv_mw *window = MAKE(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
+
+	DO(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
+	DO(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, memory, PAGE, 0));
+	DO(ibv_dealloc_mw(window));
+	DO(ibv_dereg_mr(mr));
+}
+
+static void visit_connection(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_srq_init_attr shared = { .attr = { .max_wr = 8, .max_sge = 1 } };
+	struct ibv_srq *srq = MAKE(ibv_create_srq(pd, &shared));
+	struct ibv_qp_init_attr init = {
+		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .srq = srq, .cap = { 8, 0, 1, 0, 0 }
+	};
+	struct ibv_qp *qp = MAKE(ibv_create_qp(pd, &init));
+	struct ibv_qp_attr attr = {
+		.port_num = 1,
+		.path_mtu = IBV_MTU_1024,
+		.dest_qp_num = qp->qp_num,
+		.ah_attr = { .dlid = 1, .port_num = 1 },
+	};
+	static const int steps[][2] = {
+		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
+		{ IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER },
+		{ IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+				       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC },
+		{ IBV_QPS_ERR, 0 },
+		{ IBV_QPS_RESET, 0 },
+	};
+
+	for (size_t step = 0; step < sizeof(steps) / sizeof(steps[0]); step++) {
+		attr.qp_state = steps[step][0];
+		DO(ibv_modify_qp(qp, &attr, IBV_QP_STATE | steps[step][1]));
+	}
+	DO(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init));
+	shared.attr.srq_limit = 1;
+	DO(ibv_modify_srq(srq, &shared.attr, IBV_SRQ_LIMIT));
+	DO(ibv_query_srq(srq, &shared.attr));
+	DO(ibv_destroy_qp(qp));
+	DO(ibv_destroy_srq(srq));
+}
+
+static void visit_datagrams(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_qp_init_attr init = {
+		.qp_type = IBV_QPT_UD, .send_cq = cq, .recv_cq = cq, .cap = { 8, 8, 1, 1, 0 }
+	};
+	struct ibv_qp *qp = MAKE(ibv_create_qp(pd, &init));
+	struct ibv_ah_attr path = { .dlid = 1, .port_num = 1 };
+	struct ibv_ah *ah = MAKE(ibv_create_ah(pd, &path));
+	union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
+
+	DO(ibv_attach_mcast(qp, &group, 0xc100));
+	DO(ibv_detach_mcast(qp, &group, 0xc100));
+	DO(ibv_destroy_ah(ah));
+	DO(ibv_destroy_qp(qp));
+}
+
+static void visit_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_xrcd_init_attr domain = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT
+	};
+	struct ibv_xrcd *xrcd = MAKE(ibv_open_xrcd(pd->context, &domain));
+	struct ibv_srq_init_attr_ex shared = {
+		.attr = { .max_wr = 8, .max_sge = 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+			     IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC, .pd = pd, .xrcd = xrcd, .cq = cq,
+	};
+	struct ibv_srq *srq = MAKE(ibv_create_srq_ex(pd->context, &shared));
+	struct ibv_qp_init_attr_ex init = {
+		.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd
+	};
+	struct ibv_qp *qp = MAKE(ibv_create_qp_ex(pd->context, &init));
+
+	DO(ibv_destroy_qp(qp));
+	DO(ibv_destroy_srq(srq));
+	DO(ibv_close_xrcd(xrcd));
+}
+
+static void tour(struct ibv_device *device)
+{
+	struct ibv_context *context = MAKE(ibv_open_device(device));
+	struct ibv_pd *pd = MAKE(ibv_alloc_pd(context));
+	struct ibv_cq *cq = MAKE(ibv_create_cq(context, 16, NULL, NULL, 0));
+	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 4, 10 } };
+
+	DO(ibv_resize_cq(cq, 200));
+	DO(ibv_modify_cq(cq, &moderation));
+	visit_port(context);
+	/* Commands make and destroy the first region's key, and work requests bind the second's. */
+	visit_keys(pd, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+	visit_keys(pd, IBV_ACCESS_LOCAL_WRITE);
+	visit_connection(pd, cq);
+	visit_datagrams(pd, cq);
+	visit_xrc(pd, cq);
+	DO(ibv_destroy_cq(cq));
+	DO(ibv_dealloc_pd(pd));
+	if (ibv_close_device(context))
+		die("ibv_close_device");
+}
+
+/* Returns whether the tour came as far as allocation number `nth`. */
+static int tour_failing(struct ibv_device *device, int nth)
+{
+	int fd = open("/proc/self/fail-nth", O_RDWR);
+	char left[16] = "";
+
+	if (fd < 0 || dprintf(fd, "%d", nth) < 0)
+		die("fail-nth");
+	tour(device);
+	if (pread(fd, left, sizeof(left) - 1, 0) < 0 || dprintf(fd, "0") < 0)
+		die("fail-nth");
+	close(fd);
+	return !atoi(left);
+}
+
+int main(int argc, char **argv)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	int tours = 1;
+
+	if (!devices || !devices[0])
+		die("ibv_get_device_list");
+	if (argc > 1 && !strcmp(argv[1], "allocations"))
+		while (tour_failing(devices[0], tours))
+			tours++;
+	else
+		tour(devices[0]);
+	printf("%d tours, %d retries\n", tours, retries);
+	return 0;
+}
