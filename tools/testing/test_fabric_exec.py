@@ -93,13 +93,6 @@ def test_a_guest_is_ready_for_verbs_and_has_no_other_network(node):
     )
 
 
-def test_addresses_and_opensm_return_with_the_driver(pair):
-    pair.server.run("rmmod mlx5_ib; ! test -e /sys/class/net/ib0")
-    pair.server.run("modprobe mlx5_ib")
-    pair.server.wait_ib0()
-    pair.client.wait_until(f"ping -c1 {pair.server.ip} && ping -c1 {pair.server.ip6}")
-
-
 def test_stats_has_the_documented_counts(pair):
     before = pair.client.stats()
     pair.client.run(f"ping -c1 -w60 {pair.server.ip}")

@@ -4,6 +4,8 @@
 import itertools
 import re
 
+import pytest
+
 from harness import Pair, wait_for
 from harness.ipoib import (
     MIB,
@@ -11,7 +13,7 @@ from harness.ipoib import (
     against_stock,
     attribute,
     forget_neighbours,
-    on_both_nodes,
+    on_three_nodes,
     reach,
     reload,
     transfer,
@@ -28,35 +30,53 @@ printf '[DHCPv4]\\nClientIdentifier=mac\\n' >>/run/systemd/network/ib0.network
 exec unshare -m sh -c 'mount -o remount,bind,ro /sys; exec /usr/lib/systemd/systemd-networkd'
 """
 
+# dhcpcd has packet filters for Ethernet alone, so it cannot ask for an IPv4 address here.
+DHCPCD = """
+printf 'duid\\nipv6only\\nnoipv6rs\\nnodelay\\nscript /bin/true\\nia_na\\n' >/tmp/dhcpcd.conf
+rm -f /var/lib/dhcpcd/*.lease6
+exec dhcpcd --nobackground --config /tmp/dhcpcd.conf ib0
+"""
 
-def lease(node):
-    """Runs systemd-networkd until ib0 has a lease. dhcpcd has packet filters only for Ethernet."""
-    with node.spawn(NETWORKD) as process:
-        return process.wait_until(
-            lambda: re.search(r"10\.9\.0\.\d+", node.run("ip -4 address show ib0").stdout),
-            "a lease",
-        )[0]
+
+def lease(node, client, network):
+    """Runs a client until ib0 has an address in the network."""
+
+    def address():
+        return re.search(rf"{re.escape(network)}\w+", node.run("ip address show ib0").stdout)
+
+    with node.spawn(client) as process:
+        return process.wait_until(address, "a lease")[0]
 
 
 @against_stock()
-def test_dhcp_gives_the_same_address_after_a_reload(pair):
+@pytest.mark.parametrize(
+    ("client", "network", "prefix", "reply"),
+    [
+        pytest.param(NETWORKD, "10.9.0.", 24, "BOOTP/DHCP, Reply", id="networkd"),
+        pytest.param(
+            DHCPCD, "2001:db8:9::", 64, "dhcp6 reply", id="dhcpcd", marks=pytest.mark.full
+        ),
+    ],
+)
+def test_dhcp_gives_the_same_address_after_a_reload(pair, client, network, prefix, reply):
     node, peer = pair
     node.after_test(lambda: forget_neighbours(peer))
     node.after_test(lambda: reload(node, node.ipoib))
-    peer.defer("ip address del 10.9.0.1/24 dev ib0")
-    peer.run("ip address add 10.9.0.1/24 dev ib0")
+    peer.defer(f"ip address del {network}1/{prefix} dev ib0")
+    peer.run(f"ip address add {network}1/{prefix} dev ib0")
+    peer.wait_until("! ip address show ib0 | grep -q tentative")
     peer.spawn(
-        "dnsmasq -d -p 0 -i ib0 --no-ping -l /tmp/leases -F 10.9.0.100,10.9.0.199,255.255.255.0"
+        f"dnsmasq -d -p 0 -i ib0 --no-ping -l /tmp/leases -F {network}100,{network}199"
     ).wait_for_output("IP range")
-    capture = node.spawn("tcpdump -Z root -l -n -i ib0 udp port 67")
+    capture = node.spawn("tcpdump -Z root -l -n -i ib0 udp port 67 or udp port 547")
     capture.wait_for_output("listening on")
-    first, address = lease(node), attribute(node, "address")
-    capture.wait_for_output("BOOTP/DHCP, Reply")
+    first, address = lease(node, client, network), attribute(node, "address")
+    capture.wait_for_output(reply)
     capture.kill()
 
     reload(node, node.ipoib)
     assert attribute(node, "address") != address
-    assert lease(node) == first
+    assert lease(node, client, network) == first
 
 
 @against_stock()
@@ -83,7 +103,7 @@ def test_vxlan_carries_ethernet(pair):
     transfer(Pair(pair.client, pair.server), MIB, "10.7.0.2")
 
 
-@on_both_nodes
+@on_three_nodes
 def test_a_bond_fails_over_and_back(pair):
     peer, node = pair
     node.after_test(node.wait_ib0)

@@ -5,14 +5,16 @@ import re
 
 import pytest
 
-from harness import wait_for
+from harness import Pair, wait_for
 from harness.ipoib import (
+    RUST_TRIO,
     SIGNAL_SM,
     against_stock,
     attribute,
+    counters,
     forget_neighbours,
     guid,
-    on_both_nodes,
+    on_three_nodes,
     reach,
     wait_carrier,
     wait_reason,
@@ -83,6 +85,64 @@ def test_groups_are_left_after_churn(node, batches, count):
         wait_groups(node, 0)
 
 
+def send_to(node, group, port=9):
+    node.run(f"echo {group} | socat -u - UDP4-SENDTO:{group}:{port},so-bindtodevice=ib0")
+
+
+@pytest.mark.full
+@against_stock()
+@pytest.mark.parametrize("umcast", [0, 1])
+def test_umcast_leaves_a_group_to_the_program_that_joined_it(pair, umcast):
+    node, peer = pair
+    taken, free = f"239.3.{umcast}.1", f"239.3.{umcast}.2"
+    node.defer("echo 0 >/sys/class/net/ib0/umcast")
+    node.run(f"echo {umcast} >/sys/class/net/ib0/umcast")
+    # The port space 2 is IPoIB's. Once joined, the program would only spin.
+    program = node.spawn(f"echo $$; exec stdbuf -oL mckey -p 2 -m {taken} -b {node.ip}")
+    program.wait_for_output("joined dgid")
+    node.run(f"kill -STOP {program.output.split()[0]}")
+    options = ",".join(f"ip-add-membership={group}:ib0" for group in (taken, free))
+    listener, port = node.serve(f"socat -u UDP4-RECV:{{port}},{options} -", "udp")
+
+    def has_heard_thrice(group):
+        for each in taken, free:
+            send_to(peer, each, port)
+        return listener.output.count(group) >= 3
+
+    listener.wait_until(lambda: has_heard_thrice(free), "the other group's datagrams")
+    if umcast:
+        assert taken not in listener.output
+    else:
+        listener.wait_until(lambda: has_heard_thrice(taken), "this group's datagrams")
+
+
+@pytest.mark.full
+@on(RUST_TRIO)
+def test_unused_paths_and_send_only_groups_expire(fabric):
+    idle, node, busy = fabric.nodes
+
+    def uptime():
+        return float(node.read("/proc/uptime").split()[0])
+
+    node.run("ip link set ib0 down; ip link set ib0 up")
+    node.wait_ib0()
+    ping = node.spawn(f"ping {busy.ip}")
+    ping.wait_for_output("bytes from")
+    start = uptime()
+    reach(node, idle.ip)
+    send_to(node, "239.1.30.1")
+    wait_groups(idle, 1)
+    before = counters(node)
+    assert before["paths"] == 2
+
+    node.wait_until("ethtool -S ib0 | grep -qx ' *paths: 1'")
+    assert uptime() - start >= 60
+    wait_groups(idle, 0)
+    assert counters(node)["path_queries"] == before["path_queries"]
+    reach(node, idle.ip)
+    assert counters(node)["path_queries"] == before["path_queries"] + 1
+
+
 @against_stock()
 def test_joins_outlast_a_paused_subnet_manager(pair):
     node, peer = pair
@@ -99,9 +159,9 @@ def test_joins_outlast_a_paused_subnet_manager(pair):
     reach(peer, node.ip6)
 
 
-@on_both_nodes
-def test_traffic_outlasts_a_change_of_subnet_manager(pair):
-    node, peer = pair
+@on_three_nodes
+def test_traffic_outlasts_a_change_of_subnet_manager(fabric):
+    manager, node, peer = fabric.nodes
     options = b"sminfo_polling_timeout 1000\npolling_retry_number 2\n"
     peer.run("cat >/tmp/standby.conf; fabric-sm start -F /tmp/standby.conf", stdin=options)
     state = "sminfo -t 3000 -D 0 | grep -q SMINFO_{}"
@@ -110,10 +170,10 @@ def test_traffic_outlasts_a_change_of_subnet_manager(pair):
     changes = attribute(node, "carrier_changes")
     ping = node.spawn(f"ping -i 0.01 {peer.ip}")
     ping.wait_for_output("icmp_seq=5 ")
-    node.run("fabric-sm stop")
+    manager.run("fabric-sm stop")
     peer.wait_until(state.format("MASTER"))
     members = "saquery -t 3000 MCMR --smkey 1 --mgid ff12:401b:ffff::ffff:ffff | grep -c PortGid"
-    wait_for(lambda: peer.run(members, check=False).stdout.strip() == "2", "both to rejoin")
+    wait_for(lambda: peer.run(members, check=False).stdout.strip() == "3", "all to rejoin")
     answered = ping.output.count("icmp_seq")
     ping.wait_until(lambda: ping.output.count("icmp_seq") > answered + 20, "more answers")
     numbers = {int(number) for number in re.findall(r"icmp_seq=(\d+) ", ping.kill().stdout)}
@@ -123,19 +183,19 @@ def test_traffic_outlasts_a_change_of_subnet_manager(pair):
         assert numbers >= set(range(1, max(numbers) - 10))
 
     lids = "".join(
-        f"{guid(each)} {32 + each.number:#06x} {32 + each.number:#06x}\n\n" for each in pair
+        f"{guid(each)} {32 + each.number:#06x} {32 + each.number:#06x}\n\n" for each in fabric.nodes
     )
     peer.run("fabric-sm stop")
-    node.run("cat >/var/cache/opensm/guid2lid; fabric-sm start", stdin=lids.encode())
-    node.wait_until("grep -qx 0x21 /sys/class/infiniband/mlx5_0/ports/1/lid")
+    manager.run("cat >/var/cache/opensm/guid2lid; fabric-sm start", stdin=lids.encode())
+    node.wait_until("grep -qx 0x22 /sys/class/infiniband/mlx5_0/ports/1/lid")
     reach(node, peer.ip)
     reach(peer, node.ip6)
-    pair.run("rping -s -p {port} -C 3", "rping -c -p {port} -a {server} -C 3 -V", "cm")
+    Pair(node, peer).run("rping -s -p {port} -C 3", "rping -c -p {port} -a {server} -C 3 -V", "cm")
 
 
-@on("rust,stock")
-def test_no_carrier_has_a_reason(pair):
-    node, peer = pair
+@on(RUST_TRIO)
+def test_no_carrier_has_a_reason(fabric):
+    node, peer, _ = fabric.nodes
     assert attribute(node, "no_carrier_reason") == "none"
     node.run("fabric-sm stop; ip link set ib0 down")
     assert attribute(node, "no_carrier_reason").startswith("down: ")

@@ -9,6 +9,7 @@ from harness.ipoib import (
     against_stock,
     attribute,
     guid,
+    on_three_nodes,
     reach,
     set_partitions,
     transfer,
@@ -22,65 +23,63 @@ def pkey_index(node, pkey):
     return node.run(f"cd {table}; grep -lx {pkey:#06x} * || true").stdout.strip()
 
 
-def add_children(pair, name, pkey, network):
-    for node in pair:
+def add_children(nodes, name, pkey, network):
+    for node in nodes:
         add_child(node, name, pkey, f"{network}.{node.number}/24")
-    for node in pair:
+    for node in nodes:
         wait_carrier(node, name)
 
 
-@against_stock()
-def test_a_limited_member_reaches_only_full_members(pair):
-    node, peer = pair
-    set_partitions(
-        node,
-        f"Mixed=0x0123,ipoib:{guid(node)}=limited,{guid(peer)}=full",
-        "Limited=0x0124,ipoib:ALL=limited",
-    )
+@on_three_nodes
+def test_a_limited_member_reaches_only_full_members(fabric):
+    manager, node, other = fabric.nodes
+    set_partitions(manager, f"Mixed=0x0123,ipoib:ALL=limited,{guid(manager)}=full")
     node.defer("echo 0x8123 >/sys/class/net/ib0/delete_child")
     node.run(
         "echo 0x0123 >/sys/class/net/ib0/create_child\n"
-        "ip address add 10.1.23.1/24 dev ib0.0123; ip link set ib0.0123 up"
+        "ip address add 10.1.23.2/24 dev ib0.0123; ip link set ib0.0123 up"
     )
     assert attribute(node, "pkey", "ib0.0123") == "0x8123"
     assert attribute(node, "parent", "ib0.0123") == "ib0"
     assert not node.succeeds("echo 0x8123 >/sys/class/net/ib0/create_child")
-    add_child(peer, "mixed", 0x8123, "10.1.23.2/24")
-    add_children(pair, "limited", 0x8124, "10.1.24")
-    reach(node, "10.1.23.2")
-    pair.run(
-        "rping -s -p {port} -a 10.1.23.1 -C 3", "rping -c -p {port} -a 10.1.23.1 -C 3 -V", "cm"
+    add_children((manager, other), "mixed", 0x8123, "10.1.23")
+    for limited in node, other:
+        reach(limited, "10.1.23.1")
+    Pair(node, manager).run(
+        "rping -s -p {port} -a 10.1.23.2 -C 3", "rping -c -p {port} -a 10.1.23.2 -C 3 -V", "cm"
     )
 
-    assert not node.succeeds("ping -c 2 -W 1 10.1.24.2")
-    assert int(attribute(node, "statistics/tx_packets", "limited")) > 0
-    assert attribute(peer, "statistics/rx_packets", "limited") == "0"
+    sent = int(attribute(node, "statistics/tx_packets", "ib0.0123"))
+    assert not node.succeeds("ping -c 2 -W 1 10.1.23.3")
+    assert int(attribute(node, "statistics/tx_packets", "ib0.0123")) > sent
+    # Had the question arrived, its receiver would know the sender.
+    assert other.run("ip neigh show 10.1.23.2").stdout == ""
 
 
-@against_stock()
-def test_a_child_follows_the_pkey_table(pair):
-    node, peer = pair
+@on_three_nodes
+def test_a_child_follows_the_pkey_table(fabric):
+    manager, node, peer = fabric.nodes
     wanted = "Wanted=0x0130,ipoib:ALL=full"
-    for each in pair:
+    for each in node, peer:
         add_child(each, "late", 0x8130, f"10.1.30.{each.number}/24")
     wait_reason(node, "late", "partition absent: P_Key 0x8130")
     assert attribute(node, "carrier", "late") == "0"
 
-    set_partitions(node, wanted)
-    reach(node, "10.1.30.2")
+    set_partitions(manager, wanted)
+    reach(node, "10.1.30.3")
     first = pkey_index(node, 0x8130)
 
-    set_partitions(node)
+    set_partitions(manager)
     wait_for(lambda: not pkey_index(node, 0x8130), "the key to go")
     wait_carrier(node, "late", on=False)
     wait_reason(node, "late", "partition absent")
 
     # OpenSM gives a key its old index back unless it has been restarted.
     others = "".join(f"Other{key}={key:#06x}:ALL=full;\n" for key in range(0x100, 0x110))
-    node.run("fabric-sm stop")
-    node.run(f"cat >>{PARTITIONS}; fabric-sm start", stdin=f"{others}{wanted};\n".encode())
+    manager.run("fabric-sm stop")
+    manager.run(f"cat >>{PARTITIONS}; fabric-sm start", stdin=f"{others}{wanted};\n".encode())
     assert wait_for(lambda: pkey_index(node, 0x8130), "the key to return") != first
-    reach(node, "10.1.30.2")
+    reach(node, "10.1.30.3")
     reach(node, peer.ip)
 
 

@@ -8,7 +8,7 @@ from harness import wait_for
 from harness.marks import on
 from verbs_check import DEVICE, PORT, check, check_locally, counter, lid
 
-each_driver = on("stock,stock", "rust,stock")
+each_driver = on("rust,stock", full=("stock,stock",))
 
 IDLE_CLIENT = "ibv_rc_pingpong -p {port}"
 
@@ -135,13 +135,21 @@ def test_the_subnet_manager_s_changes_raise_events(fabric, node):
     watcher.wait_for_output("async event FD")
 
     def restart_manager(options, pkey):
+        events = watcher.output.count("CLIENT_REREGISTER")
         node.run(f"fabric-sm start {options}")
         node.wait_until(f"grep -q {pkey} {PORT}/pkeys/1")
-        for each in fabric.nodes:
-            each.wait_ib0()
-        node.wait_until(f"ping -c1 -W1 {fabric.nodes[1].ip}")
+        wait_for(lambda: watcher.output.count("CLIENT_REREGISTER") > events, "a reregistration")
 
+    # ib_ipoib can oops on such events: see harness/upstream.py.
+    stock = [each for each in fabric.nodes if each.ipoib == "stock"]
+    for each in stock:
+        each.run("ip link set ib0 down")
     restart_manager(f"-P {partitions}", "0x8042")
     watcher.wait_for_output("IBV_EVENT_PKEY_CHANGE")
-    watcher.wait_for_output("IBV_EVENT_CLIENT_REREGISTER")
     restart_manager("", "0x0000")
+    node.wait_until("saquery -t 3000 -g | grep -q ff12:401b:ffff::ffff:ffff")
+    for each in stock:
+        each.run("ip link set ib0 up")
+    for each in fabric.nodes:
+        each.wait_ib0()
+    node.wait_until(f"ping -c1 -W1 {fabric.nodes[1].ip}")

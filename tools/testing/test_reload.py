@@ -4,15 +4,15 @@
 import pytest
 
 from harness import Setup
+from harness.drivers import MODULES
+from harness.marks import pairings
 from verbs_check import check
-
-MODULES = {"rust": "ipoib_rs mlx5_rs", "stock": "ib_ipoib mlx5_ib mlx5_core"}
 
 
 @pytest.mark.parametrize(
     ("setup", "cycles"),
     [
-        pytest.param(Setup("stock,stock"), 2, id="stock-stock"),
+        pytest.param(Setup("stock,stock"), 2, id="stock-stock", marks=pytest.mark.full),
         pytest.param(Setup("rust,rust"), 20, id="rust-rust"),
     ],
 )
@@ -30,3 +30,14 @@ def test_load_cycles(pair, cycles):
         pair.server.run("ip neighbour flush dev ib0")
         node.run(f"ping -c1 -i0.2 -w60 {pair.server.ip}")
         check(pair, "fence")
+
+
+@pairings("rust-rust", full=("stock-stock",))
+def test_addresses_and_opensm_return_with_the_driver(pair):
+    server, client = pair
+    provider = {"rust": "mlx5_rs", "stock": "mlx5_ib"}[server.driver]
+    server.run(f"rmmod {provider}; ! test -e /sys/class/net/ib0")
+    server.run(f"modprobe {provider}")
+    server.wait_ib0()
+    client.run("ip neighbour flush dev ib0")
+    client.wait_until(f"ping -c1 -W1 {server.ip} && ping -c1 -W1 {server.ip6}")

@@ -111,7 +111,7 @@ def export_lun(target, group, store):
     make_link(target, store, make_folder(target, f"{group}/lun/lun_0") + "/disk")
 
 
-@both_roles
+@pairings("rust-stock", "stock-rust")
 def test_nvme_briefly(pair):
     verify(pair, connect_nvme(pair), 8 * MIB)
 
@@ -122,9 +122,8 @@ def test_nvme(pair):
     verify(pair, connect_nvme(pair), 64 * MIB)
 
 
-@pytest.mark.full
-@both_roles
-def test_nfs(pair):
+def mount_nfs(pair):
+    """Mounts a folder of the server over RDMA until the test ends, and returns the mount point."""
     server, client = pair
     load(server, "nfsd rpcrdma")
     server.run("mkdir -p /tmp/export; mount -t nfsd nfsd /proc/fs/nfsd")
@@ -139,7 +138,13 @@ def test_nfs(pair):
     client.run(f"mount -t nfs4 -o rdma,port=20049 {server.ip}:/ /mnt")
     client.defer("umount /mnt")
     assert "proto=rdma" in client.read("/proc/mounts")
-    verify(pair, "/mnt/file", 64 * MIB)
+    return "/mnt"
+
+
+@pytest.mark.full
+@both_roles
+def test_nfs(pair):
+    verify(pair, f"{mount_nfs(pair)}/file", 64 * MIB)
 
 
 @pytest.mark.full

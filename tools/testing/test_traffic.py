@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from harness.ipoib import MIB, transfer
 from harness.marks import pairings
 from verbs_check import PORT, check, lid
 
@@ -83,23 +84,11 @@ def test_iperf3(pair):
 
 @pairings()
 def test_64_mib_over_tcp(pair):
-    # An odd block of random bytes, repeated: emulation makes random bytes slowly.
-    pair.client.defer("rm /tmp/block /tmp/sent")
-    pair.client.run(
-        "head -c 1000003 /dev/urandom >/tmp/block; "
-        "cat $(yes /tmp/block | head -68) | head -c 64M >/tmp/sent"
-    )
-    received, sent = pair.run(
-        "socat -u -b262144 TCP-LISTEN:{port} - | cksum",
-        "socat -u -b262144 /tmp/sent TCP:{server}:{port}; cksum </tmp/sent",
-        timeout=600,
-    )
-    assert received.stdout == sent.stdout
-    assert sent.stdout.split()[1] == str(64 << 20)
+    transfer(pair, 64 * MIB)
 
 
-# The client loses its cable. Linux 7.3's ib_ipoib can oops then, in ipoib_mcast_join_complete(),
-# so a stock client is left to the long run.
+# The client loses its cable. ib_ipoib can oops then (see harness/upstream.py), so a stock client is
+# left to the long run.
 @pairings("stock-rust", "rust-rust", full=("stock-stock", "rust-stock"))
 def test_a_pulled_cable_stops_traffic_until_it_is_back(pair):
     server, client = pair

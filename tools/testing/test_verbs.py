@@ -7,8 +7,8 @@ from harness import wait_for
 from harness.marks import on, pairings
 from verbs_check import check, check_locally, reserve_huge_pages
 
-each_driver = on("stock,stock", "rust,stock")
-between_nodes = pairings("stock-stock", "rust-stock", "stock-rust")
+each_driver = on("rust,stock", full=("stock,stock",))
+between_nodes = pairings("rust-stock", "stock-rust", full=("stock-stock",))
 
 FEATURES = {
     "uc": "uc_data",

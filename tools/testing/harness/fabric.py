@@ -16,7 +16,12 @@ UP_TIMEOUT = 1800
 # A line of `dmesg -r` from the kernel, at level crit or above or with the mark of a defect.
 _WARNING = re.compile(
     r"^<[0-2]>|^<[3-7]>.*(WARNING:|\bBUG\b|Oops|Call Trace:|panicked at|UBSAN:|DMAR: .*fault"
-    r"|blocked for more than|detected stall|unregister_netdevice: waiting|NETDEV WATCHDOG)"
+    r"|blocked for more than|detected stall|unregister_netdevice: waiting|NETDEV WATCHDOG"
+    r"|kmemleak: \d+ new|DMA-API:.*(device driver|exceeded))"
+)
+# The top of the trace of the one upstream defect that any boot can meet. See harness/upstream.py.
+_JOIN_RACE = re.compile(
+    r"[ :]complete\+0x.*\n(?:.* \? .*\n)*.*\] +ipoib_mcast_join_complete\+0x\S+ \[ib_ipoib"
 )
 
 
@@ -38,6 +43,7 @@ class Fabric:
         self._last_line = dict.fromkeys(self.nodes, "")
         self._violations = 0
         self._expected_violations = False
+        self._allowed_violations: list[str] = []
         self._expected_warnings: list[str] = []
         self.spent = False
         """Set it to have the next test boot afresh."""
@@ -54,6 +60,10 @@ class Fabric:
     def expect_violation(self) -> None:
         """Requires the model to count a violation during this test, instead of forbidding it."""
         self._expected_violations = True
+
+    def allow_violation(self, pattern: str) -> None:
+        """Lets violations whose reason matches pass during this test."""
+        self._allowed_violations.append(pattern)
 
     def allow_warning(self, pattern: str) -> None:
         """Lets kernel warnings that match pass during this test."""
@@ -73,18 +83,31 @@ class Fabric:
         problems = [problem for node in self.nodes for problem in self._new_warnings(node)]
         before, self._violations = self._violations, self._count_violations()
         count = self._violations - before
-        if count and not self._expected_violations:
+        if count and not self._expected_violations and not self._are_allowed(count):
             problems.append(f"The model counted {count} violations:\n{self._tail('model.log')}")
         if self._expected_violations and not count:
             problems.append("The model counted no violation")
         self._expected_violations = False
+        self._allowed_violations = []
         self._expected_warnings = []
         return problems
+
+    def _are_allowed(self, count: int) -> bool:
+        reasons = re.findall(r"violation: (.*)", (self.folder / "model.log").read_text())[-count:]
+        patterns = self._allowed_violations
+        return len(reasons) == count and all(
+            any(re.search(pattern, reason) for pattern in patterns) for reason in reasons
+        )
 
     def logs(self) -> dict[str, str]:
         """The end of each log that has something in it."""
         logs = {str(log): self._tail(log.name) for log in sorted(self.folder.glob("*.log"))}
         return {name: text for name, text in logs.items() if text}
+
+    def met_join_race(self) -> bool:
+        """Whether the in-tree ib_ipoib has crashed on a node, in the way that is known."""
+        consoles = self.folder.glob("node*.log")
+        return any(_JOIN_RACE.search(log.read_text(errors="replace")) for log in consoles)
 
     def _tail(self, log: str) -> str:
         return "\n".join((self.folder / log).read_text(errors="replace").splitlines()[-40:])

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""What the IPoIB tests share. Node 1 is under test, and runs OpenSM."""
+"""What the IPoIB tests share. Node 1 runs OpenSM, and in a pair is under test."""
 
 import re
 
 import pytest
 
+from .marks import on
 from .node import Node, Pair
 from .setup import Setup
 
@@ -14,18 +15,18 @@ PARTITIONS = "/etc/opensm/partitions.conf"
 SIGNAL_SM = "kill -{} $(cat /run/fabric/sm.pid)"
 
 
-def against_stock(rust: Setup | None = None, stock: Setup | None = None) -> pytest.MarkDecorator:
+def against_stock() -> pytest.MarkDecorator:
     """Runs a test on the Rust drivers, and under `make test-full` on the stock ones too."""
-    rust, stock = rust or Setup("rust,stock"), stock or Setup("stock,stock")
-    cases = [
-        pytest.param(stock, id=stock.name, marks=pytest.mark.full),
-        pytest.param(rust, id=rust.name),
-    ]
-    return pytest.mark.parametrize("setup", cases)
+    return on("rust,stock", full=("stock,stock",))
 
 
-on_both_nodes = against_stock(Setup("rust,rust", cards="1,2"), Setup("stock,stock", cards="1,2"))
-"""For tests where the peer's driver matters too. Node 2 has two cards."""
+def _trio(drivers: str) -> Setup:
+    return Setup(drivers, cards="1,2,1")
+
+
+RUST_TRIO = _trio("rust,rust,rust")
+on_three_nodes = on(RUST_TRIO, full=(_trio("stock,stock,stock"), _trio("stock,rust,stock")))
+"""For tests that need a third node or a second card. Node 2 is under test, and has two cards."""
 
 
 def attribute(node: Node, name: str, interface: str = "ib0") -> str:
@@ -96,15 +97,19 @@ def add_child(node: Node, name: str, pkey: int, address: str) -> None:
 
 def transfer(pair: Pair, size: int, address: str = "{server}", transport: str = "TCP") -> None:
     """Sends `size` random bytes from the client to the server, and compares the checksums."""
-    block = "/tmp/transfer.block"
-    # An odd period, so that no lost or repeated segment can go unnoticed.
-    source = (
-        f"[ -e {block} ] || head -c 4194301 /dev/urandom >{block}\n"
-        f"data() {{ while cat {block}; do :; done | head -c {size}; }}\n"
-    )
+    # An odd period, so that no lost or repeated segment can go unnoticed. The file stays for the
+    # next transfer, since making and summing it takes an emulated CPU as long as sending it.
+    file, block, period = f"/tmp/transfer.{size}", "/tmp/transfer.block", 1000003
+    source = f"""
+        if [ ! -e {file}.sum ]; then
+            [ -e {block} ] || head -c {period} /dev/urandom >{block}
+            cat $(yes {block} | head -n {size // period + 1}) >{file}; truncate -s {size} {file}
+            cksum <{file} >{file}.sum
+        fi
+    """
     received, sent = pair.run(
-        f"socat -b 262144 -u {transport}-LISTEN:{{port}} - | cksum",
-        f"{source}data | socat -b 262144 -u - {transport}:{address}:{{port}}; data | cksum",
+        f"exec socat -u {transport}-LISTEN:{{port}} EXEC:cksum,nofork",
+        f"{source}socat -b 262144 -u {file} {transport}:{address}:{{port}}; cat {file}.sum",
         timeout=120 + 4 * size / MIB,
     )
     assert received.stdout == sent.stdout

@@ -10,10 +10,17 @@ from .setup import Setup
 PAIRINGS = ("stock-stock", "rust-stock", "stock-rust", "rust-rust")
 
 
-def on(*setups: Setup | str) -> pytest.MarkDecorator:
-    """Runs the test with `fabric` as each setup. A string is short for `Setup(string)`."""
-    chosen = [Setup(setup) if isinstance(setup, str) else setup for setup in setups]
-    return pytest.mark.parametrize("setup", chosen, ids=[setup.name for setup in chosen])
+def on(*setups: Setup | str, full: tuple[Setup | str, ...] = ()) -> pytest.MarkDecorator:
+    """Runs the test with `fabric` as each setup. A string is short for `Setup(string)`.
+
+    Those in `full` run only under `make test-full`.
+    """
+    cases = []
+    for given in (*full, *setups):
+        setup = Setup(given) if isinstance(given, str) else given
+        marks = [pytest.mark.full] if given in full else []
+        cases.append(pytest.param(setup, id=setup.name, marks=marks))
+    return pytest.mark.parametrize("setup", cases)
 
 
 def pairings(*names: str, full: tuple[str, ...] = (), **options: Any) -> pytest.MarkDecorator:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .process import TIMEOUT, Process, Result, wait_for
+from .process import PATIENCE, TIMEOUT, Process, Result, wait_for
 
 Transport = Literal["tcp", "udp", "cm"]
 """Where a server listens: on a socket, or with the RDMA connection manager."""
@@ -65,11 +65,11 @@ class Node:
 
     def wait_active(self, timeout: int = int(TIMEOUT)) -> None:
         """Waits until every port is ACTIVE."""
-        self.run(f"fabric-wait {timeout} active", timeout + TIMEOUT)
+        self.run(f"fabric-wait {timeout * PATIENCE:.0f} active", timeout + TIMEOUT)
 
     def wait_ib0(self, timeout: int = int(TIMEOUT)) -> None:
         """Waits until ib0 has its addresses and carrier."""
-        self.run(f"fabric-wait {timeout} ib0", timeout + TIMEOUT)
+        self.run(f"fabric-wait {timeout * PATIENCE:.0f} ib0", timeout + TIMEOUT)
 
     def listens(self, port: int, transport: Transport = "tcp") -> bool:
         if transport == "cm":

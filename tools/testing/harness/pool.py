@@ -8,6 +8,9 @@ from .fabric import Fabric
 from .process import CommandError
 from .setup import Setup
 
+# libibverbs loads every provider that is listed there, which is half of a short program's time.
+FEWER_PROVIDERS = "cd /etc/libibverbs.d; rm $(ls | grep -v 'mlx5\\|vmw_pvrdma')"
+
 
 class Pool:
     def __init__(self, folder: Path, keep: bool) -> None:
@@ -16,6 +19,8 @@ class Pool:
         self._keep = keep
         self._failures: dict[Setup, str] = {}
         self.current: Fabric | None = None
+        self.latest: Fabric | None = None
+        """The last one asked for, even if it did not come up."""
 
     def get(self, setup: Setup) -> Fabric:
         if self.current and self.current.setup == setup and not self.current.spent:
@@ -23,7 +28,7 @@ class Pool:
         self._drop()
         if setup in self._failures:
             raise CommandError(f"this fabric has failed to come up: {self._failures[setup]}")
-        fabric = Fabric(self._folder / setup.name, setup)
+        self.latest = fabric = Fabric(self._folder / setup.name, setup)
         if self._keep and fabric.nodes[0].succeeds("true"):
             fabric.new_problems()
         else:
@@ -41,8 +46,11 @@ class Pool:
         shutil.rmtree(fabric.folder, ignore_errors=True)
         try:
             fabric.up()
+            for node in fabric.nodes:
+                node.run(FEWER_PROVIDERS)
         except CommandError as error:
-            self._failures[fabric.setup] = str(error).splitlines()[-1]
+            if not fabric.met_join_race():
+                self._failures[fabric.setup] = str(error).splitlines()[-1]
             raise
 
     def _drop(self) -> None:

@@ -3,6 +3,7 @@
 
 import os
 import re
+import select
 import shlex
 import subprocess
 import tempfile
@@ -15,6 +16,8 @@ from typing import IO, TypeVar
 CHECKOUT = Path(__file__).resolve().parents[3]
 TIMEOUT = 120.0
 """Seconds. It is generous, since a busy host makes emulated guests very slow."""
+PATIENCE = float(os.environ.get("IBRS_PATIENCE", "1"))
+"""Multiplies every time-out, for a kernel or a host that is slower still."""
 
 T = TypeVar("T")
 
@@ -25,6 +28,7 @@ class CommandError(AssertionError):
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
     """Polls the condition, and returns its first true value."""
+    timeout *= PATIENCE
     deadline = time.monotonic() + timeout
     pause = 0.02
     while not (value := condition()):
@@ -93,12 +97,21 @@ class Process:
         """Both streams, so far."""
         return _contents(self._stdout) + _contents(self._stderr)
 
+    def ends_within(self, seconds: float) -> bool:
+        # Popen.wait() polls, and would add up to 50 ms to every command.
+        if self.running:
+            handle = os.pidfd_open(self._child.pid)
+            try:
+                select.select([handle], [], [], seconds)
+            finally:
+                os.close(handle)
+        return not self.running
+
     def wait(self, timeout: float = TIMEOUT, check: bool = True) -> Result:
         """Waits for the end. A time-out is an error even without `check`."""
-        try:
-            self._child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            raise CommandError(f"timed out after {timeout:g} s: {self.kill()}") from None
+        timeout *= PATIENCE
+        if not self.ends_within(timeout):
+            raise CommandError(f"timed out after {timeout:g} s: {self.kill()}")
         result = self._result()
         if check and not result.ok:
             raise CommandError(str(result))
