@@ -6,68 +6,100 @@ import json
 import os
 import signal
 import sys
+import time
+from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
 from harness import CHECKOUT, Fabric, Setup
 
-from .report import Comparison, Summary, tables
-from .run import Sample, prepare, take_turn
-from .workloads import WORKLOADS
+from .chart import chart
+from .plan import ROWS
+from .report import Comparison, Summary, counts, figures
+from .run import UNITS, Sample, prepare, take_turn
+from .workloads import NoResult
 
 QUICK_DIVISOR = 4
+DRIVERS = "rust", "stock"
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="3 rounds of a quarter of the work")
     parser.add_argument("--rounds", type=int, metavar="N", help="turns for each driver (default 5)")
+    parser.add_argument("--divide", type=int, metavar="N", help="do only one Nth of the work")
     parser.add_argument(
         "--only",
         action="append",
-        choices=[workload.name for workload in WORKLOADS],
-        help="run this workload alone; may be repeated",
+        choices=ROWS,
+        metavar="ROW",
+        help=f"measure this row alone, beside module_load; may be repeated: {', '.join(ROWS)}",
+    )
+    parser.add_argument(
+        "--delay",
+        type=int,
+        default=100,
+        metavar="MICROSECONDS",
+        help="what each firmware command takes in the second pass (default 100); 0 leaves it out",
     )
     parser.add_argument(
         "--json",
         type=Path,
         metavar="FILE",
         default=CHECKOUT / "build/bench.json",
-        help="where every sample goes (default build/bench.json)",
+        help="where every sample goes (default build/bench.json); the chart goes beside it",
     )
     arguments = parser.parse_args()
+    arguments.limits_rounds = arguments.rounds is None
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
+    if arguments.divide is None:
+        arguments.divide = QUICK_DIVISOR if arguments.quick else 1
     if arguments.rounds < 2:
         parser.error("a spread takes at least 2 rounds")
+    if not 1 <= arguments.divide <= 100:
+        parser.error("--divide takes 1 to 100")
+    if arguments.delay < 0:
+        parser.error("a delay cannot be negative")
+    if arguments.json.suffix == ".svg":
+        parser.error("the chart would replace the JSON")
     if not os.access(arguments.json.parent, os.W_OK):
         parser.error(f"cannot write in {arguments.json.parent}")
     return arguments
 
 
-def compare(fabric: Fabric, arguments: argparse.Namespace) -> dict[str, Comparison]:
-    workloads = [w for w in WORKLOADS if not arguments.only or w.name in arguments.only]
-    divisor = QUICK_DIVISOR if arguments.quick else 1
-    turns: dict[str, list[dict[str, Sample]]] = {"rust": [], "stock": []}
-    prepare(fabric)
+def compare(fabric: Fabric, arguments: argparse.Namespace, delay: int) -> dict[str, Comparison]:
+    rows = {
+        name: row
+        for name, row in ROWS.items()
+        if (not arguments.only or name in [*arguments.only, "module_load"])
+        and (row.delayed or not delay)
+    }
+    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for number in range(1, arguments.rounds + 1):
+        due = [
+            name
+            for name, row in rows.items()
+            if not arguments.limits_rounds or number <= (row.rounds or number)
+        ]
         # Who goes first alternates too, so that a drift in the host's speed favours neither.
-        for driver in sorted(turns, reverse=number % 2 == 0):
-            print(f"Round {number} of {arguments.rounds}: {driver}", file=sys.stderr)
-            turns[driver].append(take_turn(fabric, driver, workloads, divisor))
+        for driver in sorted(DRIVERS, reverse=number % 2 == 0):
+            print(f"Round {number} of {arguments.rounds}, {delay} us: {driver}", file=sys.stderr)
+            for name, sample in take_turn(fabric, driver, due, arguments.divide, delay).items():
+                samples[name, driver].append(sample)
 
-    def summary(driver: str, name: str) -> Summary:
-        return Summary.of([turn[name] for turn in turns[driver]])
+    def summary(name: str, driver: str) -> Summary:
+        return Summary.of(samples[name, driver])
 
-    units = {workload.name: workload.unit for workload in workloads} | {"module_load": "ms"}
     return {
-        name: Comparison.of(unit, summary("rust", name), summary("stock", name))
-        for name, unit in units.items()
+        name: Comparison.of(UNITS[name], summary(name, "rust"), summary(name, "stock"), row.target)
+        for name, row in rows.items()
     }
 
 
 def main() -> None:
     arguments = parse_arguments()
+    start = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(os.environ.get("FABRIC_DIR") or CHECKOUT / "build").absolute() / "bench"
     fabric = Fabric(folder, Setup("none,none"))
@@ -76,8 +108,10 @@ def main() -> None:
     try:
         fabric.up()
         kernel = fabric.nodes[0].run("uname -r").stdout.strip()
-        results = compare(fabric, arguments)
-    except AssertionError as error:
+        prepare(fabric)
+        results = compare(fabric, arguments, delay=0)
+        delayed = compare(fabric, arguments, arguments.delay) if arguments.delay else {}
+    except (AssertionError, NoResult) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted")
@@ -89,13 +123,25 @@ def main() -> None:
         "host_cpus": os.cpu_count(),
         "rounds": arguments.rounds,
         "quick": arguments.quick,
+        "divisor": arguments.divide,
+        "seconds": round(time.monotonic() - start),
         "results": {name: asdict(result) for name, result in results.items()},
+        "delay_us": arguments.delay,
+        "delayed": {name: asdict(result) for name, result in delayed.items()},
     }
+    sections = {"With no firmware delay": results}
+    if delayed:
+        sections[f"With {arguments.delay} us for each firmware command"] = delayed
+    picture = arguments.json.with_suffix(".svg")
     arguments.json.write_text(json.dumps(report, indent=2) + "\n")
-    print(f"\nMedian (least to most) of {arguments.rounds} rounds on Linux {kernel}\n")
-    print(tables(results))
+    picture.write_text(chart(sections))
+
+    print(f"\nMedian (least to most) of up to {arguments.rounds} rounds on Linux {kernel}")
+    for heading, section in sections.items():
+        print(f"\n{heading}:\n\n{figures(section)}")
+    print(f"\n{counts(results)}")
     print("\nTimes on the model compare the drivers. They predict nothing about a card.")
-    print(f"The samples are in {arguments.json}")
+    print(f"This took {report['seconds']} s. See {arguments.json} and {picture}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,10 @@
 from dataclasses import dataclass
 from statistics import median, median_low
 
+from .plan import Target
 from .run import COUNTS, Sample
+
+SHOWN_COUNTS = "commands", "doorbells", "interrupts"
 
 
 @dataclass(frozen=True)
@@ -14,15 +17,20 @@ class Summary:
     max: float
     samples: list[float]
     counts: dict[str, int]
+    seconds: float
+    """What all the samples took."""
 
     @staticmethod
     def of(samples: list[Sample]) -> "Summary":
         values = [sample.value for sample in samples]
         counts = {name: median_low(sample.counts[name] for sample in samples) for name in COUNTS}
-        return Summary(median(values), min(values), max(values), values, counts)
+        seconds = round(sum(sample.seconds for sample in samples), 1)
+        return Summary(median(values), min(values), max(values), values, counts, seconds)
 
     def __str__(self) -> str:
-        digits = 0 if self.median >= 100 else 1
+        if self.min == self.max:
+            return f"{self.median:.{0 if self.median >= 100 or self.median % 1 == 0 else 2}f}"
+        digits = 0 if self.median >= 100 else 1 if self.median >= 10 else 2
         return f"{self.median:.{digits}f} ({self.min:.{digits}f} to {self.max:.{digits}f})"
 
 
@@ -31,17 +39,29 @@ class Comparison:
     unit: str
     rust: Summary
     stock: Summary
-    speed: float
-    """Rust's speed as a multiple of stock's, by the medians."""
+    speed: float | None
+    """How many times better Rust's median is than stock's, if both are above 0."""
     verdict: str
+    target: Target | None
+    met: bool | None
 
     @staticmethod
-    def of(unit: str, rust: Summary, stock: Summary) -> "Comparison":
+    def of(unit: str, rust: Summary, stock: Summary, target: Target | None = None) -> "Comparison":
         is_rate = unit.endswith("/s")
-        speed = rust.median / stock.median if is_rate else stock.median / rust.median
-        overlap = rust.min <= stock.max and stock.min <= rust.max
-        verdict = "level" if overlap else "faster" if speed > 1 else "slower"
-        return Comparison(unit, rust, stock, speed, verdict)
+        more_is_better = is_rate or unit in ("gain", "writes")
+        over, under = (rust.median, stock.median)[:: 1 if more_is_better else -1]
+        speed = over / under if min(over, under) > 0 else None
+        is_level = rust.min <= stock.max and stock.min <= rust.max
+        words = ("slower", "faster") if is_rate or unit in ("us", "ms") else ("worse", "better")
+        verdict = "level" if is_level else words[over > under]
+
+        if target is None:
+            met = None
+        elif target.speed is not None:
+            met = over >= target.speed * under or (target.speed == 1 and is_level)
+        else:
+            met = (target.least or 0) <= rust.median <= (target.most or rust.median)
+        return Comparison(unit, rust, stock, speed, verdict, target, met)
 
 
 def _table(rows: list[list[str]]) -> str:
@@ -50,13 +70,21 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
 
-def tables(results: dict[str, Comparison]) -> str:
-    """The times and the counts, in Markdown."""
-    times = [["Workload", "Unit", "Rust", "Stock", "Rust's speed"]]
-    counts = [["Rust / stock", *(name.capitalize() for name in COUNTS)]]
+def figures(results: dict[str, Comparison]) -> str:
+    """Each row against its target, in Markdown."""
+    rows = [["Workload", "Unit", "Rust", "Stock", "Rust against stock", "Target", "Met"]]
     for name, result in results.items():
-        rust, stock = result.rust, result.stock
-        speed = f"{result.speed:.2f}x, {result.verdict}"
-        times.append([name, result.unit, str(rust), str(stock), speed])
-        counts.append([name, *(f"{rust.counts[c]} / {stock.counts[c]}" for c in COUNTS)])
-    return f"{_table(times)}\n\n{_table(counts)}"
+        speed = f"{result.speed:.2f}x, " if result.speed else ""
+        cells = result.unit, result.rust, result.stock, speed + result.verdict, result.target or ""
+        rows.append([name, *map(str, cells), {True: "yes", False: "NO", None: ""}[result.met]])
+    return _table(rows)
+
+
+def counts(results: dict[str, Comparison]) -> str:
+    """What the model counted during the rows that have counts, in Markdown."""
+    rows = [["Rust / stock", *(name.capitalize() for name in SHOWN_COUNTS)]]
+    for name, result in results.items():
+        rust, stock = result.rust.counts, result.stock.counts
+        if any(stock.values()):
+            rows.append([name, *(f"{rust[count]} / {stock[count]}" for count in SHOWN_COUNTS)])
+    return _table(rows)

@@ -2,23 +2,32 @@
 """Gives the drivers turns on one pair of nodes."""
 
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
 from harness import CommandError, Fabric, Node, Pair
+from harness.drivers import MODULES
 
-from .workloads import Disturbed, Workload
+from .probes import PROBES, QUOTIENTS, Probe, Quotient
+from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload
 
-COUNTS = "commands", "doorbells", "interrupts"
+COUNTS = "commands", "doorbells", "interrupts", "mmio_writes", "tx_packets"
 ATTEMPTS = 8
-MODULES = {"rust": "ipoib_rs mlx5_rs", "stock": "ib_ipoib mlx5_ib mlx5_core mlxfw"}
+OFFLOADS = "rx-checksumming", "tx-checksumming", "tcp-segmentation-offload"
+_MEASURED: list[Workload | Probe | Quotient] = [*WORKLOADS, *PROBES, *QUOTIENTS]
+UNITS = {"loaded_size": "KB", "module_load": "ms", "memory_idle": "KiB"} | {
+    each.name: each.unit for each in _MEASURED
+}
 
 
 @dataclass(frozen=True)
 class Sample:
     value: float
     counts: dict[str, int]
+    seconds: float = 0
+    """How long it took to get."""
 
 
 def load(driver: str, node: Node) -> float:
@@ -26,6 +35,15 @@ def load(driver: str, node: Node) -> float:
     script = f"date +%s%N; fabric-load {driver} {driver}; date +%s%N"
     start, end = map(int, node.run(script).stdout.split())
     return (end - start) / 1e6
+
+
+def loaded_size(driver: str, node: Node) -> float:
+    sizes = node.read(" ".join(f"/sys/module/{name}/coresize" for name in MODULES[driver].split()))
+    return sum(map(int, sizes.split())) / 1000
+
+
+def kernel_memory(node: Node) -> int:
+    return int(node.run(f"{VERBS_COST} kernel-memory").stdout)
 
 
 def read_counts(nodes: list[Node]) -> dict[str, int]:
@@ -36,6 +54,7 @@ def read_counts(nodes: list[Node]) -> dict[str, int]:
 
 
 def sample(nodes: list[Node], measure: Callable[[], float]) -> Sample:
+    start = time.monotonic()
     for _ in range(ATTEMPTS):
         before = read_counts(nodes)
         try:
@@ -44,7 +63,8 @@ def sample(nodes: list[Node], measure: Callable[[], float]) -> Sample:
             print(f"  {reason}", file=sys.stderr)
             continue
         after = read_counts(nodes)
-        return Sample(value, {name: after[name] - before[name] for name in COUNTS})
+        counts = {name: after[name] - before[name] for name in COUNTS}
+        return Sample(value, counts, time.monotonic() - start)
     raise CommandError("the host is too busy for a measurement")
 
 
@@ -57,26 +77,54 @@ def prepare(fabric: Fabric) -> None:
                 mv /tmp/module.ko "$link"
             done
             cat $(modinfo -n {MODULES["stock"]}) >/dev/null
+            # What the drivers depend on is no part of a turn.
+            modprobe -a $(modinfo -F depends {" ".join(MODULES.values())} | tr , '\\n' |
+                grep -v '^mlx')
         """)
 
 
-def take_turn(
-    fabric: Fabric, driver: str, workloads: list[Workload], divisor: int
-) -> dict[str, Sample]:
-    """Loads the driver on both nodes, measures everything once, and unloads it."""
-    pair = Pair(*fabric.nodes)
+def _bring_up(pair: Pair, driver: str) -> dict[str, Sample]:
+    client = pair.client
+    unloaded = kernel_memory(client)
     # The client first, while no OpenSM competes with it.
-    samples = {"module_load": sample([pair.client], partial(load, driver, pair.client))}
+    samples = {"module_load": sample([client], partial(load, driver, client))}
     load(driver, pair.server)
     for node in pair:
         node.wait_ib0()
-    pair.client.run(f"ping -c 1 -w 60 {pair.server.ip}")
+    client.run(f"ping -c 1 -w 60 {pair.server.ip}")
+    samples["memory_idle"] = sample([], lambda: kernel_memory(client) - unloaded)
+    samples["loaded_size"] = sample([], partial(loaded_size, driver, client))
 
-    for workload in workloads:
-        measure = partial(workload.measure, pair, workload.amount // divisor)
-        samples[workload.name] = sample(fabric.nodes, measure)
+    features = client.run("ethtool -k ib0").stdout
+    if missing := [name for name in OFFLOADS if f"\n{name}: on" not in features]:
+        raise CommandError(f"the {driver} driver lacks {', '.join(missing)}")
+    return samples
+
+
+def take_turn(
+    fabric: Fabric, driver: str, names: Collection[str], divisor: int, delay: int
+) -> dict[str, Sample]:
+    """Loads the driver on both nodes, measures those rows once, and unloads it."""
+    pair = Pair(*fabric.nodes)
+    if delay:
+        for node in pair:
+            node.fault(f"cmd-delay {delay}")
+    samples = _bring_up(pair, driver)
+
+    for probe in PROBES:
+        if probe.name in names:
+            samples[probe.name] = sample([], partial(probe.measure, pair.client))
+    quotients = [quotient for quotient in QUOTIENTS if quotient.name in names]
+    amounts = {workload.name: max(1, workload.amount // divisor) for workload in WORKLOADS}
+    for workload in WORKLOADS:
+        if workload.name in names or any(each.source == workload.name for each in quotients):
+            measure = partial(workload.measure, pair, amounts[workload.name])
+            samples[workload.name] = sample(fabric.nodes, measure)
+    for quotient in quotients:
+        value = quotient.compute(samples[quotient.source].counts, amounts.get(quotient.source, 1))
+        samples[quotient.name] = Sample(value, dict.fromkeys(COUNTS, 0))
 
     for node in reversed(pair):
         node.run(f"rmmod {MODULES[driver]}")
     fabric.finish_test()
-    return samples
+    return {name: samples[name] for name in names}

@@ -1,15 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Prints the median time, in microseconds, of a verbs object's whole life. */
+/* Prints what a verbs object costs, in time or in kernel memory. */
 
 #include <err.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+#define LENGTH(array) (sizeof(array) / sizeof(*(array)))
+#define HUGE_PAGE (2 << 20)
+
+static const char usage[] =
+	"usage: verbs-cost [MODE] COUNT device|cq|new-qp|qp\n"
+	"       verbs-cost [MODE] COUNT mr|huge-mr BYTES\n"
+	"       verbs-cost kernel-memory\n"
+	"  time     median microseconds to make and destroy one (the default)\n"
+	"  threads  the rate of two threads over the rate of one\n"
+	"  growth   the time for one among COUNT over that for one among a tenth as many\n"
+	"  memory   bytes of kernel memory for each\n"
+	"  hold     make them, say so, and wait to be killed";
+
+struct kind {
+	const char *name;
+	void *(*create)(void);
+	int (*destroy)(void *object);
+};
+
+static const struct kind *kind;
+static int count;
+static struct ibv_device *device;
+static struct ibv_context *context;
 static struct ibv_pd *pd;
 static struct ibv_cq *cq;
 static struct ibv_port_attr port;
@@ -26,25 +55,46 @@ static void *must(void *result, const char *what)
 static void check(int error, const char *what)
 {
 	if (error)
-		errx(1, "%s: %s", what, strerror(error));
+		errx(1, "%s: %s", what, strerror(error < 0 ? errno : error));
 }
 
-static void cycle_mr(void)
+static void *open_device(void)
+{
+	return must(ibv_open_device(device), "open device");
+}
+
+static void *create_cq(void)
+{
+	return must(ibv_create_cq(context, 256, NULL, NULL, 0), "create CQ");
+}
+
+static void *register_buffer(void)
 {
 	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 
-	check(ibv_dereg_mr(must(ibv_reg_mr(pd, buffer, size, access), "register")), "deregister");
+	return must(ibv_reg_mr(pd, buffer, size, access), "register");
 }
 
-static void cycle_qp(void)
+static struct ibv_qp *create_qp(int depth)
 {
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_RC,
 		.send_cq = cq,
 		.recv_cq = cq,
-		.cap = { .max_send_wr = 128, .max_recv_wr = 128, .max_send_sge = 1, .max_recv_sge = 1 },
+		.cap = { .max_send_wr = depth, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1 },
 	};
-	struct ibv_qp *qp = must(ibv_create_qp(pd, &init), "create QP");
+
+	return must(ibv_create_qp(pd, &init), "create QP");
+}
+
+static void *create_small_qp(void)
+{
+	return create_qp(1);
+}
+
+static void *create_ready_qp(void)
+{
+	struct ibv_qp *qp = create_qp(128);
 	struct ibv_qp_attr attr = {
 		.port_num = 1,
 		.path_mtu = port.active_mtu,
@@ -63,16 +113,32 @@ static void cycle_qp(void)
 	attr.qp_state = IBV_QPS_RTS;
 	check(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
 			    IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC), "to RTS");
-	check(ibv_destroy_qp(qp), "destroy QP");
+	return qp;
 }
 
-/* `pages` is MADV_HUGEPAGE or MADV_NOHUGEPAGE. Page faults stay out of the measurement. */
-static void map_buffer(const char *bytes, int pages)
+static int close_device(void *object) { return ibv_close_device(object); }
+static int destroy_cq(void *object) { return ibv_destroy_cq(object); }
+static int destroy_qp(void *object) { return ibv_destroy_qp(object); }
+static int deregister(void *object) { return ibv_dereg_mr(object); }
+
+static const struct kind kinds[] = {
+	{ "device", open_device, close_device },
+	{ "cq", create_cq, destroy_cq },
+	{ "new-qp", create_small_qp, destroy_qp },
+	{ "qp", create_ready_qp, destroy_qp },
+	{ "mr", register_buffer, deregister },
+	{ "huge-mr", register_buffer, deregister },
+};
+
+/* Page faults stay out of the measurement. */
+static void map_buffer(const char *bytes, int is_huge)
 {
 	size = strtoul(bytes, NULL, 0);
-	check(posix_memalign(&buffer, 2 << 20, size), "allocate");
-	check(madvise(buffer, size, pages) ? errno : 0, "madvise");
-	memset(buffer, 1, size);
+	check(posix_memalign(&buffer, HUGE_PAGE, size), "allocate");
+	check(madvise(buffer, size, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
+	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");
+	if (is_huge)
+		check(madvise(buffer, size, MADV_COLLAPSE), "get huge pages");
 }
 
 static double now(void)
@@ -90,39 +156,180 @@ static int compare(const void *a, const void *b)
 	return (*x > *y) - (*x < *y);
 }
 
-int main(int argc, char **argv)
+static double median(double *values, int length)
 {
-	int count = argc > 1 ? atoi(argv[1]) : 0;
-	void (*cycle)(void) = cycle_mr;
-	struct ibv_context *context;
-	struct ibv_device **devices;
-	double *times;
+	qsort(values, length, sizeof(*values), compare);
+	return values[length / 2];
+}
 
-	if (count > 0 && argc == 3 && !strcmp(argv[2], "qp"))
-		cycle = cycle_qp;
-	else if (count > 0 && argc == 4 && !strcmp(argv[2], "mr"))
-		map_buffer(argv[3], MADV_NOHUGEPAGE);
-	else if (count > 0 && argc == 4 && !strcmp(argv[2], "huge-mr"))
-		map_buffer(argv[3], MADV_HUGEPAGE);
-	else
-		errx(2, "usage: verbs-cost COUNT qp | COUNT mr|huge-mr BYTES");
+/* Adds up the numbers that follow `label` at the starts of lines. */
+static long total(const char *path, const char *label)
+{
+	FILE *file = must(fopen(path, "r"), path);
+	char word[64], line[256];
+	long sum = 0, value;
 
-	devices = must(ibv_get_device_list(NULL), "list devices");
-	if (!devices[0])
-		errx(1, "there is no device");
-	context = must(ibv_open_device(devices[0]), "open device");
-	check(ibv_query_port(context, 1, &port), "query port");
-	pd = must(ibv_alloc_pd(context), "allocate PD");
-	cq = must(ibv_create_cq(context, 256, NULL, NULL, 0), "create CQ");
+	while (fgets(line, sizeof(line), file))
+		if (sscanf(line, "%63s %ld", word, &value) == 2 && !strcmp(word, label))
+			sum += value;
+	fclose(file);
+	return sum;
+}
 
-	times = must(calloc(count, sizeof(*times)), "allocate");
+/* The KiB that are not free, not a process's, and not a cache that the kernel would give up. */
+static long kernel_memory(void)
+{
+	static const char *const others[] = {
+		"MemFree:", "AnonPages:", "Cached:", "Buffers:", "SReclaimable:", "PageTables:",
+	};
+	FILE *refresh = must(fopen("/proc/sys/vm/stat_refresh", "w"), "fold the CPUs' counts");
+	long kibibytes;
+
+	fputs("1", refresh);
+	fclose(refresh);
+	kibibytes = total("/proc/meminfo", "MemTotal:");
+	for (size_t i = 0; i < LENGTH(others); i++)
+		kibibytes -= total("/proc/meminfo", others[i]);
+	/* MemFree leaves out the pages on the CPUs' own free lists. */
+	return kibibytes - total("/proc/zoneinfo", "count:") * (getpagesize() / 1024);
+}
+
+static void *cycle(void *times)
+{
 	for (int i = 0; i < count; i++) {
 		double start = now();
 
-		cycle();
-		times[i] = now() - start;
+		check(kind->destroy(kind->create()), "destroy");
+		if (times)
+			((double *)times)[i] = now() - start;
 	}
-	qsort(times, count, sizeof(*times), compare);
-	printf("%.1f\n", times[count / 2]);
+	return NULL;
+}
+
+static double measure_time(void)
+{
+	double *times = must(calloc(count, sizeof(*times)), "allocate");
+
+	cycle(times);
+	return median(times, count);
+}
+
+static double time_threads(int number)
+{
+	pthread_t threads[number];
+	double start = now();
+
+	for (int i = 0; i < number; i++)
+		check(pthread_create(&threads[i], NULL, cycle, NULL), "start a thread");
+	for (int i = 0; i < number; i++)
+		check(pthread_join(threads[i], NULL), "join a thread");
+	return now() - start;
+}
+
+static double measure_threads(void)
+{
+	double alone, together;
+
+	check(kind->destroy(kind->create()), "destroy");
+	/* One thread goes before and after, so that a drift in speed cancels. */
+	alone = time_threads(1);
+	together = time_threads(2);
+	return (alone + time_threads(1)) / together;
+}
+
+static double measure_growth(void)
+{
+	void **objects = must(calloc(count, sizeof(*objects)), "allocate");
+	/* By how many others there are meanwhile. */
+	double *made = must(calloc(count, sizeof(*made)), "allocate");
+	double *destroyed = must(calloc(count, sizeof(*destroyed)), "allocate");
+	int window = count / 20, few = window, many = count - window;
+
+	if (!window)
+		errx(2, "growth takes at least 20 objects");
+	for (int i = 0; i < count; i++) {
+		double start = now();
+
+		objects[i] = kind->create();
+		made[i] = now() - start;
+	}
+	for (int i = 0; i < count; i++) {
+		double start = now();
+
+		check(kind->destroy(objects[i]), "destroy");
+		destroyed[count - 1 - i] = now() - start;
+	}
+	return (median(made + many, window) + median(destroyed + many, window)) /
+	       (median(made + few, window) + median(destroyed + few, window));
+}
+
+static void create_many(int number)
+{
+	while (number--)
+		kind->create();
+}
+
+static double measure_memory(void)
+{
+	long before;
+
+	/* These use up what the kernel's allocators and the driver's pools had to spare. */
+	create_many(count / 2);
+	before = kernel_memory();
+	create_many(count);
+	return (kernel_memory() - before) * 1024.0 / count;
+}
+
+static double hold(void)
+{
+	create_many(count);
+	puts("holding");
+	fflush(stdout);
+	return pause();
+}
+
+static const struct {
+	const char *name;
+	double (*measure)(void);
+} modes[] = {
+	{ "time", measure_time },
+	{ "threads", measure_threads },
+	{ "growth", measure_growth },
+	{ "memory", measure_memory },
+	{ "hold", hold },
+};
+
+int main(int argc, char **argv)
+{
+	double (*measure)(void) = measure_time;
+
+	if (argc == 2 && !strcmp(argv[1], "kernel-memory")) {
+		printf("%ld\n", kernel_memory());
+		return 0;
+	}
+	for (size_t i = 0; argc > 1 && i < LENGTH(modes); i++)
+		if (!strcmp(argv[1], modes[i].name)) {
+			measure = modes[i].measure;
+			argc--, argv++;
+			break;
+		}
+	for (size_t i = 0; argc > 2 && i < LENGTH(kinds); i++)
+		if (!strcmp(argv[2], kinds[i].name))
+			kind = &kinds[i];
+	if (!kind || argc != (kind->create == register_buffer ? 4 : 3) || (count = atoi(argv[1])) < 1)
+		errx(2, "%s", usage);
+	if (argc == 4)
+		map_buffer(argv[3], !strcmp(kind->name, "huge-mr"));
+
+	device = *(struct ibv_device **)must(ibv_get_device_list(NULL), "list devices");
+	if (!device)
+		errx(1, "there is no device");
+	if (kind->create != open_device) {
+		context = open_device();
+		check(ibv_query_port(context, 1, &port), "query port");
+		pd = must(ibv_alloc_pd(context), "allocate PD");
+		cq = create_cq();
+	}
+	printf("%.3f\n", measure());
 	return 0;
 }

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""The rows of the report: the target of each, and when it is measured."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """One of the three bounds."""
+
+    speed: float | None = None
+    """How many times better than stock. At 1, a difference within the spread is enough."""
+    least: float | None = None
+    most: float | None = None
+
+    def __str__(self) -> str:
+        if self.speed is None:
+            return f"{self.most:g} or less" if self.least is None else f"{self.least:g} or more"
+        return "no worse" if self.speed == 1 else f"{self.speed:g}x"
+
+
+@dataclass(frozen=True)
+class Row:
+    target: Target | None = None
+    delayed: bool = False
+    """Whether firmware commands can be in its time, so that it is measured with a delay too."""
+    rounds: int | None = None
+    """A limit for what is slow or hardly varies, which keeps the whole run short."""
+
+
+NO_WORSE = Target(speed=1)
+FLAT = Target(most=1.25)
+
+ROWS = {
+    "loaded_size": Row(Target(speed=5)),
+    "module_load": Row(Target(speed=2), delayed=True),
+    "load_commands": Row(Target(speed=2)),
+    "memory_idle": Row(NO_WORSE),
+    "memory_per_qp": Row(NO_WORSE, rounds=3),
+    "memory_per_cq": Row(NO_WORSE, rounds=3),
+    "memory_per_mr": Row(NO_WORSE, rounds=3),
+    "open_device": Row(delayed=True),
+    "open_commands": Row(NO_WORSE),
+    "open_doorbell_pages": Row(NO_WORSE, rounds=2),
+    "reg_mr_4k": Row(Target(speed=1.2), delayed=True),
+    "reg_mr_1m": Row(Target(speed=1.2), delayed=True),
+    "reg_mr_16m": Row(),
+    "reg_mr_16m_huge": Row(),
+    "reg_mr_128m": Row(NO_WORSE, delayed=True, rounds=3),
+    "reg_mr_1g_huge": Row(NO_WORSE, delayed=True, rounds=3),
+    "mtt_128m": Row(NO_WORSE, rounds=2),
+    "mtt_1g_huge": Row(NO_WORSE, rounds=2),
+    "qp_setup": Row(Target(speed=1.2), delayed=True),
+    "cmtime": Row(Target(speed=1.2), delayed=True, rounds=3),
+    "growth_qp": Row(FLAT, rounds=2),
+    "growth_mr": Row(FLAT, rounds=2),
+    "two_threads_qp": Row(delayed=True),
+    "two_threads_mr": Row(delayed=True),
+    "overlap_qp": Row(Target(least=1.5), rounds=3),
+    "iperf3": Row(Target(speed=1.25)),
+    "iperf3_4_streams": Row(Target(speed=1.25)),
+    "udp_64": Row(Target(speed=1.25)),
+    "tcp_doorbells": Row(Target(speed=2)),
+    "ping": Row(NO_WORSE),
+    "nvme_4k": Row(NO_WORSE),
+    "nvme_1m": Row(NO_WORSE),
+    "ib_write_bw": Row(NO_WORSE),
+    "ib_send_lat": Row(NO_WORSE),
+    # A plain doorbell is one write, or two. BlueFlame copies at least 64 bytes.
+    "blueflame": Row(Target(least=4)),
+}
