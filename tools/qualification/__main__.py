@@ -60,15 +60,18 @@ def try_both(snapshot: Snapshot, options: argparse.Namespace, report: dict[str, 
     peer = Host.remote(options.peer, options.rsh) if options.peer else None
     for driver in DRIVERS:
         print(f"On the {driver} driver:", file=sys.stderr)
+        results: dict[str, Any] = {"checks": {}, "benchmark": {}}
+        report["drivers"][driver] = results
         try:
             with uninterrupted():
                 snapshot.switch(driver)
             if driver == "rust":
                 report["capabilities"] = card.capabilities()
-            report["drivers"][driver] = trial.run(card, peer, options.quick)
+            card.wait_until_active()
             report["card"] = card.identity()
+            trial.run(card, peer, options.quick, results)
         except (Failure, OSError) as failure:
-            report["drivers"][driver] = {"error": str(failure)}
+            results["error"] = str(failure)
 
 
 def kernel_log() -> list[str]:
@@ -104,8 +107,8 @@ def qualify(options: argparse.Namespace) -> list[str]:
     }
     old_log = set(kernel_log())
     with tempfile.TemporaryDirectory() as folder:
-        trial.build_programs(folder)
-        HERE.run("modprobe ib_uverbs")
+        trial.find_programs(folder)
+        HERE.run("modprobe -a ib_uverbs rdma_ucm")
         options.output.touch()
         try:
             try_both(snapshot, options, report)

@@ -2,6 +2,7 @@
 """One ConnectX function: what it is, who uses it, and moving it between the drivers."""
 
 import json
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ DRIVERS = {"stock": "mlx5_core", "rust": "mlx5_rs"}
 IPOIB = {"stock": "ib_ipoib", "rust": "ipoib_rs"}
 # Kernel users that come and go with the device.
 INFRASTRUCTURE = {"ib_core", "mlx5_ib", *IPOIB.values()}
+# Routes that come back by themselves.
+_AUTOMATIC = re.compile(r"proto (kernel|ra)\b")
 
 
 def _read(path: Path) -> str:
@@ -26,6 +29,10 @@ def _only(folder: Path) -> Path | None:
 
 def _is_loaded(module: str) -> bool:
     return Path("/sys/module", module).exists()
+
+
+def _let_udev_rename() -> None:
+    HERE.succeeds("udevadm settle --timeout=120")
 
 
 def _any_is_open(files: set[str]) -> bool:
@@ -95,24 +102,21 @@ class Card:
     def move(self, driver: str) -> None:
         HERE.run(f"ibrs use --once {driver} {self.address}")
         wait_for(lambda: _only(self.folder / "infiniband"), "the RDMA device")
+        _let_udev_rename()
 
     def wait_until_active(self) -> None:
-        def is_active() -> bool:
-            # udev may be renaming the device.
-            states = self.folder.glob("infiniband/*/ports/1/state")
-            return HERE.succeeds(f"grep -q ACTIVE /dev/null {' '.join(map(str, states))}")
-
-        wait_for(is_active, "a subnet manager to activate the port")
+        state = self.device / "ports/1/state"
+        wait_for(lambda: "ACTIVE" in _read(state), "a subnet manager to activate the port")
 
     def alone(self) -> Host:
         """This node, where a program sees no other RDMA device."""
         verbs = _only(self.folder / "infiniband_verbs")
         if not verbs:
             raise Failure("ib_uverbs is not loaded")
-        numbers = _read(verbs / "dev").replace(":", " ")
-        hide = (
-            f"mount -t tmpfs none /dev/infiniband; mknod /dev/infiniband/{verbs.name} c {numbers}"
-        )
+        hide = "mount -t tmpfs none /dev/infiniband"
+        for node in filter(Path.exists, [verbs, Path("/sys/class/misc/rdma_cm")]):
+            numbers = _read(node / "dev").replace(":", " ")
+            hide += f"; mknod /dev/infiniband/{node.name} c {numbers}"
         return Host(wrap=lambda script: ["unshare", "-m", "sh", "-ec", f"{hide}; {script}"])
 
 
@@ -151,7 +155,7 @@ class Interface:
                         for address in link["addr_info"]
                         if address["scope"] != "link"
                     ],
-                    [route for route in routes.splitlines() if "proto kernel" not in route],
+                    [route for route in routes.splitlines() if not _AUTOMATIC.search(route)],
                 )
             )
         return sorted(found, key=lambda interface: interface.is_child)
@@ -162,13 +166,14 @@ class Interface:
 
     def restore(self) -> None:
         wait_for(self._parent, f"the interface {self.name}")
-        HERE.succeeds("udevadm settle --timeout=30")
+        _let_udev_rename()
         parent, name = self._parent(), shlex.quote(self.name)
         if not Path("/sys/class/net", self.name).exists():
             create = f"ip link add link {parent} name {name} type ipoib pkey {self.pkey}"
             rename = f"ip link set {parent} down; ip link set {parent} name {name}"
             HERE.run(create if self.is_child else rename)
-        steps = [f"echo {self.mode} >/sys/class/net/{name}/mode"]
+        mode = f"/sys/class/net/{name}/mode"
+        steps = [f"grep -qx {self.mode} {mode} || echo {self.mode} >{mode}"]
         steps += [f"ip address replace {address} dev {name}" for address in self.addresses]
         if "master" in self.link:
             steps += [
@@ -197,6 +202,7 @@ class Snapshot:
     def take(card: Card) -> "Snapshot":
         if card.driver not in (None, *DRIVERS.values()):
             raise Failure(f"{card.address} belongs to {card.driver}")
+        HERE.run(f"ibrs check {card.address}")
         override = _read(card.folder / "driver_override").replace("(null)", "")
         ipoib = next(filter(_is_loaded, IPOIB.values()), None)
         return Snapshot(card, card.driver, override, ipoib, Interface.all())
@@ -221,5 +227,15 @@ class Snapshot:
                 HERE.run(f"rmmod {module}")
         if wanted:
             HERE.run(f"modprobe --ignore-install {wanted}")
-            for interface in self.interfaces:
+            self._restore_interfaces()
+
+    def _restore_interfaces(self) -> None:
+        """One that fails does not keep the others down."""
+        failures = []
+        for interface in self.interfaces:
+            try:
                 interface.restore()
+            except Failure as failure:
+                failures.append(f"{interface.name} is not as it was: {failure}")
+        if failures:
+            raise Failure("; ".join(failures))

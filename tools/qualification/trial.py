@@ -2,6 +2,7 @@
 """The checks and the benchmark, on whichever driver has the card."""
 
 import os
+import shlex
 import statistics
 import sys
 from pathlib import Path
@@ -20,19 +21,17 @@ CHECKS = [
     *("uc_data", "atomics", "fence", "out_of_range", "missing_receive", "flush", "srq_limit"),
     *("solicited_events", "cq_resize", "query_qp", "reregister_translation", "window_bounds"),
     *("send_with_invalidate", "foreign_memory", "invalid_regions", "invalid_queues"),
+    *("every_transition", "xrc_objects"),
 ]
-NEED_A_PEER = {"iperf3", "ping"}
 ATTEMPTS = 8
 
 
-def build_programs(folder: str) -> None:
-    """Compiles the test programs against this node's rdma-core."""
-    sources = {"verbs-check": "testing/verbs-check/*.c", "verbs-cost": "benchmark/verbs-cost.c"}
-    for name, source in sources.items():
-        try:
-            HERE.run(f"cc -D_GNU_SOURCE -o {folder}/{name} '{TOOLS}'/{source} -libverbs -lmlx5")
-        except Failure as failure:
-            raise Failure(f"gcc and libibverbs-dev are needed: {failure}") from None
+def find_programs(scratch: str) -> None:
+    """Takes the test programs that installing has built, or else builds them in `scratch`."""
+    folder = str(TOOLS / "bin")
+    if not os.path.isdir(folder):
+        folder = f"{scratch}/bin"
+        HERE.run(shlex.join([str(TOOLS / "qualification/build-programs"), folder]))
     os.environ["VERBS_PROGRAMS"] = folder
 
 
@@ -42,6 +41,14 @@ def _check(host: Host, name: str) -> str:
     except Failure as failure:
         return str(failure)
     return "ok"
+
+
+def _missing(pair: Pair, workload: Workload) -> str | None:
+    for program in workload.programs:
+        for name, host in ("this node", pair.client), ("the peer", pair.server):
+            if not host.succeeds(f"command -v {program}"):
+                return f"{name} lacks {program}"
+    return None
 
 
 def _measure(pair: Pair, workload: Workload, quick: bool) -> dict[str, Any]:
@@ -59,27 +66,28 @@ def _measure(pair: Pair, workload: Workload, quick: bool) -> dict[str, Any]:
     return {"error": "the node is too busy for a measurement"}
 
 
-def run(card: Card, peer: Host | None, quick: bool) -> dict[str, Any]:
-    """Without a peer, traffic loops back inside the card."""
-    card.wait_until_active()
+def run(card: Card, peer: Host | None, quick: bool, results: dict[str, Any]) -> None:
+    """Fills `results` as it goes. Without a peer, traffic loops back inside the card."""
     if peer:
         wait_for(lambda: HERE.succeeds(f"ping -c 1 -W 2 {peer.ip}"), "the peer to answer a ping")
     host = card.alone()
     pair = Pair(peer or host, host)
-    results: dict[str, Any] = {"checks": {}, "benchmark": {}}
     for name in QUICK_CHECKS if quick else CHECKS:
         print(f"  {name}", file=sys.stderr)
         results["checks"][name] = _check(host, name)
     for workload in WORKLOADS:
-        if peer or workload.name not in NEED_A_PEER:
+        if (workload.needs_peer and not peer) or (workload.is_long and quick):
+            continue
+        if missing := _missing(pair, workload):
+            print(f"  {workload.name} is left out: {missing}", file=sys.stderr)
+            results["benchmark"][workload.name] = {"skipped": missing}
+        else:
             print(f"  {workload.name}", file=sys.stderr)
             results["benchmark"][workload.name] = _measure(pair, workload, quick)
-    return results
 
 
 def failures(results: dict[str, Any]) -> list[str]:
     """What went wrong in the results of `run`."""
-    if "error" in results:
-        return [results["error"]]
     checks = [text for text in results["checks"].values() if text != "ok"]
-    return checks + [row["error"] for row in results["benchmark"].values() if "error" in row]
+    rows = [*results["benchmark"].values(), results]
+    return checks + [row["error"] for row in rows if "error" in row]

@@ -14,8 +14,8 @@ RUSTC = "$(rustc --version)"
 GOOD = {"RUST": "y", "INFINIBAND_USER_ACCESS": "m", "RUSTC_VERSION_TEXT": RUSTC}
 
 
-def in_root(script):
-    command = [CHECKOUT / "qemu/guest/enter", "bash", "-ec", script]
+def in_root(script, *options):
+    command = [CHECKOUT / "qemu/guest/enter", *options, "--", "bash", "-ec", script]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -42,11 +42,25 @@ def test_an_unfit_kernel_gets_one_message(release, changes, complaint):
     assert complaint in message
 
 
+@pytest.mark.parametrize(
+    ("file", "text"), [("net/eth0/type", "1"), ("infiniband/mlx5_0/ports/1/link_layer", "Ethernet")]
+)
+def test_a_function_that_carries_ethernet_is_left_alone(file, text):
+    result = in_root(
+        f"cd /sys/bus/pci/devices/0000:3b:00.0; mkdir -p $(dirname {file}); echo {text} >{file}\n"
+        "echo 0x15b3 >vendor; /src/tools/install/ibrs use rust 3b:00.0",
+        *("--tmpfs", "/sys", "--dir", "/sys/bus/pci/devices/0000:3b:00.0"),
+    )
+    assert result.returncode == 1
+    assert result.stderr == "ibrs: 0000:3b:00.0 is in Ethernet mode, which needs mlx5_core\n"
+
+
 @pytest.mark.full
 def test_make_install_fills_a_folder():
     result = in_root(
         "mkdir /tmp/src; tar -c Makefile Kbuild README.md LICENSE Documentation drivers include "
         "rust tools | tar -x -C /tmp/src\n"
+        "make -s -C /tmp/src KDIR=/kernel/build >&2; ls /tmp/src/build/native/*_rs.ko >&2\n"
         "make -s -C /tmp/src install KDIR=/kernel/build DESTDIR=/tmp/stage >&2\n"
         "find /tmp/stage ! -type d"
     )
