@@ -1,17 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Traffic on the least capable card, behind a strict IOMMU, and as Wireshark reads it."""
 
+import re
 import shutil
 import subprocess
 
-from harness import CHECKOUT
+from harness import CHECKOUT, Setup
 from harness.marks import pairings
 from verbs_check import check, lid
 
 MIXED = "rust-stock", "stock-rust"
 
 minimal = pairings(*MIXED, profile="minimal")
-guarded = pairings(*MIXED, iommu=True, pcap=True)
+# test_equivalence.py shares this boot. The option puts bus addresses above 4 GiB.
+GUARDS = {"iommu": True, "pcap": True, "trace": True, "append": "iommu.forcedac=1"}
+GUARDED = Setup("rust,stock", **GUARDS)
+guarded = pairings(*MIXED, **GUARDS)
 
 
 def carry_traffic(pair):
@@ -36,7 +40,9 @@ def test_minimal_card(pair):
 
 
 @guarded
-def test_strict_iommu(pair):
+def test_strict_iommu(fabric, pair):
+    records = re.findall(r'"dbr_addr":(\d+)', fabric.trace.read_text())
+    assert min(map(int, records)) > 1 << 32
     assert pair.client.read("/sys/class/infiniband/mlx5_0/device/iommu_group/type") == "DMA"
     carry_traffic(pair)
     connect_by_address(pair)
@@ -59,7 +65,7 @@ def dissect(capture, *options):
     return set(":".join(stacks).split(":")), set(map(int, opcodes)), classes
 
 
-@pairings(MIXED[0], iommu=True, pcap=True)
+@pairings(MIXED[0], **GUARDS)
 def test_tshark_decodes_every_packet(fabric, pair):
     carry_traffic(pair)
     connect_by_address(pair)
