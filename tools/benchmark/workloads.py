@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""What is measured on any pair of nodes. Each workload does a fixed amount of work."""
+"""What is measured on any pair of nodes. Each workload has a fixed amount of work or time."""
 
 import json
 import re
@@ -89,11 +89,12 @@ def _iperf3(pair: Pair, options: str) -> float:
 
 
 def tcp(streams: int) -> Measure:
-    return lambda pair, mebibytes: _iperf3(pair, f"-P {streams} -n {mebibytes}M") / 1e6
+    # Given a size instead, iperf3 would round its time up to a whole second.
+    return lambda pair, seconds: _iperf3(pair, f"-P {streams} -t {max(1, seconds)}") / 1e6
 
 
-def small_datagrams(pair: Pair, count: int) -> float:
-    return _iperf3(pair, f"-u -b 0 -l 64 -k {count}") / (8 * 64)
+def small_datagrams(pair: Pair, seconds: int) -> float:
+    return _iperf3(pair, f"-u -b 0 -l 64 -t {max(1, seconds)}") / (8 * 64)
 
 
 def ping(pair: Pair, count: int) -> float:
@@ -206,9 +207,9 @@ WORKLOADS = [
     _between_nodes("cmtime", "us", 1000, cmtime, "cmtime", is_long=True),
     _verbs("two_threads_qp", "gain", 40, "qp", "threads"),
     _verbs("two_threads_mr", "gain", 200, "mr 4096", "threads"),
-    _between_nodes("iperf3", "Mbit/s", 64, tcp(streams=1), "iperf3"),
-    _between_nodes("iperf3_4_streams", "Mbit/s", 64, tcp(streams=4), "iperf3"),
-    _between_nodes("udp_64", "packets/s", 5000, small_datagrams, "iperf3"),
+    _between_nodes("iperf3", "Mbit/s", 3, tcp(streams=1), "iperf3"),
+    _between_nodes("iperf3_4_streams", "Mbit/s", 3, tcp(streams=4), "iperf3"),
+    _between_nodes("udp_64", "packets/s", 2, small_datagrams, "iperf3"),
     _between_nodes("ping", "us", 200, ping, "ping"),
     _between_nodes("nvme_4k", "reads/s", 2000, nvme_reads(4096), "nvme", "fio", is_long=True),
     _between_nodes("nvme_1m", "reads/s", 200, nvme_reads(MIB), "nvme", "fio", is_long=True),
