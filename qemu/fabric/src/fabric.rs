@@ -300,7 +300,12 @@ impl Fabric {
     pub(crate) fn set_link(&mut self, end: PortId, rate: Option<Rate>) {
         let up = rate.is_some();
         let peer = self.cable_port(end).ok().and_then(|port| port.peer);
-        for id in [Some(end), peer].into_iter().flatten() {
+        let ends = [Some(end), peer].into_iter().flatten();
+        // OpenSM fits a port's lane map to the lanes that it finds, before it sets their number.
+        let lanes = (ends.clone())
+            .filter_map(|id| Some(self.port_by_id(id)?.abilities.lanes))
+            .min();
+        for id in ends {
             let Ok(port) = self.cable_port(id) else {
                 continue;
             };
@@ -309,6 +314,7 @@ impl Fabric {
             }
             port.state = if up { PortState::Init } else { PortState::Down };
             port.rate = rate.unwrap_or(port.rate);
+            port.operational_vls = lanes.unwrap_or(port.operational_vls);
             port.counters.link_downed += u64::from(!up);
             let node = self.node_mut(id.node);
             node.report(if up {
