@@ -300,16 +300,19 @@ impl Plan {
 }
 
 impl Provider {
+    fn default_qp_context(&self) -> Qpc {
+        // A card that is set to real time has no free-running time stamps, so it gets to choose.
+        let card_chooses = self.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        Qpc::ZERO.with(Qpc::TS_FORMAT, card_chooses.into())
+    }
+
     /// What sets the kernel's QPs apart. Only they may register memory by posting, and use bus
     /// addresses.
     pub(in crate::verbs) fn kernel_qp_context(&self) -> Qpc {
-        // A card that is set to real time has no free-running time stamps, so it gets to choose.
-        let card_chooses = self.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
-        Qpc::ZERO
+        self.default_qp_context()
             .with(Qpc::FRE, true)
             .with(Qpc::RLKY, true)
             .with(Qpc::UAR_PAGE, self.hca.doorbells.number())
-            .with(Qpc::TS_FORMAT, card_chooses.into())
     }
 }
 
@@ -325,7 +328,8 @@ impl CardQp {
                 _doorbell_page: None,
             };
             let rings = Rings::default();
-            return Self::new(device, &plan, Qpc::ZERO, NO_USER_INDEX, &rings, resources);
+            let options = device.default_qp_context();
+            return Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources);
         }
         if plan.service == Service::Xrc {
             return Err(EOPNOTSUPP);
