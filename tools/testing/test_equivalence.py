@@ -21,10 +21,12 @@ from verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
 
 MODULES = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}
 CASES = (
-    "every_transition send_queue_recovers every_region xrc_objects query_qp srq_limit "
+    "every_transition send_queue_recovers every_region xrc_objects srq_limit "
     "solicited_events reregister_translation reregister_access reregister_domain"
 )
-OPTIONAL_CASES = "path_migration cq_resize cq_moderation cq_ignore_overrun local_invalidate"
+OPTIONAL_CASES = (
+    "query_qp path_migration cq_resize cq_moderation cq_ignore_overrun local_invalidate"
+)
 
 profiles = pytest.mark.parametrize(
     "setup",

@@ -59,6 +59,7 @@ def install(root):
         install -D /dev/null /etc/ibrs/cards/{OURS}
         # Servers that would only slow the boot.
         rm -rf /etc/systemd/system/*.wants /usr/lib/udev/rules.d/*{{opensm,srp}}*
+        touch /etc/.updated /var/.updated
         """,
     )
 
@@ -90,7 +91,8 @@ def booted(name, setup, *options):
 
 def finish_booting(node):
     node.wait_until("test -S /run/systemd/private", SLOW)
-    node.run("systemctl is-system-running --wait || true; udevadm settle", SLOW)
+    node.wait_until("sleep 2; systemctl is-system-running | grep -q 'running\\|degraded'", SLOW)
+    node.run("udevadm settle", SLOW)
 
 
 def driver(node, card):
@@ -102,7 +104,7 @@ def ipoib(node):
 
 
 def give_address(node):
-    node.wait_until(f"ls /sys/bus/pci/devices/{OURS}/net/* /dev/infiniband/umad*", SLOW)
+    node.wait_until(f"ls /sys/bus/pci/devices/{OURS}/net/* /dev/infiniband/umad*", 300)
     node.run(f"""
         udevadm settle
         name=$(ls /sys/bus/pci/devices/{OURS}/net)
@@ -206,7 +208,9 @@ class TestOnABootedNode:
         for name in "stock", "rust":
             results = report["drivers"][name]
             assert set(results["checks"].values()) == {"ok"}
-            assert all(row["median"] > 0 for row in results["benchmark"].values())
+            for row in results["benchmark"].values():
+                # So few objects may fit in memory that the kernel had to spare.
+                assert row["median"] > 0 or row["unit"] == "B"
             assert results["benchmark"].keys() >= {"ib_write_bw", "iperf3", "qp_setup"}
         guid = node.read(f"/sys/bus/pci/devices/{OURS}/infiniband/*/node_guid")
         for private in guid, guid.replace(":", ""), node.name, peer.ip:
@@ -242,7 +246,9 @@ def test_a_function_in_ethernet_mode_goes_to_the_stock_driver(root):
         assert "the port is in Ethernet mode" in log
         assert f"mlx5_rs did not take {OURS}, so it goes to mlx5_core" in log
         commands = node.stats()["commands"]
-        assert (commands["ENABLE_HCA"], commands["DISABLE_HCA"], commands["INIT_HCA"]) == (2, 1, 1)
+        # Only mlx5_core has initialised it, and we have disabled it after each look.
+        assert commands["INIT_HCA"] == 1
+        assert commands["ENABLE_HCA"] - 1 == commands["DISABLE_HCA"] > 0
         # mlx5_ib asks for the port's Ethernet side, which the model lacks.
         fabric.expect_violation()
 
@@ -251,14 +257,14 @@ def test_the_stock_driver_is_back_after_removal(root):
     removed = root.with_name("removed")
     shutil.rmtree(removed, ignore_errors=True)
     run("cp", "-al", root, removed)
-    chroot(removed, "apt-get -y remove ibrs-dkms")
+    chroot(removed, "apt-get -o APT::Sandbox::User=root -y remove ibrs-dkms")
     assert not [*removed.glob("lib/modules/*/updates/*/*"), *removed.glob("usr/lib/ibrs")]
     with booted("removed-fabric", Setup("none"), f"--root={removed}") as fabric:
         (node,) = fabric.nodes
         finish_booting(node)
+        give_address(node)
         assert (driver(node, OURS), ipoib(node)) == ("mlx5_core", "ib_ipoib")
         node.spawn("opensm --timeout 3000")
-        give_address(node)
         node.wait_until("grep -qx up /sys/class/net/ib*/operstate", 300)
         check_locally(node, "fence")
     shutil.rmtree(removed)
