@@ -25,6 +25,8 @@ import socket, sys
 to = bytes.fromhex(sys.argv[1].replace(":", ""))
 with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
     raw.bind(("ib0", 0))
+    # SO_SNDBUFFORCE, or the frames that wait for a path would hold up the rest.
+    raw.setsockopt(socket.SOL_SOCKET, 32, 1 << 28)
     for frame in eval(sys.argv[2]):
         try:
             raw.send(frame)

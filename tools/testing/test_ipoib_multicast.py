@@ -179,7 +179,7 @@ def test_traffic_outlasts_a_change_of_subnet_manager(fabric):
     numbers = {int(number) for number in re.findall(r"icmp_seq=(\d+) ", ping.kill().stdout)}
     assert attribute(node, "carrier_changes") == changes
     # The stock driver holds only three packets while it asks for the path again.
-    if node.ipoib == "rust":
+    if node.ipoib == peer.ipoib == "rust":
         assert numbers >= set(range(1, max(numbers) - 10))
 
     lids = "".join(
