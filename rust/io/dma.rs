@@ -157,8 +157,8 @@ impl Buffer {
         }
         let mut address = 0;
         let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN;
-        // SAFETY: The device is bound.
         let allocate =
+            // SAFETY: The device is bound.
             || unsafe { sys::dma_alloc_attrs(device.as_raw(), size, &mut address, flags, 0) };
         let start = device.while_bound(allocate).ok_or(ENODEV)?;
         // INVARIANT: Coherent memory comes zeroed.
@@ -260,8 +260,8 @@ unsafe impl Sync for OwnPool {}
 impl Drop for OwnPool {
     fn drop(&mut self) {
         // SAFETY: The device is bound. We own the pool, and every block holds it, so all are back.
-        self.device
-            .while_bound(|| unsafe { sys::dma_pool_destroy(self.raw.as_ptr()) });
+        let destroy = || unsafe { sys::dma_pool_destroy(self.raw.as_ptr()) };
+        self.device.while_bound(destroy);
     }
 }
 

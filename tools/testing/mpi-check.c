@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* A two-rank MPI job that checks every word it receives, and prints how many bytes it sent. */
 
+#include <fcntl.h>
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define MAX_WORDS (1 << 21)
 
@@ -35,6 +37,24 @@ static void check(const char *operation, int count, int sum)
 	}
 }
 
+/* Keeps the job busy until the file `stop` exists. STOP.running says that it has started. */
+static void run_until(const char *stop)
+{
+	char running[256];
+	int done = 0;
+
+	snprintf(running, sizeof(running), "%s.running", stop);
+	while (!done) {
+		fill(1000);
+		MPI_Allreduce(out, in, 1000, MPI_UINT32_T, MPI_SUM, MPI_COMM_WORLD);
+		check("Allreduce", 1000, 1);
+		close(creat(running, 0644));
+		usleep(100000);
+		done = !access(stop, F_OK);
+		MPI_Bcast(&done, 1, MPI_INT, 0, MPI_COMM_WORLD);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Win window;
@@ -42,6 +62,8 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	peer = !rank;
+	if (argc > 1)
+		run_until(argv[1]);
 
 	/* From inline data, through eager copies, to rendezvous by RDMA. */
 	for (int count = 1; count <= MAX_WORDS; count = 3 * count + 1) {

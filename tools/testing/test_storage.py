@@ -136,7 +136,7 @@ def mount_nfs(pair):
 
     load(client, "nfsv4 rpcrdma")
     client.run(f"mount -t nfs4 -o rdma,port=20049 {server.ip}:/ /mnt")
-    client.defer("umount /mnt")
+    client.defer("! mountpoint -q /mnt || umount /mnt")
     assert "proto=rdma" in client.read("/proc/mounts")
     return "/mnt"
 

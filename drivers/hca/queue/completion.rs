@@ -280,9 +280,13 @@ fn deliver(
         ..Completion::default()
     };
     let completion = match kind {
-        _ if was_skipped => Completion {
-            status: WcStatus::General,
-            ..Completion::default()
+        // Requests end in order, and all that follow a failed one are flushed.
+        _ if was_skipped => match status(entry.get(Cqe::SYNDROME)) {
+            status @ WcStatus::Flushed if kind == Kind::SendFailed => Completion {
+                status,
+                ..Completion::default()
+            },
+            _ => Completion::default(),
         },
         Kind::Sent => Completion {
             length: match opcode {

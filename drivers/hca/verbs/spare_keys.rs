@@ -29,9 +29,11 @@ use rdma::Access;
 const LEAST_PAGES: usize = 8;
 const MOST_SPARES: usize = 64;
 
+/// What a key names while it is valid, or may be.
+type Tenant = Option<(Arc<Pinned>, Pd)>;
+
 struct Resources {
-    /// What the key names while it is valid, or may be.
-    tenant: Pin<KBox<Mutex<Option<(Arc<Pinned>, Pd)>>>>,
+    tenant: Pin<KBox<Mutex<Tenant>>>,
     changer: Arc<KeyChanger>,
 }
 

@@ -149,7 +149,8 @@ impl Cq {
     }
 
     pub fn arm(&self, host: &Host, sequence: u32, solicited_only: bool) {
-        let command = sequence << 28 | u32::from(solicited_only) << 24 | self.consumed % (1 << 24);
+        let command =
+            (sequence << 28) | (u32::from(solicited_only) << 24) | (self.consumed % (1 << 24));
         host.write_uar(
             0x20,
             &[command.to_be_bytes(), self.number.to_be_bytes()].concat(),

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""The table of faults in Documentation/troubleshooting.md: the same strike on either driver."""
+
+import time
+
+import pytest
+
+from faults import QUERY, Log
+from harness import Setup
+from harness.process import CommandError, wait_for
+
+PATIENCE = 150
+"""Seconds. Both drivers give a command 60."""
+WORKS = f"{QUERY}; ip neighbour flush dev ib0; ping -c1 -W2 192.0.2.1"
+
+pytestmark = pytest.mark.full
+
+
+def lose_an_interrupt(node):
+    node.fault("lose-interrupts 4")
+    node.run("ping -c3 -W1 192.0.2.1", check=False)
+
+
+def remove_and_return(node):
+    log = Log(node)
+    node.fault("pci-remove")
+    log.wait("mlx5")
+    node.fault("clear")
+
+
+STRIKES = {
+    "fatal": lambda node: node.fault("fatal"),
+    "freeze": lambda node: node.fault("freeze"),
+    "cmd-hang": lambda node: node.fault("cmd-hang"),
+    "pci-remove": remove_and_return,
+    "stall": lambda node: (log := Log(node), node.fault("stall"), log.wait("mlx5")),
+    "lose-interrupts": lose_an_interrupt,
+}
+STOCK_SURVIVES = {"stall", "fatal", "pci-remove"}
+
+
+@pytest.mark.parametrize("fault", STRIKES)
+@pytest.mark.parametrize("setup", [Setup("rust,stock"), Setup("rust,rust")], ids=["stock", "rust"])
+def test_whether_the_node_works_again_unaided(fabric, fault):
+    node = fabric.nodes[1]
+    fabric.allow_warning("NETDEV WATCHDOG")
+    if node.driver == "stock":
+        fabric.spent = True
+        fabric.allow_warning("")
+        # It frees the mailboxes of commands that have timed out, which the card later reads.
+        fabric.allow_violation("has a bad Token")
+    node.run(f"until (set -e; {WORKS}); do :; done")
+    start = time.monotonic()
+    STRIKES[fault](node)
+    probe = node.spawn(f"until sh -ec '{WORKS}'; do sleep 1; done")
+    try:
+        wait_for(lambda: not probe.running, "traffic", PATIENCE)
+        print(f"{fault} on {node.driver}: works after {time.monotonic() - start:.0f} s")
+    except CommandError:
+        print(f"{fault} on {node.driver}: does not work")
+    assert (not probe.running) == (node.driver == "rust" or fault in STOCK_SURVIVES)
