@@ -68,6 +68,7 @@ pub(crate) struct WorkQueues {
     pub(crate) receive_cq: u32,
     /// Whether a receive completion has the P_Key, as on QP1.
     pub(crate) reports_pkey: bool,
+    pub(crate) sends_management: bool,
 }
 
 impl WorkQueues {

@@ -147,13 +147,14 @@ def test_a_bus_error(victim):
 @full
 @both
 def test_a_card_that_talks_nonsense(pair, victim):
-    injected = victim.stats()["injected"]
+    log, injected = Log(victim), victim.stats()["injected"]
     victim.fault("garble 20")
     flood = pair.server.spawn(f"ping -q -i 0.01 -s 3000 {victim.ip}")
-    for _ in range(5):
-        victim.run(program("verbs-tour"))
+    tours = victim.spawn(f"while :; do {program('verbs-tour')} || sleep 1; done")
     flood.wait_until(lambda: victim.stats()["injected"] > injected + 200, "more nonsense")
+    log.wait("the card has failed: it completes requests that nobody has made")
     flood.kill()
+    tours.kill()
     victim.run(UNBIND)
     victim.fault("clear")
     assert_forgotten(victim)

@@ -42,6 +42,8 @@ pub(crate) struct Firmware {
     pub(super) commands_sent: Atomic<u32>,
     /// A command has been given up on, and none has been answered since.
     pub(super) is_silent: AtomicFlag,
+    /// A completion has matched no request, so nobody knows which requests have ended.
+    pub(crate) has_strayed: AtomicFlag,
     pub(super) usage: Usage,
     pub(super) lent_pages: Atomic<usize>,
     dead: AtomicFlag,
@@ -75,6 +77,7 @@ impl Firmware {
             patience,
             commands_sent: Atomic::new(0),
             is_silent: AtomicFlag::new(false),
+            has_strayed: AtomicFlag::new(false),
             usage: Usage::new(),
             lent_pages: Atomic::new(0),
             dead: AtomicFlag::new(false),
@@ -143,6 +146,8 @@ impl Firmware {
             self.fail("it is cut off from the bus");
         } else if let Some(condition) = self.segment.fatal_condition() {
             self.fail(condition);
+        } else if self.has_strayed.load(Relaxed) {
+            self.fail("it completes requests that nobody has made");
         }
     }
 

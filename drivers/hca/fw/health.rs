@@ -86,11 +86,11 @@ impl Observer {
             self.check_leaving();
         }
         if self.hca.is_dead() {
+            self.hca.events.remind_cqs_of_death();
             if !core::mem::replace(&mut self.announced_death, true) {
                 self.hca.events.announce_death();
                 self.hca.device().request_restart();
             }
-            self.hca.events.remind_cqs_of_death();
             self.work.schedule_after(INTERVAL_WHEN_DEAD);
             return;
         }

@@ -9,7 +9,7 @@ use super::{
     CommandError,
 };
 use connectx::{
-    command::{Descriptor, INLINE_SIZE},
+    command::{Descriptor, INLINE_SIZE, MAILBOX_DATA},
     ifc::{Header, OnObject, Opcode, Status},
     Layout,
 };
@@ -63,8 +63,13 @@ impl Firmware {
         match tail {
             Tail::Bytes(bytes) => input.write(head.len(), bytes)?,
             Tail::Words(_, words) => {
-                for (at, word) in (head.len()..size).step_by(size_of::<u64>()).zip(words) {
-                    input.write(at, &word.to_be_bytes())?;
+                let mut run = [0; MAILBOX_DATA];
+                for at in (head.len()..size).step_by(run.len()) {
+                    let run = &mut run[..MAILBOX_DATA.min(size - at)];
+                    for word in run.chunks_exact_mut(size_of::<u64>()) {
+                        word.copy_from_slice(&words.next().unwrap_or(0).to_be_bytes());
+                    }
+                    input.write(at, run)?;
                 }
             }
         }

@@ -165,6 +165,7 @@ impl CompletionQueue {
             let is_spent = deliver(&state.users, &entry, out);
             consumed = consumed.wrapping_add(is_spent.unwrap_or(true).into());
             if is_spent != Some(true) {
+                self.hca.has_strayed.store(true, Relaxed);
                 let (device, qp) = (self.hca.device(), entry.get(Cqe::QPN));
                 warn_limited!(
                     device,
@@ -188,8 +189,17 @@ impl CompletionQueue {
                 let Some((ticket, opcode)) = queues.retire_oldest(self.number) else {
                     break;
                 };
+                // The core frees a query twice if its send fails after it has been answered. Success
+                // promises nothing about a datagram.
+                let may_be_answered = self.hca.has_strayed.load(Relaxed)
+                    && queues.sends_management
+                    && opcode == WcOpcode::Send;
                 let completion = Completion {
-                    status: WcStatus::Flushed,
+                    status: if may_be_answered {
+                        WcStatus::Success
+                    } else {
+                        WcStatus::Flushed
+                    },
                     opcode,
                     ..Completion::default()
                 };
@@ -307,15 +317,15 @@ fn deliver(
             ..Completion::default()
         },
     };
-    out.push(
+    // Fails only if the user no longer waits for the request.
+    let _ = out.push(
         &queues.handle,
         ticket,
         &Completion {
             opcode,
             ..completion
         },
-    )
-    .ok()?;
+    );
     Some(!was_skipped)
 }
 

@@ -295,6 +295,7 @@ impl Plan {
             send_cq: self.parents.send_cq.number(),
             receive_cq: self.parents.recv_cq.number(),
             reports_pkey: self.kind == QpType::Gsi,
+            sends_management: self.sends_as_qp1 || matches!(self.kind, QpType::Smi | QpType::Gsi),
         })
     }
 }
