@@ -11,7 +11,7 @@ from harness.marks import on
 from qualification.privacy import scrub
 
 RUSTC = "$(rustc --version)"
-GOOD = {"RUST": "y", "INFINIBAND_USER_ACCESS": "m", "RUSTC_VERSION_TEXT": RUSTC}
+GOOD = {"RUST": "y", "INFINIBAND_USER_ACCESS": "m", "PAGE_POOL": "y", "RUSTC_VERSION_TEXT": RUSTC}
 
 
 def in_root(script, *options):

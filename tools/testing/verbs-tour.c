@@ -135,11 +135,22 @@ static void visit_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
 	DO(ibv_close_xrcd(xrcd));
 }
 
+/* libmlx5 opens a context even without a doorbell page, but then cannot make a queue. */
+static struct ibv_cq *open_with_cq(struct ibv_device *device)
+{
+	struct ibv_context *context = ibv_open_device(device);
+	struct ibv_cq *cq = context ? ibv_create_cq(context, 16, NULL, NULL, 0) : NULL;
+
+	if (context && !cq)
+		ibv_close_device(context);
+	return cq;
+}
+
 static void tour(struct ibv_device *device)
 {
-	struct ibv_context *context = MAKE(ibv_open_device(device));
+	struct ibv_cq *cq = MAKE(open_with_cq(device));
+	struct ibv_context *context = cq->context;
 	struct ibv_pd *pd = MAKE(ibv_alloc_pd(context));
-	struct ibv_cq *cq = MAKE(ibv_create_cq(context, 16, NULL, NULL, 0));
 	struct ibv_modify_cq_attr moderation = { IBV_CQ_ATTR_MODERATE, { 4, 10 } };
 
 	DO(ibv_resize_cq(cq, 200));
