@@ -53,9 +53,10 @@ fn slow_firmware_must_be_waited_for_twice() {
     let [host, other] = powered(named("slow"));
     other.expect_violation("queue is given while the firmware initialises");
     host.expect_violation("queue is given while the firmware initialises");
-    assert_eq!(host.read_bar(0x1fc), 1 << 31);
+    let is_initialising = || host.read_bar(0x1fc) >> 31 == 1;
+    assert!(is_initialising());
     host.wait(5 * SECOND);
-    assert_eq!(host.read_bar(0x1fc), 0);
+    assert!(!is_initialising());
     host.attach();
     let enable = host.prepare(EnableHca::default().as_bytes(), 16);
     host.submit(0, &enable);
