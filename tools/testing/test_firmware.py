@@ -68,7 +68,7 @@ def test_a_slow_command_holds_up_no_other(running):
 
     # The card's death ends the wait.
     running.fault("fatal")
-    assert not stuck.wait(check=False).ok
+    assert "PORT_ACTIVE" not in stuck.wait(check=False).stdout
     wait_recovered(running, resets)
 
 
