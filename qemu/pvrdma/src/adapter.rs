@@ -197,7 +197,6 @@ impl Adapter {
         for cq in self.cqs.values_mut() {
             cq.retain(|completion| completion.qp != number);
         }
-        self.advance();
     }
 
     pub fn post_receive(&mut self, qp: u32, request: Request) -> Option<()> {
@@ -256,18 +255,21 @@ impl Adapter {
         let qp = &self.qps[&number];
         match qp.state {
             QpState::Error => !(qp.sends.is_empty() && qp.receives.is_empty()),
-            _ => !qp.sends.is_empty() && (!self.answers(qp.peer) || self.can_receive(qp.peer)),
+            _ => !qp.sends.is_empty() && (self.refuses(qp.peer) || self.can_receive(qp.peer)),
         }
     }
 
-    /// Whether there is such a connected queue pair, or one that may yet become so.
-    fn answers(&self, number: u32) -> bool {
+    /// A queue pair that is gone does not refuse: sends to it wait, as with no time-out. Failing
+    /// them at once would break `ibv_srq_pingpong`, which ends with spare sends in flight.
+    fn refuses(&self, number: u32) -> bool {
         let qp = self.qps.get(&number);
-        qp.is_some_and(|qp| !qp.setup.datagrams && qp.state != QpState::Error)
+        qp.is_some_and(|qp| qp.setup.datagrams || qp.state == QpState::Error)
     }
 
     fn can_receive(&self, number: u32) -> bool {
-        let qp = &self.qps[&number];
+        let Some(qp) = self.qps.get(&number) else {
+            return false;
+        };
         let shared = qp.setup.srq.and_then(|srq| self.srqs.get(&srq));
         let receives = shared.map_or(&qp.receives, |srq| &srq.receives);
         matches!(qp.state, QpState::Rtr | QpState::Rts) && !receives.is_empty()
@@ -285,7 +287,7 @@ impl Adapter {
         let status = match self.regions.gather(setup.pd, &request.pieces) {
             _ if state == QpState::Error => Status::Flushed,
             Err(status) => status,
-            Ok(_) if !self.answers(peer) => Status::RetriesExceeded,
+            Ok(_) if self.refuses(peer) => Status::RetriesExceeded,
             Ok(message) => match self.deliver(peer, &message, None)? {
                 Status::Success => Status::Success,
                 Status::LocalLength => Status::RemoteInvalidRequest,

@@ -169,11 +169,25 @@ fn a_receive_needs_writable_memory_of_its_domain_within_bounds() {
 }
 
 #[test]
-fn a_send_fails_when_its_peer_goes() {
+fn a_send_fails_when_its_peer_does() {
     let mut rig = Rig::new(false);
     rig.send(1, &[(0, 1)]);
-    rig.adapter.destroy_qp(rig.qps[1]);
+    let failed = QpChange {
+        state: Some(QpState::Error),
+        ..QpChange::default()
+    };
+    rig.adapter.modify_qp(rig.qps[1], &failed).unwrap();
     assert_eq!(rig.outcomes(), [(1, Status::RetriesExceeded)]);
+}
+
+#[test]
+fn a_spare_send_to_a_peer_that_has_ended_spoils_no_earlier_one() {
+    let mut rig = Rig::new(false);
+    rig.receive(1, &[(1024, 1)]);
+    rig.send(2, &[(0, 1)]);
+    rig.adapter.destroy_qp(rig.qps[1]);
+    rig.send(3, &[(0, 1)]);
+    assert_eq!(rig.outcomes(), [(2, Status::Success)]);
 }
 
 #[test]
