@@ -71,8 +71,10 @@ def test_ping_with_fragments(pair):
     for address in pair.server.ip, pair.server.ip6:
         pair.client.run(f"ping -c1 -w60 {address}")
         for size in 56, 20001:
-            output = pair.client.run(f"ping -c3 -A -W30 -s{size} -p c0ffee {address}").stdout
-            assert " 3 received" in output
+            # One each time: after a first answer, ping waits only twice as long as that took.
+            ping = f"ping -c1 -W30 -s{size} -p c0ffee {address}"
+            output = pair.client.run(f"{ping}; {ping}; {ping}").stdout
+            assert output.count(" 1 received") == 3
             assert not re.search("wrong data|BAD CHECKSUM|DUP", output)
 
 
