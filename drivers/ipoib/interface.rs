@@ -4,7 +4,7 @@
 
 use crate::{
     counters::{Counter, Counters},
-    data::{Alarm, Datagrams, Lane, Neighbours, Streams},
+    data::{Alarm, Datagrams, Lane, Neighbours, Replies, Streams},
     family::Family,
     protocol::{
         carrier::Reason,
@@ -87,6 +87,7 @@ pub(crate) struct Interface {
     pub(crate) datagrams: Pin<KBox<Datagrams>>,
     pub(crate) streams: Pin<KBox<Streams>>,
     pub(crate) lanes: KVec<Pin<KBox<Lane>>>,
+    pub(crate) replies: Replies,
     /// For what happens outside any queue's lock.
     pub(crate) counters: Counters,
     connected: AtomicFlag,
@@ -143,6 +144,7 @@ impl Interface {
             datagrams,
             streams,
             lanes,
+            replies: Replies::new(),
             counters: Counters::new(),
             connected: AtomicFlag::new(false),
             settings <- new_bh_lock!(settings),
@@ -215,6 +217,7 @@ impl Interface {
     }
 
     /// The sum over all the interface's sets of counters.
+    #[inline(never)]
     pub(crate) fn total(&self, counter: Counter) -> u64 {
         let lanes = self.lanes.iter().map(|lane| &lane.counters);
         Iterator::chain(

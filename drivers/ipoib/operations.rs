@@ -109,6 +109,7 @@ impl Driver for Interface {
 
     fn poll(device: &Device, poll: &mut Poll<'_>, budget: u32) -> u32 {
         let this = device.data();
+        this.replies.gather();
         match Context::from_index(poll.index()) {
             Context::Datagrams => {
                 this.datagrams
@@ -120,6 +121,10 @@ impl Driver for Interface {
                 0
             }
         }
+    }
+
+    fn end_poll(device: &Device) {
+        device.data().replies.release(&device.data().lanes);
     }
 
     fn rearm(device: &Device, index: usize) -> bool {

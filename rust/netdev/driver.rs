@@ -81,6 +81,9 @@ pub trait Driver: Ethtool + Send + Sync + Sized + 'static {
     /// Does at most `budget` units of the work of a [`Napi`](crate::Napi), and counts them.
     fn poll(device: &Device<Self>, poll: &mut Poll<'_>, budget: u32) -> u32;
 
+    /// Follows each poll on its CPU, once the stack has had the packets that GRO gives up.
+    fn end_poll(device: &Device<Self>);
+
     /// Asks for an interrupt for the NAPI context `index`. Tells whether work came meanwhile.
     fn rearm(device: &Device<Self>, index: usize) -> bool;
 

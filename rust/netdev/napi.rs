@@ -90,6 +90,7 @@ impl Napi {
         let done = T::poll(device, &mut poll, budget as u32).min(budget as u32) as c_int;
         // SAFETY: This poll owns the context.
         let is_idle = done < budget && unsafe { sys::napi_complete_done(raw, done) };
+        T::end_poll(device);
         if is_idle && T::rearm(device, napi.index) {
             napi.schedule();
         }

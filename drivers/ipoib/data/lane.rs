@@ -204,6 +204,13 @@ impl Lane {
         })
     }
 
+    /// Posts what is staged.
+    pub(super) fn ring(&self) {
+        if let Some(running) = &mut *self.running.lock() {
+            self.flush(running);
+        }
+    }
+
     /// Posts what is staged, and frees what has been sent.
     pub(crate) fn reap(&self) {
         if let Some(running) = &mut *self.running.lock() {

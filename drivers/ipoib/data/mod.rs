@@ -5,12 +5,14 @@
 mod datagrams;
 mod lane;
 mod neighbours;
+mod replies;
 mod streams;
 mod transmit;
 
 pub(crate) use datagrams::{Datagrams, Identity};
 pub(crate) use lane::{Lane, Outbound, Terms, CONNECTION_DEPTH};
 pub(crate) use neighbours::{Needs, Neighbours, Reliable};
+pub(crate) use replies::Replies;
 pub(crate) use streams::Streams;
 pub(crate) use transmit::{lane_for, select_lane, transmit};
 

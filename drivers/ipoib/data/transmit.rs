@@ -43,7 +43,7 @@ pub(crate) fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool
             let mut running = lane.lock();
             let running = Option::as_mut(&mut running).ok_or(Refusal::Disconnected)?;
             let result = send(interface, lane, running, packet, more);
-            lane.finish(running, more);
+            lane.finish(running, more || interface.replies.hold(queue));
             result
         });
     let Err(refusal) = result else { return };
