@@ -151,6 +151,10 @@ impl CqLink {
         let _room = device.hca.room_for_user(Kind::Cq)?;
         let data: abi::CqRequest = user.data.read(offset_of!(abi::CqRequest, reserved))?;
         abi::check_reserved(&data.reserved)?;
+        // The library names none only if it could get none.
+        if data.flags == 0 {
+            return Err(ENOMEM);
+        }
         if data.compression != 0 || data.flags != abi::CqRequest::NAMES_DOORBELL_PAGE {
             return Err(EOPNOTSUPP);
         }
