@@ -16,6 +16,7 @@ mod doorbell_page;
 mod fillers;
 mod key_changer;
 mod mr;
+mod page_list;
 mod pd;
 mod pinned;
 mod port;

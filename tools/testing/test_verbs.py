@@ -14,7 +14,7 @@ FEATURES = {
     "uc": "uc_data",
     "srq": "srq_data srq_limit last_wqe",
     "atomics": "atomics missing_atomic_right misaligned_atomic",
-    "regions": "iova_data relaxed_ordering_data",
+    "regions": "iova_data relaxed_ordering_data long_regions",
     "rereg": "reregister_translation reregister_access reregister_domain reregister_read_only",
     "windows": "window_bounds local_invalidate send_with_invalidate",
     "qp_events": "communication_established query_qp path_migration",

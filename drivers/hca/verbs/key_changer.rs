@@ -3,8 +3,8 @@
 //! Changing a key in place. No command does that: it takes a request on a special kind of QP.
 
 use super::{
-    backing::Backing, context::NO_USER_INDEX, cq::CqLink, fillers::Fillers, mr::Key, pd::Pd,
-    Provider,
+    backing::Backing, context::NO_USER_INDEX, cq::CqLink, fillers::Fillers, mr::Key,
+    page_list::PageList, pd::Pd, Provider,
 };
 use crate::{
     fw::{Hca, Object},
@@ -13,16 +13,12 @@ use crate::{
 use connectx::{
     ifc::{AddressPath, CreateQp, GeneralCaps, Mkc, ModifyQp, Opcode, Qpc},
     qp::{self, Service},
-    wqe::{umr_mask, Data, Umr, BLOCK, UNIT},
+    wqe::{umr_mask, Data, Umr, UNIT},
     Layout,
 };
 use io::dma::Pool;
 use kernel::{prelude::*, sync::Arc};
 use rdma::{provider::Mr, Access, Mtu};
-
-/// The most pages that one request gives a key.
-pub(super) const MOST_PAGES: usize = 512;
-const LIST_SIZE: usize = MOST_PAGES * size_of::<u64>();
 
 struct Resources {
     backing: Backing,
@@ -38,7 +34,7 @@ pub(super) struct KeyChanger {
     pub(super) home: Pd,
     /// The card reads lists of pages through this key.
     bus_key: Key,
-    lists: Pool,
+    pub(super) short_lists: Pool,
     /// The rights that a request can change.
     rights: u64,
 }
@@ -121,7 +117,7 @@ impl KeyChanger {
             _qp: qp,
             bus_key: Key::for_bus_addresses(device, &home, Access::NONE)?,
             home,
-            lists: Pool::new(hca.device(), c"page lists", LIST_SIZE, LIST_SIZE)?,
+            short_lists: PageList::pool(hca)?,
             rights: umr_mask::READ_WRITE | atomic,
         })
     }
@@ -149,16 +145,10 @@ impl KeyChanger {
     }
 
     /// Makes a free key valid, with the domain, range and rights of `context`, and a new tag.
-    pub(super) fn bind(&self, key: u32, context: Mkc, pages: impl Iterator<Item = u64>) -> Result {
+    pub(super) fn bind(&self, key: u32, context: Mkc, list: &PageList) -> Result {
         use umr_mask::{FREE, KEY, LENGTH, PAGE_SIZE, PD, START_ADDRESS};
-        const READ_WRITE: u64 = 3;
 
-        let (list, mut bytes) = (self.lists.alloc()?, 0);
-        for page in pages {
-            list.write(bytes, &(page | READ_WRITE).to_be_bytes())?;
-            bytes += size_of::<u64>();
-        }
-        let bytes = bytes.next_multiple_of(BLOCK);
+        let bytes = list.bytes();
         let header = Umr::ZERO
             .with(Umr::REQUIRE_FREE, true)
             .with(Umr::HAS_OFFSET, true)

@@ -58,7 +58,7 @@ impl Key {
         pd: &Pd,
         access: Access,
         contents: Contents,
-        describe: impl FnOnce(Mkc) -> Mkc,
+        describe: &dyn Fn(Mkc) -> Mkc,
     ) -> Result<Self> {
         let (hca, tag) = (&device.hca, device.key_tag.fetch_add(1, Relaxed) as u8);
         let relaxed = |cap| access.contains(Access::RELAXED_ORDERING) && device.cap(cap);
@@ -99,8 +99,7 @@ impl Key {
         access: Access,
         user: &User<'_>,
     ) -> Result<Self> {
-        if Lease::suits(device, &pinned, access) {
-            let lease = Lease::new(device, &user.context.spare_keys, pd, pinned, access)?;
+        if let Some(lease) = Lease::new(device, &user.context.spare_keys, pd, &pinned, access)? {
             return Ok(Self {
                 value: lease.key(),
                 holder: Holder::Leased(lease),
@@ -109,7 +108,7 @@ impl Key {
         let _room = device.hca.room_for_user(Kind::Key)?;
         let pairs = u32::try_from(pinned.memory.pages().len().div_ceil(2))?;
         let contents = Contents::Pinned(pinned.clone());
-        Self::new(device, pd, access, contents, |context| {
+        Self::new(device, pd, access, contents, &|context| {
             pinned
                 .describe(context)
                 .with(Mkc::ACCESS_MODE_1_0, MODE_PAGES)
@@ -173,7 +172,7 @@ impl provider::Mr<Provider> for Key {
             pd,
             access | Access::RELAXED_ORDERING,
             Contents::None,
-            |context| {
+            &|context| {
                 context
                     .with(Mkc::ACCESS_MODE_1_0, MODE_BUS_ADDRESSES)
                     .with(Mkc::LENGTH64, true)
@@ -240,7 +239,7 @@ impl provider::Mr<Provider> for Key {
             pd,
             Access::RELAXED_ORDERING,
             Contents::Fast(translations),
-            |context| unbound(context, mode, entries).with(Mkc::LOG_PAGE_SIZE, log_page_size),
+            &|context| unbound(context, mode, entries).with(Mkc::LOG_PAGE_SIZE, log_page_size),
         )
     }
 
@@ -267,7 +266,7 @@ impl provider::Window<Provider> for Key {
         // No extensions, and the length of this reply.
         user.data
             .reply(&[0, user.data.reply_size().min(8) as u32])?;
-        Self::new(device, pd, Access::NONE, Contents::None, |context| {
+        Self::new(device, pd, Access::NONE, Contents::None, &|context| {
             unbound(context, MODE_PIECES, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
         })
     }

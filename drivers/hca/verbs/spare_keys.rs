@@ -4,8 +4,9 @@
 //! faster than the commands that make and destroy a key.
 
 use super::{
-    key_changer::{KeyChanger, MOST_PAGES},
+    key_changer::KeyChanger,
     mr::{unbound, MODE_PAGES},
+    page_list::PageList,
     pd::Pd,
     pinned::Pinned,
     Provider,
@@ -109,21 +110,28 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub(super) fn suits(device: &Provider, pinned: &Pinned, access: Access) -> bool {
-        pinned.memory.pages().len() <= MOST_PAGES
+    fn suits(device: &Provider, pinned: &Pinned, access: Access) -> bool {
+        pinned.memory.pages().len() <= PageList::MOST_PAGES
             && !device.cap(GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED)
             && device.can_change_rights(Access::NONE, access)
     }
 
+    /// Returns nothing if only a command can make the key.
     pub(super) fn new(
         device: &Provider,
         spares: &Arc<SpareKeys>,
         pd: &Pd,
-        pinned: Arc<Pinned>,
+        pinned: &Arc<Pinned>,
         access: Access,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
+        if !Self::suits(device, pinned, access) {
+            return Ok(None);
+        }
         let (changer, pages) = (device.key_changer()?, pinned.memory.pages());
         let capacity = pages.len().max(LEAST_PAGES).next_power_of_two();
+        let Ok(list) = PageList::new(&device.hca, &changer.short_lists, pages) else {
+            return Ok(None);
+        };
         let mut key = match spares.take(&changer, capacity) {
             Some(key) => key,
             None => Reusable::new(device, changer.clone(), capacity)?,
@@ -134,11 +142,11 @@ impl Lease {
         let context = pinned
             .describe(key_context(access))
             .with(Mkc::PD, pd.number());
-        changer.bind(key.value(), context, pages)?;
-        Ok(Self {
+        changer.bind(key.value(), context, &list)?;
+        Ok(Some(Self {
             key: Some(key),
             spares: spares.clone(),
-        })
+        }))
     }
 
     pub(super) fn key(&self) -> u32 {

@@ -26,6 +26,26 @@ static void write_to(struct end *end, const void *address, uint32_t rkey, enum i
 		EQUAL(!memcmp(address, filled(PAGE, peer_seed()), LENGTH), status == IBV_WC_SUCCESS);
 }
 
+/* At the lengths where a driver changes the way in which the card gets the pages. */
+CASE(long_regions)
+{
+	static const size_t pages[] = { 512, 513, 1 << 16, (1 << 16) + 1 };
+	size_t size = pages[ARRAY_SIZE(pages) - 1] * PAGE;
+	uint8_t *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	OK(madvise(memory, size, MADV_NOHUGEPAGE));
+	for (size_t index = 0; index < ARRAY_SIZE(pages); index++) {
+		struct end *end = connected();
+		size_t length = (initiator ? 1 : pages[index]) * PAGE;
+		struct ibv_mr *mr = MUST(ibv_reg_mr(end->pd, memory, length, FULL_ACCESS));
+		uint32_t rkey = mr->rkey;
+
+		write_to(end, memory + length - LENGTH, rkey, IBV_WC_SUCCESS);
+		OK(ibv_dereg_mr(mr));
+		write_to(end, memory, rkey, IBV_WC_REM_ACCESS_ERR);
+	}
+}
+
 CASE(reregister_translation)
 {
 	struct end *end = connected();
