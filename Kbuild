@@ -5,6 +5,9 @@ IBRS_MODULES ?= mlx5_rs ipoib_rs pvrdma_rs
 
 ccflags-y := -I$(src)/include
 
+# The kernel keeps each symbol of a loaded module, and rustc leaves a label in every function.
+ldflags-y := --discard-locals
+
 # Cargo builds `connectx` too, so it says `no_std` itself, as Kbuild does for every crate.
 allow_second_no_std := -Aunused_attributes -Aclippy::duplicated_attributes
 
@@ -12,13 +15,16 @@ allow_second_no_std := -Aunused_attributes -Aclippy::duplicated_attributes
 # collection, and each function that it carries also costs two symbols with long names.
 compile_on_use := -Zcross-crate-inline-threshold=always
 
+# Those names are a third shorter without the type arguments that the kernel's mangling spells out.
+short_symbols := -Csymbol-mangling-version=legacy
+
 # One crate.
 # $(1) output folder, $(2) crate, $(3) root file, $(4) crates that it uses, $(5) more flags
 crate_dir = $(if $(filter sys,$(2)),bindings,$(1))
 define crate
 RUSTFLAGS_$(1)/$(2).o := --crate-name $(2) --emit=metadata=$(obj)/$(1)/lib$(2).rmeta \
 	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5) \
-	$(if $(4)$(5),$(compile_on_use))
+	$(if $(4)$(5),$(compile_on_use) $(short_symbols))
 targets += $(1)/$(2).o
 $(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(c))/$(c).o) FORCE
 	+$$(call if_changed_rule,rustc_o_rs)
@@ -36,21 +42,21 @@ endef
 # One module. Kbuild cannot put an object in two modules, so each compiles the shared crates for
 # itself. `sys` holds no code, so it is compiled once and never linked.
 # $(1) module, $(2) its folder in drivers/, $(3) its side of the RDMA core,
-# $(4) its crates besides io and rdma, $(5) its shims besides io and rdma
+# $(4) its crates besides io and rdma, $(5) its shims besides io
 define rust_module
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
-$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io rdma $(5))
+$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io $(5))
 $(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(4))
 $(call crate,$(2),io,rust/io/lib.rs,sys,--cfg $(3))
 $(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(4)),--cfg $(3))
 $(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
 $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
-$(foreach s,io rdma $(5),$(eval $(call shims,$(2),$(s))))
+$(foreach s,io $(5),$(eval $(call shims,$(2),$(s))))
 endef
 
-$(eval $(call rust_module,mlx5_rs,hca,provider,connectx,trace))
+$(eval $(call rust_module,mlx5_rs,hca,provider,connectx,pci rdma trace))
 $(eval $(call rust_module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
-$(eval $(call rust_module,pvrdma_rs,pvrdma,provider))
+$(eval $(call rust_module,pvrdma_rs,pvrdma,provider,,pci rdma))
 
 export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
 $(eval $(call crate,bindings,sys,rust/bindings/lib.rs))

@@ -2,6 +2,7 @@
 /* What bindgen reads. Each file of shims includes its header from include/. */
 
 #include "io.c"
+#include "pci.c"
 #include "rdma.c"
 #include "consumer.c"
 #include "netdev.c"

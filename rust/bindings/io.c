@@ -66,66 +66,6 @@ void rs_kfree_rcu_mightsleep(void *memory)
 	kfree_rcu_mightsleep(memory);
 }
 
-u32 rs_ioread32be(const void __iomem *address)
-{
-	return ioread32be(address);
-}
-
-void rs_iowrite32be(u32 value, void __iomem *address)
-{
-	iowrite32be(value, address);
-}
-
-void rs_raw_writeq(u64 value, void __iomem *address)
-{
-	__raw_writeq(value, address);
-}
-
-void __iomem *rs_ioremap_wc(resource_size_t start, size_t size)
-{
-	return ioremap_wc(start, size);
-}
-
-unsigned long rs_pci_resource_flags(struct pci_dev *pdev, int bar)
-{
-	return pci_resource_flags(pdev, bar);
-}
-
-bool rs_pci_channel_offline(struct pci_dev *pdev)
-{
-	return pci_channel_offline(pdev);
-}
-
-int rs_dev_to_node(struct device *dev)
-{
-	return dev_to_node(dev);
-}
-
-struct dma_pool *rs_dma_pool_create(const char *name, struct device *dev, size_t size, size_t align)
-{
-	return dma_pool_create_node(name, dev, size, align, 0, dev_to_node(dev));
-}
-
-struct page *rs_alloc_device_page(struct device *dev)
-{
-	return alloc_pages_node(dev_to_node(dev), GFP_HIGHUSER | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, 0);
-}
-
-int rs_dma_mapping_error(struct device *dev, dma_addr_t address)
-{
-	return dma_mapping_error(dev, address);
-}
-
-int rs_irq_set_affinity_and_hint(unsigned int irq, unsigned int cpu)
-{
-	return irq_set_affinity_and_hint(irq, cpumask_of(cpu));
-}
-
-void rs_irq_clear_affinity_hint(unsigned int irq)
-{
-	irq_update_affinity_hint(irq, NULL);
-}
-
 unsigned int rs_num_online_cpus(void)
 {
 	return num_online_cpus();
@@ -149,9 +89,4 @@ unsigned long rs_current_pinned_pages(void)
 bool rs_current_is_dying(void)
 {
 	return fatal_signal_pending(current) || current->flags & PF_EXITING;
-}
-
-bool rs_device_has_driver_override(struct device *dev)
-{
-	return device_has_driver_override(dev);
 }

@@ -62,6 +62,8 @@ impl From<AllocError> for CommandError {
 }
 
 impl From<CommandError> for Error {
+    #[cold]
+    #[inline(never)]
     fn from(error: CommandError) -> Self {
         match error {
             CommandError::NotSent(error) | CommandError::Unanswered { error, .. } => error,
