@@ -57,6 +57,7 @@ ROWS = {
     "two_threads_qp": Row(delayed=True),
     "two_threads_mr": Row(delayed=True),
     "overlap_qp": Row(Target(least=1.5), rounds=3),
+    "overlap_mr": Row(Target(least=1.5), rounds=3),
     "iperf3": Row(Target(speed=1.25)),
     "iperf3_4_streams": Row(Target(speed=1.25)),
     "udp_64": Row(Target(speed=1.25)),

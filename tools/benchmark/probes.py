@@ -45,11 +45,14 @@ def _held(what: str, count: Callable[[dict[str, Any]], int]) -> Callable[[Node],
     return measure
 
 
-def _overlap(node: Node) -> float:
-    node.fault(f"cmd-delay {SLOW_COMMAND_US}")
-    gain = float(node.run(f"{VERBS_COST} threads 10 qp").stdout)
-    node.fault("clear")
-    return gain
+def _overlap(what: str) -> Callable[[Node], float]:
+    def measure(node: Node) -> float:
+        node.fault(f"cmd-delay {SLOW_COMMAND_US}")
+        gain = float(node.run(f"{VERBS_COST} threads {what}").stdout)
+        node.fault("clear")
+        return gain
+
+    return measure
 
 
 # These go before the workloads, whose keys and pages a driver may keep and use again.
@@ -57,7 +60,8 @@ PROBES = [
     Probe("open_doorbell_pages", "pages", _held("device", lambda card: card["objects"]["uar"])),
     Probe("mtt_128m", "entries", _held(f"mr {128 * MIB}", lambda card: card["mtt_entries"])),
     Probe("mtt_1g_huge", "entries", _held(f"huge-mr {1024 * MIB}", lambda c: c["mtt_entries"])),
-    Probe("overlap_qp", "gain", _overlap),
+    Probe("overlap_qp", "gain", _overlap("10 qp")),
+    Probe("overlap_mr", "gain", _overlap("20 kept-mr 4096")),
 ]
 
 QUOTIENTS = [

@@ -21,7 +21,7 @@
 
 static const char usage[] =
 	"usage: verbs-cost [MODE] COUNT device|cq|new-qp|qp\n"
-	"       verbs-cost [MODE] COUNT mr|huge-mr BYTES\n"
+	"       verbs-cost [MODE] COUNT mr|huge-mr|kept-mr BYTES\n"
 	"       verbs-cost kernel-memory\n"
 	"  time     median microseconds to make and destroy one (the default)\n"
 	"  threads  the rate of two threads over the rate of one\n"
@@ -120,6 +120,8 @@ static int close_device(void *object) { return ibv_close_device(object); }
 static int destroy_cq(void *object) { return ibv_destroy_cq(object); }
 static int destroy_qp(void *object) { return ibv_destroy_qp(object); }
 static int deregister(void *object) { return ibv_dereg_mr(object); }
+/* So that no key is free to be used again. */
+static int keep(void *object) { (void)object; return 0; }
 
 static const struct kind kinds[] = {
 	{ "device", open_device, close_device },
@@ -128,6 +130,7 @@ static const struct kind kinds[] = {
 	{ "qp", create_ready_qp, destroy_qp },
 	{ "mr", register_buffer, deregister },
 	{ "huge-mr", register_buffer, deregister },
+	{ "kept-mr", register_buffer, keep },
 };
 
 /* Page faults stay out of the measurement. */
