@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """What the tests of faults and limits share."""
 
-import functools
 import re
-import subprocess
 from typing import Any
 
-from harness import CHECKOUT, Node, Pair, wait_for
+from harness import Node, Pair, wait_for
 from harness.process import Process
+from harness.programs import program
 
 FUNCTION = "0000:01:00.0"
 DEBUGFS = f"/sys/kernel/debug/mlx5_rs-{FUNCTION}"
@@ -16,12 +15,6 @@ BIND = f"echo {FUNCTION} >/sys/bus/pci/drivers/mlx5_rs/bind"
 RESET = f"echo 1 >/sys/bus/pci/devices/{FUNCTION}/reset"
 QUERY = "cat /sys/class/infiniband/mlx5_0/ports/1/rate"
 """Sends firmware commands."""
-
-
-@functools.cache
-def program(name: str) -> str:
-    subprocess.run(["make", "-s", f"build/{name}"], cwd=CHECKOUT, check=True)
-    return f"/src/build/{name}"
 
 
 class Log:
@@ -46,15 +39,19 @@ class Log:
         return end - start
 
 
+def pinned_pages(node: Node) -> int:
+    counts = node.run("echo 1 >/proc/sys/vm/stat_refresh; grep ^nr_foll_pin /proc/vmstat").stdout
+    acquired, released = map(int, re.findall(r"\d+", counts))
+    return acquired - released
+
+
 def holdings(node: Node) -> dict[str, Any]:
     """What the card, the RDMA core and pinning hold now."""
-    script = "grep ^nr_foll_pin /proc/vmstat; rdma resource; grep -ls '^State:.D' /proc/*/status"
-    output = node.run(f"echo 1 >/proc/sys/vm/stat_refresh; {script} || true").stdout
-    acquired, released = map(int, re.findall(r"nr_foll_pin_\w+ (\d+)", output))
+    output = node.run("rdma resource; grep -ls '^State:.D' /proc/*/status || true").stdout
     return {
         "objects": node.stats()["objects"],
         "resources": sorted(re.findall(r"mlx5_\d+: .*", output)),
-        "pinned pages": acquired - released,
+        "pinned pages": pinned_pages(node),
         "tasks in D state": re.findall(r"/proc/\d+/status", output),
     }
 

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Random, malformed and racing verbs requests from an ordinary user. See bad-requests/."""
 
-import functools
 import json
-import subprocess
 
 import pytest
 
-from harness import CHECKOUT, Setup, wait_for
+from faults import pinned_pages
+from harness import Setup, wait_for
 from harness.marks import on
+from harness.programs import program
 from verbs_check import DEVICE, check
 
 # The limit is low enough for some requests to meet it.
@@ -28,24 +28,20 @@ FIRMWARE_COMMANDS = {
 }
 
 
-@functools.cache
-def program():
-    subprocess.run(["make", "-s", "build/bad-requests"], cwd=CHECKOUT, check=True)
-    return f"{UNPRIVILEGED} /src/build/bad-requests"
+def bad_requests():
+    return f"{UNPRIVILEGED} {program('bad-requests')}"
 
 
 def held(node):
     """What the card holds, and how many pages of processes are pinned."""
     stats = node.stats()
-    counts = dict(line.split() for line in node.read("/proc/vmstat").splitlines())
-    pinned = int(counts["nr_foll_pin_acquired"]) - int(counts["nr_foll_pin_released"])
-    return stats["objects"], stats["mtt_entries"], pinned
+    return stats["objects"], stats["mtt_entries"], pinned_pages(node)
 
 
 def send(node, seed, requests, threads):
     """Returns how many requests of each verb were accepted and refused."""
     before = node.stats()["commands"]
-    result = node.run(f"{program()} {seed} {requests} {threads}", timeout=120 + requests / 10)
+    result = node.run(f"{bad_requests()} {seed} {requests} {threads}", timeout=120 + requests / 10)
     after = node.stats()["commands"]
     report = json.loads(result.stdout)
     verbs = report["verbs"]
@@ -89,14 +85,14 @@ def test_unbinding_amid_bad_requests(pair):
     node = pair.client
     function = node.run(f"basename $(realpath {DEVICE}/device)").stdout.strip()
     driver = "/sys/bus/pci/drivers/mlx5_rs"
-    pinned = held(node)[-1]
+    pinned = pinned_pages(node)
 
     def queue_pairs_made():
         return node.stats()["commands"]["CREATE_QP"]
 
     for seed in range(10):
         busy = queue_pairs_made() + 10
-        racing = node.spawn(f"{program()} {seed} 100000000 4")
+        racing = node.spawn(f"{bad_requests()} {seed} 100000000 4")
         racing.wait_until(lambda busy=busy: queue_pairs_made() > busy, "some QPs")
         node.run(f"echo {function} >{driver}/unbind")
         assert "the device is unusable" in racing.wait(check=False).stderr

@@ -19,7 +19,7 @@ from test_storage import connect_nvme
 from test_variants import GUARDED
 from verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
 
-MODULES = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}
+PROVIDERS = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}
 CASES = (
     "every_transition send_queue_recovers every_region xrc_objects srq_limit "
     "solicited_events reregister_translation reregister_access reregister_domain"
@@ -72,13 +72,13 @@ def record(fabric):
     """Returns each driver's trace. The files are kept beside the fabric's folder."""
     peer, node = fabric.nodes
     traces = {}
-    node.run(f"rmmod ib_ipoib {MODULES['stock']}")
+    node.run(f"rmmod ib_ipoib {PROVIDERS['stock']}")
     for driver in "stock", "rust":
         start = fabric.trace.stat().st_size
         node.run(f"fabric-load {driver} stock")
         work(Pair(peer, node), profile_of(fabric) == "minimal")
         fabric.finish_test()
-        node.run(f"rmmod ib_ipoib {MODULES[driver]}")
+        node.run(f"rmmod ib_ipoib {PROVIDERS[driver]}")
         lines = fabric.trace.read_bytes()[start:].splitlines(keepends=True)
         lines = [line for line in lines if line.endswith(b"\n") and b'"card":2,' in line]
         (fabric.folder.parent / f"{profile_of(fabric)}-{driver}.jsonl").write_bytes(b"".join(lines))

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from faults import BIND, UNBIND, Log, Scenario, holdings, program, wait_clean, warm_up
+from faults import BIND, UNBIND, Log, Scenario, holdings, wait_clean, warm_up
 from harness import Pair, Setup, wait_for
 from harness.ipoib import guid, reach
 from harness.marks import on, pairings
+from harness.programs import program
 from subnet import SM_LOG
 from test_mpi import mpirun
 from verbs_check import check

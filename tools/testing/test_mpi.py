@@ -3,12 +3,11 @@
 
 import re
 import shlex
-import subprocess
 
 import pytest
 
-from harness import CHECKOUT
 from harness.marks import on
+from harness.programs import program
 
 pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock")]
 
@@ -52,10 +51,9 @@ def test_ucx_finds_the_transports(node):
 
 
 def test_a_job_picks_ucx_and_bypasses_ib0(pair):
-    subprocess.run(["make", "-s", "-C", CHECKOUT, "build/mpi-check"], check=True)
     before = [bytes_sent(node) for node in pair]
     # The one option only makes Open MPI say what it chose.
-    job = mpirun(pair, "--mca pml_base_verbose 10 /src/build/mpi-check")
+    job = mpirun(pair, f"--mca pml_base_verbose 10 {program('mpi-check')}")
 
     assert job.output.count("select: component ucx selected") == 2
     assert not re.search(r"UCX +(ERROR|WARN)", job.output)

@@ -22,7 +22,7 @@ from faults import (
     Scenario,
     assert_forgotten,
     holdings,
-    program,
+    pinned_pages,
     usage,
     wait_clean,
     wait_recovered,
@@ -31,6 +31,7 @@ from faults import (
 from harness import CHECKOUT, Pair, Setup, wait_for
 from harness.ipoib import reach
 from harness.marks import on
+from harness.programs import program
 from test_storage import mount_nfs
 from verbs_check import check
 
@@ -213,10 +214,10 @@ class TestCommandTimeout:
         node.fault("cmd-late 3600")
         node.run(program("verbs-tour"))
         assert "DESTROY_MKEY" in node.read(f"{DEBUGFS}/commands")
-        assert holdings(node)["pinned pages"] >= 256
+        assert pinned_pages(node) >= 256
         assert node.stats()["resets"] == resets
         node.run(RESET)
-        assert holdings(node)["pinned pages"] == 0
+        assert pinned_pages(node) == 0
 
 
 @full

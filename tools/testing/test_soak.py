@@ -7,10 +7,11 @@ from collections import Counter
 
 import pytest
 
-from faults import BIND, RESET, UNBIND, holdings, program, wait_clean, wait_recovered, warm_up
+from faults import BIND, RESET, UNBIND, holdings, wait_clean, wait_recovered, warm_up
 from harness import Pair, Setup, wait_for
 from harness.ipoib import reach
 from harness.marks import on
+from harness.programs import program
 from verbs_check import check
 
 

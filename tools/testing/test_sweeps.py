@@ -6,9 +6,19 @@ import re
 
 import pytest
 
-from faults import BIND, FUNCTION, UNBIND, assert_forgotten, holdings, program, usage, wait_clean
+from faults import (
+    BIND,
+    FUNCTION,
+    UNBIND,
+    assert_forgotten,
+    holdings,
+    pinned_pages,
+    usage,
+    wait_clean,
+)
 from harness import Setup
 from harness.marks import on
+from harness.programs import program
 
 # Without a subnet manager nothing else sends commands, and a small card starts quickly.
 QUIET = Setup("rust", profile="small", sm=False)
@@ -63,14 +73,14 @@ def test_a_failed_command_during_a_verb(unbound, step):
         assert not result or result.ok, f"command {nth}: {result}"
         is_held = usage(unbound, "held until a reset") > 0
         failed_destroys += is_held
-        assert is_held or holdings(unbound)["pinned pages"] == 0, f"command {nth}"
+        assert is_held or pinned_pages(unbound) == 0, f"command {nth}"
 
         # The model counts a violation if the card is stopped with an object left.
         resets = unbound.stats()["resets"]
         unbound.run(UNBIND)
         assert unbound.stats()["resets"] == resets + is_held, f"command {nth}"
         assert_forgotten(unbound)
-        assert holdings(unbound)["pinned pages"] == 0
+        assert pinned_pages(unbound) == 0
         if not result:
             break
     assert nth > 40

@@ -1,19 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Runs the cases of verbs-check/, and reads the port of a node."""
 
-import functools
-import subprocess
-
-from harness import CHECKOUT, Node, Pair
+from harness import Node, Pair
+from harness.programs import program
 
 DEVICE = "/sys/class/infiniband/mlx5_0"
 PORT = f"{DEVICE}/ports/1"
-
-
-@functools.cache
-def _program() -> str:
-    subprocess.run(["make", "-s", "build/verbs-check"], cwd=CHECKOUT, check=True)
-    return "/src/build/verbs-check"
 
 
 def _assert_passed(output: str, cases: str) -> None:
@@ -25,7 +17,7 @@ def _assert_passed(output: str, cases: str) -> None:
 def check(pair: Pair, cases: str, environment: str = "", timeout: float = 300) -> None:
     """Runs the cases, named with spaces between them, with the client as the initiator."""
     scripts = [
-        f"{environment} {_program()} {role} {{server}} {{port}} {cases}"
+        f"{environment} {program('verbs-check')} {role} {{server}} {{port}} {cases}"
         for role in ("target", "initiator")
     ]
     target, initiator = pair.run(scripts[0], scripts[1], timeout=timeout)
@@ -34,7 +26,9 @@ def check(pair: Pair, cases: str, environment: str = "", timeout: float = 300) -
 
 def check_locally(node: Node, cases: str, environment: str = "", timeout: float = 300) -> None:
     """Runs both sides of the cases on one node. `environment` may also be a command's prefix."""
-    _assert_passed(node.run(f"{environment} {_program()} local {cases}", timeout).stdout, cases)
+    _assert_passed(
+        node.run(f"{environment} {program('verbs-check')} local {cases}", timeout).stdout, cases
+    )
 
 
 def reserve_huge_pages(node: Node, count: int) -> None:
