@@ -72,7 +72,8 @@ quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
 	$(BINDGEN) $< $(bindgen_flags) --rust-target 1.85 --use-core --with-derive-default \
 		--ctypes-prefix ffi --no-layout-tests --no-debug '.*' --formatter prettyplease \
-		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags) $(ccflags-y); \
+		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags) $(ccflags-y) \
+		-Wno-missing-prototypes; \
 	$(AWK) -f $(src)/rust/bindings/subtract.awk $(kernel_bindings) $@.all >$@
 
 targets += bindings/generated.rs

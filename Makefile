@@ -45,7 +45,7 @@ test-host:
 		tools/cargo test --quiet --workspace
 
 test: selection := -m 'not full'
-test-debug: selection := --debug-kernel -m 'not full or recovery'
+test-debug: selection := --debug-kernel -m 'not full or recovery' -k 'not stock-stock'
 test-debug: export IBRS_PATIENCE := 4
 test test-full: lint test-host
 test-full: test-debug

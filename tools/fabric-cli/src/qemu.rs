@@ -9,7 +9,7 @@ use anyhow::Result;
 use connectx_model::control::card_socket;
 use serde_json::json;
 
-use crate::plan::{Device, Node, Plan};
+use crate::plan::{Device, Kernel, Node, Plan};
 use crate::{state, tsc};
 
 /// Two, so that the drivers' locking is tested.
@@ -20,7 +20,7 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
     let mut options = vec![
         "console=ttyS0 quiet panic=-1 printk.devkmsg=on",
         // Work that only costs time in a guest without a network.
-        "mitigations=off cryptomgr.notests audit=0 lsm=capability",
+        "cryptomgr.notests audit=0 lsm=capability",
         // QEMU translates a library anew for each address that it is mapped at.
         "norandmaps",
         // fabric-init starts the second CPU.
@@ -28,6 +28,10 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
         // A busy host stops a virtual CPU for longer than these checks allow.
         "no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
     ];
+    // The debug kernel has none, and would raise an alarm over the option.
+    if matches!(plan.kernel, Kernel::Debian) {
+        options.push("mitigations=off");
+    }
     if plan.iommu {
         options.push("intel_iommu=on iommu.strict=1");
     }
