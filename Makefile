@@ -45,7 +45,8 @@ test-host:
 		tools/cargo test --quiet --workspace
 
 test: selection := -m 'not full'
-test-debug: selection := --debug-kernel -m 'not full or recovery' -k 'not stock-stock'
+test-full: selection := -m 'not debug_only'
+test-debug: selection := --debug-kernel -m 'not full or debug_too or debug_only' -k 'not stock-stock'
 test-debug: export IBRS_PATIENCE := 4
 test test-full: lint test-host
 test-full: test-debug

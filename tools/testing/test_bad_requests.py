@@ -11,6 +11,8 @@ from harness.marks import on
 from harness.programs import program
 from verbs_check import DEVICE, check
 
+pytestmark = pytest.mark.debug_too
+
 # The limit is low enough for some requests to meet it.
 UNPRIVILEGED = "ulimit -l 16384; setpriv --reuid=65534 --regid=65534 --clear-groups"
 

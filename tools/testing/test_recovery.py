@@ -35,7 +35,7 @@ from harness.programs import program
 from test_storage import mount_nfs
 from verbs_check import check
 
-pytestmark = pytest.mark.recovery
+pytestmark = pytest.mark.debug_too
 
 both = on("rust,rust")
 full = pytest.mark.full

@@ -98,6 +98,7 @@ def test_a_few_random_faults(fabric):
 
 
 @pytest.mark.full
+@pytest.mark.debug_only
 @on(Setup("rust,rust", kernel="debug", iommu=True))
 def test_half_an_hour_of_random_faults(fabric):
     end = time.monotonic() + 30 * 60

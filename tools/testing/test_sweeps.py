@@ -104,6 +104,7 @@ def aim_allocation_failures(node, module):
 
 
 @pytest.mark.full
+@pytest.mark.debug_only
 @on(DEBUG)
 def test_a_failed_allocation_during_a_verb(node):
     tour = program("verbs-tour")
@@ -117,6 +118,7 @@ def test_a_failed_allocation_during_a_verb(node):
 
 
 @pytest.mark.full
+@pytest.mark.debug_only
 @on(DEBUG)
 @pytest.mark.parametrize("module", ["mlx5_rs", "ipoib_rs"])
 def test_a_failed_allocation_during_load(unbound, module):

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .node import Node
-from .process import Process
+from .process import PATIENCE, Process
 from .setup import Setup
 
+BOOT_TIMEOUT = 300
 UP_TIMEOUT = 1800
 """Seconds, with room for every build."""
 
@@ -51,7 +52,8 @@ class Fabric:
     def up(self) -> None:
         pcap = [f"--pcap={self.pcap}"] if self.setup.pcap else []
         trace = [f"--trace={self.trace}"] if self.setup.trace else []
-        with Process(self.folder, "up", *self.setup.options(), *pcap, *trace) as process:
+        timeout = f"--timeout={BOOT_TIMEOUT * PATIENCE:.0f}"
+        with Process(self.folder, "up", *self.setup.options(), *pcap, *trace, timeout) as process:
             process.wait(UP_TIMEOUT)
 
     def down(self) -> None:
