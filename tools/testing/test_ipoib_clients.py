@@ -11,6 +11,7 @@ from harness.ipoib import (
     MIB,
     MODULES,
     against_stock,
+    ask_for_sweep,
     attribute,
     forget_neighbours,
     on_three_nodes,
@@ -134,6 +135,7 @@ def test_a_bond_fails_over_and_back(pair):
     for _ in range(10):
         for up, active in (False, "ib1"), (True, "ib0"):
             node.link(up)
+            ask_for_sweep(peer)
             node.wait_until(f"grep -qx {active} /sys/class/net/bond1/bonding/active_slave")
             wait_for_progress()
     # Counted in pings, which a slow host delays along with all else.

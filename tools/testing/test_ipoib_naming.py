@@ -7,7 +7,7 @@ import pytest
 
 from harness import Pair, Setup
 from harness.drivers import MODULES
-from harness.ipoib import RUST_TRIO, forget_neighbours, reach
+from harness.ipoib import RUST_TRIO, ask_for_sweep, forget_neighbours, reach
 from harness.marks import on
 
 FACTS = """
@@ -78,6 +78,7 @@ def test_an_interface_returns_under_its_name_unless_that_is_taken(fabric):
     assert restart(second, meanwhile=take_name) == ["ib0", "ib1"]
     # The RDMA devices are numbered in the order of their return.
     assert restart(first, second) == ["ib0", "ib1"]
+    ask_for_sweep(peer)
     node.wait_ib0()
     forget_neighbours(peer, other)
     reach(peer, node.ip)

@@ -8,7 +8,7 @@ import pytest
 
 from faults import BIND, UNBIND, Log, Scenario, holdings, wait_clean, warm_up
 from harness import Pair, Setup, wait_for
-from harness.ipoib import guid, reach
+from harness.ipoib import ask_for_sweep, guid, reach
 from harness.marks import on, pairings
 from harness.programs import program
 from subnet import SM_LOG
@@ -46,11 +46,13 @@ def test_an_outage(fabric, case):
     scenario.finish()
 
 
-def flap(node, card=1):
+def flap(pair, card=1):
+    manager, node = pair
     state = f"/sys/class/infiniband/mlx5_{card - 1}/ports/1/state"
     node.link(False, card)
     node.wait_until(f"grep -q DOWN {state}")
     node.link(True, card)
+    ask_for_sweep(manager)
     node.wait_active()
 
 
@@ -62,7 +64,7 @@ def test_fifty_flaps(pair):
     reach(node, pair.server.ip)
     before = holdings(node)
     for _ in range(50):
-        flap(node)
+        flap(pair)
     node.wait_ib0()
     reach(node, pair.server.ip)
     check(pair, "rc_data")
@@ -97,7 +99,7 @@ def test_flap_counters(pair):
     reach(pair.server, node.ip)
     ping = pair.server.spawn(f"ping -i 0.1 {node.ip}")
     for _ in range(5):
-        flap(node, card=2)
+        flap(pair, card=2)
     assert (downs("mlx5_0"), downs("mlx5_1")) == (before[0], before[1] + 5)
     assert events(first) == []
     assert events(second).count(("PORT_ACTIVE", "1")) == 5

@@ -5,6 +5,7 @@ import pytest
 
 from harness import Setup
 from harness.drivers import MODULES
+from harness.ipoib import ask_for_sweep
 from harness.marks import pairings
 from verbs_check import check
 
@@ -25,6 +26,7 @@ def test_load_cycles(pair, cycles):
         assert (stats["firmware_pages"], stats["mtt_entries"], stats["violations"]) == (0, 0, 0)
 
         node.run(f"fabric-load {node.driver} {node.ipoib}")
+        ask_for_sweep(pair.server)
         node.wait_ib0()
         # The node's link address has changed with its QP number.
         pair.server.run("ip neighbour flush dev ib0")

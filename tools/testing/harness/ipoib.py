@@ -29,6 +29,12 @@ on_three_nodes = on(RUST_TRIO, full=(_trio("stock,stock,stock"), _trio("stock,ru
 """For tests that need a third node or a second card. Node 2 is under test, and has two cards."""
 
 
+def ask_for_sweep(manager: Node) -> None:
+    """For tests that change links often. After ten traps in a row OpenSM ignores a switch's
+    traps, and then never finds a port that came up in the middle of a sweep."""
+    manager.run(SIGNAL_SM.format("HUP"))
+
+
 def attribute(node: Node, name: str, interface: str = "ib0") -> str:
     return node.read(f"/sys/class/net/{interface}/{name}")
 
