@@ -25,7 +25,7 @@ kernel_path() {
 }
 
 debug_kernel_path() {
-	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "$guest_dir/debug.config"; } | digest)"
+	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "$guest_dir"/debug{.config,-exempt.txt}; } | digest)"
 }
 
 # The folder of the checkout with our modules for the kernel that IBRS_KERNEL chooses.
