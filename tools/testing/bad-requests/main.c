@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "requests.h"
@@ -22,6 +23,7 @@ static size_t verb_count;
 static unsigned int total_weight;
 
 static _Atomic long requests_left;
+static unsigned long sessions;
 
 void add_verb(const char *name, unsigned int weight, bool (*run)(void))
 {
@@ -43,12 +45,24 @@ void fail(const char *format, ...)
 	_exit(1);
 }
 
+/*
+ * Linux 7.3's ib_uverbs_open_qp() leaves the QP's multicast lock uninitialised. So a session either
+ * opens QPs or uses multicast.
+ */
+static bool sits_out(const struct verb *verb)
+{
+	return strstr(verb->name, sessions % 2 ? "open_qp" : "_mcast");
+}
+
 static struct verb *some_verb(void)
 {
-	struct verb *verb = verbs;
+	struct verb *verb;
 
-	for (unsigned int place = below(total_weight); place >= verb->weight; verb++)
-		place -= verb->weight;
+	do {
+		verb = verbs;
+		for (unsigned int place = below(total_weight); place >= verb->weight; verb++)
+			place -= verb->weight;
+	} while (sits_out(verb));
 	return verb;
 }
 
@@ -79,6 +93,7 @@ static void run_session(long requests, long thread_count)
 	for (long index = 0; index < thread_count; index++)
 		pthread_join(threads[index], NULL);
 	end_session();
+	sessions++;
 }
 
 static long pinned_kib(void)

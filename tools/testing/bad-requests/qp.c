@@ -81,7 +81,7 @@ VERB(create_qp, 10)
 	return true;
 }
 
-VERB(open_qp, 3)
+VERB(open_qp, 6)
 {
 	struct object target = pick_typed(QP, IBV_QPT_XRC_RECV);
 	struct ib_uverbs_open_qp request = {
@@ -191,12 +191,12 @@ static bool change_membership(uint32_t command)
 	return COMMAND(command, REQUEST(request));
 }
 
-VERB(attach_mcast, 4)
+VERB(attach_mcast, 8)
 {
 	return change_membership(IB_USER_VERBS_CMD_ATTACH_MCAST);
 }
 
-VERB(detach_mcast, 4)
+VERB(detach_mcast, 8)
 {
 	return change_membership(IB_USER_VERBS_CMD_DETACH_MCAST);
 }
