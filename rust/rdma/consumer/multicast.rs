@@ -8,6 +8,7 @@ use io::work::Work;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    sync::Arc,
 };
 
 /// How a port takes part in a group.
@@ -95,7 +96,7 @@ impl GroupRecord {
 /// `raw` is a member that this value owns, whose context is `answer`.
 pub struct Membership {
     raw: *mut sys::ib_sa_multicast,
-    answer: Pin<KBox<Answer<GroupRecord>>>,
+    answer: Arc<Answer<GroupRecord>>,
     _port: Port,
 }
 

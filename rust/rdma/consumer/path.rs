@@ -6,10 +6,10 @@ use super::Port;
 use crate::{AhAttr, Gid, Mtu};
 use core::ptr;
 use io::{
-    sync::{new_irq_lock, Completion, IrqLock},
+    sync::{new_irq_lock, IrqLock},
     work::Work,
 };
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// How long the subnet administrator gets to answer.
 const TIMEOUT_MS: usize = 2_000;
@@ -18,16 +18,25 @@ const TIMEOUT_MS: usize = 2_000;
 #[pin_data]
 pub(super) struct Answer<T> {
     #[pin]
-    result: IrqLock<Option<Result<T>>>,
-    #[pin]
-    given: Completion,
-    work: Work,
+    state: IrqLock<State<T>>,
+}
+
+struct State<T> {
+    result: Option<Result<T>>,
+    /// None once nobody listens.
+    work: Option<Work>,
 }
 
 impl<T: Copy + Unpin> Answer<T> {
-    pub(super) fn new(work: &Work) -> Result<Pin<KBox<Self>>> {
-        let answer = pin_init!(Self { result <- new_irq_lock!(None), given <- Completion::new(), work: work.clone() });
-        KBox::pin_init(answer, GFP_KERNEL)
+    pub(super) fn new(work: &Work) -> Result<Arc<Self>> {
+        let state = State {
+            result: None,
+            work: Some(work.clone()),
+        };
+        Arc::pin_init(
+            pin_init!(Self { state <- new_irq_lock!(state) }),
+            GFP_KERNEL,
+        )
     }
 
     pub(super) fn as_context(&self) -> *mut c_void {
@@ -35,12 +44,15 @@ impl<T: Copy + Unpin> Answer<T> {
     }
 
     pub(super) fn set(&self, result: Result<T>) {
-        *self.result.lock() = Some(result);
-        self.work.schedule();
+        let mut state = self.state.lock();
+        state.result = Some(result);
+        if let Some(work) = &state.work {
+            work.schedule();
+        }
     }
 
     pub(super) fn get(&self) -> Option<Result<T>> {
-        *self.result.lock()
+        self.state.lock().result
     }
 }
 
@@ -101,20 +113,11 @@ impl PathRecord {
     }
 }
 
-/// A question for a path. Dropping it cancels it.
+/// A question for a path. Dropping it discards the answer, and may sleep.
 ///
-/// # Invariants
-///
-/// The core calls `answered` once for `answer`.
-pub struct PathQuery {
-    id: c_int,
-    raw: *mut sys::ib_sa_query,
-    answer: Pin<KBox<Answer<PathRecord>>>,
-    _port: Port,
-}
-
-// SAFETY: `raw` only names the query, and the core locks its table.
-unsafe impl Send for PathQuery {}
+/// The query itself runs to its end, which the device's removal awaits. `ib_sa_cancel_query()` is
+/// of no use: it reads the request without a lock, while an answer may be freeing it.
+pub struct PathQuery(Arc<Answer<PathRecord>>);
 
 impl PathQuery {
     /// Asks, and schedules `work` when the answer is in. Sleeps.
@@ -149,8 +152,9 @@ impl PathQuery {
                 sys::RS_PATH_TO_LID
             }
         };
-        let mut raw = ptr::null_mut();
-        // SAFETY: The port exists, and `drop` keeps the context until the callback is done with it.
+        let context = Arc::into_raw(answer.clone());
+        // SAFETY: The port exists. If the query starts, the core calls `answered` once with
+        // `context`, and the device's removal, and so the module's, waits for that to return.
         let id = unsafe {
             sys::ib_sa_path_rec_get(
                 port.device.administration(),
@@ -161,17 +165,13 @@ impl PathQuery {
                 TIMEOUT_MS,
                 sys::GFP_KERNEL,
                 Some(Self::answered),
-                answer.as_context(),
-                &mut raw,
+                context.cast_mut().cast(),
+                &mut ptr::null_mut(),
             )
         };
-        to_result(id)?;
-        Ok(Self {
-            id,
-            raw,
-            answer,
-            _port: port.clone(),
-        })
+        // SAFETY: The query has not started, so the reference is still ours.
+        to_result(id).inspect_err(|_| drop(unsafe { Arc::from_raw(context) }))?;
+        Ok(Self(answer))
     }
 
     /// # Safety
@@ -183,25 +183,23 @@ impl PathQuery {
         _: c_uint,
         context: *mut c_void,
     ) {
-        // SAFETY: The caller's promise. The answer may be freed once `given` is complete.
-        let (answer, record) = unsafe { (&*context.cast::<Answer<PathRecord>>(), record.as_ref()) };
+        // SAFETY: By the caller's promise, this is the reference that `new` gave away.
+        let answer = unsafe { Arc::from_raw(context.cast::<Answer<PathRecord>>()) };
+        // SAFETY: The core passes a record or null.
+        let record = unsafe { record.as_ref() };
         answer.set(to_result(status).and(record.copied().map(PathRecord).ok_or(ENODATA)));
-        answer.given.complete();
     }
 
     /// The answer, if it is in.
     pub fn answer(&self) -> Option<Result<PathRecord>> {
-        self.answer.get()
+        self.0.get()
     }
 }
 
 impl Drop for PathQuery {
     fn drop(&mut self) {
-        if self.answer().is_none() {
-            // SAFETY: The callee ignores a query that has ended, and does not follow the pointer.
-            unsafe { sys::ib_sa_cancel_query(self.id, self.raw) };
-        }
-        // The query's own time-out bounds this.
-        self.answer.given.wait();
+        // Dropping the work may sleep, which neither the lock nor the callback allows.
+        let work = self.0.state.lock().work.take();
+        drop(work);
     }
 }
