@@ -5,6 +5,7 @@
 //! Register accesses only record what is asked. The work is done by [`Card::transmit`],
 //! [`Card::receive`] and [`Card::expire_timers`], which are given the time and the fabric.
 
+mod blueflame;
 mod buffer;
 mod cq;
 mod eq;

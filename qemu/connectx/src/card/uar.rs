@@ -5,6 +5,7 @@
 use connectx::ifc::{Qpc, WorkQueue};
 use connectx::Layout;
 
+use super::blueflame::Copying;
 use super::buffer::{record_address, Buffer};
 use super::cq::Completion;
 use super::firmware::created;
@@ -39,8 +40,7 @@ pub struct Uar {
 #[derive(Default)]
 struct Half {
     first_word: Option<u32>,
-    /// What the ring held when the doorbell rang. A BlueFlame copy must equal it.
-    expected: Vec<u8>,
+    copy: Copying,
     /// The queue and index of an unsignalled NOP, whose copy may still ask for a completion.
     nop: Option<(u32, u16)>,
 }
@@ -108,12 +108,7 @@ impl Card {
                 }
             }
             at => {
-                if half
-                    .expected
-                    .get(at..at + 4)
-                    .is_some_and(|ring| ring != word.to_be_bytes())
-                {
-                    half.expected.clear();
+                if let Some(at) = half.copy.write(at, word) {
                     self.host.violation(format_args!(
                         "a BlueFlame copy differs from the ring at byte {at}"
                     ));
@@ -124,8 +119,8 @@ impl Card {
 
     fn send_doorbell(&mut self, uar: u32, doorbell: &Control, half: &mut Half) {
         self.host.stats.doorbells += 1;
-        half.expected.clear();
         half.nop = None;
+        let mut snapshot = Vec::new();
         let number = doorbell.get(Control::QPN);
         if self
             .objects
@@ -133,9 +128,7 @@ impl Card {
             .get(number)
             .is_some_and(|qp| qp.context.get(Qpc::UAR_PAGE) == uar)
         {
-            self.with_qp(number, |card, qp| {
-                card.ring(qp, doorbell, &mut half.expected)
-            });
+            self.with_qp(number, |card, qp| card.ring(qp, doorbell, &mut snapshot));
         } else if self
             .objects
             .sqs
@@ -147,6 +140,8 @@ impl Card {
             self.host
                 .violation(format_args!("UAR {uar} does not serve QP {number:#x}"));
         }
+        let length = usize::from(doorbell.blocks()) * BLOCK;
+        half.copy.start(snapshot, length);
     }
 
     /// Returns the NOP unless it has been completed.

@@ -48,6 +48,23 @@ fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_ring() {
 }
 
 #[test]
+fn two_blueflame_copies_may_be_interleaved() {
+    let Pair { a, qa, .. } = &mut Pair::reliable();
+    for cut in [16, 32, 48] {
+        let [first, second] = [7, 9].map(|byte| qa.stage(a, NOP, SIGNALLED, 0, &[byte; 48]));
+        for range in [0..cut, cut..64] {
+            for wqe in [&first, &second] {
+                for at in range.clone().step_by(8) {
+                    a.write_uar(0x800 + at as u64, &wqe[at..at + 8]);
+                }
+            }
+        }
+        assert_eq!(a.card().take_violation(), None);
+        assert_eq!(qa.cq.outcomes(a), [OK, OK]);
+    }
+}
+
+#[test]
 fn one_profile_fetches_more_than_was_rung_for() {
     for (profile, completions) in [(Profile::cx4(), 1), (Profile::minimal(), 2)] {
         let Pair { a, qa, .. } = &mut Pair::new(profile, RC, |context| context);
