@@ -2,7 +2,7 @@
 
 //! Clients, and the devices that they are offered.
 
-use super::Port;
+use super::{question::Questions, Port};
 use crate::{DeviceAttr, Gid};
 use core::{net::IpAddr, ptr};
 use io::sync::Completion;
@@ -208,6 +208,8 @@ struct Shared {
     #[pin]
     administration: Opaque<sys::ib_sa_client>,
     #[pin]
+    questions: Questions,
+    #[pin]
     released: Completion,
 }
 
@@ -221,6 +223,7 @@ impl Shared {
         let shared = pin_init!(Self {
             // SAFETY: It only initialises the slot.
             administration <- Opaque::ffi_init(|slot| unsafe { sys::ib_sa_register_client(slot) }),
+            questions <- Questions::new(),
             released <- Completion::new(),
         });
         Arc::pin_init(shared, GFP_KERNEL)
@@ -229,7 +232,8 @@ impl Shared {
     /// Waits for the last handle, and then for the subnet administration's callbacks to return.
     fn wait_for_release(&self) {
         self.released.wait();
-        // SAFETY: It is registered, and without a handle no query can start.
+        self.questions.finish();
+        // SAFETY: It is registered, and without a handle no join can start.
         unsafe { sys::ib_sa_unregister_client(self.administration.get()) }
     }
 }
@@ -265,6 +269,10 @@ impl Device {
 
     pub(super) fn administration(&self) -> *mut sys::ib_sa_client {
         self.0.shared.administration.get()
+    }
+
+    pub(super) fn questions(&self) -> &Questions {
+        &self.0.shared.questions
     }
 
     /// The device's limits and capabilities.

@@ -20,6 +20,7 @@ mod path;
 mod pd;
 mod port;
 mod qp;
+mod question;
 mod receive;
 mod send;
 

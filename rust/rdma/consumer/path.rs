@@ -2,7 +2,7 @@
 
 //! Asking the subnet administrator for paths.
 
-use super::Port;
+use super::{question::Question, Port};
 use crate::{AhAttr, Gid, Mtu};
 use core::ptr;
 use io::{
@@ -121,6 +121,7 @@ pub struct PathQuery(Arc<Answer<PathRecord>>);
 
 impl PathQuery {
     /// Asks, and schedules `work` when the answer is in. Sleeps.
+    /// Fails with `EBUSY` while the device has too many queries running.
     pub fn new(port: &Port, request: PathRequest, work: &Work) -> Result<Self> {
         let answer = Answer::new(work)?;
         let mut record = sys::sa_path_rec {
@@ -152,25 +153,25 @@ impl PathQuery {
                 sys::RS_PATH_TO_LID
             }
         };
-        let context = Arc::into_raw(answer.clone());
-        // SAFETY: The port exists. If the query starts, the core calls `answered` once with
-        // `context`, and the device's removal, and so the module's, waits for that to return.
-        let id = unsafe {
-            sys::ib_sa_path_rec_get(
-                port.device.administration(),
-                port.device.as_raw(),
-                port.number,
-                &mut record,
-                mask.to_be(),
-                TIMEOUT_MS,
-                sys::GFP_KERNEL,
-                Some(Self::answered),
-                context.cast_mut().cast(),
-                &mut ptr::null_mut(),
-            )
+        let ask = |question: &Question| {
+            // SAFETY: The port exists. `question` keeps the context until the core has let go of
+            // its client, and the device's removal, and so the module's, waits for that.
+            to_result(unsafe {
+                sys::ib_sa_path_rec_get(
+                    question.client(),
+                    port.device.as_raw(),
+                    port.number,
+                    &mut record,
+                    mask.to_be(),
+                    TIMEOUT_MS,
+                    sys::GFP_KERNEL,
+                    Some(Self::answered),
+                    answer.as_context(),
+                    &mut ptr::null_mut(),
+                )
+            })
         };
-        // SAFETY: The query has not started, so the reference is still ours.
-        to_result(id).inspect_err(|_| drop(unsafe { Arc::from_raw(context) }))?;
+        port.device.questions().start(answer.clone(), ask)?;
         Ok(Self(answer))
     }
 
@@ -183,10 +184,8 @@ impl PathQuery {
         _: c_uint,
         context: *mut c_void,
     ) {
-        // SAFETY: By the caller's promise, this is the reference that `new` gave away.
-        let answer = unsafe { Arc::from_raw(context.cast::<Answer<PathRecord>>()) };
-        // SAFETY: The core passes a record or null.
-        let record = unsafe { record.as_ref() };
+        // SAFETY: The query's `Question` keeps the answer. The core passes a record or null.
+        let (answer, record) = unsafe { (&*context.cast::<Answer<PathRecord>>(), record.as_ref()) };
         answer.set(to_result(status).and(record.copied().map(PathRecord).ok_or(ENODATA)));
     }
 
@@ -198,7 +197,7 @@ impl PathQuery {
 
 impl Drop for PathQuery {
     fn drop(&mut self) {
-        // Dropping the work may sleep, which neither the lock nor the callback allows.
+        // Dropping the work may sleep, which the lock does not allow.
         let work = self.0.state.lock().work.take();
         drop(work);
     }
