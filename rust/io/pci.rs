@@ -188,14 +188,27 @@ impl Function<'_> {
         }
         self.disable_dma();
         // SAFETY: The device lock is held, and the permit keeps MSI-X from changing meanwhile.
-        // Binding saved the state: a function that has failed may have lost its own.
         let status = unsafe {
             let status = sys::__pci_reset_function_locked(self.as_raw_pci());
-            sys::pci_restore_state(self.as_raw_pci());
+            restore(self.as_raw_pci());
             status
         };
         self.msix().up();
         to_result(status)
+    }
+}
+
+/// Gives a function the configuration that binding saved, with DMA off.
+///
+/// # Safety
+///
+/// The function must be bound, with the device lock held and its MSI-X vectors not changing.
+unsafe fn restore(raw: *mut sys::pci_dev) {
+    // SAFETY: The caller's promise.
+    unsafe {
+        sys::pci_restore_state(raw);
+        // A suspend saves the configuration anew, with DMA on.
+        sys::pci_clear_master(raw);
     }
 }
 

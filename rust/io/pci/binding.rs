@@ -2,7 +2,7 @@
 
 //! A function that is bound to a driver, whether that runs or not.
 
-use super::{Device, Driver, Function};
+use super::{restore, Device, Driver, Function};
 use crate::work::Worker;
 use core::marker::PhantomData;
 use kernel::{
@@ -154,8 +154,8 @@ impl<T: Driver> Binding<T> {
             return;
         }
         if self.device.is_present() && self.device.msix().try_down() {
-            // SAFETY: Binding saved the state, and the permit keeps MSI-X from changing.
-            unsafe { sys::pci_restore_state(self.device.as_raw_pci()) };
+            // SAFETY: The device lock is held, and the permit keeps MSI-X from changing.
+            unsafe { restore(self.device.as_raw_pci()) };
             self.device.msix().up();
         }
         self.restart();

@@ -2,7 +2,7 @@
 
 //! The registration of a PCI driver.
 
-use super::{binding::Binding, Function};
+use super::{binding::Binding, restore, Function};
 use core::marker::PhantomData;
 use kernel::{
     driver::{DriverLayout, RegistrationOps},
@@ -133,8 +133,8 @@ impl<T: Driver> Adapter<T> {
     }
 
     extern "C" fn slot_reset(raw: *mut sys::pci_dev) -> sys::pci_ers_result_t {
-        // SAFETY: The function is alive, and binding saved its state.
-        unsafe { sys::pci_restore_state(raw) };
+        // SAFETY: The PCI core holds the device lock, and `error_detected` has stopped the driver.
+        unsafe { restore(raw) };
         sys::pci_ers_result_PCI_ERS_RESULT_RECOVERED
     }
 }

@@ -103,7 +103,7 @@ impl<D: Device> Registration<D> {
             let register =
                 |name: &CStr| sys::ib_register_device(raw, name.as_char_ptr(), parent.as_raw());
             match name.map(register) {
-                Some(status) if (*raw).name[0] != 0 => status,
+                Some(status) if status == 0 || (*raw).name[0] != 0 => status,
                 _ => register(D::NAME),
             }
         })
