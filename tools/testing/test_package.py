@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import CHECKOUT, Fabric, Process, Setup
+from test_qualify import remote_shell
 from verbs_check import check_locally
 
 pytestmark = pytest.mark.full
@@ -138,20 +139,6 @@ def settings(node):
         ip -4 route | sed 's/ linkdown//'
         grep . /sys/class/net/ib*/mode /sys/class/net/ib*/mtu /sys/class/net/ib*/flags
     """).stdout
-
-
-def remote_shell(node, peer):
-    """Stands in for ssh, which the guests lack."""
-    _, port = peer.serve("socat -t 600 TCP-LISTEN:{port},fork,reuseaddr EXEC:sh,stderr")
-    node.run(
-        "cat >/tmp/rsh; chmod +x /tmp/rsh",
-        stdin=f"""#!/bin/sh
-            reply=$(printf '%s </dev/null; echo $?\\n' "$2" | socat -t 600 - TCP:$1:{port})
-            echo "$reply" | head -n -1
-            exit $(echo "$reply" | tail -n 1)
-        """.encode(),
-    )
-    return "/tmp/rsh"
 
 
 class TestOnABootedNode:

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""A whole run of tools/qualify. test_package.py has the quick one, on an installed node."""
+
+import json
+
+import pytest
+
+from benchmark.workloads import WORKLOADS
+from harness.marks import on
+from harness.programs import program
+from qualification.trial import CHECKS
+
+
+def remote_shell(node, peer):
+    """Stands in for ssh, which the guests lack."""
+    _, port = peer.serve("socat -t 600 TCP-LISTEN:{port},fork,reuseaddr EXEC:sh,stderr")
+    node.run(
+        "cat >/tmp/rsh; chmod +x /tmp/rsh",
+        stdin=f"""#!/bin/sh
+            reply=$(printf '%s </dev/null; echo $?\\n' "$2" | socat -t 600 - TCP:$1:{port})
+            echo "$reply" | head -n -1
+            exit $(echo "$reply" | tail -n 1)
+        """.encode(),
+    )
+    return "/tmp/rsh"
+
+
+@pytest.mark.full
+@on("rust,rust")
+def test_qualifying_runs_every_check_and_workload(fabric):
+    peer, node = fabric.nodes
+    # It leaves the stock modules loaded.
+    fabric.spent = True
+    # Compiling its programs in a guest would take minutes.
+    node.run(f"""
+        mkdir -p /tmp/tools/bin; cd /src/tools
+        cp -r qualify qualification benchmark install /tmp/tools
+        cp {program("verbs-check")} {program("verbs-cost")} /tmp/tools/bin
+    """)
+    options = f"--peer {peer.ip} --rsh {remote_shell(node, peer)} --output /share/report.json"
+    node.run(f"/tmp/tools/qualify --yes {options}", 3600)
+    report = json.loads(node.read("/share/report.json"))
+    for driver in "stock", "rust":
+        results = report["drivers"][driver]
+        assert results["checks"] == dict.fromkeys(CHECKS, "ok")
+        samples = {name: len(row.get("samples", [])) for name, row in results["benchmark"].items()}
+        assert samples == {workload.name: 5 for workload in WORKLOADS}
