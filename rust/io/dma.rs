@@ -271,10 +271,9 @@ impl Pool {
         if size.max(align) > PAGE_SIZE || !align.is_power_of_two() {
             return Err(EINVAL);
         }
-        // SAFETY: The name is a C string, which the call copies. The device is bound, and the pool
-        // holds it.
-        let create =
-            || unsafe { sys::rs_dma_pool_create(name.as_char_ptr(), device.as_raw(), size, align) };
+        let name = name.as_char_ptr();
+        // SAFETY: The name is a C string, which the call copies. The device is bound.
+        let create = || unsafe { sys::rs_dma_pool_create(name, device.as_raw(), size, align) };
         let raw = device.while_bound(create).ok_or(ENODEV)?;
         let pool = OwnPool {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
