@@ -121,15 +121,16 @@ def test_unloading_under_a_process(node):
 
 
 @on(RUST)
-def test_twenty_cycles_of_load_traffic_and_unload(node, pair):
+@pytest.mark.parametrize("cycles", [2, pytest.param(20, marks=pytest.mark.full)])
+def test_cycles_of_load_traffic_and_unload(node, pair, cycles):
     before = node.dmesg().count("pvrdma_rs")
-    for cycle in range(20):
+    for cycle in range(cycles):
         node.run(f"rmmod pvrdma_rs; modprobe pvrdma_rs; fabric-wait 60 active; {CHECK} bounds")
-        if cycle % 10 == 4:
+        if cycle % 10 == 0:
             connect_and_send(pair)
-        if cycle % 10 == 9:
+        if cycle % 10 == 1:
             pingpong(pair, "ibv_rc_pingpong -e", rounds=10)
     messages = [line for line in node.dmesg().splitlines() if "pvrdma_rs" in line][before:]
-    assert ["emulated by QEMU" in line for line in messages] == [True] * 20
+    assert ["emulated by QEMU" in line for line in messages] == [True] * cycles
     # Reloading frees nothing in QEMU, so an object that was left behind would be missing here.
     node.run(f"{CHECK} counts", timeout=300)
