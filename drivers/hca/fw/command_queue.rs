@@ -31,6 +31,7 @@ struct Slots {
     /// One bit for each slot.
     free: u32,
     claimed_at: [Instant<Monotonic>; MAX_SLOTS],
+    is_shut: bool,
 }
 
 #[pin_data]
@@ -63,6 +64,7 @@ impl CommandQueue {
             slots <- new_irq_lock!(Slots {
                 free: u32::MAX >> (u32::BITS - count),
                 claimed_at: [Instant::now(); MAX_SLOTS],
+                is_shut: false,
             }),
             general_permits <- Semaphore::new(count as u16 - 1),
             page_permit <- Semaphore::new(1),
@@ -104,6 +106,11 @@ impl CommandQueue {
         for index in members(set) {
             self.finished[index as usize].complete();
         }
+    }
+
+    /// Rings no more doorbells. A command that is sent from now on gets no answer.
+    pub(super) fn shut(&self) {
+        self.slots.lock().is_shut = true;
     }
 
     /// Wakes all who wait for an answer or for a slot, once the card is dead.
@@ -179,7 +186,11 @@ impl Slot<'_> {
         self.queue
             .descriptors
             .write(offset, descriptor.as_bytes())?;
-        segment.ring(self.index)
+        let slots = self.queue.slots.lock();
+        if !slots.is_shut {
+            segment.ring(self.index)?;
+        }
+        Ok(())
     }
 
     /// Sleeps until it is worth looking for the answer, after `waited` in vain.

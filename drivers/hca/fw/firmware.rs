@@ -101,7 +101,9 @@ impl Firmware {
         if self.is_dead() {
             return false;
         }
-        // First, since users free the buffers of their requests once the card counts as dead.
+        // The card could not fetch a command once DMA is off.
+        self.queue.shut();
+        // Users free the buffers of their requests once the card counts as dead.
         self.device.disable_dma();
         let is_first = !self.dead.xchg(true, Full);
         self.queue.wake_all();
