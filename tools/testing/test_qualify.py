@@ -6,6 +6,7 @@ import json
 import pytest
 
 from benchmark.workloads import WORKLOADS
+from faults import FUNCTION
 from harness.marks import on
 from harness.programs import program
 from qualification.trial import CHECKS
@@ -23,6 +24,18 @@ def remote_shell(node, peer):
         """.encode(),
     )
     return "/tmp/rsh"
+
+
+@pytest.mark.full
+@on("rust,rust")
+def test_a_card_leaves_a_module_that_takes_every_card(fabric):
+    node = fabric.nodes[1]
+    fabric.spent = True
+    for name, module, override in ("stock", "mlx5_core", "(null)"), ("rust", "mlx5_rs", "mlx5_rs"):
+        node.run(f"/src/tools/install/ibrs use --once {name} {FUNCTION}")
+        node.run(f"test -e /sys/bus/pci/drivers/{module}/{FUNCTION}")
+        assert node.read(f"/sys/bus/pci/devices/{FUNCTION}/driver_override").strip() == override
+        node.wait_ib0()
 
 
 @pytest.mark.full
