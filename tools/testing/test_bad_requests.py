@@ -28,6 +28,8 @@ FIRMWARE_COMMANDS = {
     "create_qp": ["CREATE_QP"],
     "query_qp": ["QUERY_QP"],
 }
+# These can succeed without one: on a spare key, and with a mask that names nothing.
+MAY_SEND_NONE = {"reg_mr", "modify_srq"}
 
 
 def bad_requests():
@@ -52,7 +54,7 @@ def send(node, seed, requests, threads):
     assert verbs.pop("not_offered")["accepted"] == 0
     for verb, commands in FIRMWARE_COMMANDS.items():
         sent = sum(after.get(command, 0) - before.get(command, 0) for command in commands)
-        assert sent >= verbs[verb]["accepted"], verb
+        assert sent >= (1 if verb in MAY_SEND_NONE else verbs[verb]["accepted"]), verb
     return verbs
 
 
