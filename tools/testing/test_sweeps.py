@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Fails each firmware command and each allocation in turn, during load and during each verb."""
 
+import dataclasses
 import itertools
 import re
 
@@ -22,7 +23,7 @@ from harness.programs import program
 
 # Without a subnet manager nothing else sends commands, and a small card starts quickly.
 QUIET = Setup("rust", profile="small", sm=False)
-DEBUG = Setup("rust", profile="small", sm=False, kernel="debug", iommu=True)
+DEBUG = dataclasses.replace(QUIET, kernel="debug", iommu=True, append="ib_core.recv_queue_size=64")
 IS_BOUND = f"test -e /sys/bus/pci/devices/{FUNCTION}/driver"
 
 every_and_some = pytest.mark.parametrize(
@@ -87,18 +88,29 @@ def test_a_failed_command_during_a_verb(unbound, step):
     assert step > 1 or failed_destroys > 10
 
 
-def aim_allocation_failures(node, module):
-    """Lets fail-nth count only the allocations that the module asks for."""
-    size, start = node.run(
-        f"awk '$1 == \"{module}\" {{print $2, $6}}' /proc/modules"
-    ).stdout.split()
-    text = int(node.read(f"/sys/module/{module}/sections/.text"), 16)
-    for kind in "failslab", "fail_page_alloc":
+def address_range(node, owner):
+    """The code of a module, or the two functions through which all Rust code allocates."""
+    if owner == "rust":
+        symbols = node.run("grep -m2 -A1 ' rust_helper_kv*realloc_node_align$' /proc/kallsyms")
+        starts = [int(line.split()[0], 16) for line in symbols.stdout.splitlines()]
+        return starts[0], starts[-1]
+    size = int(node.run(f"awk '$1 == \"{owner}\" {{print $2}}' /proc/modules").stdout)
+    text = int(node.read(f"/sys/module/{owner}/sections/.text"), 16)
+    return text, text + size
+
+
+def aim_allocation_failures(node, owner):
+    """Lets fail-nth count only Rust's allocations, or those that C makes for a module."""
+    rust = address_range(node, "rust")
+    require, reject = (rust, (0, 0)) if owner == "rust" else (address_range(node, owner), rust)
+    # One frame more would reach the records of the DMA checker, which then turns itself off,
+    # and the pages of DMA buffers, each of which already fails with its list of pages.
+    for kind, depth in ("failslab", 8), ("fail_page_alloc", 8 if owner == "rust" else 7):
         node.run(f"""
             cd /sys/kernel/debug/{kind}
-            echo N >ignore-gfp-wait; echo 0 >verbose; echo 10 >stacktrace-depth
-            echo {min(text, int(start, 16)):#x} >require-start
-            echo {text + int(size):#x} >require-end
+            echo N >ignore-gfp-wait; echo 0 >verbose; echo {depth} >stacktrace-depth
+            echo {require[0]:#x} >require-start; echo {require[1]:#x} >require-end
+            echo {reject[0]:#x} >reject-start; echo {reject[1]:#x} >reject-end
             [ ! -e min-order ] || {{ echo 0 >min-order; echo N >ignore-gfp-highmem; }}
         """)
 
@@ -106,11 +118,12 @@ def aim_allocation_failures(node, module):
 @pytest.mark.full
 @pytest.mark.debug_only
 @on(DEBUG)
-def test_a_failed_allocation_during_a_verb(node):
+@pytest.mark.parametrize("owner", ["rust", "mlx5_rs"])
+def test_a_failed_allocation_during_a_verb(node, owner):
     tour = program("verbs-tour")
     node.run(tour)
     before = holdings(node)
-    aim_allocation_failures(node, "mlx5_rs")
+    aim_allocation_failures(node, owner)
     tours, retries = map(int, re.findall(r"\d+", node.run(f"{tour} allocations", 1800).stdout))
     assert tours > 50
     assert retries > tours / 2
@@ -120,17 +133,23 @@ def test_a_failed_allocation_during_a_verb(node):
 @pytest.mark.full
 @pytest.mark.debug_only
 @on(DEBUG)
-@pytest.mark.parametrize("module", ["mlx5_rs", "ipoib_rs"])
-def test_a_failed_allocation_during_load(unbound, module):
-    aim_allocation_failures(unbound, module)
+@pytest.mark.parametrize("owner", ["rust", "mlx5_rs", "ipoib_rs"])
+def test_a_failed_allocation_during_load(unbound, owner):
+    aim_allocation_failures(unbound, owner)
+    # Unbinding is mostly waiting for grace periods.
+    unbound.run("echo 1 >/sys/kernel/rcu_expedited")
+    refusals = 0
     for nth in itertools.count(1):
-        left = unbound.run(f"""
+        left, *interface = unbound.run(f"""
             echo {nth} >/proc/self/fail-nth; {BIND} || true
             read left </proc/self/fail-nth; echo 0 >/proc/self/fail-nth; echo $left
+            [ ! -e /sys/class/net/ib0 ] || echo ib0
             if {IS_BOUND}; then {UNBIND}; fi
-        """).stdout
+        """).stdout.split()
         assert_forgotten(unbound)
+        refusals += not interface
         if int(left):
             break
-    assert nth > 10
+    print(f"{nth - 1} allocations failed, and {refusals} of them ended the load")
+    assert refusals > 10
     unbound.run(f"{BIND}; {program('verbs-tour')}; test -e /sys/class/net/ib0")

@@ -14,11 +14,12 @@ BOOT_TIMEOUT = 300
 UP_TIMEOUT = 1800
 """Seconds, with room for every build."""
 
-# A line of `dmesg -r` from the kernel, at level crit or above or with the mark of a defect.
+# A line of `dmesg -r` from the kernel, at level crit or above or with the mark of a defect. A
+# checker that turns itself off counts too.
 _WARNING = re.compile(
     r"^<[0-2]>|^<[3-7]>.*(WARNING:|\bBUG\b|Oops|Call Trace:|panicked at|UBSAN:|DMAR: .*fault"
     r"|blocked for more than|detected stall|unregister_netdevice: waiting|NETDEV WATCHDOG"
-    r"|kmemleak: \d+ new|DMA-API:.*(device driver|exceeded))"
+    r"|kmemleak: (\d+ new|.*disabled)|DMA-API:.*(device driver|exceeded|disabl))"
 )
 # The top of the trace of the one upstream defect that any boot can meet. See harness/upstream.py.
 _JOIN_RACE = re.compile(
