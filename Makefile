@@ -52,7 +52,8 @@ test test-full: lint test-host
 test-full: test-debug
 test test-full test-debug: modules $(programs)
 	tools/build-programs
-	tools/venv pytest -n 2 --dist loadgroup --durations=10 $(selection) $(PYTEST)
+	tools/venv pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations=10 \
+		$(selection) $(PYTEST)
 
 bench:
 	@tools/bench $(BENCH)

@@ -52,17 +52,20 @@ def setup_of(item: pytest.Item | None) -> Setup | None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Puts tests with the same setup together on one worker, and otherwise keeps their order."""
+    """Puts tests with the same setup together on one worker, and otherwise keeps their order.
 
-    def boot(item: pytest.Item) -> str:
+    Small fabrics come last: they are quick, so the workers end at about the same time.
+    """
+
+    def boot(item: pytest.Item) -> tuple[int, str]:
         setup = setup_of(item)
-        return setup.name if setup else ""
+        return (-setup.nodes, setup.name) if setup else (0, "host")
 
     if config.getoption("--debug-kernel"):
         items[:] = [item for item in items if getattr(setup_of(item), "device", "") == "connectx"]
     items.sort(key=boot)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(boot(item) or "host"))
+        item.add_marker(pytest.mark.xdist_group(boot(item)[1]))
 
 
 @pytest.hookimpl(tryfirst=True)
