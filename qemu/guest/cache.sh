@@ -25,7 +25,8 @@ kernel_path() {
 }
 
 debug_kernel_path() {
-	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "$guest_dir"/debug{.config,-exempt.txt}; } | digest)"
+	local inputs=("$guest_dir"/debug{.config,-exempt.txt,-dma.sed})
+	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "${inputs[@]}"; } | digest)"
 }
 
 # The folder of the checkout with our modules for the kernel that IBRS_KERNEL chooses.
