@@ -73,8 +73,7 @@ def verify(pair, path, size):
     assert ip_bytes() - before < size / 10
 
 
-def connect_nvme(pair):
-    target, initiator = pair
+def export_nvme(target):
     disk = ram_disk(target)
     load(target, "nvmet_rdma")
     subsystem = make_folder(target, f"{CONFIG}/nvmet/subsystems/{NQN}")
@@ -92,6 +91,9 @@ def connect_nvme(pair):
     """)
     make_link(target, subsystem, f"{port}/subsystems/{NQN}")
 
+
+def connect_nvme(pair):
+    target, initiator = pair
     load(initiator, "nvme_rdma")
     initiator.run(f"nvme connect -t rdma -a {target.ip} -s 4420 -n {NQN} --keep-alive-tmo=120")
     initiator.defer(f"nvme disconnect -n {NQN}")
@@ -112,13 +114,19 @@ def export_lun(target, group, store):
 
 
 @pairings("rust-stock", "stock-rust")
-def test_nvme_briefly(pair):
+def test_nvme_briefly(fabric, pair):
+    export_nvme(pair.server)
+    if fabric.setup.kernel == "debug":
+        # Lockdep takes a listener's mutex for a connection's, so on either driver it can see a
+        # cycle in nvmet when the port is closed, and then turns itself off.
+        fabric.keep_changes()
     verify(pair, connect_nvme(pair), 8 * MIB)
 
 
 @pytest.mark.full
 @both_roles
 def test_nvme(pair):
+    export_nvme(pair.server)
     verify(pair, connect_nvme(pair), 64 * MIB)
 
 

@@ -72,6 +72,10 @@ class Fabric:
         """Lets kernel warnings that match pass during this test."""
         self._expected_warnings.append(pattern)
 
+    def keep_changes(self) -> None:
+        """Lets what the test has set up so far last until the end of the boot."""
+        self._undo.pop_all()
+
     def finish_test(self) -> None:
         """Undoes what the test started, then fails if the kernels or the model complained."""
         try:
