@@ -15,7 +15,7 @@ import pytest
 from equivalence import complaint, differences, shapes
 from harness import Pair
 from harness.marks import on
-from test_storage import connect_nvme
+from test_storage import connect_nvme, export_nvme
 from test_variants import GUARDED
 from verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
 
@@ -76,6 +76,7 @@ def record(fabric):
     for driver in "stock", "rust":
         start = fabric.trace.stat().st_size
         node.run(f"fabric-load {driver} stock")
+        export_nvme(fabric, peer)
         work(Pair(peer, node), profile_of(fabric) == "minimal")
         fabric.finish_test()
         node.run(f"rmmod ib_ipoib {PROVIDERS[driver]}")

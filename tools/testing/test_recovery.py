@@ -223,6 +223,7 @@ class TestCommandTimeout:
 @full
 @both
 def test_unbind_in_use(fabric, pair, victim):
+    is_debug = fabric.setup.kernel == "debug"
     folder = mount_nfs(pair)
     victim.run("head -c 1M /dev/urandom >/tmp/data")
     copy = f"dd if=/tmp/data of={folder}/file bs=64k oflag=direct status=none"
@@ -242,7 +243,8 @@ def test_unbind_in_use(fabric, pair, victim):
     fabric.allow_violation(r"UAR \d+ does not serve QP")
     log = Log(victim)
     victim.run(f"echo unbinding >/dev/kmsg; {UNBIND}; echo unbound >/dev/kmsg")
-    assert log.seconds_between("unbinding", "unbound") < 10
+    # The debug kernel is ten times slower.
+    assert log.seconds_between("unbinding", "unbound") < (100 if is_debug else 10)
     assert_forgotten(victim)
     victim.run("pkill -CONT -x verbs-check")
     scenario.reach("fatal")

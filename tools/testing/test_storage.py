@@ -73,7 +73,15 @@ def verify(pair, path, size):
     assert ip_bytes() - before < size / 10
 
 
-def export_nvme(target):
+def export_nvme(fabric, target):
+    """On the debug kernel the export, and whatever the test did before it, lasts for the boot.
+
+    Lockdep takes a listener's mutex for a connection's. So on either driver it can see a cycle in
+    nvmet when the port is closed, and then turns itself off.
+    """
+    is_kept = fabric.setup.kernel == "debug"
+    if is_kept and target.succeeds(f"test -d {CONFIG}/nvmet/ports/1"):
+        return
     disk = ram_disk(target)
     load(target, "nvmet_rdma")
     subsystem = make_folder(target, f"{CONFIG}/nvmet/subsystems/{NQN}")
@@ -90,6 +98,8 @@ def export_nvme(target):
         echo 4420 >addr_trsvcid
     """)
     make_link(target, subsystem, f"{port}/subsystems/{NQN}")
+    if is_kept:
+        fabric.keep_changes()
 
 
 def connect_nvme(pair):
@@ -115,18 +125,14 @@ def export_lun(target, group, store):
 
 @pairings("rust-stock", "stock-rust")
 def test_nvme_briefly(fabric, pair):
-    export_nvme(pair.server)
-    if fabric.setup.kernel == "debug":
-        # Lockdep takes a listener's mutex for a connection's, so on either driver it can see a
-        # cycle in nvmet when the port is closed, and then turns itself off.
-        fabric.keep_changes()
+    export_nvme(fabric, pair.server)
     verify(pair, connect_nvme(pair), 8 * MIB)
 
 
 @pytest.mark.full
 @both_roles
-def test_nvme(pair):
-    export_nvme(pair.server)
+def test_nvme(fabric, pair):
+    export_nvme(fabric, pair.server)
     verify(pair, connect_nvme(pair), 64 * MIB)
 
 
