@@ -19,11 +19,14 @@ from verbs_check import check
 )
 def test_load_cycles(pair, cycles):
     node = pair.client
+    # An earlier test on this boot may have provoked some.
+    violations = node.stats()["violations"]
     for _ in range(cycles):
         node.run(f"rmmod {MODULES[node.driver]}")
         stats = node.stats()
         assert {kind: count for kind, count in stats["objects"].items() if count} == {}
-        assert (stats["firmware_pages"], stats["mtt_entries"], stats["violations"]) == (0, 0, 0)
+        assert (stats["firmware_pages"], stats["mtt_entries"]) == (0, 0)
+        assert stats["violations"] == violations
 
         node.run(f"fabric-load {node.driver} {node.ipoib}")
         ask_for_sweep(pair.server)
