@@ -92,7 +92,7 @@ def fabric(setup: Setup, request: pytest.FixtureRequest) -> Iterator[Fabric]:
     running = request.config.stash[POOL].get(setup_of(request.node) or setup)
     yield running
     running.finish_test()
-    if running.setup.kernel == "debug" and request.node.stash[ENDS_BOOT]:
+    if running.setup.kernel == "debug" and (running.spent or request.node.stash[ENDS_BOOT]):
         for guest in running.nodes:
             # An object is a suspect only if it has not changed since the scan before.
             scans = f"for scan in 1 2; do echo scan >{LEAKS}; done; cat {LEAKS}"

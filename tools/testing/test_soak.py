@@ -63,6 +63,13 @@ STRIKES = {
 }
 
 
+def shuffled_rounds():
+    """Each round has every strike once, so that a slow machine still meets them all."""
+    chance = random.Random(7)
+    while True:
+        yield from chance.sample(list(STRIKES), len(STRIKES))
+
+
 def soak(fabric, is_over):
     peer, node = fabric.nodes
     warm_up(node)
@@ -74,9 +81,9 @@ def soak(fabric, is_over):
         peer.spawn(again(f"ping -q -c 20 -i 0.05 -s 3000 {node.ip}")),
         node.spawn(again(program("verbs-tour"))),
     ]
-    chance, done = random.Random(7), Counter()
+    names, done = shuffled_rounds(), Counter()
     while not is_over(done):
-        name = chance.choice(list(STRIKES))
+        name = next(names)
         print(name)
         STRIKES[name](node)
         node.wait_ib0()

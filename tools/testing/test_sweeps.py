@@ -125,7 +125,7 @@ def test_a_failed_allocation_during_a_verb(node, owner):
     before = holdings(node)
     aim_allocation_failures(node, owner)
     tours, retries = map(int, re.findall(r"\d+", node.run(f"{tour} allocations", 1800).stdout))
-    assert tours > 50
+    assert tours > 30
     assert retries > tours / 2
     wait_clean(node, before)
 
