@@ -89,10 +89,11 @@ impl provider::Context<Provider> for Context {
         if request.flags != 0 || request.extensions != 0 {
             return Err(EOPNOTSUPP);
         }
+        // A new library also asks like an old one, once its first try has failed.
         if request.library_caps & OpenRequest::DYNAMIC_DOORBELL_PAGES == 0 {
             warn_limited!(
                 device.hca.device(),
-                "a process needs rdma-core 29 or later\n"
+                "a process needs rdma-core 29 or later, or has just failed to open the device\n"
             );
             return Err(EOPNOTSUPP);
         }
