@@ -304,6 +304,9 @@ def test_kexec(fabric):
 @full
 @on(KEXEC)
 def test_a_crash_kernel(fabric):
-    node, _ = reboot_under_writes(fabric, "-p", "echo c >/proc/sysrq-trigger")
+    # A crash on the second CPU leaves the new kernel with one, as kdump usually has.
+    crash = "taskset -c 1 sh -c 'echo c >/proc/sysrq-trigger'"
+    node, _ = reboot_under_writes(fabric, "-p", crash)
+    assert node.read("/sys/devices/system/cpu/online") == "0"
     assert node.stats()["objects"]["qp"] > 0
     assert_works_again(fabric)
