@@ -145,6 +145,16 @@ def test_transfers_are_exact_while_mode_and_mtu_change(pair, size):
         both_ways(pair, size)
 
 
+def send_in_parallel(node, peer, streams):
+    """Sends 1 MiB in each stream. iperf3 gives up when its results wait behind the data."""
+    _, port = peer.serve(
+        f"exec socat TCP-LISTEN:{{port}},fork,backlog={streams} EXEC:'wc -c',nofork"
+    )
+    stream = f"socat -b 131072 -t 600 OPEN:/dev/zero,readbytes={MIB}!!STDOUT TCP:{peer.ip}:{port}"
+    received = node.run(f"for n in $(seq {streams}); do {stream} & done; wait", timeout=180)
+    assert received.stdout.split() == [str(MIB)] * streams
+
+
 @on("rust,stock")
 def test_packets_share_doorbells_and_spread_over_queues(pair):
     node, peer = pair
@@ -153,7 +163,7 @@ def test_packets_share_doorbells_and_spread_over_queues(pair):
     node.defer(f"ethtool -K ib0 tso on; echo 2 >{burst}")
     node.run(f"ethtool -K ib0 tso off; echo 16 >{burst}")
     before, rung = counters(node), node.stats()["doorbells"]
-    Pair(peer, node).run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -P 16 -n 16M")
+    send_in_parallel(node, peer, streams=16)
     grown = {name: count - before[name] for name, count in counters(node).items()}
     assert 2 * grown["tx_doorbells"] < grown["tx_packets"]
     # The card also counts the doorbells that ask for interrupts.
