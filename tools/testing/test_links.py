@@ -3,6 +3,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import IPv6Address
 
 import pytest
 
@@ -135,7 +136,8 @@ def test_sm_restart(fabric):
     assert events(watchers[2]) == [again, down, down, again, up]
     for node in fabric.nodes:
         node.wait_ib0()
-        rust.wait_until(f"saquery -m 0xc000 --smkey 1 | grep -q {guid(node)[-4:]}")
+        gid = IPv6Address("fe80::") + int(guid(node), 16)
+        rust.wait_until(f"saquery -m 0xc000 --smkey 1 | grep -qF '{gid} ('")
 
 
 @full
