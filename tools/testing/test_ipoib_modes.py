@@ -127,8 +127,11 @@ def test_transfers_are_exact_with_each_offload_off(pair, off, size):
 
 @against_stock()
 @pytest.mark.parametrize("size", SIZES)
-def test_transfers_are_exact_while_mode_and_mtu_change(pair, size):
+def test_transfers_are_exact_while_mode_and_mtu_change(fabric, pair, size):
     node = pair.server
+    if node.ipoib == "stock":
+        # ib_ipoib shares one work request between the modes, and a connection inherits its LSO.
+        fabric.allow_violation("service type does not have its opcode")
     node.defer("echo datagram >/sys/class/net/ib0/mode; ip link set ib0 mtu 2044")
     set_mode(pair.client, "connected")
     changes = node.spawn(
