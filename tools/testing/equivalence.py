@@ -24,6 +24,7 @@ EVENTS = {0: "completions", 1 << 0xA: "commands", 1 << 0xB: "pages"}
 END_OF_LIST = 0x100
 PKEYS = 128
 NVME_PAGES = 260
+TRAP_REPRESS = 7
 
 # The fields that hold an object's number, and the commands that make such an object.
 MAKERS = {
@@ -121,6 +122,9 @@ class _Reader:
     def command(self, line: Json) -> None:
         name, op_mod = line["command"], line["op_mod"]
         fields = dict(line["input"] or {})
+        if name == "MAD_IFC" and bytes.fromhex(fields["mad"])[3] == TRAP_REPRESS:
+            # Unloading raises a trap, and the subnet manager's answer races with the end of QP0.
+            return
         subject = self._subject(name, op_mod, fields)
         fields |= {key: line[key] for key in ("op_mod", "status", "input_length", "output_length")}
         if "list" in fields:
