@@ -55,8 +55,18 @@ impl Queue {
 
     /// Makes a queue that runs one handler at a time.
     pub fn ordered(name: &CStr) -> Result<Self> {
+        Self::with_flags(name, 0)
+    }
+
+    /// Like [`Queue::ordered`], for work that memory reclaim may wait for. The queue has a thread
+    /// in reserve. Its handlers must not wait for work on a queue that has none.
+    pub fn for_reclaim(name: &CStr) -> Result<Self> {
+        Self::with_flags(name, kernel::bindings::wq_flags_WQ_MEM_RECLAIM)
+    }
+
+    fn with_flags(name: &CStr, flags: c_uint) -> Result<Self> {
         // SAFETY: The name is a C string, which the call copies.
-        let raw = unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), 0) };
+        let raw = unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), flags) };
         let queue = OwnQueue(NonNull::new(raw).ok_or(ENOMEM)?);
         Ok(Self(Some(Arc::new(queue, GFP_KERNEL)?)))
     }
