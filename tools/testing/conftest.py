@@ -13,6 +13,8 @@ from harness import CHECKOUT, Fabric, Node, Pair, Setup
 from harness.pool import Pool
 from harness.upstream import JoinRace
 
+pytest.register_assert_rewrite("harness.mpi", "harness.storage", "traffic")
+
 POOL = pytest.StashKey[Pool]()
 ENDS_BOOT = pytest.StashKey[bool]()
 LEAKS = "/sys/kernel/debug/kmemleak"

@@ -15,8 +15,8 @@ import pytest
 from equivalence import complaint, differences, shapes
 from harness import Pair
 from harness.marks import on
-from test_storage import connect_nvme, export_nvme
-from test_variants import GUARDED
+from harness.setup import GUARDED
+from harness.storage import connect_nvme, export_nvme
 from verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
 
 PROVIDERS = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}

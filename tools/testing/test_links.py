@@ -11,9 +11,9 @@ from faults import BIND, UNBIND, Log, Scenario, holdings, wait_clean, warm_up
 from harness import Pair, Setup, wait_for
 from harness.ipoib import ask_for_sweep, guid, reach
 from harness.marks import on, pairings
+from harness.mpi import mpirun
 from harness.programs import program
 from subnet import SM_LOG
-from test_mpi import mpirun
 from verbs_check import check
 
 full = pytest.mark.full

@@ -2,39 +2,14 @@
 """Open MPI as a user starts it: without root, and without UCX or MCA settings."""
 
 import re
-import shlex
 
 import pytest
 
 from harness.marks import on
+from harness.mpi import AS_USER, mpirun
 from harness.programs import program
 
 pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock")]
-
-AS_USER = "cd /tmp; HOME=/tmp SHELL=/bin/sh setpriv --reuid=nobody --regid=nogroup --clear-groups"
-
-# It turns UCX off, which leaves TCP. Without it Open MPI has its own defaults.
-DEBIAN_SETTINGS = "/etc/openmpi/openmpi-mca-params.conf"
-
-# The guests have no sshd, so this leaves mpirun's remote command for the test to run.
-SSH = b"""#!/bin/sh
-while [ "$1" != node2 ]; do shift; done
-shift
-echo "$*" >/tmp/launch.new && mv /tmp/launch.new /tmp/launch
-"""
-
-
-def mpirun(pair, arguments):
-    first, second = pair
-    for node in pair:
-        node.run(f"mv {DEBIAN_SETTINGS} /tmp/mca-params")
-        node.defer(f"mv /tmp/mca-params {DEBIAN_SETTINGS}")
-    first.run("cat >/usr/local/bin/ssh; chmod 755 /usr/local/bin/ssh", stdin=SSH)
-    first.defer("rm -f /usr/local/bin/ssh /tmp/launch")
-    job = first.spawn(f"{AS_USER} mpirun -H {first.name},{second.name} {arguments}")
-    job.wait_until(lambda: first.succeeds("test -e /tmp/launch"), "the remote command", 600)
-    second.spawn(f"{AS_USER} sh -c {shlex.quote(first.read('/tmp/launch'))}")
-    return job.wait(900)
 
 
 def bytes_sent(node):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from harness import CHECKOUT, Fabric, Process, Setup
-from test_qualify import remote_shell
+from harness.rsh import remote_shell
 from verbs_check import check_locally
 
 pytestmark = pytest.mark.full

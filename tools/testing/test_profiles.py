@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-import test_traffic as traffic
+import traffic
 from harness import Pair, Setup
+from harness.ipoib import MIB, transfer
 from harness.marks import on
 from verbs_check import DEVICE, PORT, lid
 
@@ -28,8 +29,8 @@ def both_drivers(**options):
 
 
 def carry_ip(pair):
-    traffic.test_ping_with_fragments(pair)
-    traffic.test_iperf3(pair)
+    traffic.ping_with_fragments(pair)
+    traffic.iperf3(pair)
 
 
 @on(
@@ -50,16 +51,16 @@ def test_traffic(fabric, pair):
             assert len(node.run(f"ls {DEVICE}/device/msi_irqs").stdout.split()) == 1
 
     for way in pair, Pair(pair.client, pair.server):
-        traffic.test_every_byte_arrives(way)
-        traffic.test_errors_complete_as_on_stock(way)
+        traffic.every_byte_arrives(way)
+        traffic.errors_complete_as_on_stock(way)
         carry_ip(way)
     for command in "ibv_rc_pingpong -e", "ibv_ud_pingpong":
-        traffic.test_pingpong(pair, command)
+        traffic.pingpong(pair, command)
     for program, size in ("ib_write_bw", 65536), ("ib_read_bw", 65536), ("ib_send_lat", 2):
-        traffic.test_perftest(pair, program, size)
+        traffic.perftest(pair, program, size)
     # ib_cm asks for atomics, which both drivers refuse on the minimal card.
     has_atomics = [node for node, profile in profiles.items() if profile != "minimal"]
-    traffic.test_rping(Pair(has_atomics[0], has_atomics[-1]))
+    traffic.rping(Pair(has_atomics[0], has_atomics[-1]))
 
 
 @on(Setup("rust,stock", append="swiotlb=force"))
@@ -74,4 +75,4 @@ def test_the_kernels_traffic_through_bounce_buffers(pair):
         assert int(node.read("/sys/kernel/debug/swiotlb/io_tlb_used")) > receive_buffers
     assert f"# lid {lid(pair.server)} lmc 0" in pair.client.run("ibnetdiscover").stdout
     carry_ip(pair)
-    traffic.test_64_mib_over_tcp(pair)
+    transfer(pair, 64 * MIB)

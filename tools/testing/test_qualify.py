@@ -9,21 +9,8 @@ from benchmark.workloads import WORKLOADS
 from faults import FUNCTION
 from harness.marks import on
 from harness.programs import program
+from harness.rsh import remote_shell
 from qualification.trial import CHECKS
-
-
-def remote_shell(node, peer):
-    """Stands in for ssh, which the guests lack."""
-    _, port = peer.serve("socat -t 600 TCP-LISTEN:{port},fork,reuseaddr EXEC:sh,stderr")
-    node.run(
-        "cat >/tmp/rsh; chmod +x /tmp/rsh",
-        stdin=f"""#!/bin/sh
-            reply=$(printf '%s </dev/null; echo $?\\n' "$2" | socat -t 600 - TCP:$1:{port})
-            echo "$reply" | head -n -1
-            exit $(echo "$reply" | tail -n 1)
-        """.encode(),
-    )
-    return "/tmp/rsh"
 
 
 @pytest.mark.full

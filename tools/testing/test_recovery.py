@@ -32,7 +32,7 @@ from harness import CHECKOUT, Pair, Setup, wait_for
 from harness.ipoib import reach
 from harness.marks import on
 from harness.programs import program
-from test_storage import mount_nfs
+from harness.storage import mount_nfs
 from verbs_check import check
 
 pytestmark = pytest.mark.debug_too

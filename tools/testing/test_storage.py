@@ -10,46 +10,24 @@ import pytest
 
 from harness import wait_for
 from harness.marks import pairings
+from harness.storage import (
+    CONFIG,
+    connect_nvme,
+    export_lun,
+    export_nvme,
+    find_disk,
+    load,
+    make_folder,
+    make_link,
+    mount_nfs,
+    scsi_backstore,
+)
 
 MIB = 1 << 20
-CONFIG = "/sys/kernel/config"
 PORT = "/sys/class/infiniband/mlx5_0/ports/1"
-NQN = "nqn.2014-08.org.example:ibrs"
 IQN = "iqn.2014-08.org.example:ibrs"
 
 both_roles = pairings("stock-stock", "rust-stock", "stock-rust")
-
-
-def load(node, modules):
-    node.run(f"modprobe -a {modules}")
-    # Killed programs and closed connections hold a module for a little longer.
-    node.after_test(lambda: node.wait_until(f"modprobe -r {modules}"))
-
-
-def make_folder(node, path):
-    """Makes a configfs object that lasts as long as the test."""
-    node.run(f"mkdir {path}")
-    node.defer(f"rmdir {path}")
-    return path
-
-
-def make_link(node, target, path):
-    node.run(f"ln -s {target} {path}")
-    node.defer(f"rm {path}")
-
-
-def ram_disk(node):
-    node.run("modprobe brd rd_nr=1 rd_size=65536")
-    node.defer("rmmod brd")
-    return "/dev/ram0"
-
-
-def find_disk(node, pattern):
-    def found():
-        return node.run(f"ls -d {pattern} && test -b /dev/$(basename {pattern})", check=False)
-
-    wait_for(lambda: found().ok, f"a disk on {node}")
-    return "/dev/" + found().stdout.strip().rsplit("/")[-1]
 
 
 def verify(pair, path, size):
@@ -73,56 +51,6 @@ def verify(pair, path, size):
     assert ip_bytes() - before < size / 10
 
 
-def export_nvme(fabric, target):
-    """On the debug kernel the export, and whatever the test did before it, lasts for the boot.
-
-    Lockdep takes a listener's mutex for a connection's. So on either driver it can see a cycle in
-    nvmet when the port is closed, and then turns itself off.
-    """
-    is_kept = fabric.setup.kernel == "debug"
-    if is_kept and target.succeeds(f"test -d {CONFIG}/nvmet/ports/1"):
-        return
-    disk = ram_disk(target)
-    load(target, "nvmet_rdma")
-    subsystem = make_folder(target, f"{CONFIG}/nvmet/subsystems/{NQN}")
-    namespace = make_folder(target, f"{subsystem}/namespaces/1")
-    port = make_folder(target, f"{CONFIG}/nvmet/ports/1")
-    target.run(f"""
-        echo 1 >{subsystem}/attr_allow_any_host
-        printf {disk} >{namespace}/device_path
-        echo 1 >{namespace}/enable
-        cd {port}
-        echo rdma >addr_trtype
-        echo ipv4 >addr_adrfam
-        echo {target.ip} >addr_traddr
-        echo 4420 >addr_trsvcid
-    """)
-    make_link(target, subsystem, f"{port}/subsystems/{NQN}")
-    if is_kept:
-        fabric.keep_changes()
-
-
-def connect_nvme(pair):
-    target, initiator = pair
-    load(initiator, "nvme_rdma")
-    initiator.run(f"nvme connect -t rdma -a {target.ip} -s 4420 -n {NQN} --keep-alive-tmo=120")
-    initiator.defer(f"nvme disconnect -n {NQN}")
-    return find_disk(initiator, "/sys/block/nvme?n1")
-
-
-def scsi_backstore(target):
-    disk = ram_disk(target)
-    load(target, "target_core_iblock")
-    adapter = make_folder(target, f"{CONFIG}/target/core/iblock_0")
-    store = make_folder(target, f"{adapter}/disk")
-    target.run(f"printf udev_path={disk} >{store}/control; echo 1 >{store}/enable")
-    return store
-
-
-def export_lun(target, group, store):
-    make_link(target, store, make_folder(target, f"{group}/lun/lun_0") + "/disk")
-
-
 @pairings("rust-stock", "stock-rust")
 def test_nvme_briefly(fabric, pair):
     export_nvme(fabric, pair.server)
@@ -134,25 +62,6 @@ def test_nvme_briefly(fabric, pair):
 def test_nvme(fabric, pair):
     export_nvme(fabric, pair.server)
     verify(pair, connect_nvme(pair), 64 * MIB)
-
-
-def mount_nfs(pair):
-    """Mounts a folder of the server over RDMA until the test ends, and returns the mount point."""
-    server, client = pair
-    load(server, "nfsd rpcrdma")
-    server.run("mkdir -p /tmp/export; mount -t nfsd nfsd /proc/fs/nfsd")
-    server.defer("umount --lazy /proc/fs/nfsd; rm -r /tmp/export")
-    server.run(f"exportfs -o rw,fsid=0,insecure,no_root_squash {client.ip}:/tmp/export")
-    server.defer("exportfs -ua; exportfs -f")
-    server.spawn("rpc.mountd --foreground --no-nfs-version 3")
-    server.run("rpc.nfsd --no-nfs-version 3 --rdma=20049 --grace-time 10 2")
-    server.defer("rpc.nfsd 0")
-
-    load(client, "nfsv4 rpcrdma")
-    client.run(f"mount -t nfs4 -o rdma,port=20049 {server.ip}:/ /mnt")
-    client.defer("! mountpoint -q /mnt || umount /mnt")
-    assert "proto=rdma" in client.read("/proc/mounts")
-    return "/mnt"
 
 
 @pytest.mark.full

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Verbs and IP traffic between two nodes, for every pairing of drivers."""
 
-import json
 import re
 
 import pytest
 
+import traffic
 from harness.ipoib import MIB, transfer
 from harness.marks import pairings
 from verbs_check import PORT, check, lid
@@ -13,13 +13,12 @@ from verbs_check import PORT, check, lid
 
 @pairings()
 def test_every_byte_arrives(pair):
-    check(pair, "rc_data rc_global_data ud_data ud_global_data fence late_receive")
+    traffic.every_byte_arrives(pair)
 
 
 @pairings()
 def test_errors_complete_as_on_stock(pair):
-    check(pair, "wrong_rkey out_of_range missing_right deregistered_rkey wrong_lkey")
-    check(pair, "missing_receive short_receive silent_peer flush wrong_qkey")
+    traffic.errors_complete_as_on_stock(pair)
 
 
 @pairings()
@@ -34,8 +33,7 @@ def test_errors_complete_as_on_stock(pair):
     ],
 )
 def test_pingpong(pair, command):
-    for result in pair.run(command + " -n 20 -p {port}"):
-        assert "20 iters in" in result.stdout
+    traffic.pingpong(pair, command)
 
 
 @pairings()
@@ -43,15 +41,12 @@ def test_pingpong(pair, command):
     ("program", "size"), [("ib_write_bw", 65536), ("ib_read_bw", 65536), ("ib_send_lat", 2)]
 )
 def test_perftest(pair, program, size):
-    _, client = pair.run(program + " -F -n 50 -p {port}")
-    assert re.search(rf"^ {size} +50 +\d", client.stdout, re.MULTILINE)
+    traffic.perftest(pair, program, size)
 
 
 @pairings()
 def test_rping(pair):
-    options = "-a {server} -p {port} -C 10 -S 5000 -V -v"
-    _, client = pair.run(f"rping -s {options}", f"rping -c {options}", "cm")
-    assert client.stdout.count("ping data: rdma-ping-") == 10
+    traffic.rping(pair)
 
 
 @pairings()
@@ -68,20 +63,12 @@ def test_the_subnet_is_seen_whole(fabric, pair):
 
 @pairings()
 def test_ping_with_fragments(pair):
-    for address in pair.server.ip, pair.server.ip6:
-        pair.client.run(f"ping -c1 -w60 {address}")
-        for size in 56, 20001:
-            # One each time: after a first answer, ping waits only twice as long as that took.
-            ping = f"ping -c1 -W30 -s{size} -p c0ffee {address}"
-            output = pair.client.run(f"{ping}; {ping}; {ping}").stdout
-            assert output.count(" 1 received") == 3
-            assert not re.search("wrong data|BAD CHECKSUM|DUP", output)
+    traffic.ping_with_fragments(pair)
 
 
 @pairings()
 def test_iperf3(pair):
-    _, client = pair.run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -n 4M -J")
-    assert json.loads(client.stdout)["end"]["sum_received"]["bytes"] > 0
+    traffic.iperf3(pair)
 
 
 @pairings()

@@ -5,16 +5,14 @@ import re
 import shutil
 import subprocess
 
-from harness import CHECKOUT, Setup
+from harness import CHECKOUT
 from harness.marks import pairings
+from harness.setup import GUARDS
 from verbs_check import check, lid
 
 MIXED = "rust-stock", "stock-rust"
 
 minimal = pairings(*MIXED, profile="minimal")
-# test_equivalence.py shares this boot. The option puts bus addresses above 4 GiB.
-GUARDS = {"iommu": True, "pcap": True, "trace": True, "append": "iommu.forcedac=1"}
-GUARDED = Setup("rust,stock", **GUARDS)
 guarded = pairings(*MIXED, **GUARDS)
 
 

@@ -4,6 +4,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -80,3 +81,9 @@ class Setup:
                 if self.sm_files
             ),
         ]
+
+
+# The option puts bus addresses above 4 GiB.
+GUARDS: dict[str, Any] = {"iommu": True, "pcap": True, "trace": True, "append": "iommu.forcedac=1"}
+GUARDED = Setup("rust,stock", **GUARDS)
+"""One boot for all the tests that need a strict IOMMU, a capture or a trace."""
