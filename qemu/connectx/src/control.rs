@@ -67,13 +67,17 @@ pub enum Request {
 pub enum Fault {
     /// No command completes until the faults are cleared or the card is reset.
     CmdHang,
+    /// `CmdHang` starts with the command that is this many from now, counting from 1.
+    CmdHangAt(u32),
     /// The command that is this many from now, counting from 1, fails and has no effect.
     CmdFail(u32),
+    /// As `CmdFail`, and so do the next ones, until this many have failed.
+    CmdFailTimes(u32, u32),
     /// The next command takes this many seconds.
     CmdLate(f64),
     /// Every command takes this many microseconds more.
     CmdDelay(u32),
-    /// `CmdFail` and `CmdLate` pass over all commands but those with this opcode.
+    /// `CmdHangAt`, `CmdFail` and `CmdLate` pass over all commands but those with this opcode.
     CmdOnly(u16),
     /// The firmware and the queues stop without a word, and so does the health counter.
     Freeze,

@@ -24,6 +24,10 @@ pub const HEALTH_VERSION: usize = 0x230;
 pub const HEALTH_SEVERITY: usize = 0x238;
 /// Holds a [`Syndrome`].
 pub const HEALTH_SYNDROME: usize = 0x23c;
+/// Holds the [`Timeout`] of a command, if [`START_TIMEOUT`] is not zero.
+pub const COMMAND_TIMEOUT: usize = 0xff8;
+/// Holds the [`Timeout`] of the command queue's start.
+pub const START_TIMEOUT: usize = 0xffc;
 /// Holds the top half of the free-running clock; the bottom half follows.
 pub const CLOCK: usize = 0x1000;
 /// Holds a number that keeps changing while the firmware runs.
@@ -70,10 +74,25 @@ crate::layouts! {
         CODE: u8 = 0x08 + 8;
         DETAIL: u16 = 0x10 + 16;
     }
+
+    /// A time that the firmware wants.
+    Timeout[4] {
+        UNIT: u8 = 0x01 + 2;
+        VALUE: u32 = 0x0c + 20;
+    }
+}
+
+impl Timeout {
+    /// The time in milliseconds.
+    pub fn millis(&self) -> u64 {
+        let unit = [1, 1000, 60_000, 3_600_000][usize::from(self.get(Self::UNIT))];
+        unit * u64::from(self.get(Self::VALUE))
+    }
 }
 
 impl QueueShape {
-    /// The [`QueueShape::STATE`] from a reset until a driver gives the queue.
+    /// The [`QueueShape::STATE`] until `ENABLE_HCA` has completed, and after `DISABLE_HCA`. A driver
+    /// writes it to end a fast teardown.
     pub const DISABLED: u8 = 1;
     /// The [`QueueShape::STATE`] that a driver writes to restart the firmware.
     pub const RESETTING: u8 = 7;

@@ -9,12 +9,18 @@ use connectx_model::control::{opcode_named, Fault};
 
 #[derive(Subcommand)]
 pub enum Kind {
-    /// No firmware command completes
-    CmdHang,
+    /// No firmware command completes, from now or from the NTH on
+    CmdHang {
+        #[arg(value_parser = value_parser!(u32).range(1..))]
+        nth: Option<u32>,
+    },
     /// The NTH command from now fails
     CmdFail {
         #[arg(value_parser = value_parser!(u32).range(1..))]
         nth: u32,
+        /// How many fail in a row
+        #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+        times: u32,
     },
     /// The next command takes this long
     CmdLate {
@@ -23,7 +29,7 @@ pub enum Kind {
     },
     /// Every command takes this much longer
     CmdDelay { microseconds: u32 },
-    /// Aims cmd-fail and cmd-late at one kind of command, such as DESTROY_MKEY
+    /// Aims cmd-hang NTH, cmd-fail and cmd-late at one kind of command, such as DESTROY_MKEY
     CmdOnly {
         #[arg(value_parser = opcode_named)]
         opcode: u16,
@@ -64,8 +70,8 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
 impl From<Kind> for Fault {
     fn from(kind: Kind) -> Self {
         match kind {
-            Kind::CmdHang => Self::CmdHang,
-            Kind::CmdFail { nth } => Self::CmdFail(nth),
+            Kind::CmdHang { nth } => nth.map_or(Self::CmdHang, Self::CmdHangAt),
+            Kind::CmdFail { nth, times } => Self::CmdFailTimes(nth, times),
             Kind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
             Kind::CmdDelay { microseconds } => Self::CmdDelay(microseconds),
             Kind::CmdOnly { opcode } => Self::CmdOnly(opcode),

@@ -11,15 +11,19 @@ use crate::control::Fault;
 #[derive(Default)]
 pub struct Faults {
     pub commands_hang: bool,
+    /// Counts down to the first command that hangs.
+    pub hanging_command: Option<u32>,
     /// Counts down to the command that fails.
     pub failing_command: Option<u32>,
+    /// How many more fail after it.
+    pub further_failures: u32,
     /// Counts the commands that were made to fail.
     pub failures: usize,
     /// How long the next command takes.
     pub command_delay: Option<Time>,
     /// What every command takes more.
     pub standing_delay: Time,
-    /// The one opcode that can be made to fail or be late.
+    /// The one opcode that can be made to hang, fail or be late.
     only_opcode: Option<u16>,
     pub garbled_percent: u8,
     pub fatal: bool,
@@ -57,8 +61,14 @@ impl Card {
         let faults = &mut self.faults;
         match fault {
             Fault::CmdHang => faults.commands_hang = true,
-            Fault::CmdFail(0) => return Err("commands count from 1".into()),
-            Fault::CmdFail(nth) => faults.failing_command = Some(nth),
+            Fault::CmdHangAt(0) | Fault::CmdFailTimes(0, _) | Fault::CmdFailTimes(_, 0) => {
+                return Err("commands count from 1".into())
+            }
+            Fault::CmdHangAt(nth) => faults.hanging_command = Some(nth),
+            Fault::CmdFail(nth) => return self.inject(fabric, Fault::CmdFailTimes(nth, 1)),
+            Fault::CmdFailTimes(nth, times) => {
+                (faults.failing_command, faults.further_failures) = (Some(nth), times - 1);
+            }
             Fault::CmdLate(seconds) if (0.0..=86400.0).contains(&seconds) => {
                 faults.command_delay = Some((seconds * 1e9) as Time);
             }

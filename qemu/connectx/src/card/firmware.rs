@@ -31,6 +31,8 @@ enum Stage {
 pub struct Firmware {
     stage: Stage,
     issi: u16,
+    /// `TEARDOWN_HCA` has prepared for the write that disables the function.
+    pub awaits_fast_teardown: bool,
     /// The current capabilities.
     pub caps: Caps,
     pub atomic_caps: AtomicCaps,
@@ -42,6 +44,7 @@ impl Firmware {
         Self {
             stage: Stage::Disabled,
             issi: 0,
+            awaits_fast_teardown: false,
             caps: profile.caps,
             atomic_caps: profile.atomic_caps,
             pages: Pages::default(),

@@ -20,6 +20,8 @@ const HEALTH_VERSION: u64 = 0x230;
 const HEALTH_HARDWARE: u64 = 0x234;
 const HEALTH_SEVERITY: u64 = 0x238;
 const HEALTH_SYNDROME: u64 = 0x23c;
+const COMMAND_TIMEOUT: u64 = 0xff8;
+const START_TIMEOUT: u64 = 0xffc;
 const CLOCK_HIGH: u64 = 0x1000;
 const CLOCK_LOW: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
@@ -29,9 +31,13 @@ const OFFERS_RESET: u32 = 1 << 30;
 /// How long slow firmware initialises: from a driver's first read, and once it has its queue.
 const SLOW_START: Time = 5000 * MILLISECOND;
 const SLOW_QUEUE: Time = 500 * MILLISECOND;
+/// For this much of its start, slow firmware gives all ones for its progress.
+const SLOW_RESET: Time = 1000 * MILLISECOND;
+/// The unit of a time-out.
+const SECONDS: u32 = 1 << 29;
 
 /// Values of the interface state, in bits 10:8 of `QUEUE_LOW`. It is disabled from a reset until
-/// the command queue is given, which is how a driver notices a reset that it did not ask for.
+/// `ENABLE_HCA` completes, which is how a driver notices a reset that it did not ask for.
 const RUNNING: u32 = 0;
 const DISABLED: u32 = 1;
 const RESET: u32 = 7;
@@ -62,6 +68,11 @@ impl Card {
                 .is_none_or(|time| self.host.now < time)
     }
 
+    fn is_coming_out_of_reset(&self) -> bool {
+        let ends_later = |time| self.host.now + SLOW_START - SLOW_RESET < time;
+        self.profile.is_slow && self.commands.ready_at.is_some_and(ends_later)
+    }
+
     fn register(&self, offset: u64) -> u32 {
         let fatal = self.faults.fatal;
         let [major, minor, subminor] = self.profile.firmware;
@@ -70,13 +81,13 @@ impl Card {
             INTERFACE_REVISION => 5 << 16 | subminor,
             QUEUE_HIGH => (self.commands.address >> 32) as u32,
             QUEUE_LOW => {
-                let state = if self.commands.address == 0 {
-                    DISABLED
-                } else {
-                    RUNNING
+                let state = match self.firmware.is_enabled() {
+                    true => RUNNING,
+                    false => DISABLED,
                 };
                 self.commands.address as u32 | state << 8 | super::firmware::QUEUE_GEOMETRY
             }
+            PROGRESS if self.is_coming_out_of_reset() => u32::MAX,
             PROGRESS if self.is_initializing() => INITIALIZING,
             PROGRESS => OFFERS_RESET,
             HEALTH_ASSERT_ADDRESS if fatal => 0x0080_7a4c,
@@ -84,6 +95,8 @@ impl Card {
             HEALTH_HARDWARE => 0x209,
             HEALTH_SEVERITY if fatal => RESET_REQUIRED | SEVERITY_CRITICAL,
             HEALTH_SYNDROME if fatal => SYNDROME_FIRMWARE_ERROR,
+            COMMAND_TIMEOUT if self.profile.is_slow => SECONDS | 90,
+            START_TIMEOUT if self.profile.is_slow => SECONDS | 10,
             CLOCK_HIGH => (self.host.ticks() >> 32) as u32,
             CLOCK_LOW => self.host.ticks() as u32,
             HEALTH_COUNTER if !fatal => {
@@ -136,6 +149,9 @@ impl Card {
             QUEUE_HIGH => self.commands.next_high = word,
             // Firmware that has stopped without a word does not look at this register.
             QUEUE_LOW if self.faults.is_dead() && !self.faults.fatal => {}
+            QUEUE_LOW if word >> 8 & 7 == DISABLED && self.firmware.awaits_fast_teardown => {
+                self.forget_driver(fabric);
+            }
             QUEUE_LOW if [DISABLED, RESET].contains(&(word >> 8 & 7)) => {
                 self.restart_firmware(fabric);
             }

@@ -115,6 +115,7 @@ pub fn later() -> Caps {
         .with(Caps::UAR_4K, true)
         .with(Caps::NUM_OF_UARS_PER_PAGE, 1)
         .with(Caps::SW_OWNER_ID, true)
+        .with(Caps::FAST_TEARDOWN, true)
         .with(Caps::MAX_NUM_EQS, 128)
         .with(Caps::END_PAD, true)
         .with(Caps::CACHE_LINE_128BYTE, true)
@@ -135,7 +136,6 @@ pub fn everything() -> Caps {
         Caps::HCA_CAP_2,
         Caps::EVENT_CAP,
         Caps::NULL_MKEY,
-        Caps::FAST_TEARDOWN,
         Caps::FORCE_TEARDOWN,
     ];
     let flags = named.into_iter().chain(unnamed);

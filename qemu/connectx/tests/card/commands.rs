@@ -199,6 +199,7 @@ fn commands_fail_lag_and_hang_on_request() {
     for (fault, cure) in [
         (Fault::CmdLate(3.0), None),
         (Fault::CmdHang, Some(Fault::Clear)),
+        (Fault::CmdHangAt(1), Some(Fault::Clear)),
     ] {
         host.fault(fault);
         host.submit(0, &host.prepare(nop.as_bytes(), 16));
@@ -207,6 +208,21 @@ fn commands_fail_lag_and_hang_on_request() {
         cure.into_iter().for_each(|cure| host.fault(cure));
         host.wait(2 * SECOND);
         assert_eq!(host.delivery(0), Some(0));
+    }
+}
+
+#[test]
+fn the_function_is_disabled_until_enable_hca_completes() {
+    let [host, _] = powered(Profile::minimal());
+    let is_disabled = || host.read_bar(0x14) >> 8 & 7 == 1;
+    host.attach();
+    for (opcode, was_disabled) in [(Opcode::EnableHca, true), (Opcode::DisableHca, false)] {
+        host.fault(Fault::CmdLate(3.0));
+        host.submit(0, &host.prepare(Allocate::new(opcode).as_bytes(), 16));
+        host.wait(2 * SECOND);
+        assert_eq!(is_disabled(), was_disabled);
+        host.wait(2 * SECOND);
+        assert_eq!(is_disabled(), !was_disabled);
     }
 }
 
@@ -228,8 +244,8 @@ fn a_function_reset_revives_a_dead_card() {
     let interface_state = |host: &Host| host.read_bar(0x14) >> 8 & 7;
     assert_eq!(interface_state(&host), 1);
     host.attach();
-    assert_eq!(interface_state(&host), 0);
     host.start();
+    assert_eq!(interface_state(&host), 0);
     host.fault(Fault::PciRemove);
     assert_eq!(host.read_bar(0x230), u32::MAX);
 }

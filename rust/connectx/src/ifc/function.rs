@@ -107,3 +107,8 @@ crate::commands! {
     QueryAdapter -> Adapter;
     AccessReg -> Status;
 }
+
+impl TeardownHca {
+    /// The [`TeardownHca::PROFILE`] after which a driver disables a function that still has objects.
+    pub const PREPARE_FAST: u16 = 2;
+}

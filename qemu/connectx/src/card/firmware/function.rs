@@ -55,9 +55,14 @@ impl Card {
 
     pub(super) fn teardown_hca(&mut self, fabric: &mut Fabric, input: &[u8]) -> Reply {
         let (command, _) = parse::<TeardownHca>(input)?;
+        if command.get(TeardownHca::PROFILE) == TeardownHca::PREPARE_FAST {
+            self.offers(Caps::FAST_TEARDOWN)?;
+            self.firmware.awaits_fast_teardown = true;
+            return done();
+        }
         require!(
             command.get(TeardownHca::PROFILE) == 0,
-            "only a graceful close is offered"
+            "a forced close is not offered"
         );
         for (kind, count) in self.objects.census() {
             if count > 0 && !self.faults.excuses_leaks {

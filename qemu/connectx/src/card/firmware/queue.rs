@@ -115,6 +115,7 @@ impl Card {
             ));
         }
         for slot in slots(mask & !self.commands.pending) {
+            self.count_down_to_hang(slot);
             let random = &mut self.host.random;
             let usual = match self.profile.is_slow {
                 true => Some(random.u64(SLOW_FIRMWARE)),
@@ -136,13 +137,28 @@ impl Card {
         self.commands.address + u64::from(slot) * Descriptor::SIZE as u64
     }
 
+    fn is_aimed_at(&mut self, slot: u8) -> bool {
+        let (address, mut descriptor) = (self.descriptor_address(slot), Descriptor::ZERO);
+        let is_read = self.host.memory.read(address, &mut descriptor.0).is_ok();
+        let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
+        is_read && self.faults.aims_at(opcode)
+    }
+
+    fn count_down_to_hang(&mut self, slot: u8) {
+        let Some(nth) = self.faults.hanging_command else {
+            return;
+        };
+        if self.is_aimed_at(slot) {
+            self.faults.hanging_command = (nth > 1).then(|| nth - 1);
+            self.faults.commands_hang |= nth == 1;
+            self.host.stats.injected += u64::from(nth == 1);
+        }
+    }
+
     /// Spends the fault that makes one command late, if it is aimed at the one in `slot`.
     fn injected_delay(&mut self, slot: u8) -> Option<Time> {
         self.faults.command_delay?;
-        let (address, mut descriptor) = (self.descriptor_address(slot), Descriptor::ZERO);
-        self.host.memory.read(address, &mut descriptor.0).ok()?;
-        let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
-        self.faults.aims_at(opcode).then_some(())?;
+        self.is_aimed_at(slot).then_some(())?;
         self.host.stats.injected += 1;
         self.faults.command_delay.take()
     }
@@ -320,6 +336,10 @@ impl Card {
         if self.faults.aims_at(opcode as u16) {
             match self.faults.failing_command.take() {
                 Some(1) => {
+                    if let Some(left) = self.faults.further_failures.checked_sub(1) {
+                        (self.faults.failing_command, self.faults.further_failures) =
+                            (Some(1), left);
+                    }
                     self.faults.excuses_leaks = true;
                     self.host.stats.injected += 1;
                     let code = INJECTED[self.faults.failures % INJECTED.len()];
