@@ -73,6 +73,9 @@ build/mpi-check: tools/testing/mpi-check.c
 	@mkdir -p build
 	qemu/guest/enter mpicc -O2 -Wall -Wextra -Werror -o $@ $<
 
+build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/stubborn-client/*)
+	@qemu/guest/build-modules M=/src/tools/testing/stubborn-client MO=/src/$(@D)
+
 # A fabric that lost its folder could no longer be stopped.
 clean:
 	@[ ! -d build ] || find build -name stop.sock -printf '%h\n' | while read -r folder; do \

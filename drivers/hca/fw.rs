@@ -20,6 +20,7 @@ mod object;
 mod overdue;
 mod pages;
 mod quarantine;
+mod release;
 mod segment;
 mod transaction;
 mod uar;

@@ -51,10 +51,16 @@ impl io::pci::Driver for Adapter {
         if module_parameters::chosen_only.value() && !function.has_driver_override() {
             return Err(ENODEV);
         }
-        let patience = Delta::from_secs(module_parameters::command_timeout.value().max(1).into());
+        let seconds = module_parameters::command_timeout.value();
+        let patience = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
         let card = fw::Running::start(function, patience)?;
         let hca = card.hca();
-        dev_info!(function, "firmware {}\n", hca.version());
+        let seconds = hca.patience.as_millis() / 1000;
+        dev_info!(
+            function,
+            "firmware {}, with {seconds} s for a command\n",
+            hca.version()
+        );
         let register = |folder| Ok((folder, verbs::register(hca, name.as_deref())?));
         match debugfs::Folder::new(hca).and_then(register) {
             Ok((_debugfs, verbs)) => Ok(Self {
@@ -76,6 +82,10 @@ impl io::pci::Driver for Adapter {
         drop(self.verbs);
         self.card.stop(function);
     }
+
+    fn shut_down(&mut self, function: &Function<'_>) {
+        self.card.shut_down(function);
+    }
 }
 
 io::module_pci_driver! {
@@ -90,8 +100,8 @@ io::module_pci_driver! {
             description: "Take only the functions whose driver_override names this driver",
         },
         command_timeout: u16 {
-            default: 60,
-            description: "Seconds to wait for a firmware command",
+            default: 0,
+            description: "Seconds to wait for a firmware command (0: 60, or more if the card asks)",
         },
     },
 }

@@ -34,7 +34,7 @@ use names::Names;
 use netdev::{ethtool::Rings, Kind, NetDevice};
 use rdma::consumer::{Client, Device, Registration, Wanted};
 
-module! {
+io::module! {
     type: Module,
     name: "ipoib_rs",
     authors: ["The ibrs developers"],

@@ -182,7 +182,7 @@ impl Device {
             quirks,
         });
         let device = Arc::pin_init(device, GFP_KERNEL)?;
-        let interrupts = Interrupts::new(&device)?;
+        let interrupts = Interrupts::new(function, &device)?;
         device.registers.write(Register::InterruptMask, 0);
         device.control(Control::Activate)?;
         Ok((device, interrupts))

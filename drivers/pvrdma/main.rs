@@ -37,6 +37,10 @@ impl io::pci::Driver for Adapter {
         drop(self.0);
         function.disable_dma();
     }
+
+    fn shut_down(&mut self, _: &Function<'_>) {
+        self.0.driver().device.shut_down();
+    }
 }
 
 io::module_pci_driver! {

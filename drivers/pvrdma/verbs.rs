@@ -34,7 +34,7 @@ type User<'a> = provider::User<'a, Provider>;
 
 pub(crate) struct Provider {
     _interrupts: Interrupts,
-    device: Arc<Device>,
+    pub(crate) device: Arc<Device>,
     /// The vmxnet3 whose addresses are the port's GIDs.
     sibling: ARef<pci::Device>,
     /// The numbers of those that contexts have.

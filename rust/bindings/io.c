@@ -85,8 +85,3 @@ unsigned long rs_current_pinned_pages(void)
 {
 	return current->mm ? atomic64_read(&current->mm->pinned_vm) : 0;
 }
-
-bool rs_current_is_dying(void)
-{
-	return fatal_signal_pending(current) || current->flags & PF_EXITING;
-}

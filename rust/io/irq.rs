@@ -2,16 +2,22 @@
 
 //! MSI-X vectors and their handlers.
 
-use crate::pci::Device;
+use crate::{
+    module::Hold,
+    pci::{Device, Function},
+};
 use kernel::{error::to_result, fmt, prelude::*, str::CString, sync::Arc};
 
-/// A device's MSI-X vectors. Unbinding the driver waits until every handle is gone.
+/// A handle to a device's MSI-X vectors. Unbinding the driver waits until every handle is gone.
+///
+/// The PCI core keeps their flag in a word that the device lock guards. So only a [`Function`]
+/// allocates and frees them, and a handle may be dropped anywhere.
 #[derive(Clone)]
 pub struct Vectors(Arc<Allocation>);
 
 /// # Invariants
 ///
-/// This value holds the device's `msix` permit, and owns `count` vectors.
+/// This value holds the device's `msix` permit, and the device has `count` vectors.
 struct Allocation {
     device: Device,
     count: u32,
@@ -19,20 +25,19 @@ struct Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: The permit keeps the device bound. Every `Handler` holds us, so none is left.
-        unsafe { sys::pci_free_irq_vectors(self.device.as_raw_pci()) };
         self.device.msix().up();
     }
 }
 
 impl Vectors {
-    /// Allocates from one to `wanted` vectors. Fails with `EBUSY` if the device has some.
-    pub fn new(device: &Device, wanted: u32) -> Result<Self> {
-        if !device.msix().try_down() {
-            return Err(EBUSY);
-        }
+    /// Allocates from one to `wanted` vectors. Fails with `EBUSY` while older ones have a handle.
+    pub fn new(function: &Function<'_>, wanted: u32) -> Result<Self> {
+        function.free_vectors()?;
+        let device: &Device = function;
+        // Only a `Function` takes the permit, so it is still free.
+        device.msix().down();
         let raw = device.as_raw_pci();
-        // SAFETY: The permit keeps the device bound, and shows that it has no vectors.
+        // SAFETY: The function is enabled and has no vectors, and the device lock is held.
         let count = unsafe { sys::pci_alloc_irq_vectors(raw, 1, wanted, sys::PCI_IRQ_MSIX) };
         to_result(count).inspect_err(|_| device.msix().up())?;
         let allocation = Allocation {
@@ -57,6 +62,7 @@ impl Vectors {
         let irq = unsafe { sys::pci_irq_vector(self.0.device.as_raw_pci(), index) };
         to_result(irq)?;
         let irq = irq as c_uint;
+        let _module = Hold::new()?;
         let name = CString::try_from_fmt(name)?;
         let action = Arc::new(Action { name, handler }, GFP_KERNEL)?;
         // SAFETY: The interrupt is ours. The cookie is the `Action<F>` that `call::<F>` expects,
@@ -74,6 +80,7 @@ impl Vectors {
             irq,
             action,
             vectors: self.clone(),
+            _module,
         })
     }
 }
@@ -98,6 +105,7 @@ pub struct Handler {
     irq: c_uint,
     action: Arc<dyn Send + Sync>,
     vectors: Vectors,
+    _module: Hold,
 }
 
 impl Handler {

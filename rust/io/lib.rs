@@ -12,6 +12,7 @@ pub mod irq;
 pub mod log;
 #[cfg(provider)]
 pub mod mmio;
+pub mod module;
 #[cfg(provider)]
 pub mod pci;
 pub mod sync;
@@ -26,6 +27,9 @@ pub mod work;
 pub use kernel::sync::barrier;
 
 use kernel::time::{msecs_to_jiffies, Delta, Jiffies};
+
+/// For the `kernel` crate's `pr_*` macros.
+const __LOG_PREFIX: &[u8] = b"ibrs\0";
 
 /// The size of a cache line in bytes.
 pub const CACHE_LINE: usize = sys::RS_CACHE_LINE;

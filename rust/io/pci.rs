@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, AtomicFlag, Release},
+        atomic::{Acquire, Atomic, AtomicFlag, Relaxed, Release},
         Arc, Srcu,
     },
 };
@@ -29,14 +29,15 @@ pub struct Device(Arc<Shared>);
 #[pin_data]
 struct Shared {
     pci: ARef<kernel::pci::Device>,
-    /// One permit, held by the MSI-X vectors. Unbinding takes it for good, because the PCI core
-    /// then frees what the vectors rest on.
+    /// One permit, held by the handles to the MSI-X vectors. Unbinding takes it for good.
     #[pin]
     msix: Semaphore,
     is_bound: AtomicFlag,
     /// Unbinding waits for its readers.
     #[pin]
     binding: Srcu,
+    /// Counts the [`Bound`] values.
+    holds: Atomic<usize>,
     wants_restart: AtomicFlag,
     restart: Work,
 }
@@ -49,6 +50,7 @@ impl Device {
             msix <- Semaphore::new(1),
             is_bound: AtomicFlag::new(true),
             binding <- kernel::new_srcu!(),
+            holds: Atomic::new(0),
             wants_restart: AtomicFlag::new(false),
             restart,
         });
@@ -117,6 +119,13 @@ impl Device {
         self.0.is_bound.load(Acquire).then(action)
     }
 
+    /// Makes unbinding wait until the result is dropped. Fails if it has begun.
+    pub fn keep_bound(&self) -> Result<Bound> {
+        self.while_bound(|| self.0.holds.add(1, Relaxed))
+            .ok_or(ENODEV)?;
+        Ok(Bound(self.clone()))
+    }
+
     /// Has the [`Driver`] stopped and started anew, soon. Works in any context.
     pub fn request_restart(&self) {
         self.0.wants_restart.store(true, Release);
@@ -163,6 +172,15 @@ impl AsRef<device::Device> for Device {
     }
 }
 
+/// Keeps a function bound, for something that maps memory for it on its own.
+pub struct Bound(Device);
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        self.0 .0.holds.fetch_sub(1, Release);
+    }
+}
+
 /// A [`Device`] during a call to its [`Driver`].
 ///
 /// # Invariants
@@ -181,20 +199,27 @@ impl Function<'_> {
     }
 
     /// Resets the function, so that it forgets every address that it was given. DMA is then off.
-    /// Fails with `EBUSY` while there are MSI-X vectors.
+    /// Fails with `EBUSY` while there is a handle to MSI-X vectors.
     pub fn reset(&self) -> Result {
-        if !self.msix().try_down() {
-            return Err(EBUSY);
-        }
+        self.free_vectors()?;
         self.disable_dma();
-        // SAFETY: The device lock is held, and the permit keeps MSI-X from changing meanwhile.
-        let status = unsafe {
+        // SAFETY: The function is bound, and the device lock is held.
+        to_result(unsafe {
             let status = sys::__pci_reset_function_locked(self.as_raw_pci());
             restore(self.as_raw_pci());
             status
-        };
+        })
+    }
+
+    /// Frees the MSI-X vectors, if there are any. Fails with `EBUSY` while they have a handle.
+    pub(crate) fn free_vectors(&self) -> Result {
+        if !self.msix().try_down() {
+            return Err(EBUSY);
+        }
+        // SAFETY: The device lock is held. Every handler has a handle, so none is left.
+        unsafe { sys::pci_free_irq_vectors(self.as_raw_pci()) };
         self.msix().up();
-        to_result(status)
+        Ok(())
     }
 }
 
@@ -202,7 +227,7 @@ impl Function<'_> {
 ///
 /// # Safety
 ///
-/// The function must be bound, with the device lock held and its MSI-X vectors not changing.
+/// The function must be bound, with the device lock held.
 unsafe fn restore(raw: *mut sys::pci_dev) {
     // SAFETY: The caller's promise.
     unsafe {

@@ -33,8 +33,14 @@ impl fmt::Display for Caller {
     }
 }
 
-/// Tells whether the running task has been killed or is exiting.
-pub fn is_dying() -> bool {
-    // SAFETY: Reads the running task's own flags.
-    unsafe { sys::rs_current_is_dying() }
+/// Tells whether the running task is one of the kernel's own.
+pub fn is_kernel_thread() -> bool {
+    // SAFETY: The running task is alive, and only it changes its flags.
+    unsafe { (*current!().as_ptr()).flags & kernel::bindings::PF_KTHREAD != 0 }
+}
+
+/// Tells whether the running task has `CAP_NET_ADMIN` over the whole machine.
+pub fn is_network_admin() -> bool {
+    // SAFETY: The initial namespace lives for ever, and the capability exists.
+    unsafe { sys::ns_capable_noaudit(&raw mut sys::init_user_ns, sys::CAP_NET_ADMIN as c_int) }
 }

@@ -14,7 +14,7 @@
 //! drop(worker); // The handler is not running, and never will.
 //! ```
 
-use crate::jiffies;
+use crate::{jiffies, module::Hold};
 use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
     prelude::*,
@@ -143,6 +143,7 @@ impl Work {
     /// Sets the handler, which may sleep. Fails with `EBUSY` if there is one.
     pub fn bind(&self, handler: impl FnMut() + Send + 'static) -> Result<Worker> {
         let handler: KBox<dyn FnMut() + Send> = KBox::new(handler, GFP_KERNEL)?;
+        let _module = Hold::new()?;
         if self.0.bound.xchg(true, Acquire) {
             return Err(EBUSY);
         }
@@ -152,7 +153,10 @@ impl Work {
             *self.0.handler.get() = Some(handler);
             sys::enable_delayed_work(self.as_raw());
         }
-        Ok(Worker(self.clone()))
+        Ok(Worker {
+            work: self.clone(),
+            _module,
+        })
     }
 
     /// Has the handler run soon, even if it is running now. Works in any context.
@@ -185,11 +189,14 @@ impl Work {
 
 /// Owns the handler of a [`Work`]. Dropping it cancels the work and sleeps until it has stopped.
 #[must_use = "dropping it stops the work"]
-pub struct Worker(Work);
+pub struct Worker {
+    work: Work,
+    _module: Hold,
+}
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let item = &self.0 .0;
+        let item = &self.work.0;
         // SAFETY: Once the work is disabled and has stopped, the handler is ours: we set `bound`.
         unsafe {
             sys::disable_delayed_work_sync(item.raw.get());

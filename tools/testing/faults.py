@@ -82,6 +82,27 @@ def usage(node: Node, name: str) -> int:
     return int(found[1])
 
 
+def set_command_timeout(node: Node, seconds: int) -> None:
+    """Loads the driver anew, with this time-out until the end of the test."""
+
+    def reload(options: str) -> None:
+        node.run(f"rmmod mlx5_rs; modprobe mlx5_rs {options}")
+        node.wait_ib0()
+
+    node.after_test(lambda: reload(""))
+    reload(f"command_timeout={seconds}")
+
+
+def wait_unanswered(node: Node, seconds: int) -> None:
+    """Waits until the card has had some command for so long."""
+
+    def oldest() -> int:
+        ages = re.findall(r"for (\d+) ms", node.read(f"{DEBUGFS}/commands"))
+        return max(map(int, ages), default=0)
+
+    wait_for(lambda: oldest() >= 1000 * seconds, f"{seconds} s without an answer")
+
+
 def wait_recovered(node: Node, resets: int) -> None:
     """Waits until the card has been reset more than `resets` times, and ib0 is back."""
     wait_for(lambda: node.stats()["resets"] > resets, "a reset")

@@ -21,6 +21,7 @@ from faults import (
 )
 from harness import wait_for
 from harness.marks import on
+from harness.programs import program
 
 pytestmark = on("rust")
 
@@ -72,18 +73,43 @@ def test_a_slow_command_holds_up_no_other(running):
     wait_recovered(running, resets)
 
 
-def test_a_killed_process_leaves_its_command_behind(running):
-    warm_up(running)
-    before = holdings(running)
+@pytest.mark.full
+def test_processes_cannot_take_the_slots_of_management_and_ip(running):
+    resets = running.stats()["resets"]
     running.fault("cmd-only ALLOC_UAR")
-    running.fault("cmd-late 15")
-    stuck = running.spawn("exec ibv_devinfo")
-    running.wait_until(f"grep -q ALLOC_UAR {DEBUGFS}/commands")
-    stuck.kill()
-    running.wait_until("! pgrep -x ibv_devinfo")
-    assert "ALLOC_UAR got no answer: EINTR" in running.read(f"{DEBUGFS}/failures")
-    running.wait_until(f"! grep -q ALLOC_UAR {DEBUGFS}/commands")
-    wait_clean(running, before)
+    for count in range(1, 33):
+        running.fault("cmd-late 3600")
+        running.spawn("exec ibv_devinfo")
+        running.wait_until(f"[ $(pgrep -c -r D -x ibv_devinfo) = {count} ]")
+    attached = running.stats()["commands"]["ATTACH_TO_MCG"]
+    running.run("ip address add 239.1.1.1/32 dev ib0 autojoin")
+    wait_for(lambda: running.stats()["commands"]["ATTACH_TO_MCG"] > attached, "a group", 20)
+    assert "Channel Adapter" in running.run("smpquery -D nodeinfo 0", timeout=20).stdout
+    running.fault("fatal")
+    wait_recovered(running, resets)
+
+
+def test_a_card_that_is_slow_to_be_enabled_or_disabled_is_not_reset(running):
+    resets = running.stats()["resets"]
+    for command, script in ("DISABLE_HCA", UNBIND), ("ENABLE_HCA", BIND):
+        injected = running.stats()["injected"]
+        running.fault(f"cmd-only {command}")
+        running.fault("cmd-late 3")
+        running.run(script)
+        assert running.stats()["injected"] == injected + 1
+    assert running.stats()["resets"] == resets
+
+
+def test_refused_pages_are_not_blamed_on_memory(running):
+    log, before = Log(running), running.stats()
+    running.fault("cmd-only MANAGE_PAGES")
+    running.fault("cmd-fail 1")
+    running.spawn(HOLD_QPS).wait_for_output("made")
+    log.wait("MANAGE_PAGES was refused")
+    assert running.stats()["injected"] == before["injected"] + 1
+    assert not log.lines("out of firmware pages")
+    # The model would not ask again.
+    running.run(UNBIND)
 
 
 def test_a_failure_that_repeats_is_logged_once_for_each_status(running):
@@ -129,18 +155,35 @@ def test_a_function_that_was_left_running_is_reset_first(running):
     assert running.stats()["resets"] == resets + 1
 
 
-def test_a_failed_destroy_ends_in_a_reset(running):
+def test_a_refused_destroy_is_repeated(running):
+    warm_up(running)
+    before, stats = holdings(running), running.stats()
     holder = running.spawn(HOLD_QPS)
     holder.wait_for_output("made")
-    before = running.stats()
     running.fault("cmd-only DESTROY_QP")
     running.fault("cmd-fail 20")
     holder.kill()
-    wait_for(
-        lambda: running.stats()["objects"]["qp"] == before["objects"]["qp"] - 199,
-        "all QPs but one to go",
-    )
-    assert usage(running, "held until a reset") == 1
+    wait_clean(running, before)
+    after = running.stats()
+    assert (after["injected"], after["resets"]) == (stats["injected"] + 1, stats["resets"])
+
+
+@pytest.mark.parametrize("command", ["DESTROY_MKEY", "DETACH_FROM_MCG"])
+def test_a_card_that_keeps_refusing_to_let_go_is_cut_off(running, command):
+    log, resets = Log(running), running.stats()["resets"]
+    running.fault(f"cmd-only {command}")
+    running.fault("cmd-fail 1 --times 4")
+    running.run(program("verbs-tour"), check=False)
+    assert log.lines("the card has failed: it does not let go of an object")
+    wait_recovered(running, resets)
+
+
+def test_a_protection_domain_that_stays_is_worth_no_reset(running):
+    resets = running.stats()["resets"]
+    running.fault("cmd-only DEALLOC_PD")
+    running.fault("cmd-fail 1 --times 4")
+    running.run(program("verbs-tour"))
+    assert (usage(running, "held until a reset"), running.stats()["resets"]) == (1, resets)
     running.run(UNBIND)
-    assert running.stats()["resets"] == before["resets"] + 1
+    assert running.stats()["resets"] == resets + 1
     assert_forgotten(running)

@@ -4,10 +4,7 @@
 Node 2 is under test. Node 1 runs OpenSM.
 """
 
-import shutil
 import struct
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -16,19 +13,20 @@ from faults import (
     DEBUGFS,
     FUNCTION,
     QUERY,
-    RESET,
     UNBIND,
     Log,
     Scenario,
     assert_forgotten,
     holdings,
     pinned_pages,
+    set_command_timeout,
     usage,
     wait_clean,
     wait_recovered,
+    wait_unanswered,
     warm_up,
 )
-from harness import CHECKOUT, Pair, Setup, wait_for
+from harness import Setup, wait_for
 from harness.ipoib import reach
 from harness.marks import on
 from harness.programs import program
@@ -39,6 +37,8 @@ pytestmark = pytest.mark.debug_too
 
 both = on("rust,rust")
 full = pytest.mark.full
+TIMEOUT = 4
+"""Seconds that a command has on an impatient node."""
 
 
 @pytest.fixture
@@ -53,6 +53,13 @@ def victim(pair):
     check(pair, "flush")
     warm_up(node)
     wait_clean(node, before)
+
+
+@pytest.fixture
+def impatient(victim):
+    set_command_timeout(victim, TIMEOUT)
+    warm_up(victim)
+    return victim
 
 
 def under_users(node, strike):
@@ -96,23 +103,21 @@ def test_two_cards_come_back_under_their_names(fabric):
     assert victim.run(names).stdout == before
 
 
-@full
 @both
-def test_firmware_hang(fabric, victim):
+def test_firmware_hang(fabric, impatient):
     fabric.allow_warning("NETDEV WATCHDOG")
-    log = Log(victim)
+    log = Log(impatient)
 
     def freeze():
-        victim.fault("freeze")
-        victim.run("echo frozen >/dev/kmsg")
+        impatient.run("echo freezing >/dev/kmsg")
+        impatient.fault("freeze")
 
-    under_users(victim, freeze)
+    under_users(impatient, freeze)
     (report,) = log.lines("the card has failed")
     assert "its heartbeat has stopped" in report
-    assert log.seconds_between("frozen", "the card has failed") < 15
+    assert log.seconds_between("freezing", "the card has failed") > TIMEOUT
 
 
-@full
 @both
 def test_a_stalled_heartbeat_alone_resets_nothing(victim):
     log, resets = Log(victim), victim.stats()["resets"]
@@ -122,6 +127,34 @@ def test_a_stalled_heartbeat_alone_resets_nothing(victim):
 
 
 @full
+@both
+def test_slow_firmware_without_a_heartbeat_resets_nothing(victim):
+    log, resets = Log(victim), victim.stats()["resets"]
+    victim.fault("stall")
+    victim.fault("cmd-delay 12000000")
+    log.wait("the heartbeat has stopped, but commands work")
+    nops = victim.stats()["commands"]["NOP"]
+    wait_for(lambda: victim.stats()["commands"]["NOP"] > nops + 1, "two more slow answers")
+    victim.fault("clear")
+    assert victim.stats()["resets"] == resets
+
+
+@full
+@both
+def test_fifty_seconds_of_silence_reset_nothing(pair, victim):
+    log, resets = Log(victim), victim.stats()["resets"]
+    reach(pair.server, victim.ip)
+    victim.fault("stall")
+    victim.fault("cmd-hang")
+    query = victim.spawn(QUERY)
+    wait_unanswered(victim, 50)
+    pair.server.run(f"ping -c1 {victim.ip}")
+    victim.fault("clear")
+    assert "Gb/sec" in query.wait().stdout
+    assert victim.stats()["resets"] == resets
+    assert not log.lines("the card has failed|got no answer")
+
+
 @both
 def test_surprise_removal(victim):
     def remove():
@@ -133,7 +166,6 @@ def test_surprise_removal(victim):
     under_users(victim, remove)
 
 
-@full
 @both
 def test_a_bus_error(victim):
     log = Log(victim)
@@ -162,25 +194,14 @@ def test_a_card_that_talks_nonsense(pair, victim):
     victim.run(BIND)
 
 
-@pytest.fixture
-def impatient(victim):
-    """Gives commands five seconds."""
-    reload = "rmmod mlx5_rs; modprobe mlx5_rs {}; fabric-wait 120 ib0"
-    victim.run(reload.format("command_timeout=5"))
-    warm_up(victim)
-    yield victim
-    victim.run(reload.format(""))
-
-
-@full
 @both
 class TestCommandTimeout:
     def test_a_late_answer_gives_back_slot_and_object(self, impatient):
         node = impatient
         log, before, made = Log(node), holdings(node), node.stats()["commands"]["CREATE_QP"]
         node.fault("cmd-only CREATE_QP")
-        node.fault("cmd-late 12")
-        assert "1 retries" in node.run(program("verbs-tour")).stdout
+        node.fault("cmd-late 7")
+        assert node.run(program("verbs-tour")).stdout == "1 tours, 1 retries\n"
         log.wait("CREATE_QP got no answer: ETIMEDOUT")
         node.wait_until(f"! grep -q CREATE_QP {DEBUGFS}/commands")
         assert node.stats()["commands"]["CREATE_QP"] == made + 4
@@ -190,7 +211,7 @@ class TestCommandTimeout:
     def test_a_lost_interrupt_fails_nothing(self, impatient):
         injected = impatient.stats()["injected"]
         impatient.fault("lose-interrupts 3")
-        assert "0 retries" in impatient.run(program("verbs-tour")).stdout
+        assert impatient.run(program("verbs-tour")).stdout == "1 tours, 0 retries\n"
         assert impatient.stats()["injected"] == injected + 3
 
     def test_no_answer_in_any_slot_ends_in_a_reset(self, impatient):
@@ -207,16 +228,14 @@ class TestCommandTimeout:
         assert_forgotten(impatient)
         impatient.run(BIND)
 
-    def test_pages_stay_pinned_until_a_reset(self, impatient):
+    def test_a_destroy_that_never_ends_cuts_the_card_off(self, impatient):
         node = impatient
-        resets = node.stats()["resets"]
+        log, resets = Log(node), node.stats()["resets"]
         node.fault("cmd-only DESTROY_MKEY")
         node.fault("cmd-late 3600")
-        node.run(program("verbs-tour"))
-        assert "DESTROY_MKEY" in node.read(f"{DEBUGFS}/commands")
-        assert pinned_pages(node) >= 256
-        assert node.stats()["resets"] == resets
-        node.run(RESET)
+        node.run(program("verbs-tour"), check=False)
+        assert log.lines("the card has failed: it does not let go of an object")
+        wait_recovered(node, resets)
         assert pinned_pages(node) == 0
 
 
@@ -255,58 +274,3 @@ def test_unbind_in_use(fabric, pair, victim):
     victim.run(f"{BIND}; touch /tmp/enough")
     nfs.wait(600)
     victim.run(f"umount {folder}")
-
-
-def reboot_under_writes(fabric, load, trigger):
-    """Starts a new kernel on node 2 while node 1 writes to it. Returns once that has booted."""
-    peer, node = fabric.nodes
-    fabric.spent = True
-    shutil.copy(fabric.folder / "boot/initramfs", fabric.share)
-    if fabric.setup.kernel == "debug":
-        image = fabric.folder / "boot/image/vmlinuz"
-    else:
-        root = subprocess.check_output(CHECKOUT / "qemu/guest/root", text=True).strip()
-        (image,) = Path(root).glob("usr/lib/modules/*/vmlinuz*")
-    shutil.copy(image, fabric.share / "vmlinuz")
-    node.run(f"kexec {load} /share/vmlinuz --initrd=/share/initramfs --reuse-cmdline")
-    boot = node.read("/proc/sys/kernel/random/boot_id")
-    _, port = node.serve("ib_write_bw -F -D 3600 -p {port}")
-    received = node.stats()["rx_packets"]
-    writer = peer.spawn(f"ib_write_bw -F -D 3600 -t 1 -s 64 -p {port} {node.ip}")
-    writer.wait_until(lambda: node.stats()["rx_packets"] > received + 1000, "RDMA writes")
-    node.spawn(trigger).wait(600, check=False)
-    assert node.read("/proc/sys/kernel/random/boot_id") != boot
-    return node, writer
-
-
-def assert_works_again(fabric):
-    peer, node = fabric.nodes
-    node.run("fabric-load rust rust")
-    node.wait_ib0()
-    reach(peer, node.ip)
-    check(Pair(peer, node), "rc_data")
-
-
-KEXEC = Setup("rust,rust", append="crashkernel=512M")
-
-
-@full
-@on(KEXEC)
-def test_kexec(fabric):
-    fabric.allow_violation(r"UAR \d+ does not serve QP")
-    node, writer = reboot_under_writes(fabric, "-l", "kexec -e")
-    # The card knows no address of the old kernel.
-    assert_forgotten(node)
-    wait_for(lambda: not writer.running, "the writer to fail")
-    assert_works_again(fabric)
-
-
-@full
-@on(KEXEC)
-def test_a_crash_kernel(fabric):
-    # A crash on the second CPU leaves the new kernel with one, as kdump usually has.
-    crash = "taskset -c 1 sh -c 'echo c >/proc/sysrq-trigger'"
-    node, _ = reboot_under_writes(fabric, "-p", crash)
-    assert node.read("/sys/devices/system/cpu/online") == "0"
-    assert node.stats()["objects"]["qp"] > 0
-    assert_works_again(fabric)

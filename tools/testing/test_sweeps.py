@@ -66,26 +66,20 @@ def test_a_failed_command_during_load(unbound, step):
 
 @every_and_some
 def test_a_failed_command_during_a_verb(unbound, step):
-    tour = program("verbs-tour")
-    failed_destroys = 0
+    tour, resets = program("verbs-tour"), unbound.stats()["resets"]
     for nth in itertools.count(step, step):
         unbound.run(BIND)
         result = with_failed_command(unbound, nth, tour)
         assert not result or result.ok, f"command {nth}: {result}"
-        is_held = usage(unbound, "held until a reset") > 0
-        failed_destroys += is_held
-        assert is_held or pinned_pages(unbound) == 0, f"command {nth}"
+        assert usage(unbound, "held until a reset") == 0, f"command {nth}"
+        assert pinned_pages(unbound) == 0, f"command {nth}"
 
-        # The model counts a violation if the card is stopped with an object left.
-        resets = unbound.stats()["resets"]
         unbound.run(UNBIND)
-        assert unbound.stats()["resets"] == resets + is_held, f"command {nth}"
+        assert unbound.stats()["resets"] == resets, f"command {nth}"
         assert_forgotten(unbound)
-        assert pinned_pages(unbound) == 0
         if not result:
             break
     assert nth > 40
-    assert step > 1 or failed_destroys > 10
 
 
 def address_range(node, owner):

@@ -23,8 +23,25 @@ pub(super) const MAX_SLOTS: usize = 32;
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
     General,
+    /// A quarter of the slots is kept for management and the kernel's users, since processes can
+    /// fill the general ones with slow commands.
+    Kernel,
     /// The last slot is kept for pages, since the commands in all others may be waiting for some.
     Pages,
+}
+
+impl Lane {
+    const ALL: [Self; 3] = [Self::General, Self::Kernel, Self::Pages];
+
+    /// The lane's share of `count` slots, with one bit for each.
+    fn slots(self, count: u32) -> u32 {
+        let (pages, kernel) = (count - 1, count - 1 - count / 4);
+        match self {
+            Self::General => (1 << kernel) - 1,
+            Self::Kernel => (1 << pages) - (1 << kernel),
+            Self::Pages => 1 << pages,
+        }
+    }
 }
 
 struct Slots {
@@ -38,15 +55,14 @@ struct Slots {
 pub(super) struct CommandQueue {
     descriptors: Buffer,
     stride: usize,
-    page_slot: u32,
+    count: u32,
     /// Whether the card reports finished commands through an event queue.
     has_events: AtomicFlag,
     #[pin]
     slots: IrqLock<Slots>,
+    /// Counts the free slots of each lane.
     #[pin]
-    general_permits: Semaphore,
-    #[pin]
-    page_permit: Semaphore,
+    permits: [Semaphore; Lane::ALL.len()],
     #[pin]
     finished: [Completion; MAX_SLOTS],
 }
@@ -54,20 +70,21 @@ pub(super) struct CommandQueue {
 impl CommandQueue {
     pub(super) fn new(
         device: &Device,
-        (count, stride): (u32, usize),
+        (slot_count, stride): (u32, usize),
     ) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             descriptors: Buffer::new(device, PAGE_SIZE)?,
             stride,
-            page_slot: count - 1,
+            count: slot_count,
             has_events: AtomicFlag::new(false),
             slots <- new_irq_lock!(Slots {
-                free: u32::MAX >> (u32::BITS - count),
+                free: u32::MAX >> (u32::BITS - slot_count),
                 claimed_at: [Instant::now(); MAX_SLOTS],
                 is_shut: false,
             }),
-            general_permits <- Semaphore::new(count as u16 - 1),
-            page_permit <- Semaphore::new(1),
+            permits <- pin_init::pin_init_array_from_fn(move |lane| {
+                Semaphore::new(Lane::ALL[lane].slots(slot_count).count_ones() as u16)
+            }),
             finished <- pin_init::pin_init_array_from_fn(|_| Completion::new()),
         })
     }
@@ -81,17 +98,24 @@ impl CommandQueue {
         self.has_events.store(has_events, Relaxed);
     }
 
-    /// Waits for a free slot. After [`CommandQueue::wake_all`] it may fail early.
+    /// Waits in line for a free slot. After [`CommandQueue::wake_all`] it may fail early.
     pub(super) fn claim(&self, lane: Lane, limit: Delta) -> Result<Slot<'_>> {
-        let (permits, allowed) = match lane {
-            Lane::General => (&self.general_permits, !(1 << self.page_slot)),
-            Lane::Pages => (&self.page_permit, 1 << self.page_slot),
-        };
+        match lane {
+            Lane::Kernel if lane.slots(self.count) == 0 => self.claim_in(Lane::General, limit),
+            Lane::Kernel => self
+                .claim_in(Lane::General, Delta::ZERO)
+                .or_else(|_| self.claim_in(lane, limit)),
+            _ => self.claim_in(lane, limit),
+        }
+    }
+
+    fn claim_in(&self, lane: Lane, limit: Delta) -> Result<Slot<'_>> {
+        let permits = &self.permits[lane as usize];
         if !permits.down_timeout(limit) {
             return Err(EBUSY);
         }
         let mut slots = self.slots.lock();
-        let Some(index) = members(slots.free & allowed).next() else {
+        let Some(index) = members(slots.free & lane.slots(self.count)).next() else {
             // The permit came from `wake_all`, and goes on to the next in line.
             permits.up();
             return Err(EIO);
@@ -116,8 +140,7 @@ impl CommandQueue {
     /// Wakes all who wait for an answer or for a slot, once the card is dead.
     pub(super) fn wake_all(&self) {
         self.wake(u32::MAX);
-        self.general_permits.up();
-        self.page_permit.up();
+        self.permits.iter().for_each(Semaphore::up);
     }
 
     /// Frees an [abandoned](Slot::abandon) slot if its answer has come at last, and returns that.
@@ -125,9 +148,13 @@ impl CommandQueue {
         self.answer(index).inspect(|_| self.release(index))
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.slots.lock().free.count_ones() < self.count
+    }
+
     /// Lists the slots that are in use, with their opcodes and ages.
     pub(super) fn in_flight(&self) -> impl Iterator<Item = (u32, u16, Delta)> + '_ {
-        (0..=self.page_slot).filter_map(|index| {
+        (0..self.count).filter_map(|index| {
             let slots = self.slots.lock();
             let descriptor = Descriptor(self.descriptors.read(self.offset(index)).ok()?);
             let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
@@ -138,14 +165,10 @@ impl CommandQueue {
 
     fn release(&self, index: u32) {
         self.slots.lock().free |= 1 << index;
-        self.permits(index).up();
-    }
-
-    fn permits(&self, index: u32) -> &Semaphore {
-        if index == self.page_slot {
-            &self.page_permit
-        } else {
-            &self.general_permits
+        for (lane, permits) in Lane::ALL.iter().zip(&self.permits) {
+            if lane.slots(self.count) & (1 << index) != 0 {
+                permits.up();
+            }
         }
     }
 

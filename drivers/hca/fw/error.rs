@@ -14,7 +14,7 @@ pub(crate) enum CommandError {
     NotDelivered(u8),
     /// The firmware refused it.
     Refused { status: u8, syndrome: u32 },
-    /// It was sent, and then time ran out, or the card or the caller died. It may yet take effect.
+    /// It was sent, and then time ran out, or the card died. It may yet take effect.
     Unanswered { error: Error, serial: u32 },
 }
 

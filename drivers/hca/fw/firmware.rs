@@ -29,6 +29,9 @@ use kernel::{
 };
 
 const BOOT_LIMIT: Delta = Delta::from_secs(120);
+const USUAL_PATIENCE: Delta = Delta::from_secs(60);
+/// The most that the firmware can ask for.
+const MOST_PATIENCE: Delta = Delta::from_secs(600);
 
 /// The way to one function's firmware. Commands sleep, and may overlap.
 #[pin_data]
@@ -40,8 +43,10 @@ pub(crate) struct Firmware {
     /// How long a command may take.
     pub(crate) patience: Delta,
     pub(super) commands_sent: Atomic<u32>,
-    /// A command has been given up on, and none has been answered since.
-    pub(super) is_silent: AtomicFlag,
+    /// Counts the commands that have been answered.
+    pub(super) answers: Atomic<u32>,
+    /// From the answer to `ENABLE_HCA` until the card is told to stop. Else it may read as disabled.
+    pub(super) is_enabled: AtomicFlag,
     /// A completion has matched no request, so nobody knows which requests have ended.
     pub(crate) has_strayed: AtomicFlag,
     pub(super) usage: Usage,
@@ -59,16 +64,22 @@ pub(crate) struct Firmware {
 
 impl Firmware {
     /// Waits for the firmware to boot, and makes a command queue of the shape that it wants.
-    pub(super) fn new(device: &Device, patience: Delta) -> Result<Arc<Self>> {
+    /// Without `patience`, the firmware has a say in it.
+    pub(super) fn new(device: &Device, patience: Option<Delta>) -> Result<Arc<Self>> {
         let segment = Segment::map(device)?;
         segment
-            .wait_until_ready(BOOT_LIMIT)
+            .wait_until_ready(device, BOOT_LIMIT)
             .inspect_err(|error| dev_err!(device, "the firmware has not booted: {error:?}\n"))?;
         let shape = segment.queue_shape().slots_and_stride();
         let (Some(shape), INTERFACE_REVISION) = (shape, segment.interface_revision()) else {
             dev_err!(device, "the firmware has an unknown command interface\n");
             return Err(ENODEV);
         };
+        let patience = patience.unwrap_or(
+            segment
+                .command_timeout()
+                .clamp(USUAL_PATIENCE, MOST_PATIENCE),
+        );
         let firmware = try_pin_init!(Self {
             device: device.clone(),
             version: segment.version(),
@@ -76,7 +87,8 @@ impl Firmware {
             mailboxes: Pool::new(device, c"mailboxes", MAILBOX_SIZE, MAILBOX_ALIGN)?,
             patience,
             commands_sent: Atomic::new(0),
-            is_silent: AtomicFlag::new(false),
+            answers: Atomic::new(0),
+            is_enabled: AtomicFlag::new(false),
             has_strayed: AtomicFlag::new(false),
             usage: Usage::new(),
             lent_pages: Atomic::new(0),
@@ -92,7 +104,7 @@ impl Firmware {
     /// Gives the card the command queue.
     pub(super) fn open(&self) -> Result {
         self.segment.set_queue_address(self.queue.address())?;
-        self.segment.wait_until_ready(BOOT_LIMIT)
+        self.segment.wait_until_ready(&self.device, BOOT_LIMIT)
     }
 
     /// Cuts the card off, and makes every command fail. Returns false if that had been done.
@@ -120,14 +132,6 @@ impl Firmware {
         self.version
     }
 
-    /// Runs a command that stops something. A dead card has stopped everything, so there it succeeds.
-    pub(crate) fn undo(&self, command: &impl Command) -> Result {
-        match self.exec(command) {
-            Err(error) if !self.is_dead() => Err(error.into()),
-            _ => Ok(()),
-        }
-    }
-
     /// Counts the 4 KiB pages that the firmware holds.
     pub(crate) fn lent_pages(&self) -> usize {
         self.lent_pages.load(Relaxed)
@@ -144,10 +148,17 @@ impl Firmware {
         if self.is_dead() {
             return;
         }
+        // The flag must hold on both sides of the read of the state.
+        let was_enabled = self.is_enabled.load(Acquire);
         if self.device.is_offline() {
             self.fail("it is cut off from the bus");
         } else if let Some(condition) = self.segment.fatal_condition() {
             self.fail(condition);
+        } else if was_enabled
+            && self.segment.queue_shape().is_stopped()
+            && self.is_enabled.load(Acquire)
+        {
+            self.fail("it has been disabled or reset");
         } else if self.has_strayed.load(Relaxed) {
             self.fail("it completes requests that nobody has made");
         }
@@ -187,7 +198,7 @@ impl Firmware {
     ) -> Result<C::Reply, CommandError> {
         let mut reply = C::Reply::ZERO;
         let output = [reply.as_bytes_mut(), reply_tail];
-        self.call(command.as_bytes(), Tail::Bytes(tail), output)?;
+        self.call(None, command.as_bytes(), Tail::Bytes(tail), output)?;
         Ok(reply)
     }
 
@@ -201,7 +212,12 @@ impl Firmware {
     ) -> Result<C::Reply, CommandError> {
         let (mut reply, mut list) = (C::Reply::ZERO, list.into_iter());
         let tail = Tail::Words(count, &mut list);
-        self.call(command.as_bytes(), tail, [reply.as_bytes_mut(), &mut []])?;
+        self.call(
+            None,
+            command.as_bytes(),
+            tail,
+            [reply.as_bytes_mut(), &mut []],
+        )?;
         Ok(reply)
     }
 

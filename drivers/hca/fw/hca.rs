@@ -13,7 +13,7 @@ use connectx::{
     segment, Layout,
 };
 use core::ops::Deref;
-use io::{dma::Pool, irq::Vectors, mmio::Window, CACHE_LINE};
+use io::{dma::Pool, irq::Vectors, mmio::Window, pci::Function, CACHE_LINE};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -45,7 +45,11 @@ struct CompletionQueues {
 
 impl Hca {
     /// Also returns the interrupt vectors: one for control, and one for each CPU if possible.
-    pub(super) fn new(firmware: &Arc<Firmware>, uar: &Uar) -> Result<(Arc<Self>, Vectors)> {
+    pub(super) fn new(
+        firmware: &Arc<Firmware>,
+        function: &Function<'_>,
+        uar: &Uar,
+    ) -> Result<(Arc<Self>, Vectors)> {
         let device = firmware.device();
         let caps = Caps::query(firmware)?;
         firmware.usage.set_limits(&caps.general);
@@ -57,7 +61,7 @@ impl Hca {
         };
         // An EQ's number has eight bits.
         let spare_eqs = eqs.min(256).saturating_sub(Purpose::CONTROL_QUEUES + 1);
-        let vectors = Vectors::new(device, 1 + io::online_cpus().min(spare_eqs))?;
+        let vectors = Vectors::new(function, 1 + io::online_cpus().min(spare_eqs))?;
         let completion_vectors = (vectors.count() - 1).max(1);
         let mut by_vector = KVec::new();
         for _ in 0..completion_vectors {

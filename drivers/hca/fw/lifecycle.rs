@@ -3,21 +3,28 @@
 //! Starts and stops a function.
 
 use super::{
+    command_queue::Lane,
     eq::{EventQueue, Purpose},
     firmware::Firmware,
     health::Watch,
     pages::{Need, Pages},
+    transaction::Tail,
     Caps, Hca, Uar,
 };
 use connectx::{
     ifc::{
         DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, Issi, QueryIssi,
-        SetDriverVersion, SetIssi, TeardownHca,
+        SetDriverVersion, SetIssi, TeardownHca, TornDown,
     },
+    segment::QueueShape,
     Layout,
 };
 use io::{pci::Function, work::Worker};
-use kernel::{prelude::*, sync::Arc, time::Delta};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Full, Arc},
+    time::Delta,
+};
 
 /// The revision of the command set that the driver speaks.
 const ISSI: u16 = 1;
@@ -25,13 +32,16 @@ const DRIVER_VERSION: &[u8] = b"Linux,mlx5_rs,0.1.0";
 
 /// A function that has been started. End it with [`Running::stop`].
 pub(crate) struct Running {
-    services: Services,
+    health: Watch,
+    hca: Arc<Hca>,
+    /// `None` after [`Running::shut_down`].
+    services: Option<Services>,
     session: Session,
 }
 
 impl Running {
     /// Starts the function. On failure it is left stopped. A command may take `patience`.
-    pub(crate) fn start(function: &Function<'_>, patience: Delta) -> Result<Self> {
+    pub(crate) fn start(function: &Function<'_>, patience: Option<Delta>) -> Result<Self> {
         let firmware = Firmware::new(function, patience)?;
         let mut session = Session {
             pages: Pages::new(&firmware)?,
@@ -39,8 +49,16 @@ impl Running {
             stage: Stage::Unknown,
         };
         function.enable_dma();
-        match session.open().and_then(|()| Services::start(&session)) {
-            Ok(services) => Ok(Self { services, session }),
+        match session
+            .open()
+            .and_then(|()| Services::start(&session, function))
+        {
+            Ok((services, health)) => Ok(Self {
+                health,
+                hca: services.hca.0.clone(),
+                services: Some(services),
+                session,
+            }),
             Err(error) => {
                 session.end(function);
                 Err(error)
@@ -49,13 +67,27 @@ impl Running {
     }
 
     pub(crate) fn hca(&self) -> &Arc<Hca> {
-        &self.services.hca.0
+        &self.hca
     }
 
-    /// Finds out now whether the card is dead, and if so tells the subscriber. It also counts as
-    /// dead unless [`Running::stop`] follows in time.
+    /// Finds out now whether the card is dead, and if so tells the subscriber. The users are
+    /// cut off unless [`Running::stop`] follows in time.
     pub(crate) fn expect_stop(&self) {
-        self.services.health.expect_stop();
+        self.health.expect_stop();
+    }
+
+    /// Stops the function under its users, who then find it dead. It forgets all our memory.
+    pub(crate) fn shut_down(&mut self, function: &Function<'_>) {
+        let has_forgotten = self.hca.caps.general.get(GeneralCaps::FAST_TEARDOWN)
+            && self.session.tear_down_fast().is_ok();
+        self.session.firmware.close();
+        self.health.look_now();
+        // Some platforms cannot give the next kernel vectors that this one has kept.
+        self.services = None;
+        if !has_forgotten {
+            // A failure has been logged, and DMA is off.
+            let _ = self.session.reset(function);
+        }
     }
 
     /// Stops the function. Every object made from [`Running::hca`] should be gone.
@@ -64,7 +96,7 @@ impl Running {
         if self.session.firmware.has_leftovers() {
             self.session.firmware.close();
         }
-        drop(self.services);
+        drop((self.health, self.hca, self.services));
         self.session.end(function);
     }
 }
@@ -90,6 +122,7 @@ impl Session {
         let firmware = &*self.firmware;
         firmware.open()?;
         firmware.exec(&EnableHca::default())?;
+        firmware.is_enabled.xchg(true, Full);
         self.stage = Stage::Enabled;
 
         let revisions = firmware.exec(&QueryIssi::default())?;
@@ -132,22 +165,48 @@ impl Session {
         let closed = self.close().is_ok();
         firmware.close();
 
-        // A card that has left the bus loses its state before it comes back.
-        if !closed && function.is_present() {
-            dev_info!(function, "resetting the function\n");
-            firmware.segment.reset_if_wanted();
-            if let Err(error) = function.reset() {
-                dev_err!(
-                    function,
-                    "cannot reset ({error:?}), so its memory stays reserved\n"
-                );
-                firmware.quarantine.make_permanent();
-                core::mem::forget((firmware.clone(), pages.lent_memory()));
-                return;
-            }
+        if !closed && self.reset(function).is_err() {
+            firmware.quarantine.make_permanent();
+            core::mem::forget((firmware.clone(), pages.lent_memory()));
+            return;
         }
         firmware.quarantine.lift();
         firmware.forget_overdue();
+    }
+
+    fn reset(&self, function: &Function<'_>) -> Result {
+        // A card that has left the bus loses its state before it comes back.
+        if !function.is_present() {
+            return Ok(());
+        }
+        dev_info!(function, "resetting the function\n");
+        self.firmware.segment.reset_if_wanted();
+        function.reset().inspect_err(|error| {
+            dev_err!(
+                function,
+                "cannot reset ({error:?}), so its memory stays reserved\n"
+            )
+        })
+    }
+
+    /// Disables the function with all its objects and pages in one step.
+    fn tear_down_fast(&self) -> Result {
+        let firmware = &*self.firmware;
+        let command = TeardownHca::default().with(TeardownHca::PROFILE, TeardownHca::PREPARE_FAST);
+        let mut reply = TornDown::ZERO;
+        let output = [reply.as_bytes_mut(), &mut []];
+        firmware.is_enabled.xchg(false, Full);
+        firmware.call(
+            Some(Lane::Kernel),
+            command.as_bytes(),
+            Tail::Bytes(&[]),
+            output,
+        )?;
+        if reply.get(TornDown::STATE) {
+            return Err(EIO);
+        }
+        firmware.queue.shut();
+        firmware.segment.stop_with(QueueShape::DISABLED)
     }
 
     fn close(&self) -> Result {
@@ -158,6 +217,7 @@ impl Session {
             self.firmware.exec(&TeardownHca::default())?;
         }
         self.pages.reclaim_all()?;
+        self.firmware.is_enabled.xchg(false, Full);
         self.firmware.exec(&DisableHca::default())?;
         Ok(())
     }
@@ -165,7 +225,6 @@ impl Session {
 
 /// What runs beside an initialised function, in the order in which it stops.
 struct Services {
-    health: Watch,
     hca: CompletionOwner,
     _page_eq: Option<EventQueue>,
     _page_worker: Worker,
@@ -175,7 +234,7 @@ struct Services {
 }
 
 impl Services {
-    fn start(session: &Session) -> Result<Self> {
+    fn start(session: &Session, function: &Function<'_>) -> Result<(Self, Watch)> {
         let Session {
             firmware, pages, ..
         } = session;
@@ -183,7 +242,7 @@ impl Services {
             uar: Arc::new(Uar::new_in(firmware)?, GFP_KERNEL)?,
             firmware: firmware.clone(),
         };
-        let (hca, vectors) = Hca::new(firmware, &uar.uar)?;
+        let (hca, vectors) = Hca::new(firmware, function, &uar.uar)?;
         let queue = |purpose| EventQueue::new(&hca, &vectors, purpose);
 
         let command_eq = CommandEvents::new(firmware, queue(Purpose::Commands)?);
@@ -198,15 +257,16 @@ impl Services {
         for queue in queues.into_iter().flatten() {
             rings.push(queue.ring.clone(), GFP_KERNEL)?;
         }
-        Ok(Self {
-            health: Watch::start(&hca, rings)?,
+        let health = Watch::start(&hca, rings)?;
+        let services = Self {
             hca: CompletionOwner(hca),
             _page_eq: page_eq,
             _page_worker: page_worker,
             _async_eq: async_eq,
             _command_eq: command_eq,
             _uar: uar,
-        })
+        };
+        Ok((services, health))
     }
 }
 

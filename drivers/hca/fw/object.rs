@@ -2,7 +2,7 @@
 
 //! Objects that live in the firmware.
 
-use super::{firmware::Firmware, overdue::Remains, CommandError, Hca};
+use super::{firmware::Firmware, overdue::Unwanted, CommandError, Hca};
 use connectx::{
     ifc::{Allocate, Created, Opcode},
     Layout,
@@ -12,8 +12,8 @@ use kernel::{prelude::*, sync::Arc};
 /// A firmware object, with the resources `R` that the card may use for as long as it exists: its
 /// DMA memory, and the objects that it names.
 ///
-/// Dropping it sleeps and destroys it. If that fails or is late, the resources stay until the card
-/// has let go. Drop its [`Subscription`](super::Subscription) first, since its number is then free.
+/// Dropping it sleeps until the card has destroyed it, or has had its DMA cut.
+/// Drop its [`Subscription`](super::Subscription) first, since its number is then free.
 pub(crate) struct Object<R: Send + Sync + 'static = ()> {
     number: u32,
     destroy: Opcode,
@@ -42,14 +42,7 @@ impl<R: Send + Sync + 'static> Object<R> {
         let created = create(&resources).inspect_err(|error| {
             if let CommandError::Unanswered { serial, .. } = *error {
                 let resources = resources.clone();
-                firmware.follow_up(
-                    serial,
-                    Remains {
-                        destroy,
-                        number: None,
-                        resources,
-                    },
-                );
+                firmware.follow_up(serial, Unwanted { destroy, resources });
             }
         })?;
         Ok(Self {
@@ -86,10 +79,7 @@ impl Object {
 
 impl<R: Send + Sync + 'static> Drop for Object<R> {
     fn drop(&mut self) {
-        self.firmware.destroy(Remains {
-            destroy: self.destroy,
-            number: Some(self.number),
-            resources: self.resources.clone(),
-        });
+        self.firmware
+            .destroy(self.destroy, self.number, self.resources.clone());
     }
 }

@@ -7,11 +7,10 @@ use super::{
     firmware::Firmware,
     message::Message,
     quarantine::Resources,
-    CommandError,
 };
 use connectx::{
     command::Descriptor,
-    ifc::{Created, OnObject, Opcode},
+    ifc::{Created, Opcode},
     Layout,
 };
 use kernel::{
@@ -19,11 +18,9 @@ use kernel::{
     sync::{new_mutex, Mutex},
 };
 
-/// An object that its owner is done with.
-pub(super) struct Remains {
+/// An object that a late answer may make, and that nobody wants.
+pub(super) struct Unwanted {
     pub(super) destroy: Opcode,
-    /// `None` until the command that makes the object has been answered.
-    pub(super) number: Option<u32>,
     pub(super) resources: Resources,
 }
 
@@ -33,37 +30,25 @@ struct Abandoned {
     opcode: u16,
     serial: u32,
     _messages: [Message; 2],
-    /// The object that it makes or destroys.
-    remains: Option<Remains>,
-}
-
-#[derive(Default)]
-struct State {
-    /// Has room for a command in every slot.
-    abandoned: KVec<Abandoned>,
-    /// Objects whose destroy command has yet to be sent.
-    undestroyed: KVec<Remains>,
+    makes: Option<Unwanted>,
 }
 
 #[pin_data]
 pub(super) struct Overdue {
+    /// Has room for a command in every slot.
     #[pin]
-    state: Mutex<State>,
+    commands: Mutex<KVec<Abandoned>>,
 }
 
 impl Overdue {
     pub(super) fn new() -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            state <- new_mutex!(State {
-                abandoned: KVec::with_capacity(MAX_SLOTS, GFP_KERNEL)?,
-                undestroyed: KVec::new(),
-            }),
+            commands <- new_mutex!(KVec::with_capacity(MAX_SLOTS, GFP_KERNEL)?),
         })
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let state = self.state.lock();
-        state.undestroyed.is_empty() && state.abandoned.is_empty()
+        self.commands.lock().is_empty()
     }
 }
 
@@ -75,88 +60,48 @@ impl Firmware {
             opcode,
             serial,
             _messages: messages,
-            remains: None,
+            makes: None,
         };
-        if let Err(unlisted) = self
-            .overdue
-            .state
-            .lock()
-            .abandoned
-            .push_within_capacity(command)
-        {
+        if let Err(unlisted) = self.overdue.commands.lock().push_within_capacity(command) {
             core::mem::forget(unlisted);
         }
     }
 
-    /// Destroys an object and drops its resources, or keeps them for as long as it may exist.
-    pub(super) fn destroy(&self, remains: Remains) {
-        let Some(number) = remains.number else { return };
-        match self.exec(&OnObject::new(remains.destroy, number)) {
-            Ok(_) => {}
-            Err(CommandError::Unanswered { serial, .. }) => self.follow_up(serial, remains),
-            Err(CommandError::NotSent(_)) if !self.is_dead() => {
-                let resources = remains.resources.clone();
-                let queued = self
-                    .overdue
-                    .state
-                    .lock()
-                    .undestroyed
-                    .push(remains, GFP_KERNEL);
-                if queued.is_err() {
-                    self.quarantine.hold(resources);
-                }
-            }
-            Err(_) => self.quarantine.hold(remains.resources),
-        }
-    }
-
-    /// Ties an object to the unanswered command that makes or destroys it.
-    pub(super) fn follow_up(&self, serial: u32, remains: Remains) {
-        let mut state = self.overdue.state.lock();
-        let mut commands = state.abandoned.iter_mut();
-        if let Some(command) = commands.find(|command| command.serial == serial) {
-            command.remains = Some(remains);
+    /// Ties an object to the unanswered command that makes it.
+    pub(super) fn follow_up(&self, serial: u32, object: Unwanted) {
+        let mut commands = self.overdue.commands.lock();
+        if let Some(command) = commands.iter_mut().find(|command| command.serial == serial) {
+            command.makes = Some(object);
             return;
         }
-        drop(state);
+        drop(commands);
         // The answer has come and gone this instant, so what it said is lost.
-        self.quarantine.hold(remains.resources);
+        self.quarantine.hold(object.resources);
     }
 
-    /// Finishes with the commands that have been answered, and sends the destroys that wait.
+    /// Finishes with the commands that have been answered, and destroys what they have made.
     pub(super) fn settle_overdue(&self) {
-        // Without the lock, since dropping resources destroys their parents, which may come here.
+        // Without the lock, since a destroy may come here.
         while let Some((command, answer)) = self.take_answered() {
             let outcome = self.conclude(command.slot, command.opcode, &answer);
-            let Some(remains) = command.remains else {
-                continue;
-            };
-            match (remains.number, outcome) {
-                (None, Ok(reply)) => self.destroy(Remains {
-                    number: Some(Created(reply).get(Created::NUMBER)),
-                    ..remains
-                }),
-                (Some(_), Err(_)) => self.quarantine.hold(remains.resources),
-                _ => {}
+            if let (Some(object), Ok(reply)) = (command.makes, outcome) {
+                let number = Created(reply).get(Created::NUMBER);
+                self.destroy(object.destroy, number, object.resources);
             }
         }
-        let undestroyed = core::mem::take(&mut self.overdue.state.lock().undestroyed);
-        undestroyed
-            .into_iter()
-            .for_each(|remains| self.destroy(remains));
     }
 
     fn take_answered(&self) -> Option<(Abandoned, Descriptor)> {
-        let abandoned = &mut self.overdue.state.lock().abandoned;
-        let mut places = abandoned.iter().enumerate();
+        let mut commands = self.overdue.commands.lock();
+        let mut places = commands.iter().enumerate();
         let (place, answer) =
             places.find_map(|(place, command)| Some((place, self.queue.recover(command.slot)?)))?;
-        Some((abandoned.remove(place).ok()?, answer))
+        Some((commands.remove(place).ok()?, answer))
     }
 
     /// Drops all that is overdue, once the card has forgotten it.
     pub(super) fn forget_overdue(&self) {
-        let forgotten = core::mem::take(&mut *self.overdue.state.lock());
+        let forgotten = core::mem::take(&mut *self.overdue.commands.lock());
         drop(forgotten);
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! Lock order: `lent`, then the command queue's locks. `requests` is taken alone.
 
-use super::firmware::Firmware;
+use super::{firmware::Firmware, CommandError};
 use connectx::{
     ifc::{ManagePages, PagesReturned, PagesWanted, QueryPages},
     Layout,
@@ -76,7 +76,7 @@ pub(super) struct Pages {
 
 impl Pages {
     pub(super) fn new(firmware: &Arc<Firmware>) -> Result<Arc<Self>> {
-        let work = Work::new(&Queue::ordered(c"mlx5_rs_pages")?)?;
+        let work = Work::new(&Queue::for_reclaim(c"mlx5_rs_pages")?)?;
         let pages = pin_init!(Self {
             firmware: firmware.clone(),
             work,
@@ -92,7 +92,7 @@ impl Pages {
         let wanted = self.firmware.exec(&query)?;
         match wanted.get(PagesWanted::NUM_PAGES) as i32 {
             ..=0 => Ok(()),
-            count => self.give(wanted.get(PagesWanted::FUNCTION_ID), count as u32),
+            count => Ok(self.give(wanted.get(PagesWanted::FUNCTION_ID), count as u32)?),
         }
     }
 
@@ -121,7 +121,9 @@ impl Pages {
             give,
             take,
         } = requests;
-        if let Some(Err(error)) = (give > 0).then(|| self.give(function, give)) {
+        // Firmware that refuses the pages has ceased to want them.
+        let given = (give > 0).then(|| self.give(function, give));
+        if let Some(Err(CommandError::NotSent(error))) = given {
             warn_limited!(
                 self.firmware.device(),
                 "out of firmware pages ({:?}): the card has {} and wants {} more. Free some memory\n",
@@ -159,9 +161,9 @@ impl Pages {
         core::mem::replace(&mut *self.lent.lock(), RBTree::new())
     }
 
-    fn give(&self, function: u16, count: u32) -> Result {
+    fn give(&self, function: u16, count: u32) -> Result<(), CommandError> {
         if count > MOST_TO_GIVE {
-            return Err(ENOMEM);
+            return Err(ENOMEM.into());
         }
         let mut addresses = KVVec::with_capacity(count as usize, GFP_KERNEL)?;
         let mut lent = self.lent.lock();
@@ -180,7 +182,7 @@ impl Pages {
         } else {
             self.firmware.lent_pages.add(addresses.len(), Relaxed);
         }
-        Ok(result.map(drop)?)
+        result.map(drop)
     }
 
     /// Adds `count` pages to `lent`, and lists them in `addresses`, which has room.

@@ -3,7 +3,7 @@
 //! The registers at the start of BAR 0.
 
 use connectx::{
-    segment::{self, Progress, QueueShape, Revision, Severity, Syndrome},
+    segment::{self, Progress, QueueShape, Revision, Severity, Syndrome, Timeout},
     Layout,
 };
 use io::{
@@ -12,7 +12,7 @@ use io::{
 };
 use kernel::{io::poll::read_poll_timeout, prelude::*, time::Delta};
 
-const RESET_LIMIT: Delta = Delta::from_secs(2);
+const DISABLE_LIMIT: Delta = Delta::from_secs(3);
 
 /// The firmware's version, such as 12.21.2010.
 #[derive(Clone, Copy)]
@@ -107,10 +107,18 @@ impl Segment {
         QueueShape(self.read(segment::QUEUE_LOW))
     }
 
+    /// The time that the firmware wants for a command, or zero.
+    pub(super) fn command_timeout(&self) -> Delta {
+        let is_offered = self.read(segment::START_TIMEOUT) != [0; 4];
+        let millis = Timeout(self.read(segment::COMMAND_TIMEOUT)).millis();
+        Delta::from_millis(if is_offered { millis as i64 } else { 0 })
+    }
+
     /// Waits until the firmware has finished starting.
-    pub(super) fn wait_until_ready(&self, limit: Delta) -> Result {
+    pub(super) fn wait_until_ready(&self, device: &Device, limit: Delta) -> Result {
         let progress = || match self.read(segment::PROGRESS) {
-            [0xff, 0xff, 0xff, 0xff] => Err(ENODEV),
+            // A card that is being reset gives all ones too.
+            [0xff, 0xff, 0xff, 0xff] if !device.is_present() => Err(ENODEV),
             word => Ok(Progress(word)),
         };
         let ready = |progress: &Progress| !progress.get(Progress::INITIALIZING);
@@ -154,31 +162,32 @@ impl Segment {
         if !is_offered || !self.wants_reset() || self.queue_shape().is_stopped() {
             return;
         }
+        // Whatever comes of it, the function is reset next.
+        let _ = self.stop_with(QueueShape::RESETTING);
+    }
+
+    /// Writes the interface's state, and waits until the function is disabled.
+    pub(super) fn stop_with(&self, state: u8) -> Result {
         let request = self
             .queue_shape()
-            .with(QueueShape::STATE, QueueShape::RESETTING);
-        let request = request
+            .with(QueueShape::STATE, state)
             .with(QueueShape::LOG_SLOTS, 0)
             .with(QueueShape::LOG_STRIDE, 0);
-        let is_done = |shape: &QueueShape| shape.get(QueueShape::STATE) == QueueShape::DISABLED;
-        // Whatever comes of it, the function is reset next.
-        let _ = self
-            .0
-            .write_be32(segment::QUEUE_LOW, u32::from_be_bytes(request.0));
-        let _ = read_poll_timeout(
+        self.0
+            .write_be32(segment::QUEUE_LOW, u32::from_be_bytes(request.0))?;
+        read_poll_timeout(
             || Ok(self.queue_shape()),
-            is_done,
+            |shape| shape.get(QueueShape::STATE) == QueueShape::DISABLED,
             Delta::from_millis(20),
-            RESET_LIMIT,
-        );
+            DISABLE_LIMIT,
+        )?;
+        Ok(())
     }
 
     /// Says why the card cannot go on, if it cannot.
     pub(super) fn fatal_condition(&self) -> Option<&'static str> {
         if self.read(segment::HEALTH_VERSION) == [0xff; 4] {
             Some("it does not answer on the bus")
-        } else if self.queue_shape().is_stopped() {
-            Some("it has been disabled or reset")
         } else if self.wants_reset() {
             Some("its firmware asks for a reset")
         } else {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Sends one command and waits for its answer, for a bounded time.
+//! Sends one command and waits for its answer, for a bounded time. No signal ends the wait.
 
 use super::{
     command_queue::{Lane, Slot},
@@ -23,11 +23,6 @@ use kernel::{
 
 /// After this long without an answer, it is worth asking whether the card is alive.
 const SUSPICIOUS_WAIT: Delta = Delta::from_millis(500);
-/// How long a process that is dying waits. Its command is then settled without it.
-const DYING_PATIENCE: Delta = Delta::from_secs(5);
-/// How long the firmware has to show that it still answers.
-const PROBE_PATIENCE: Delta = Delta::from_secs(4);
-const SLOT_PAUSE: Delta = Delta::from_secs(1);
 
 /// What follows the fixed part of a command.
 pub(super) enum Tail<'a> {
@@ -46,9 +41,11 @@ impl fmt::Display for Named {
 }
 
 impl Firmware {
-    /// The one body of all forms of `exec`, so that it is compiled once.
+    /// The one body of all forms of `exec`, so that it is compiled once. Without a `lane`, the
+    /// command and its caller choose one.
     pub(super) fn call(
         &self,
+        lane: Option<Lane>,
         head: &[u8],
         tail: Tail<'_>,
         [reply, reply_tail]: [&mut [u8]; 2],
@@ -77,8 +74,9 @@ impl Firmware {
         let output = Message::new(&self.mailboxes, reply_size, token(serial))?;
 
         let opcode = Header(input.inline).get(Header::OPCODE);
+        let lane = lane.unwrap_or_else(|| usual_lane(opcode));
         let output = self
-            .transact(opcode, serial, input, output)
+            .transact(lane, opcode, serial, input, output)
             .inspect_err(|&error| self.note_failure(opcode, error))?;
         output.read(0, reply)?;
         Ok(output.read(reply.len(), reply_tail)?)
@@ -86,71 +84,48 @@ impl Firmware {
 
     fn transact(
         &self,
+        lane: Lane,
         opcode: u16,
         serial: u32,
         input: Message,
         mut output: Message,
     ) -> Result<Message, CommandError> {
-        let start = Instant::<Monotonic>::now();
-        let slot = self.claim(opcode, start)?;
+        let slot = self.claim(lane)?;
         let descriptor =
             Descriptor::new(input.inline, input.extent(), output.extent(), token(serial));
         trace::command(self.device(), slot.index(), opcode);
         slot.send(&self.segment, &descriptor)?;
 
-        let mut waited = Delta::ZERO;
-        loop {
+        // The card is timed from the doorbell, and not blamed for our wait for a slot or the CPU.
+        let (start, mut waited) = (Instant::<Monotonic>::now(), Delta::ZERO);
+        let error = loop {
             slot.pause(waited);
+            waited = start.elapsed();
             if let Some(answer) = slot.answer() {
                 output.inline = self.conclude(slot.index(), opcode, &answer)?;
                 return Ok(output);
             }
-            waited = start.elapsed();
-            if let Err(error) = self.keep_waiting(opcode, waited) {
-                self.is_silent.store(true, Relaxed);
-                self.abandon(slot, opcode, serial, [input, output]);
-                return Err(CommandError::Unanswered { error, serial });
+            if waited > SUSPICIOUS_WAIT {
+                self.check_vital_signs();
             }
-        }
-    }
-
-    fn claim(&self, opcode: u16, start: Instant<Monotonic>) -> Result<Slot<'_>> {
-        let lane = match opcode == Opcode::ManagePages as u16 {
-            true => Lane::Pages,
-            false => Lane::General,
+            if self.is_dead() {
+                break EIO;
+            } else if waited > self.patience {
+                break ETIMEDOUT;
+            }
         };
-        // Or a process with many objects would wait for each of them in turn.
-        if self.is_silent.load(Relaxed) && opcode != Opcode::Nop as u16 && task::is_dying() {
-            return Err(EINTR);
-        }
-        loop {
-            match self.queue.claim(lane, SLOT_PAUSE) {
-                _ if self.is_dead() => return Err(EIO),
-                Ok(slot) => return Ok(slot),
-                Err(_) => self.keep_waiting(opcode, start.elapsed())?,
-            }
-        }
+        self.abandon(slot, opcode, serial, [input, output]);
+        Err(CommandError::Unanswered { error, serial })
     }
 
-    fn keep_waiting(&self, opcode: u16, waited: Delta) -> Result {
-        if waited > SUSPICIOUS_WAIT {
-            self.check_vital_signs();
-        }
-        let is_probe = opcode == Opcode::Nop as u16;
+    fn claim(&self, lane: Lane) -> Result<Slot<'_>> {
         if self.is_dead() {
-            Err(EIO)
-        } else if waited
-            > if is_probe {
-                PROBE_PATIENCE
-            } else {
-                self.patience
-            }
-        {
-            Err(ETIMEDOUT)
-        } else if waited > DYING_PATIENCE && task::is_dying() {
-            Err(EINTR)
-        } else {
-            Ok(())
+            return Err(EIO);
+        }
+        let slot = self.queue.claim(lane, self.patience);
+        match self.is_dead() {
+            true => Err(EIO),
+            false => slot,
         }
     }
 
@@ -161,7 +136,7 @@ impl Firmware {
         opcode: u16,
         answer: &Descriptor,
     ) -> Result<[u8; INLINE_SIZE], CommandError> {
-        self.is_silent.store(false, Relaxed);
+        self.answers.add(1, Relaxed);
         let reply = Status(answer.get(Descriptor::OUTPUT));
         let (status, syndrome) = (reply.get(Status::STATUS), reply.get(Status::SYNDROME));
         trace::reply(self.device(), slot, status, syndrome);
@@ -184,17 +159,12 @@ impl Firmware {
         if is_news && !is_explained {
             io::warn_limited!(self.device(), "{} {}\n", Named(opcode), error);
         }
-        if Error::from(error) == ETIMEDOUT {
-            self.probe("its firmware answers no command");
-        }
     }
 
-    /// Gives up on the card unless it answers some command within seconds.
-    pub(super) fn probe(&self, condition: &str) {
-        self.is_silent.store(true, Relaxed);
-        if self.exec(&OnObject::new(Opcode::Nop, 0)).is_err() && self.is_silent.load(Relaxed) {
-            self.fail(condition);
-        }
+    /// Sends a `NOP`, and tells whether the card answers it or any other within the time-out.
+    pub(super) fn is_answering(&self) -> bool {
+        let answers = self.answers.load(Relaxed);
+        self.exec(&OnObject::new(Opcode::Nop, 0)).is_ok() || self.answers.load(Relaxed) != answers
     }
 
     /// Lists the commands that the card has not answered yet.
@@ -207,6 +177,18 @@ impl Firmware {
                 age.as_millis()
             ))
         })
+    }
+}
+
+fn usual_lane(opcode: u16) -> Lane {
+    // A subnet manager's requests to its own port run in its process.
+    let is_management = opcode == Opcode::MadIfc as u16 && task::is_network_admin();
+    if opcode == Opcode::ManagePages as u16 {
+        Lane::Pages
+    } else if is_management || task::is_kernel_thread() {
+        Lane::Kernel
+    } else {
+        Lane::General
     }
 }
 

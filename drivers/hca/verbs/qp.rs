@@ -105,12 +105,12 @@ impl CardQp {
 
 impl Drop for CardQp {
     fn drop(&mut self) {
-        // The card must have stopped before the completions are purged. If this fails, so will
-        // the destroy, which then keeps the memory.
+        // The card must have stopped before the completions are purged. If it refuses, the
+        // destroy that follows stops it.
         if self.settings.lock().state != QpState::Reset {
             let _ = self
                 .hca
-                .exec(&OnObject::new(Opcode::ToRstQp, self.number()));
+                .undo(&OnObject::new(Opcode::ToRstQp, self.number()));
         }
         self.completion_queues()
             .for_each(|queue| queue.detach(self.number()));
@@ -213,7 +213,8 @@ impl provider::Qp<Provider> for Qp {
         let command = DetachFromMcg::default().with(DetachFromMcg::QPN, self.card.number());
         device
             .hca
-            .undo(&command.with(DetachFromMcg::MULTICAST_GID, group.0))
+            .release(&command.with(DetachFromMcg::MULTICAST_GID, group.0));
+        Ok(())
     }
 
     fn count_in(&self, device: &Provider, set: Option<&CounterSet>) -> Result {

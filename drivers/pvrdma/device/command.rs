@@ -107,6 +107,8 @@ impl Channel {
 
     fn break_down(&mut self, device: &Device) {
         if !core::mem::replace(&mut self.broken, true) {
+            // The users go on to free the buffers of queues that may still be running.
+            device.pci.disable_dma();
             device.events.report_failure();
         }
     }
@@ -135,6 +137,11 @@ impl Device {
         body: &(impl IntoBytes + Immutable),
     ) -> Result<R> {
         self.channel.lock().ask(self, command, body.as_bytes())
+    }
+
+    /// Cuts the device off under its users, who then find it dead.
+    pub(crate) fn shut_down(&self) {
+        self.channel.lock().break_down(self);
     }
 
     /// How many objects of a kind can exist.

@@ -6,6 +6,7 @@ use super::{command::HANDLE_BITS, Backing, Device, Kind, Ring, Shape};
 use io::{
     irq::{Handler, Vectors},
     pci,
+    pci::Function,
     sync::{new_irq_lock, IrqLock},
     table::Table,
     work::Worker,
@@ -150,8 +151,8 @@ pub(crate) struct Interrupts {
 }
 
 impl Interrupts {
-    pub(super) fn new(device: &Arc<Device>) -> Result<Self> {
-        let vectors = Vectors::new(&device.pci, 3)?;
+    pub(super) fn new(function: &Function<'_>, device: &Arc<Device>) -> Result<Self> {
+        let vectors = Vectors::new(function, 3)?;
         let request = |index, name: &str, handle: fn(&Device)| {
             let (owner, address) = (device.clone(), device.pci.name());
             vectors.request(index, fmt!("pvrdma_{name}@pci:{address}"), move || {

@@ -3,7 +3,7 @@
 //! A function that is bound to a driver, whether that runs or not.
 
 use super::{restore, Device, Driver, Function};
-use crate::work::Worker;
+use crate::{module::outlast, work::Worker};
 use core::marker::PhantomData;
 use kernel::{
     error::to_result,
@@ -27,6 +27,7 @@ pub(super) struct Binding<T: Driver> {
     running: Option<T>,
     kept: T::Kept,
     failed_starts: u32,
+    is_shut_down: bool,
 }
 
 impl<T: Driver> Binding<T> {
@@ -64,6 +65,7 @@ impl<T: Driver> Binding<T> {
             running: None,
             kept: T::Kept::default(),
             failed_starts: 0,
+            is_shut_down: false,
         })
     }
 
@@ -92,7 +94,8 @@ impl<T: Driver> Binding<T> {
 
     pub(super) fn start(&mut self) -> Result {
         if self.running.is_none() {
-            self.running = Some(T::start(&Self::function(&self.device), &self.kept)?);
+            let started = T::start(&Self::function(&self.device), &self.kept);
+            self.running = Some(started.inspect_err(|_| self.silence())?);
         }
         Ok(())
     }
@@ -101,9 +104,24 @@ impl<T: Driver> Binding<T> {
         if let Some(running) = self.running.take() {
             running.stop(&Self::function(&self.device), &mut self.kept);
         }
+        self.silence();
+        self.device.0.wants_restart.store(false, Relaxed);
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        self.is_shut_down = true;
+        if let Some(running) = &mut self.running {
+            running.shut_down(&Self::function(&self.device));
+        }
+        self.silence();
+    }
+
+    /// Ends the function's DMA and interrupts.
+    fn silence(&self) {
         // SAFETY: The device lock is held.
         unsafe { sys::pci_clear_master(self.device.as_raw_pci()) };
-        self.device.0.wants_restart.store(false, Relaxed);
+        // Vectors that still have a handle go at the next chance.
+        let _ = Self::function(&self.device).free_vectors();
     }
 
     /// Starts the driver after a stop, and goes on trying if that fails.
@@ -145,7 +163,7 @@ impl<T: Driver> Binding<T> {
     }
 
     fn restart_if_wanted(&mut self) {
-        if !self.device.0.wants_restart.load(Acquire) {
+        if self.is_shut_down || !self.device.0.wants_restart.load(Acquire) {
             return;
         }
         self.stop();
@@ -153,10 +171,9 @@ impl<T: Driver> Binding<T> {
         if self.device.is_offline() {
             return;
         }
-        if self.device.is_present() && self.device.msix().try_down() {
-            // SAFETY: The device lock is held, and the permit keeps MSI-X from changing.
+        if self.device.is_present() {
+            // SAFETY: The function is bound, and the device lock is held.
             unsafe { restore(self.device.as_raw_pci()) };
-            self.device.msix().up();
         }
         self.restart();
     }
@@ -169,9 +186,11 @@ impl<T: Driver> Drop for Binding<T> {
         self.kept = T::Kept::default();
         self.device.0.is_bound.store(false, Release);
         self.device.0.binding.synchronize_expedited();
+        outlast(&self.device.0.holds, "a registration");
         self.device.msix().down();
-        // SAFETY: This undoes `new`.
+        // SAFETY: The device lock is held, and no vector has a handle. The rest undoes `new`.
         unsafe {
+            sys::pci_free_irq_vectors(self.device.as_raw_pci());
             sys::pci_disable_device(self.device.as_raw_pci());
             sys::pci_release_regions(self.device.as_raw_pci());
         }

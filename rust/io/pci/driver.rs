@@ -13,9 +13,9 @@ use kernel::{
 
 /// A running PCI function. Declare its module with [`module_pci_driver!`](crate::module_pci_driver).
 ///
-/// A driver only starts and stops. Binding starts it; unbinding and shutdown stop it; and a
-/// reset, a bus error or [its own request](super::Device::request_restart) stops it and then
-/// starts it anew. The calls may sleep, and never overlap.
+/// Binding and resuming start a driver, and unbinding and suspending stop it. A reset, a bus error
+/// or [its own request](super::Device::request_restart) stops it and then starts it anew. The calls
+/// may sleep, and never overlap.
 pub trait Driver: Sized + Send + 'static {
     /// What the driver remembers from a stop to the next start.
     type Kept: Default + Send;
@@ -31,13 +31,34 @@ pub trait Driver: Sized + Send + 'static {
 
     /// Stops the function. After a bus error it [is offline](super::Device::is_offline).
     fn stop(self, function: &Function<'_>, kept: &mut Self::Kept);
+
+    /// Makes the function forget this kernel's memory, before a reboot or a kexec. It must not wait
+    /// for the driver's users, since some never leave.
+    fn shut_down(&mut self, function: &Function<'_>);
 }
 
 /// Declares a module that is one PCI [`Driver`]. It takes the fields of `module!`.
 #[macro_export]
 macro_rules! module_pci_driver {
-    ($($field:tt)*) => {
-        ::kernel::module_driver!(<T>, $crate::pci::Adapter<T>, { $($field)* });
+    (type: $type:ty, $($field:tt)*) => {
+        #[::kernel::prelude::pin_data]
+        struct DriverModule {
+            #[pin]
+            _driver: ::kernel::driver::Registration<$crate::pci::Adapter<$type>>,
+        }
+
+        impl ::kernel::InPlaceModule for DriverModule {
+            fn init(
+                module: &'static ::kernel::ThisModule,
+            ) -> impl ::pin_init::PinInit<Self, ::kernel::error::Error> {
+                let name = <LocalModule as ::kernel::ModuleMetadata>::NAME;
+                ::kernel::try_pin_init!(Self {
+                    _driver <- ::kernel::driver::Registration::new(name, module),
+                })
+            }
+        }
+
+        $crate::module! { type: DriverModule, $($field)* }
     };
 }
 
@@ -67,7 +88,8 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
             (*driver).id_table = T::IDS.as_ptr();
             (*driver).probe = Some(Self::probe);
             (*driver).remove = Some(Self::remove);
-            (*driver).shutdown = Some(Self::stop);
+            (*driver).shutdown = Some(Self::shut_down);
+            (*driver).driver.pm = Self::POWER_MANAGEMENT;
             (*driver).err_handler = Self::ERROR_HANDLERS;
             sys::__pci_register_driver(driver, module.as_ptr(), name.as_char_ptr())
         })
@@ -87,6 +109,16 @@ impl<T: Driver> Adapter<T> {
         resume: Some(Self::restart),
         reset_prepare: Some(Self::stop),
         reset_done: Some(Self::restart),
+        ..pin_init::zeroed()
+    };
+
+    const POWER_MANAGEMENT: &'static sys::dev_pm_ops = &sys::dev_pm_ops {
+        suspend: Some(Self::suspend),
+        freeze: Some(Self::suspend),
+        poweroff: Some(Self::suspend),
+        resume: Some(Self::resume),
+        thaw: Some(Self::resume),
+        restore: Some(Self::resume),
         ..pin_init::zeroed()
     };
 
@@ -120,6 +152,21 @@ impl<T: Driver> Adapter<T> {
         unsafe { Binding::<T>::with(raw, Binding::restart) }
     }
 
+    extern "C" fn shut_down(raw: *mut sys::pci_dev) {
+        // SAFETY: This is a callback of the PCI core.
+        unsafe { Binding::<T>::with(raw, Binding::shut_down) }
+    }
+
+    extern "C" fn suspend(device: *mut sys::device) -> c_int {
+        Self::stop(function_of(device));
+        0
+    }
+
+    extern "C" fn resume(device: *mut sys::device) -> c_int {
+        Self::restart(function_of(device));
+        0
+    }
+
     extern "C" fn error_detected(
         raw: *mut sys::pci_dev,
         state: sys::pci_channel_state_t,
@@ -137,4 +184,10 @@ impl<T: Driver> Adapter<T> {
         unsafe { restore(raw) };
         sys::pci_ers_result_PCI_ERS_RESULT_RECOVERED
     }
+}
+
+fn function_of(device: *mut sys::device) -> *mut sys::pci_dev {
+    device
+        .wrapping_byte_sub(core::mem::offset_of!(sys::pci_dev, dev))
+        .cast()
 }

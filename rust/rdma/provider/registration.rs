@@ -12,6 +12,7 @@ use super::{
     srq, sysfs, Device, Link, PortEvents,
 };
 use core::ptr::NonNull;
+use io::{module::Hold, pci::Bound};
 use kernel::{error::to_result, prelude::*, str::CString};
 
 /// A registered device. Dropping it detaches every user, which destroys their objects, and then
@@ -19,6 +20,9 @@ use kernel::{error::to_result, prelude::*, str::CString};
 pub struct Registration<D: Device> {
     device: Allocation<D>,
     tie: Option<NetTie>,
+    /// The core and its clients map memory for the function.
+    _bound: Bound,
+    _module: Hold,
 }
 
 /// # Invariants
@@ -44,6 +48,7 @@ impl<D: Device> Registration<D> {
         name: Option<&CStr>,
         create: impl FnOnce(PortEvents) -> Result<D>,
     ) -> Result<Self> {
+        let (_bound, _module) = (parent.keep_bound()?, Hold::new()?);
         // SAFETY: The link starts out cut.
         let events = unsafe { Attachment::new(core::ptr::null_mut()) }?;
         let driver = create(PortEvents(events.0.clone()))?;
@@ -113,7 +118,12 @@ impl<D: Device> Registration<D> {
             // SAFETY: The queue lives as long as the core's module.
             unsafe { sys::__flush_workqueue(sys::ib_wq) };
         })?;
-        Ok(Self { device, tie })
+        Ok(Self {
+            device,
+            tie,
+            _bound,
+            _module,
+        })
     }
 
     /// The device's present name. The operator can change it.

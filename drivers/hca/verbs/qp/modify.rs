@@ -114,6 +114,10 @@ impl CardQp {
                 optional_fields(attr) & transition.optional,
                 context,
             )?;
+        } else if self.queues.is_some() {
+            // A kernel user frees its buffers after a drain, even after one that has failed.
+            self.hca
+                .release(&OnObject::new(transition.opcode, self.number()));
         } else {
             self.hca
                 .undo(&OnObject::new(transition.opcode, self.number()))?;
