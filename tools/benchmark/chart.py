@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from .report import Comparison
+from .report import MET, MISSED, UNDECIDED, Comparison
 
 TICKS = 0.25, 0.5, 1, 2, 4, 8
 LABELS, PLOT, NOTES, LINE = 170, 500, 170, 20
-COLOURS = {True: "#0072b2", False: "#d55e00", None: "#999999"}
+COLOURS = {MET: "#0072b2", MISSED: "#d55e00", UNDECIDED: "#999999", None: "#999999"}
 LEGEND = "Times better than stock. Blue meets its target, orange misses it, and a stroke marks it."
 
 
@@ -32,13 +32,13 @@ def _row(name: str, result: Comparison, y: int) -> Iterator[str]:
     left, right = sorted((_x(1), _x(result.speed or 1)))
     yield (
         f'<rect x="{left}" y="{y + 4}" width="{max(right - left, 2):.1f}" height="{LINE - 8}"'
-        f' fill="{COLOURS[result.met]}"/>'
+        f' fill="{COLOURS[result.outcome]}"/>'
     )
     if result.target and result.target.speed:
         yield _upright(result.target.speed, y + 1, LINE - 2, "black")
     speed = f"{result.speed:.2f}x, " if result.speed else ""
-    missed = ", missed" if result.met is False else ""
-    yield _text(LABELS + PLOT + 10, y, speed + result.verdict + missed)
+    outcome = f", {result.outcome}" if result.outcome else ""
+    yield _text(LABELS + PLOT + 10, y, speed + result.verdict + outcome)
 
 
 def chart(sections: dict[str, dict[str, Comparison]]) -> str:

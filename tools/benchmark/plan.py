@@ -9,7 +9,7 @@ class Target:
     """One of the three bounds."""
 
     speed: float | None = None
-    """How many times better than stock. At 1, a difference within the spread is enough."""
+    """How many times better than stock."""
     least: float | None = None
     most: float | None = None
 

@@ -8,6 +8,7 @@ from .plan import Target
 from .run import COUNTS, Sample
 
 SHOWN_COUNTS = "commands", "doorbells", "interrupts"
+MET, MISSED, UNDECIDED = "met", "missed", "undecided"
 
 
 @dataclass(frozen=True)
@@ -44,24 +45,35 @@ class Comparison:
     verdict: str
     target: Target | None
     met: bool | None
+    outcome: str | None
+    """Undecided if some rounds meet the target and others miss it."""
 
     @staticmethod
     def of(unit: str, rust: Summary, stock: Summary, target: Target | None = None) -> "Comparison":
         is_rate = unit.endswith("/s")
         more_is_better = is_rate or unit in ("gain", "writes")
-        over, under = (rust.median, stock.median)[:: 1 if more_is_better else -1]
+        top, bottom = (rust, stock) if more_is_better else (stock, rust)
+        over, under = top.median, bottom.median
         speed = over / under if min(over, under) > 0 else None
         is_level = rust.min <= stock.max and stock.min <= rust.max
         words = ("slower", "faster") if is_rate or unit in ("us", "ms") else ("worse", "better")
         verdict = "level" if is_level else words[over > under]
 
-        if target is None:
-            met = None
-        elif target.speed is not None:
-            met = over >= target.speed * under or (target.speed == 1 and is_level)
-        else:
-            met = (target.least or 0) <= rust.median <= (target.most or rust.median)
-        return Comparison(unit, rust, stock, speed, verdict, target, met)
+        outcome = _judge(target, rust, top, bottom) if target else None
+        met = outcome == MET if target else None
+        return Comparison(unit, rust, stock, speed, verdict, target, met, outcome)
+
+
+def _judge(target: Target, rust: Summary, top: Summary, bottom: Summary) -> str:
+    """`top` over `bottom` is how many times better Rust is."""
+    if target.speed is not None:
+        ends = top.min >= target.speed * bottom.max, top.max >= target.speed * bottom.min
+    elif target.least is not None:
+        ends = rust.min >= target.least, rust.max >= target.least
+    else:
+        assert target.most is not None
+        ends = rust.min <= target.most, rust.max <= target.most
+    return MET if all(ends) else UNDECIDED if any(ends) else MISSED
 
 
 def _table(rows: list[list[str]]) -> str:
@@ -72,11 +84,11 @@ def _table(rows: list[list[str]]) -> str:
 
 def figures(results: dict[str, Comparison]) -> str:
     """Each row against its target, in Markdown."""
-    rows = [["Workload", "Unit", "Rust", "Stock", "Rust against stock", "Target", "Met"]]
+    rows = [["Workload", "Unit", "Rust", "Stock", "Rust against stock", "Target", "Outcome"]]
     for name, result in results.items():
         speed = f"{result.speed:.2f}x, " if result.speed else ""
         cells = result.unit, result.rust, result.stock, speed + result.verdict, result.target or ""
-        rows.append([name, *map(str, cells), {True: "yes", False: "NO", None: ""}[result.met]])
+        rows.append([name, *map(str, cells), result.outcome or ""])
     return _table(rows)
 
 

@@ -29,25 +29,31 @@ def test_a_difference_counts_only_outside_the_spread(unit, rust, stock, speed, v
 
 
 @pytest.mark.parametrize(
-    ("unit", "rust", "stock", "target", "met"),
+    ("unit", "rust", "stock", "target", "outcome"),
     [
-        ("us", (9, 10, 11), (11, 12, 13), Target(speed=1.2), True),
-        ("us", (9, 11, 13), (11, 12, 13), Target(speed=1.2), False),
-        ("reads/s", (8, 9, 10), (10, 11, 12), Target(speed=1), True),
-        ("reads/s", (7, 8, 9), (10, 11, 12), Target(speed=1), False),
-        ("pages", (0, 0, 0), (2, 2, 2), Target(speed=1), True),
-        ("pages", (2, 2, 2), (0, 0, 0), Target(speed=1), False),
-        ("growth", (1, 1.3, 2), (3, 3, 3), Target(most=1.25), False),
-        ("gain", (1, 1.6, 2), (3, 3, 3), Target(least=1.5), True),
-        ("gain", (1, 1.4, 2), (1, 1, 1), Target(least=1.5), False),
+        ("us", (8, 9, 10), (12, 13, 14), Target(speed=1.2), "met"),
+        ("us", (9, 10, 11), (11, 12, 13), Target(speed=1.2), "undecided"),
+        ("us", (11, 12, 13), (11, 12, 13), Target(speed=1.2), "missed"),
+        ("reads/s", (8, 9, 10), (10, 11, 12), Target(speed=1), "undecided"),
+        ("reads/s", (9, 20, 30), (10, 11, 12), Target(speed=1), "undecided"),
+        ("reads/s", (7, 8, 9), (10, 11, 12), Target(speed=1), "missed"),
+        ("pages", (2, 2, 2), (2, 2, 2), Target(speed=1), "met"),
+        ("pages", (0, 0, 0), (2, 2, 2), Target(speed=1), "met"),
+        ("pages", (2, 2, 2), (0, 0, 0), Target(speed=1), "missed"),
+        ("growth", (1, 1.1, 1.2), (3, 3, 3), Target(most=1.25), "met"),
+        ("growth", (1, 1.2, 2), (3, 3, 3), Target(most=1.25), "undecided"),
+        ("growth", (1.3, 1.3, 2), (3, 3, 3), Target(most=1.25), "missed"),
+        ("gain", (1.5, 1.6, 2), (3, 3, 3), Target(least=1.5), "met"),
+        ("gain", (1, 1.6, 2), (3, 3, 3), Target(least=1.5), "undecided"),
+        ("gain", (1, 1.2, 1.4), (1, 1, 1), Target(least=1.5), "missed"),
     ],
 )
-def test_a_row_is_judged_by_its_target(unit, rust, stock, target, met):
+def test_a_target_is_met_only_if_every_round_meets_it(unit, rust, stock, target, outcome):
     result = Comparison.of(unit, summary(*rust), summary(*stock), target)
-    assert result.met == met
-    assert figures({"row": result}).endswith("| yes |" if met else "| NO  |")
+    assert (result.outcome, result.met) == (outcome, outcome == "met")
+    assert figures({"row": result}).split()[-2] == outcome
     picture = ElementTree.fromstring(chart({"<heading>": {"row": result}}))
-    assert ("missed" in "".join(picture.itertext())) != met
+    assert f", {outcome}" in "".join(picture.itertext())
 
 
 def test_every_figure_has_a_row():
