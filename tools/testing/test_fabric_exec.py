@@ -10,6 +10,7 @@ import pytest
 
 from harness import CHECKOUT, CommandError, Process
 from harness.marks import on
+from verbs_check import check_locally
 
 pytestmark = on("stock,stock")
 
@@ -120,6 +121,23 @@ def test_a_kernel_warning_is_noticed_once(fabric, node):
     node.run("modprobe dummy numdummies=0 WARNING:=1; rmmod dummy")
     assert "WARNING:" in "".join(fabric.new_problems())
     assert fabric.new_problems() == []
+
+
+def test_a_warning_that_one_node_may_give_is_noticed_on_another(fabric, pair):
+    fabric.allow_warning("WARNING:", pair.server)
+    for node in pair:
+        node.run("modprobe dummy numdummies=0 WARNING:=1; rmmod dummy")
+    (problem,) = fabric.new_problems()
+    assert problem.startswith(f"The kernel of {pair.client} warned")
+
+
+def test_an_expected_violation_excuses_no_other(fabric, node):
+    check_locally(node, "foreign_doorbell foreign_doorbell")
+    fabric.expect_violation("does not serve QP")
+    fabric.expect_violation("something else")
+    missing, surplus = fabric.new_problems()
+    assert "no violation like 'something else'" in missing
+    assert "counted 2 violations" in surplus
 
 
 def test_a_time_out_is_an_error(node):

@@ -7,10 +7,9 @@ import pytest
 
 from faults import QUERY, Log
 from harness import Setup
-from harness.process import CommandError, wait_for
 
-PATIENCE = 150
-"""Seconds. Both drivers give a command 60."""
+COMMAND_TIMEOUT, RECOVERY = 60, 45
+"""Seconds: what both drivers give a command, and a bound for a reset and a subnet's sweep."""
 WORKS = f"{QUERY}; ip neighbour flush dev ib0; ping -c1 -W2 192.0.2.1"
 
 pytestmark = pytest.mark.full
@@ -36,26 +35,27 @@ STRIKES = {
     "stall": lambda node: (log := Log(node), node.fault("stall"), log.wait("mlx5")),
     "lose-interrupts": lose_an_interrupt,
 }
-STOCK_SURVIVES = {"stall", "fatal", "pci-remove"}
+# Only a command that goes unanswered shows these.
+SILENT = {"freeze", "cmd-hang"}
+STOCK_SURVIVES = "stall", "fatal", "pci-remove"
 
 
-@pytest.mark.parametrize("fault", STRIKES)
-@pytest.mark.parametrize("setup", [Setup("rust,stock"), Setup("rust,rust")], ids=["stock", "rust"])
-def test_whether_the_node_works_again_unaided(fabric, fault):
+@pytest.mark.parametrize(
+    ("setup", "fault"),
+    [pytest.param(Setup("rust,rust"), fault, id=f"rust-{fault}") for fault in STRIKES]
+    + [pytest.param(Setup("rust,stock"), fault, id=f"stock-{fault}") for fault in STOCK_SURVIVES],
+)
+def test_the_node_works_again_in_time(fabric, fault):
     node = fabric.nodes[1]
-    fabric.allow_warning("NETDEV WATCHDOG")
+    fabric.allow_warning("NETDEV WATCHDOG", node)
     if node.driver == "stock":
         fabric.spent = True
-        fabric.allow_warning("")
+        fabric.allow_warning("", node)
         # It frees the mailboxes of commands that have timed out, which the card later reads.
         fabric.allow_violation("has a bad Token")
     node.run(f"until (set -e; {WORKS}); do :; done")
     start = time.monotonic()
     STRIKES[fault](node)
-    probe = node.spawn(f"until sh -ec '{WORKS}'; do sleep 1; done")
-    try:
-        wait_for(lambda: not probe.running, "traffic", PATIENCE)
-        print(f"{fault} on {node.driver}: works after {time.monotonic() - start:.0f} s")
-    except CommandError:
-        print(f"{fault} on {node.driver}: does not work")
-    assert (not probe.running) == (node.driver == "rust" or fault in STOCK_SURVIVES)
+    bound = RECOVERY + (COMMAND_TIMEOUT if fault in SILENT else 0)
+    node.run(f"until sh -ec '{WORKS}'; do sleep 1; done", bound)
+    print(f"{fault} on {node.driver}: works after {time.monotonic() - start:.0f} s")

@@ -237,7 +237,7 @@ def test_a_function_in_ethernet_mode_goes_to_the_stock_driver(root):
         assert commands["INIT_HCA"] == 1
         assert commands["ENABLE_HCA"] - 1 == commands["DISABLE_HCA"] > 0
         # mlx5_ib asks for the port's Ethernet side, which the model lacks.
-        fabric.expect_violation()
+        fabric.expect_violation("0x754: no capability offers it")
 
 
 def test_the_stock_driver_is_back_after_removal(root):

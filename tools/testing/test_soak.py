@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Random faults under traffic. After each one, node 2 must come back unaided."""
+"""Faults under traffic. After each one, node 2 must come back unaided, and the traffic too."""
 
 import random
 import time
-from collections import Counter
 
 import pytest
 
@@ -63,32 +62,40 @@ STRIKES = {
 }
 
 
-def shuffled_rounds():
-    """Each round has every strike once, so that a slow machine still meets them all."""
-    chance = random.Random(7)
+def shuffled_rounds(seed, seconds=0):
+    """Each round has every strike once. The first is finished however slow the machine is."""
+    chance, end = random.Random(seed), time.monotonic() + seconds
+    yield from chance.sample(list(STRIKES), len(STRIKES))
     while True:
-        yield from chance.sample(list(STRIKES), len(STRIKES))
+        for name in chance.sample(list(STRIKES), len(STRIKES)):
+            if time.monotonic() > end:
+                return
+            yield name
 
 
-def soak(fabric, is_over):
+def wait_for_success(loads):
+    for load, count in [(load, load.output.count("ok")) for load in loads]:
+        load.wait_until(lambda load=load, count=count: load.output.count("ok") > count, "a success")
+
+
+def soak(fabric, names):
     peer, node = fabric.nodes
     warm_up(node)
     before = holdings(node)
     fabric.allow_violation(r"UAR \d+ does not serve")
-    fabric.allow_warning("NETDEV WATCHDOG")
-    again = "while :; do {} >/dev/null 2>&1 || sleep 1; sleep 0.5; done".format
+    fabric.allow_warning("NETDEV WATCHDOG", node)
+    again = "while :; do {} >/dev/null 2>&1 && echo ok || sleep 1; sleep 0.5; done".format
     loads = [
         peer.spawn(again(f"ping -q -c 20 -i 0.05 -s 3000 {node.ip}")),
         node.spawn(again(program("verbs-tour"))),
     ]
-    names, done = shuffled_rounds(), Counter()
-    while not is_over(done):
-        name = next(names)
+    wait_for_success(loads)
+    for name in names:
         print(name)
         STRIKES[name](node)
         node.wait_ib0()
         reach(peer, node.ip)
-        done[name] += 1
+        wait_for_success(loads)
     for load in loads:
         load.kill()
     node.run(RESET)
@@ -96,19 +103,22 @@ def soak(fabric, is_over):
     check(Pair(peer, node), "rc_data")
     warm_up(node)
     wait_clean(node, before)
-    return done
 
 
 @on("rust,rust")
-def test_a_few_random_faults(fabric):
-    soak(fabric, lambda done: done.total() == 4)
+def test_four_faults_in_a_row(fabric):
+    soak(fabric, ["rebind", "vanish", "drop", "fatal"])
+
+
+@pytest.mark.full
+@on("rust,rust")
+def test_every_fault_in_a_random_order(fabric):
+    soak(fabric, shuffled_rounds(7))
 
 
 @pytest.mark.full
 @pytest.mark.debug_only
 @on(Setup("rust,rust", kernel="debug", iommu=True))
-def test_half_an_hour_of_random_faults(fabric):
-    end = time.monotonic() + 30 * 60
-    done = soak(fabric, lambda _: time.monotonic() > end)
-    print(done)
-    assert set(done) == set(STRIKES)
+@pytest.mark.parametrize("seed", [1, 2], ids="seed{}".format)
+def test_a_quarter_of_an_hour_of_random_faults(fabric, seed):
+    soak(fabric, shuffled_rounds(seed, 15 * 60))

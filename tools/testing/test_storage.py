@@ -8,10 +8,12 @@ import json
 
 import pytest
 
+from faults import Log
 from harness import wait_for
 from harness.marks import pairings
 from harness.storage import (
     CONFIG,
+    NQN,
     connect_nvme,
     export_lun,
     export_nvme,
@@ -62,6 +64,29 @@ def test_nvme_briefly(fabric, pair):
 def test_nvme(fabric, pair):
     export_nvme(fabric, pair.server)
     verify(pair, connect_nvme(pair), 64 * MIB)
+
+
+@pytest.mark.full
+@pytest.mark.debug_too
+@pairings("rust-stock")
+def test_an_nvme_target_closes_its_port_under_a_connection(fabric, pair):
+    target = pair.server
+    # Lockdep may turn itself off: see export_nvme. KASAN and the leak scan carry on.
+    fabric.spent = True
+    log, link = Log(target), f"{CONFIG}/nvmet/ports/1/subsystems/{NQN}"
+    export_nvme(fabric, target)
+    before = target.stats()["objects"]["qp"]
+    verify(pair, connect_nvme(pair), 2 * MIB)
+    connected = target.stats()["objects"]["qp"]
+    assert connected > before
+
+    target.run(f"rm {link}")
+    target.wait_until("! rdma resource show qp | grep -q nvmet_rdma")
+    assert target.stats()["objects"]["qp"] < connected
+    target.run(f"ln -s {CONFIG}/nvmet/subsystems/{NQN} {link}")
+    if log.lines("possible circular locking dependency"):
+        assert log.lines("handler_mutex") and log.lines(r"\[nvmet_rdma")
+        fabric.allow_warning("possible circular locking dependency|Call Trace:", target)
 
 
 @pytest.mark.full

@@ -90,7 +90,7 @@ def test_processes_cannot_use_each_others_objects(node):
 
 @each_driver
 def test_a_doorbell_counts_only_on_its_own_page(fabric, node):
-    fabric.expect_violation()
+    fabric.expect_violation(r"UAR \d+ does not serve QP")
     check_locally(node, "foreign_doorbell", UNPRIVILEGED)
 
 

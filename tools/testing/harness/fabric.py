@@ -44,9 +44,9 @@ class Fabric:
         ]
         self._last_line = dict.fromkeys(self.nodes, "")
         self._violations = 0
-        self._expected_violations = False
+        self._expected_violations: list[str] = []
         self._allowed_violations: list[str] = []
-        self._expected_warnings: list[str] = []
+        self._allowed_warnings: list[tuple[str, Node | None]] = []
         self.spent = False
         """Set it to have the next test boot afresh."""
 
@@ -60,17 +60,17 @@ class Fabric:
     def down(self) -> None:
         Process(self.folder, "down").wait()
 
-    def expect_violation(self) -> None:
-        """Requires the model to count a violation during this test, instead of forbidding it."""
-        self._expected_violations = True
+    def expect_violation(self, pattern: str) -> None:
+        """Requires one violation whose reason matches during this test. Each call is for one."""
+        self._expected_violations.append(pattern)
 
     def allow_violation(self, pattern: str) -> None:
         """Lets violations whose reason matches pass during this test."""
         self._allowed_violations.append(pattern)
 
-    def allow_warning(self, pattern: str) -> None:
-        """Lets kernel warnings that match pass during this test."""
-        self._expected_warnings.append(pattern)
+    def allow_warning(self, pattern: str, node: Node | None = None) -> None:
+        """Lets kernel warnings that match pass during this test, on one node or on all."""
+        self._allowed_warnings.append((pattern, node))
 
     def keep_changes(self) -> None:
         """Lets what the test has set up so far last until the end of the boot."""
@@ -89,22 +89,26 @@ class Fabric:
         """The kernels' warnings and the model's violations since the last call."""
         problems = [problem for node in self.nodes for problem in self._new_warnings(node)]
         before, self._violations = self._violations, self._count_violations()
-        count = self._violations - before
-        if count and not self._expected_violations and not self._are_allowed(count):
-            problems.append(f"The model counted {count} violations:\n{self._tail('model.log')}")
-        if self._expected_violations and not count:
-            problems.append("The model counted no violation")
-        self._expected_violations = False
+        problems += self._judge_violations(self._violations - before)
+        self._expected_violations = []
         self._allowed_violations = []
-        self._expected_warnings = []
+        self._allowed_warnings = []
         return problems
 
-    def _are_allowed(self, count: int) -> bool:
-        reasons = re.findall(r"violation: (.*)", (self.folder / "model.log").read_text())[-count:]
-        patterns = self._allowed_violations
-        return len(reasons) == count and all(
-            any(re.search(pattern, reason) for pattern in patterns) for reason in reasons
-        )
+    def _judge_violations(self, count: int) -> list[str]:
+        log = (self.folder / "model.log").read_text(errors="replace") if count else ""
+        reasons = re.findall(r"violation: (.*)", log)[-count:]
+        unlogged = count - len(reasons)
+        problems = []
+        for pattern in self._expected_violations:
+            if reason := next((r for r in reasons if re.search(pattern, r)), None):
+                reasons.remove(reason)
+            else:
+                problems.append(f"The model counted no violation like {pattern!r}")
+        allowed = self._allowed_violations
+        if unlogged or not all(any(re.search(p, reason) for p in allowed) for reason in reasons):
+            problems.append(f"The model counted {count} violations:\n{self._tail('model.log')}")
+        return problems
 
     def logs(self) -> dict[str, str]:
         """The end of each log that has something in it."""
@@ -134,8 +138,9 @@ class Fabric:
             lines = lines[lines.index(self._last_line[node]) + 1 :]
         if lines:
             self._last_line[node] = lines[-1]
+        patterns = [pattern for pattern, where in self._allowed_warnings if where in (None, node)]
         for index, line in enumerate(lines):
-            allowed = any(re.search(pattern, line) for pattern in self._expected_warnings)
+            allowed = any(re.search(pattern, line) for pattern in patterns)
             if _WARNING.search(line) and not allowed:
                 return [f"The kernel of {node} warned:\n" + "\n".join(lines[index : index + 60])]
         return []

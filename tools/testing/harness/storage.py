@@ -45,7 +45,8 @@ def export_nvme(fabric: Fabric, target: Node) -> None:
     """On the debug kernel the export, and whatever the test did before it, lasts for the boot.
 
     Lockdep takes a listener's mutex for a connection's. So on either driver it can see a cycle in
-    nvmet when the port is closed, and then turns itself off.
+    nvmet when the port is closed, and then turns itself off. test_storage.py closes it on a boot
+    of its own.
     """
     is_kept = fabric.setup.kernel == "debug"
     if is_kept and target.succeeds(f"test -d {CONFIG}/nvmet/ports/1"):
