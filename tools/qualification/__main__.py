@@ -9,17 +9,18 @@ import re
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from cards import interfaces
+from cards.card import DRIVERS, Card
+from cards.guards import confirm, refuse_root
+from cards.shell import HERE, SIGNALS, Failure, Host, uninterrupted
+
 from . import privacy, trial
-from .card import DRIVERS, Card, Snapshot
-from .shell import HERE, Failure, Host
+from .snapshot import Snapshot
 
 FORMAT = 1
-SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def parse() -> argparse.Namespace:
@@ -32,27 +33,6 @@ def parse() -> argparse.Namespace:
     add("--quick", action="store_true", help="fewer checks, and one short run of each workload")
     add("--yes", action="store_true", help="take the card even if it is in use")
     return parser.parse_args()
-
-
-def confirm(card: Card) -> None:
-    users = card.users()
-    if not users:
-        return
-    warning = f"{card.address} is in use by: {', '.join(users)}."
-    if not sys.stdin.isatty():
-        raise Failure(f"{warning} Pass --yes to take it all the same.")
-    if input(f"{warning} Interrupt them? [y/N] ").strip().lower() not in ("y", "yes"):
-        raise Failure("the card was left alone")
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Holds signals back until the end."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
 
 def try_both(snapshot: Snapshot, options: argparse.Namespace, report: dict[str, Any]) -> None:
@@ -96,8 +76,11 @@ def qualify(options: argparse.Namespace) -> list[str]:
         raise Failure("only root can move a card")
     card = Card.find(options.card)
     snapshot = Snapshot.take(card)
+    # The IPoIB driver changes for every card.
+    lost = interfaces.find()
+    refuse_root(card, lost)
     if not options.yes:
-        confirm(card)
+        confirm(card, card.users(), lost)
     report: dict[str, Any] = {
         "format": FORMAT,
         "kernel": platform.release(),

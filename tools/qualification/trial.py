@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmark.workloads import WORKLOADS, Disturbed, NoResult, Workload
-
-from .card import Card
-from .shell import HERE, Failure, Host, Pair, wait_for
+from cards.card import Card
+from cards.shell import HERE, Failure, Host, Pair, wait_for
 
 TOOLS = Path(__file__).resolve().parents[1]
 # Each compares every byte, or expects one exact error. None disturbs the port.

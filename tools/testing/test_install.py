@@ -1,13 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Building for a user's kernel, and taking a card by hand."""
+"""Building for a user's kernel, and the parts of the installed commands that need no guest."""
 
-import re
 import subprocess
 
 import pytest
 
 from harness import CHECKOUT
-from harness.marks import on
 from qualification.privacy import scrub
 
 RUSTC = "$(rustc --version)"
@@ -58,7 +56,7 @@ def test_a_function_that_carries_ethernet_is_left_alone(file, text):
 @pytest.mark.full
 def test_make_install_fills_a_folder():
     result = in_root(
-        "mkdir /tmp/src; tar -c Makefile Kbuild README.md LICENSE Documentation drivers include "
+        "mkdir /tmp/src; tar -c Makefile Kbuild *.md LICENSE Documentation drivers include "
         "rust tools | tar -x -C /tmp/src\n"
         "make -s -C /tmp/src KDIR=/kernel/build >&2; ls /tmp/src/build/native/*_rs.ko >&2\n"
         "make -s -C /tmp/src install KDIR=/kernel/build DESTDIR=/tmp/stage >&2\n"
@@ -69,23 +67,11 @@ def test_make_install_fills_a_folder():
         assert name in result.stdout
 
 
-@pytest.mark.full
-@on("stock,stock")
-def test_the_readmes_commands_take_a_card_and_give_it_back(fabric):
-    peer, node = fabric.nodes
-    section = (CHECKOUT / "README.md").read_text().split("## Trying it on a card")[1]
-    take, give_back = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
-    for commands, driver, ipoib in (
-        (take, "mlx5_rs", "ipoib_rs"),
-        (give_back, "mlx5_core", "ib_ipoib"),
-    ):
-        node.run(f"cd /src; card=$(lspci -Dd 15b3:1013 | cut -d' ' -f1)\n{commands}")
-        node.wait_ib0()
-        assert node.run("readlink /sys/class/infiniband/mlx5_0/device/driver").stdout.endswith(
-            f"/{driver}\n"
-        )
-        assert node.succeeds(f"test -d /sys/module/{ipoib}")
-        node.run(f"ping -c 1 -w 60 {peer.ip}")
+@pytest.mark.parametrize("words", ["", "rust", "fast 3b:00.0", "--force rust 3b:00.0", "rust a b"])
+def test_wrong_words_get_the_usage(words):
+    result = in_root(f"/src/tools/install/ibrs use {words}", "--tmpfs", "/sys")
+    assert result.returncode == 2
+    assert result.stderr.startswith("Usage: ibrs")
 
 
 def test_a_report_keeps_nothing_that_identifies_a_site():

@@ -15,6 +15,7 @@ import pytest
 
 from harness import CHECKOUT, Fabric, Process, Setup
 from harness.rsh import remote_shell
+from readme import recipe
 from verbs_check import check_locally
 
 pytestmark = pytest.mark.full
@@ -47,7 +48,10 @@ def chroot(root, script):
 def install(root):
     clone = root.with_name("clone")
     run("git", "clone", "--quiet", CHECKOUT, clone)
-    package = clone / run("make", "-s", "deb", cwd=clone).strip()
+    # The root has the headers and the source of its kernel already.
+    _, build, installation = recipe()[0]
+    run("sh", "-c", build, cwd=clone)
+    (package,) = clone.glob(installation.removeprefix("apt install ./"))
     # The sandbox knows one user, who must own everything.
     original = run(CHECKOUT / "qemu/guest/root").strip()
     run("cp", "-a", "--no-preserve=ownership", "--reflink=auto", original, root)
@@ -216,11 +220,10 @@ class TestOnABootedNode:
             ("stock", "mlx5_core", "ib_ipoib", ""),
             ("rust", "mlx5_rs", "ipoib_rs", OURS),
         ):
-            node.run(f"ibrs use {name} {OURS}", SLOW)
+            node.run(f"ibrs use --yes {name} {OURS}", SLOW)
             assert (driver(node, OURS), driver(node, OTHER)) == (module, "mlx5_core")
             assert ipoib(node) == ipoib_module
             assert node.run("ls /etc/ibrs/cards").stdout.strip() == chosen
-            give_address(node)
             node.wait_until(f"ping -c 1 -W 2 {peer.ip}", 300)
 
 

@@ -19,7 +19,7 @@ def test_a_card_leaves_a_module_that_takes_every_card(fabric):
     node = fabric.nodes[1]
     fabric.spent = True
     for name, module, override in ("stock", "mlx5_core", "(null)"), ("rust", "mlx5_rs", "mlx5_rs"):
-        node.run(f"/src/tools/install/ibrs use --once {name} {FUNCTION}")
+        node.run(f"/src/tools/install/ibrs use --once --yes {name} {FUNCTION}")
         node.run(f"test -e /sys/bus/pci/drivers/{module}/{FUNCTION}")
         assert node.read(f"/sys/bus/pci/devices/{FUNCTION}/driver_override").strip() == override
         node.wait_ib0()
@@ -34,7 +34,7 @@ def test_qualifying_runs_every_check_and_workload(fabric):
     # Compiling its programs in a guest would take minutes.
     node.run(f"""
         mkdir -p /tmp/tools/bin; cd /src/tools
-        cp -r qualify qualification benchmark install /tmp/tools
+        cp -r qualify qualification cards benchmark install /tmp/tools
         cp {program("verbs-check")} {program("verbs-cost")} /tmp/tools/bin
     """)
     options = f"--peer {peer.ip} --rsh {remote_shell(node, peer)} --output /share/report.json"

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 TIMEOUT = 600.0
+SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 _ports = itertools.count(23000 + os.getpid() % 64 * 128)
 
@@ -32,6 +33,16 @@ def wait_for(condition: Callable[[], object], what: str, seconds: float = 120) -
         if time.monotonic() > deadline:
             raise Failure(f"waited {seconds:g} s for {what}")
         time.sleep(0.2)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds signals back until the end."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
 
 @contextmanager
@@ -94,6 +105,11 @@ class Host:
 
 
 HERE = Host()
+
+
+def let_udev_finish() -> None:
+    """It renames new devices."""
+    HERE.succeeds("udevadm settle --timeout=120")
 
 
 @dataclass(frozen=True)
