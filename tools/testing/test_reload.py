@@ -14,7 +14,10 @@ from verbs_check import check
     ("setup", "cycles"),
     [
         pytest.param(Setup("stock,stock"), 2, id="stock-stock", marks=pytest.mark.full),
-        pytest.param(Setup("rust,rust"), 20, id="rust-rust"),
+        pytest.param(Setup("rust,rust"), 3, id="rust-rust"),
+        pytest.param(
+            Setup("rust,rust"), 20, id="many", marks=[pytest.mark.full, pytest.mark.debug_too]
+        ),
     ],
 )
 def test_load_cycles(pair, cycles):

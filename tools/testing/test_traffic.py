@@ -7,8 +7,11 @@ import pytest
 
 import traffic
 from harness.ipoib import MIB, transfer
-from harness.marks import pairings
+from harness.marks import pairings, quick_pairings
 from verbs_check import PORT, check, lid
+
+# Between them, these two have each driver in each role.
+mixed = quick_pairings("rust-stock", "stock-rust")
 
 
 @pairings()
@@ -16,12 +19,13 @@ def test_every_byte_arrives(pair):
     traffic.every_byte_arrives(pair)
 
 
-@pairings()
+@mixed
 def test_errors_complete_as_on_stock(pair):
     traffic.errors_complete_as_on_stock(pair)
 
 
-@pairings()
+# Both ends do the same.
+@quick_pairings("rust-stock")
 @pytest.mark.parametrize(
     "command",
     [
@@ -36,7 +40,7 @@ def test_pingpong(pair, command):
     traffic.pingpong(pair, command)
 
 
-@pairings()
+@mixed
 @pytest.mark.parametrize(
     ("program", "size"), [("ib_write_bw", 65536), ("ib_read_bw", 65536), ("ib_send_lat", 2)]
 )
@@ -44,12 +48,12 @@ def test_perftest(pair, program, size):
     traffic.perftest(pair, program, size)
 
 
-@pairings()
+@mixed
 def test_rping(pair):
     traffic.rping(pair)
 
 
-@pairings()
+@mixed
 def test_the_subnet_is_seen_whole(fabric, pair):
     topology = pair.client.run("ibnetdiscover").stdout
     assert re.findall(r"^(Switch|Ca)\t", topology, re.MULTILINE) == ["Switch", "Ca", "Ca"]
@@ -66,12 +70,13 @@ def test_ping_with_fragments(pair):
     traffic.ping_with_fragments(pair)
 
 
-@pairings()
+@quick_pairings("stock-rust")
 def test_iperf3(pair):
     traffic.iperf3(pair)
 
 
-@pairings()
+# test_ipoib_modes.py has shorter transfers between the drivers.
+@quick_pairings("rust-rust")
 def test_64_mib_over_tcp(pair):
     transfer(pair, 64 * MIB)
 

@@ -13,7 +13,8 @@ from verbs_check import check, lid
 MIXED = "rust-stock", "stock-rust"
 
 minimal = pairings(*MIXED, profile="minimal")
-guarded = pairings(*MIXED, **GUARDS)
+# The test of tshark carries the same traffic the other way, on the same boot.
+guarded = pairings(MIXED[1], full=MIXED[:1], **GUARDS)
 
 
 def carry_traffic(pair):

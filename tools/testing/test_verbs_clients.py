@@ -8,9 +8,12 @@ import pytest
 from harness.marks import pairings
 from verbs_check import counter
 
-pytestmark = pairings("rust-stock", "stock-rust", full=("stock-stock",))
+both_roles = pairings("rust-stock", "stock-rust", full=("stock-stock",))
+# For programs that ask the same of the driver at both ends.
+one_role = pairings("stock-rust", full=("rust-stock", "stock-stock"))
 
 
+@one_role
 @pytest.mark.parametrize(
     "command", ["ibv_uc_pingpong", "ibv_srq_pingpong -q 4", "ibv_xsrq_pingpong"]
 )
@@ -19,12 +22,14 @@ def test_pingpong(pair, command):
     assert "20 iters in" in client.stdout or "success" in client.stdout
 
 
+@both_roles
 @pytest.mark.parametrize("operation", ["FETCH_AND_ADD", "CMP_AND_SWAP"])
 def test_ib_atomic_bw(pair, operation):
     _, client = pair.run(f"ib_atomic_bw -F -n 50 -A {operation} -p {{port}}")
     assert re.search(r"^ 8 +50 +\d", client.stdout, re.MULTILINE)
 
 
+@both_roles
 def test_qperf_verifies_atomics(pair):
     _, port = pair.server.serve("exec qperf -lp {port}")
     tests = "ver_rc_fetch_add ver_rc_compare_swap"
@@ -39,11 +44,13 @@ def assert_transferred(results):
         assert "return status 0" in result.stdout
 
 
+@both_roles
 def test_ucmatose(pair):
     command = "ucmatose -c 2 -C 5 -p {port}"
     assert_transferred(pair.run(command, command + " -s {server}", "cm"))
 
 
+@both_roles
 def test_udaddy(pair):
     command, fixed_port = "udaddy -c 2 -C 5", 7174
     server = pair.server.spawn(command)
@@ -51,6 +58,7 @@ def test_udaddy(pair):
     assert_transferred([pair.client.run(f"{command} -s {pair.server.ip}"), server.wait()])
 
 
+@both_roles
 def test_mckey(pair):
     receiver = pair.server.spawn(f"exec stdbuf -oL mckey -m 239.1.2.3 -b {pair.server.ip}")
     receiver.wait_for_output("joined dgid")
@@ -58,12 +66,14 @@ def test_mckey(pair):
     assert "data transfers complete" in receiver.wait().stdout
 
 
+@both_roles
 def test_rstream(pair):
     command = "rstream -I 2 -C 5 -S 70001 -T verify -T blocking -p {port}"
     for result in pair.run(command, command + " -s {server}", "cm"):
         assert re.search(r"^custom +68k +5 +2 ", result.stdout, re.MULTILINE)
 
 
+@one_role
 @pytest.mark.parametrize("provider", ["verbs -e msg", "'verbs;ofi_rxm' -e rdm"], ids=["msg", "rdm"])
 def test_libfabric(pair, provider):
     command = f"fi_pingpong -c -I 10 -S 65536 -p {provider}"
@@ -71,6 +81,7 @@ def test_libfabric(pair, provider):
     assert re.search(r"^64k +10 +=10 ", client.stdout, re.MULTILINE)
 
 
+@one_role
 @pytest.mark.parametrize("transport", ["rc_v", "ud_v", "rc_x", "ud_x"])
 def test_ucx(pair, transport):
     count, size = 20, 100_000

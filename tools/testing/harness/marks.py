@@ -39,3 +39,8 @@ def pairings(*names: str, full: tuple[str, ...] = (), **options: Any) -> pytest.
             pytest.param(setup, server, id="-".join([name, *setup.variations]), marks=marks)
         )
     return pytest.mark.parametrize(("setup", "server_node"), cases)
+
+
+def quick_pairings(*names: str) -> pytest.MarkDecorator:
+    """Runs the test on all four pairings, of which `make test` takes only those named."""
+    return pairings(*names, full=tuple(n for n in PAIRINGS if n not in names))
