@@ -5,15 +5,16 @@
 #   make demo        two nodes on the Rust drivers
 #   make lint        every linter
 #   make test        the linters, the host tests and the guest tests; PYTEST= adds options
-#   make test-full   those, the long guest tests, and make test-debug
-#   make test-debug  the guest tests on the debug kernel
+#   make test-full   those, the long guest tests, and make test-debug; SHARD=name runs one part
+#   make test-debug  the guest tests on the debug kernel; takes SHARD too
 #   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
 #   make deb         the DKMS package, in build
 #   make KDIR=TREE   the modules for another kernel, in build/native; it needs no guest
 #   make install     those modules, the commands and the rules; takes KDIR and DESTDIR
 #   make clean       removes the checkout's build products
 
-.PHONY: modules clippy-modules demo lint test test-full test-debug test-host bench deb install clean
+.PHONY: modules clippy-modules demo lint test test-full test-debug test-host test-programs
+.PHONY: bench deb install clean
 .NOTPARALLEL:
 
 programs := $(addprefix build/,verbs-check verbs-tour bad-requests pvrdma-check)
@@ -44,16 +45,16 @@ test-host:
 	kernel=$$(qemu/guest/kernel) && KERNEL_SOURCE=$${KERNEL_SOURCE:-$$kernel/source} \
 		tools/cargo test --quiet --workspace
 
-test: selection := -m 'not full'
-test-full: selection := -m 'not debug_only'
-test-debug: selection := --debug-kernel -m 'not full or debug_too or debug_only' -k 'not stock-stock'
-test-debug: export IBRS_PATIENCE := 4
-test test-full: lint test-host
-test-full: test-debug
-test test-full test-debug: modules $(programs)
+pytest := tools/venv pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations=10
+
+test-programs: modules $(programs)
 	tools/build-programs
-	tools/venv pytest -n 2 --dist loadgroup --no-loadscope-reorder --durations=10 \
-		$(selection) $(PYTEST)
+
+test: lint test-host test-programs
+	$(pytest) -m 'not full' $(PYTEST)
+
+test-full test-debug:
+	@PYTHONPATH=tools/testing tools/venv shards $(@:test-%=%) '$(SHARD)' $(pytest) $(PYTEST)
 
 bench:
 	@tools/bench $(BENCH)

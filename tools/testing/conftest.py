@@ -4,6 +4,7 @@
 import dataclasses
 import os
 import signal
+from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from harness import CHECKOUT, Fabric, Node, Pair, Setup
 from harness.pool import Pool
 from harness.upstream import JoinRace
+from lanes import LANES
 
 pytest.register_assert_rewrite("harness.mpi", "harness.storage", "traffic")
 
@@ -30,6 +32,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--debug-kernel",
         action="store_true",
         help="run the tests of the ConnectX model on the debug kernel, behind the IOMMU",
+    )
+    parser.addoption(
+        "--shard",
+        choices=[f"{lane}/{name}" for lane in LANES for name in LANES[lane].names],
+        metavar="LANE/NAME",
+        help="leave out the tests that lanes.py has in other shards",
     )
 
 
@@ -56,7 +64,8 @@ def setup_of(item: pytest.Item | None) -> Setup | None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Puts tests with the same setup together on one worker, and otherwise keeps their order.
 
-    Small fabrics come last: they are quick, so the workers end at about the same time.
+    The setup with the most tests comes first, and small fabrics, which are quick, come last. So
+    the workers end at about the same time.
     """
 
     def boot(item: pytest.Item) -> tuple[int, str]:
@@ -65,7 +74,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     if config.getoption("--debug-kernel"):
         items[:] = [item for item in items if getattr(setup_of(item), "device", "") == "connectx"]
-    items.sort(key=boot)
+    if shard := config.getoption("--shard"):
+        lane, name = shard.split("/")
+        items[:] = [item for item in items if LANES[lane].shard_of(item.nodeid) == name]
+    busiest = [key for key, _ in Counter(map(boot, items)).most_common(1)]
+    items.sort(key=lambda item: (boot(item) not in busiest, boot(item)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(boot(item)[1]))
 
