@@ -11,6 +11,7 @@
 #include <linux/pci.h>
 #include <linux/random.h>
 #include <linux/rcupdate.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/semaphore.h>
 #include <linux/spinlock.h>

@@ -36,6 +36,8 @@ counters! {
     TxMalformed = "tx_malformed",
     TxTooBig = "tx_too_big",
     TxUnresolved = "tx_unresolved",
+    TxBacklogged = "tx_backlogged",
+    TxCongested = "tx_congested",
     PathQueries = "path_queries",
     PathFailures = "path_failures",
     Joins = "joins",

@@ -8,11 +8,12 @@ use crate::{
     names::Names,
     protocol::{text, wire::FULL_MEMBER},
 };
+use io::work::Queue;
 use kernel::{
     prelude::*,
     sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
-use netdev::{ethtool::Rings, Kind, NetDevice, Rtnl};
+use netdev::{ethtool::Rings, Kind, NetDevice, Rtnl, RtnlGuard};
 use rdma::consumer::{Port, Wanted};
 
 /// What the interfaces of a port share.
@@ -20,6 +21,7 @@ use rdma::consumer::{Port, Wanted};
 pub(crate) struct Family {
     pub(crate) port: Port,
     pub(crate) limits: Limits,
+    pub(crate) resolvers: Queue,
     names: Arc<Names>,
     /// The parent comes first. The list changes only under the RTNL.
     #[pin]
@@ -37,7 +39,8 @@ impl Family {
         let limits = Limits::new(&port, rings)?;
         let pkey = text::partition(port.pkey(0)?).unwrap_or(u16::MAX);
         let former = names.take(port.gid(0)?.0);
-        let family = pin_init!(Self { port, limits, names: names.clone(), members <- new_mutex!(KVec::new()) });
+        let resolvers = Queue::for_reclaim(c"ipoib_resolver")?;
+        let family = pin_init!(Self { port, limits, resolvers, names: names.clone(), members <- new_mutex!(KVec::new()) });
         let owner = Owner(Arc::pin_init(family, GFP_KERNEL)?);
         let family = &owner.0;
         family.port.device().in_namespace(|namespace| {
@@ -54,12 +57,17 @@ impl Family {
         Ok(owner)
     }
 
-    pub(crate) fn size(&self) -> usize {
-        self.members.lock().len()
-    }
-
-    pub(crate) fn adopt(&self, device: &Device, _: &Rtnl) -> Result {
-        Ok(self.members.lock().push(device.hold(), GFP_KERNEL)?)
+    /// Adds the interface that `register` gives. Nothing can fail after that.
+    pub(crate) fn adopt(
+        &self,
+        _: &Rtnl,
+        register: impl FnOnce() -> Result<ARef<Device>>,
+    ) -> Result<ARef<Device>> {
+        self.members.lock().reserve(1, GFP_KERNEL)?;
+        let device = register()?;
+        // The room is reserved.
+        let _ = self.members.lock().push_within_capacity(device.clone());
+        Ok(device)
     }
 
     pub(crate) fn forget(&self, interface: &Interface, _: &Rtnl) {
@@ -73,29 +81,40 @@ impl Family {
         (1..).map_while(|index| self.members.lock().get(index).cloned())
     }
 
-    fn sysfs_child(&self, pkey: u16, rtnl: &Rtnl) -> Option<ARef<Device>> {
-        self.children(rtnl).find(|child| {
-            matches!(child.data().origin, Origin::Sysfs(_)) && child.data().settings().pkey == pkey
-        })
+    /// The first child that `create_child` made from a value that `matches`.
+    fn sysfs_child(&self, rtnl: &Rtnl, matches: impl Fn(u16) -> bool) -> Option<ARef<Device>> {
+        self.children(rtnl).find(
+            |child| matches!(child.data().origin, Origin::Sysfs(_, written) if matches(written)),
+        )
     }
 
     /// Handles a write to `create_child`. The name shows the key as it was written.
+    ///
+    /// As with `ib_ipoib`, only a key with the bit for full membership can be a duplicate.
+    /// NetworkManager relies on that for a child in the parent's own partition.
     pub(crate) fn create_child(parent: &Device, written: u16, rtnl: &Rtnl) -> Result {
         let pkey = text::partition(written).ok_or(EINVAL)?;
         let (family, settings) = (&parent.data().family, parent.data().settings());
-        if pkey == settings.pkey || family.sysfs_child(pkey, rtnl).is_some() {
+        let duplicate = family.sysfs_child(rtnl, |other| other | FULL_MEMBER == written);
+        if written == settings.pkey || duplicate.is_some() {
             return Err(ENOTUNIQ);
         }
         let mut buffer = Default::default();
-        let name = text::child_name(parent.name(rtnl).as_bytes(), written, &mut buffer);
-        let interface = Interface::new(family, Origin::Sysfs(parent.hold()), pkey, settings.guid)?;
+        let name = text::child_name(parent.name().as_bytes(), written, &mut buffer);
+        let interface = Interface::new(
+            family,
+            Origin::Sysfs(parent.hold(), written),
+            pkey,
+            settings.guid,
+        )?;
         let blank = parent.kind(rtnl).allocate(name, parent.namespace(rtnl))?;
         Interface::register(interface, blank, rtnl).map(drop)
     }
 
     /// Handles a write to `delete_child`.
-    pub(crate) fn delete_child(&self, pkey: u16, rtnl: &Rtnl) -> Result {
-        self.sysfs_child(pkey | FULL_MEMBER, rtnl)
+    pub(crate) fn delete_child(&self, pkey: u16, rtnl: &RtnlGuard) -> Result {
+        self.sysfs_child(rtnl, |written| written == pkey)
+            .or_else(|| self.sysfs_child(rtnl, |written| (written ^ pkey) == FULL_MEMBER))
             .ok_or(ENODEV)?
             .unregister(rtnl);
         Ok(())
@@ -131,7 +150,7 @@ impl Drop for Owner {
         while let Some(member) = youngest() {
             if member.data().parent().is_none() {
                 let port = member.data().settings().port_gid;
-                self.0.names.remember(port, member.name(&rtnl));
+                self.0.names.remember(port, member.name());
             }
             member.unregister(&rtnl);
         }

@@ -9,7 +9,7 @@ use crate::{
     protocol::{
         carrier::Reason,
         mtu::{Mode, Policy},
-        wire::{Address, Destination, Gid, ADDRESS},
+        wire::{Address, Destination, Domain, Gid, ADDRESS},
     },
 };
 use io::{new_bh_lock, sync::BhLock, work::Worker};
@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         new_mutex, Arc, Mutex,
     },
 };
@@ -29,10 +29,15 @@ use rdma::consumer::ProtectionDomain;
 
 pub(crate) type Device = netdev::Device<Interface>;
 
+/// Spreads the interfaces' interrupts. It counts across cards, since each card's vectors go to the
+/// CPUs in the same order, and it starts after 0, which most programs choose.
+static NEXT_VECTOR: Atomic<u32> = Atomic::new(1);
+
 /// How an interface came to be, and from which parent.
 pub(crate) enum Origin {
     Port,
-    Sysfs(ARef<Device>),
+    /// With the P_Key as it was written.
+    Sysfs(ARef<Device>, u16),
     Netlink(ARef<Device>),
 }
 
@@ -41,6 +46,8 @@ pub(crate) enum Origin {
 pub(crate) struct Settings {
     /// With the bit for full membership, whatever the port's table says.
     pub(crate) pkey: u16,
+    /// That of the broadcast address when the interface was made, or last came up.
+    pub(crate) scope: u8,
     /// The port's first GID.
     pub(crate) port_gid: Gid,
     /// An alias GUID to use in place of the port's own.
@@ -68,9 +75,20 @@ impl Settings {
         gid
     }
 
-    fn broadcast(&self) -> [u8; ADDRESS] {
+    pub(crate) fn domain(&self) -> Domain {
+        Domain {
+            pkey: self.pkey,
+            scope: self.scope,
+        }
+    }
+
+    fn broadcast(&self, scope: u8) -> [u8; ADDRESS] {
         Address {
-            destination: Destination::broadcast(self.pkey),
+            destination: Domain {
+                scope,
+                ..self.domain()
+            }
+            .broadcast(),
             connects: false,
         }
         .to_bytes()
@@ -111,19 +129,19 @@ impl Interface {
     ) -> Result<Pin<KBox<Self>>> {
         let limits = &family.limits;
         let pd = ProtectionDomain::new(family.port.device())?;
-        let alarm = Alarm::new()?;
-        // Spreads the receive interrupts of a card's interfaces over its vectors.
-        let vector = family.port.number() - 1 + family.size() as u32;
+        let alarm = Alarm::new(&family.resolvers)?;
+        let vector = NEXT_VECTOR.fetch_add(1, Relaxed);
         let datagrams = Datagrams::new(family, vector, &alarm)?;
         let mut lanes = KVec::new();
         for index in 0..limits.lanes {
             lanes.push(
-                Lane::new(family, &pd, index, &datagrams, &alarm)?,
+                Lane::new(family, &pd, index, vector, &datagrams, &alarm)?,
                 GFP_KERNEL,
             )?;
         }
         let settings = Settings {
             pkey,
+            scope: Domain::LINK_LOCAL,
             port_gid: family.port.gid(0)?.0,
             guid,
             umcast: false,
@@ -167,23 +185,19 @@ impl Interface {
             .filter(|_| this.parent().is_none());
         let config = Config {
             address: this.address(&settings).to_bytes(),
-            broadcast: settings.broadcast(),
+            broadcast: settings.broadcast(settings.scope),
             mtu: settings.mtu.preferred(Mode::Datagram),
             features: family.limits.features,
             tx_queues: this.lanes.len(),
             port: card.map(|card| (card, family.port.number() as u16 - 1)),
         };
-        let device = blank.register(this, &config, rtnl)?;
-        family
-            .adopt(&device, rtnl)
-            .inspect_err(|_| device.unregister(rtnl))?;
-        Ok(device)
+        family.adopt(rtnl, || blank.register(this, &config, rtnl))
     }
 
     pub(crate) fn parent(&self) -> Option<&Device> {
         match &self.origin {
             Origin::Port => None,
-            Origin::Sysfs(parent) | Origin::Netlink(parent) => Some(parent),
+            Origin::Sysfs(parent, _) | Origin::Netlink(parent) => Some(parent),
         }
     }
 
@@ -224,7 +238,7 @@ impl Interface {
             lanes,
             [
                 &self.counters,
-                &self.neighbours.counters,
+                &*self.neighbours.counters,
                 &self.datagrams.counters,
                 &self.streams.counters,
             ],
@@ -260,7 +274,8 @@ impl Interface {
         });
         device.set_addresses(
             &this.address(&settings).to_bytes(),
-            &settings.broadcast(),
+            // A new scope stays in the address, though it is taken up only at the next start.
+            &settings.broadcast(Domain::scope_of(&device.broadcast(rtnl))),
             rtnl,
         );
         if this.mode() == Mode::Datagram {

@@ -4,11 +4,11 @@
 //!
 //! - [`protocol`] has the formats and the rules.
 //! - [`data`] moves packets. It never sleeps, and takes no lock that the whole interface shares.
-//! - [`control`] is one work for each interface that is up. It makes the joins, paths and
+//! - [`control`] is two works for each interface that is up. They make the joins, paths and
 //!   connections match the state of the port and what the data path asks for.
 //!
 //! Lock order: RTNL, the sleeping locks, a receive path, a transmit lane, then any other spinlock.
-//! The control work never takes the RTNL, so taking an interface down can wait for it.
+//! The works never take the RTNL, so taking an interface down can wait for them.
 
 #![forbid(unsafe_code)]
 
@@ -47,7 +47,7 @@ io::module! {
         },
         recv_queue_size: u32 {
             default: 512,
-            description: "Packets in the receive queue (16 to 8192)",
+            description: "Packets in each receive queue (16 to 8192)",
         },
     },
 }

@@ -11,7 +11,7 @@ use crate::{
         carrier::Reason,
         mtu::{self, Mode},
         text,
-        wire::{LinkHeader, ADDRESS, LINK_HEADER},
+        wire::{Domain, LinkHeader, ADDRESS, LINK_HEADER},
     },
     sysfs,
 };
@@ -61,8 +61,9 @@ impl Driver for Interface {
 
     fn open(device: &Device, rtnl: &Rtnl) -> Result {
         let this = device.data();
-        let mut session = Session::new(device)?;
-        let worker = this.alarm.work.bind(move || session.run())?;
+        let scope = Domain::scope_of(&device.broadcast(rtnl));
+        this.update(|settings| settings.scope = scope);
+        let worker = Session::start(device)?;
         *this.worker.lock() = Some(worker);
         Self::begin(device, Reason::Joining, rtnl);
         this.alarm.work.schedule();
@@ -94,8 +95,8 @@ impl Driver for Interface {
         header.copy_from_slice(&LinkHeader::build(destination, protocol));
     }
 
-    fn select_queue(device: &Device, packet: &SkBuff) -> Option<usize> {
-        data::select_lane(device, packet)
+    fn select_queue(device: &Device, head: &[u8]) -> Option<usize> {
+        data::select_lane(device, head)
     }
 
     fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool) {
@@ -212,6 +213,9 @@ impl Driver for Interface {
             pkey,
             guid,
         )?;
+        if let Some(broadcast) = &request.broadcast {
+            interface.update(|settings| settings.scope = Domain::scope_of(broadcast));
+        }
         let device = Self::register(interface, blank, rtnl)?;
         Self::change_link(&device, &[None, mode, umcast], rtnl)?;
         request.mtu.map_or(Ok(()), |mtu| device.set_mtu(mtu, rtnl))

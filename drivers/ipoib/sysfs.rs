@@ -18,13 +18,13 @@ pub(crate) const FILES: &[Attribute<Interface>] = &[
     Attribute {
         name: c"pkey",
         exists: |_| true,
-        show: Some(|device, out, _| write!(out, "{:#06x}", device.data().settings().pkey)),
+        show: Some(|device, out| write!(out, "{:#06x}", device.data().settings().pkey)),
         store: None,
     },
     Attribute {
         name: c"mode",
         exists: |_| true,
-        show: Some(|device, out, _| out.write_str(device.data().mode().name())),
+        show: Some(|device, out| out.write_str(device.data().mode().name())),
         store: Some(|device, written, rtnl| {
             Interface::set_mode(device, Mode::from_name(written).ok_or(EINVAL)?, rtnl)
         }),
@@ -32,7 +32,7 @@ pub(crate) const FILES: &[Attribute<Interface>] = &[
     Attribute {
         name: c"umcast",
         exists: |_| true,
-        show: Some(|device, out, _| write!(out, "{}", u8::from(device.data().settings().umcast))),
+        show: Some(|device, out| write!(out, "{}", u8::from(device.data().settings().umcast))),
         store: Some(|device, written, _| {
             let on = number(written)? != 0;
             device.data().update(|settings| settings.umcast = on);
@@ -42,7 +42,7 @@ pub(crate) const FILES: &[Attribute<Interface>] = &[
     Attribute {
         name: c"no_carrier_reason",
         exists: |_| true,
-        show: Some(|device, out, _| match device.data().settings().published {
+        show: Some(|device, out| match device.data().settings().published {
             Some(reason) => write!(out, "{reason}"),
             None => out.write_str("none"),
         }),
@@ -51,10 +51,11 @@ pub(crate) const FILES: &[Attribute<Interface>] = &[
     Attribute {
         name: c"parent",
         exists: |interface| interface.parent().is_some(),
-        show: Some(|device, out, rtnl| {
-            device.data().parent().map_or(Ok(()), |parent| {
-                out.write_bytes(parent.name(rtnl).as_bytes())
-            })
+        show: Some(|device, out| {
+            device
+                .data()
+                .parent()
+                .map_or(Ok(()), |parent| out.write_bytes(parent.name().as_bytes()))
         }),
         store: None,
     },

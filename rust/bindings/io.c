@@ -66,6 +66,16 @@ void rs_kfree_rcu_mightsleep(void *memory)
 	kfree_rcu_mightsleep(memory);
 }
 
+unsigned int rs_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void rs_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
 unsigned int rs_num_online_cpus(void)
 {
 	return num_online_cpus();

@@ -16,6 +16,7 @@ void rs_netdev_write_mtu(struct net_device *dev, u32 mtu) { WRITE_ONCE(dev->mtu,
 u64 rs_netdev_features(const struct net_device *dev) { return READ_ONCE(dev->features); }
 u32 rs_netdev_tx_queues(const struct net_device *dev) { return READ_ONCE(dev->real_num_tx_queues); }
 int rs_netdev_ifindex(const struct net_device *dev) { return READ_ONCE(dev->ifindex); }
+void rs_netdev_copy_name(const struct net_device *dev, char name[IFNAMSIZ]) { data_race(strscpy(name, dev->name, IFNAMSIZ)); }
 void rs_netif_keep_dst(struct net_device *dev) { netif_keep_dst(dev); }
 void rs_netdev_disable_netpoll(struct net_device *dev) { dev->priv_flags |= IFF_DISABLE_NETPOLL; }
 bool rs_netif_is_l3_master(const struct net_device *dev) { return netif_is_l3_master(dev); }
@@ -58,6 +59,8 @@ void rs_napi_bh_enable(void) { local_bh_enable(); }
 /* Packets */
 
 struct skb_shared_info *rs_skb_shinfo(const struct sk_buff *skb) { return skb_shinfo(skb); }
+struct sk_buff *rs_skb_next(const struct sk_buff *skb) { return skb->next; }
+void rs_skb_set_next(struct sk_buff *skb, struct sk_buff *next) { skb->next = next; }
 u32 rs_skb_headroom(const struct sk_buff *skb) { return skb_headroom(skb); }
 bool rs_pskb_may_pull(struct sk_buff *skb, u32 len) { return pskb_may_pull(skb, len); }
 int rs_skb_linearize(struct sk_buff *skb) { return skb_linearize(skb); }
@@ -107,6 +110,7 @@ struct page_pool *rs_page_pool_create(struct device *dev, u32 size)
 	});
 }
 
+struct page_pool *rs_page_pool_of(const struct page *page) { return page->pp; }
 void rs_page_pool_put(struct page *page) { page_pool_put_full_page(page->pp, page, false); }
 u64 rs_page_pool_dma_addr(const struct page *page) { return page_pool_get_dma_addr(page); }
 void *rs_page_pool_address(const struct page *page) { return page_address(page); }

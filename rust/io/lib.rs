@@ -15,6 +15,7 @@ pub mod mmio;
 pub mod module;
 #[cfg(provider)]
 pub mod pci;
+pub mod reclaim;
 pub mod sync;
 #[cfg(provider)]
 pub mod table;

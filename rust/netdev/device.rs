@@ -5,7 +5,6 @@
 use crate::{Driver, Kind};
 use core::{
     marker::PhantomData,
-    mem::ManuallyDrop,
     ops::{BitOr, Deref},
     ptr::NonNull,
 };
@@ -13,7 +12,10 @@ use kernel::{
     error::to_result,
     fmt,
     prelude::*,
-    sync::aref::{ARef, AlwaysRefCounted},
+    sync::{
+        aref::{ARef, AlwaysRefCounted},
+        atomic::AtomicFlag,
+    },
     types::{NotThreadSafe, Opaque},
 };
 
@@ -21,24 +23,36 @@ use kernel::{
 pub struct Rtnl(NotThreadSafe);
 
 impl Rtnl {
-    /// Takes the lock. Dropping it waits for all references to the devices unregistered under it.
-    pub fn lock() -> Self {
+    /// Takes the lock.
+    pub fn lock() -> RtnlGuard {
         // SAFETY: No preconditions.
         unsafe { sys::rtnl_lock() };
-        Self(NotThreadSafe)
+        RtnlGuard(Self(NotThreadSafe))
     }
 
     /// # Safety
     ///
     /// This task must hold the lock for as long as the result lives.
-    pub(crate) unsafe fn held() -> ManuallyDrop<Self> {
-        ManuallyDrop::new(Self(NotThreadSafe))
+    pub(crate) unsafe fn held() -> Self {
+        Self(NotThreadSafe)
     }
 }
 
-impl Drop for Rtnl {
+/// The RTNL lock as the driver took it, so that no operation of the core is under way around it.
+/// Dropping it waits for all references to the devices unregistered under it.
+pub struct RtnlGuard(Rtnl);
+
+impl Deref for RtnlGuard {
+    type Target = Rtnl;
+
+    fn deref(&self) -> &Rtnl {
+        &self.0
+    }
+}
+
+impl Drop for RtnlGuard {
     fn drop(&mut self) {
-        // SAFETY: `lock` took it on this task.
+        // SAFETY: `Rtnl::lock` took it on this task.
         unsafe { sys::rtnl_unlock() }
     }
 }
@@ -148,10 +162,12 @@ impl NetDevice {
         self.0.get()
     }
 
-    /// The name.
-    pub fn name(&self, _: &Rtnl) -> Name {
-        // SAFETY: Renaming needs the RTNL.
-        Name(unsafe { (*self.as_raw()).name })
+    /// The name. Without the RTNL, a renaming can leave it a mix of the old and the new.
+    pub fn name(&self) -> Name {
+        let mut name = [0; sys::IFNAMSIZ as usize];
+        // SAFETY: The device is alive, and `name` has the size that the call fills.
+        unsafe { sys::rs_netdev_copy_name(self.as_raw(), name.as_mut_ptr()) };
+        Name(name)
     }
 
     /// The namespace that the interface is in.
@@ -228,14 +244,26 @@ impl<T> Deref for Device<T> {
     }
 }
 
-/// The private area of a device: the address of its driver's state, or null.
+/// The private area of a device, which starts as zeros.
+#[repr(C)]
+pub(crate) struct Private<T> {
+    /// The driver's state, or null.
+    data: *mut T,
+    /// Which transmit queues have a [`TxQueue`](crate::TxQueue).
+    started: [AtomicFlag; MAX_TX_QUEUES],
+}
+
+/// The most transmit queues that a driver can start.
+pub(crate) const MAX_TX_QUEUES: usize = 64;
+
+/// Where a device has the address of its driver's state.
 ///
 /// # Safety
 ///
 /// A [`Kind<T>`] must have allocated `device`.
 pub(crate) unsafe fn private<T>(device: *const sys::net_device) -> *mut *mut T {
     // SAFETY: The caller's promise.
-    unsafe { sys::rs_netdev_priv(device) }.cast()
+    unsafe { &raw mut (*sys::rs_netdev_priv(device).cast::<Private<T>>()).data }
 }
 
 impl<T: Driver> Device<T> {
@@ -251,6 +279,11 @@ impl<T: Driver> Device<T> {
     pub fn data(&self) -> &T {
         // SAFETY: By the invariant.
         unsafe { &**private(self.as_raw()) }
+    }
+
+    pub(crate) fn is_started(&self, queue: usize) -> Option<&AtomicFlag> {
+        // SAFETY: By the invariant. A zeroed flag is a clear one.
+        unsafe { &(*sys::rs_netdev_priv(self.as_raw()).cast::<Private<T>>()).started }.get(queue)
     }
 
     /// The kind, which can make more interfaces.
@@ -270,8 +303,8 @@ impl<T: Driver> Device<T> {
     }
 
     /// Removes the interface, unless that has begun. Every reference to it must be dropped before
-    /// the lock is.
-    pub fn unregister(&self, rtnl: &Rtnl) {
+    /// the lock is. Callbacks have no guard, since the core goes on to use the interface after them.
+    pub fn unregister(&self, rtnl: &RtnlGuard) {
         // SAFETY: The device is alive, and the RTNL is held.
         if self.is_registered(rtnl) && !unsafe { sys::rs_netdev_is_leaving(self.as_raw()) } {
             // SAFETY: It is registered and in no batch, and the RTNL is held.
@@ -324,6 +357,16 @@ impl<T: Driver> Device<T> {
     pub fn set_tx_queues(&self, count: usize, _: &Rtnl) -> Result {
         // SAFETY: The RTNL is held, and the callee checks the count.
         to_result(unsafe { sys::netif_set_real_num_tx_queues(self.as_raw(), count.try_into()?) })
+    }
+
+    /// The broadcast address, which an administrator can change without a callback.
+    pub fn broadcast(&self, _: &Rtnl) -> T::Address {
+        // SAFETY: The field holds `addr_len` bytes, and its writers hold the RTNL.
+        unsafe {
+            (&raw const (*self.as_raw()).broadcast)
+                .cast::<T::Address>()
+                .read_unaligned()
+        }
     }
 
     /// Sets the hardware and broadcast addresses, and tells the stack if they changed.

@@ -6,7 +6,7 @@ use crate::{
     device::private, ethtool::Ethtool, status, sysfs::Attribute, Blank, Device, Features,
     LinkOptions, LinkRequest, NetDevice, Poll, Rtnl, SkBuff,
 };
-use core::{marker::PhantomData, mem::zeroed};
+use core::{marker::PhantomData, mem::zeroed, slice};
 use kernel::prelude::*;
 use zerocopy::Immutable;
 
@@ -69,8 +69,9 @@ pub trait Driver: Ethtool + Send + Sync + Sized + 'static {
     /// Fills the link header of a packet for `destination`.
     fn write_header(header: &mut [u8], protocol: u16, destination: &Self::Address);
 
-    /// Picks a packet's transmit queue. `None` leaves it to the stack.
-    fn select_queue(device: &Device<Self>, packet: &SkBuff) -> Option<usize>;
+    /// Picks a packet's transmit queue from its head, since the rest may be memory that the CPU
+    /// cannot read. `None` leaves it to the stack.
+    fn select_queue(device: &Device<Self>, head: &[u8]) -> Option<usize>;
 
     /// Sends or drops a packet. If `more`, another follows at once unless the queue stops.
     fn transmit(device: &Device<Self>, queue: usize, packet: SkBuff, more: bool);
@@ -177,7 +178,7 @@ impl<T: Driver> Operations<T> {
         raw: *mut sys::net_device,
     ) -> sys::netdev_tx_t {
         // SAFETY: See the type. The packet is ours, and is not shared, as the device does not
-        // set `IFF_TX_SKB_SHARING`.
+        // set `IFF_TX_SKB_SHARING`. The core has dropped those with unreadable fragments.
         unsafe {
             let queue = (*skb).queue_mapping.into();
             T::transmit(
@@ -195,10 +196,10 @@ impl<T: Driver> Operations<T> {
         skb: *mut sys::sk_buff,
         subordinate: *mut sys::net_device,
     ) -> u16 {
-        // SAFETY: See the type. The packet is only borrowed, and the core checks the result.
+        // SAFETY: See the type. The head is only borrowed, and the core checks the result.
         unsafe {
-            let packet = core::mem::ManuallyDrop::new(SkBuff::from_raw(skb));
-            match T::select_queue(Device::from_raw(raw), &packet) {
+            let head = slice::from_raw_parts((*skb).data, ((*skb).len - (*skb).data_len) as usize);
+            match T::select_queue(Device::from_raw(raw), head) {
                 Some(queue) => queue as u16,
                 None => sys::netdev_pick_tx(raw, skb, subordinate),
             }
@@ -310,7 +311,7 @@ impl<T: Driver> Operations<T> {
             let header = sys::skb_push(skb, length.into()).cast::<u8>();
             header.write_bytes(0, length.into());
             T::write_header(
-                core::slice::from_raw_parts_mut(header, length.into()),
+                slice::from_raw_parts_mut(header, length.into()),
                 protocol,
                 &destination,
             );

@@ -3,10 +3,14 @@
 //! Link kinds: making interfaces, and their netlink options.
 
 use crate::{
-    device::private, driver::Operations, ethtool, status, sysfs::Group, Blank, Device, Driver,
-    Namespace, Rtnl,
+    device::{private, Private, MAX_TX_QUEUES},
+    driver::Operations,
+    ethtool, status,
+    sysfs::Group,
+    Blank, Device, Driver, Namespace, Rtnl,
 };
 use core::{mem::zeroed, ptr};
+use io::module::Hold;
 use kernel::{
     error::to_result,
     prelude::*,
@@ -29,6 +33,8 @@ pub struct LinkRequest<T: Driver> {
     pub options: LinkOptions,
     /// The hardware address.
     pub address: Option<T::Address>,
+    /// The broadcast address.
+    pub broadcast: Option<T::Address>,
     /// The MTU.
     pub mtu: Option<u32>,
 }
@@ -44,6 +50,8 @@ pub struct Kind<T: Driver> {
     policy: [sys::nla_policy; OPTIONS + 1],
     pub(crate) files: Group<T>,
     pub(crate) registered: AtomicFlag,
+    /// For the interfaces too, since none outlasts the kind.
+    _module: Hold,
 }
 
 // SAFETY: The core locks `raw`, and the rest does not change.
@@ -55,6 +63,7 @@ impl<T: Driver> Kind<T> {
     /// Registers the kind. Fails with `EEXIST` if another driver has its name.
     pub fn register() -> Result<Arc<Self>> {
         const_assert!(size_of::<T::Address>() <= sys::MAX_ADDR_LEN as usize);
+        const_assert!(T::HARDWARE.max_tx_queues as usize <= MAX_TX_QUEUES);
         let number = sys::nla_policy {
             type_: sys::NLA_U16 as u8,
             ..Default::default()
@@ -64,6 +73,7 @@ impl<T: Driver> Kind<T> {
             policy: [number; OPTIONS + 1],
             files: Group::new()?,
             registered: AtomicFlag::new(false),
+            _module: Hold::new()?,
         };
         let kind = Arc::new(kind, GFP_KERNEL)?;
         // SAFETY: Nothing else sees `raw` yet. The `Arc` keeps it in place until `drop`
@@ -71,7 +81,7 @@ impl<T: Driver> Kind<T> {
         unsafe {
             kind.raw.get().write(sys::rtnl_link_ops {
                 kind: T::KIND.as_char_ptr(),
-                priv_size: size_of::<*mut T>(),
+                priv_size: size_of::<Private<T>>(),
                 netns_refund: true,
                 maxtype: OPTIONS as u32,
                 policy: kind.policy.as_ptr(),
@@ -109,7 +119,7 @@ impl<T: Driver> Kind<T> {
         // SAFETY: The name is a C string, and the new device is ours alone.
         unsafe {
             let raw = sys::alloc_netdev_mqs(
-                size_of::<*mut T>() as c_int,
+                size_of::<Private<T>>() as c_int,
                 terminated.as_ptr(),
                 sys::NET_NAME_UNKNOWN as u8,
                 Some(Self::setup),
@@ -190,7 +200,7 @@ impl<T: Driver> Kind<T> {
         _: *mut sys::netlink_ext_ack,
     ) -> c_int {
         // SAFETY: The RTNL is held, which keeps the parent alive. The core has validated the
-        // attributes, and has copied the address and the MTU into the device.
+        // attributes, and has copied the addresses and the MTU into the device.
         let (rtnl, blank, parent, request) = unsafe {
             let attribute = |kind: u32| *(*parameters).tb.add(kind as usize);
             if attribute(sys::IFLA_LINK).is_null() {
@@ -205,6 +215,11 @@ impl<T: Driver> Kind<T> {
                 options: Self::read_options((*parameters).data),
                 address: (!attribute(sys::IFLA_ADDRESS).is_null())
                     .then(|| (*raw).dev_addr.cast::<T::Address>().read_unaligned()),
+                broadcast: (!attribute(sys::IFLA_BROADCAST).is_null()).then(|| {
+                    (&raw const (*raw).broadcast)
+                        .cast::<T::Address>()
+                        .read_unaligned()
+                }),
                 mtu: (!attribute(sys::IFLA_MTU).is_null()).then(|| (*raw).mtu),
             };
             let blank = Blank {

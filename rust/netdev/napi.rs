@@ -3,6 +3,7 @@
 //! Polling in place of interrupts.
 
 use crate::{Device, Driver, NetDevice, Received};
+use io::module::Hold;
 use kernel::{
     prelude::*,
     sync::{
@@ -25,6 +26,8 @@ pub struct Napi {
     raw: Opaque<sys::napi_struct>,
     index: usize,
     enabled: AtomicFlag,
+    /// For the poll, and for an interrupt handler that keeps the context.
+    _module: Hold,
 }
 
 // SAFETY: Any task may schedule a context, and `enabled` orders the other uses.
@@ -35,6 +38,7 @@ unsafe impl Sync for Napi {}
 impl Napi {
     /// Makes a context, which the driver's callbacks will know by `index`.
     pub fn new(index: usize) -> Result<Arc<Self>> {
+        let _module = Hold::new()?;
         let napi = pin_init!(Self {
             // SAFETY: The slot is ours to write, and all zeros is a valid value.
             raw <- Opaque::ffi_init(|slot: *mut sys::napi_struct| unsafe {
@@ -43,6 +47,7 @@ impl Napi {
             }),
             index,
             enabled: AtomicFlag::new(false),
+            _module,
         });
         Arc::pin_init(napi, GFP_KERNEL)
     }

@@ -4,7 +4,7 @@
 
 use crate::{Poll, Received, MAX_FRAGMENTS};
 use core::{mem, ptr::NonNull};
-use kernel::{alloc::Flags, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+use kernel::{alloc::Flags, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// Room before the data, for link headers and for forwarding.
 const HEADROOM: usize = 64;
@@ -21,19 +21,40 @@ const COPY_LIMIT: usize = 256;
 ///
 /// # Invariants
 ///
-/// The pointer is a pool that this value owns.
-pub struct PagePool(NonNull<sys::page_pool>);
+/// `raw` is a pool that this value owns, for a device that `_user` keeps bound to its driver.
+pub struct PagePool {
+    raw: NonNull<sys::page_pool>,
+    _user: Arc<dyn Send + Sync>,
+}
 
 // SAFETY: The pool is tied to no NAPI context, so `&mut` is all the exclusion that it needs.
 unsafe impl Send for PagePool {}
 
 impl PagePool {
     /// Makes a pool for `device` that keeps up to `spare` free pages. Dropping it may sleep.
-    pub fn new(device: &kernel::device::Device, spare: u32) -> Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// `device` must stay bound to its driver for as long as `user` exists.
+    pub unsafe fn new(
+        device: &kernel::device::Device,
+        user: Arc<dyn Send + Sync>,
+        spare: u32,
+    ) -> Result<Self> {
         let device = core::ptr::from_ref(device).cast_mut().cast();
         // SAFETY: `Device` is transparent, and the pool takes a reference to it.
         let raw = from_err_ptr(unsafe { sys::rs_page_pool_create(device, spare) })?;
-        Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?))
+        Ok(Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            _user: user,
+        })
+    }
+
+    #[inline]
+    fn has_mapped(&self, page: &Page) -> bool {
+        // SAFETY: By the invariant of `Page`. Its pool is not freed before it, so no other has
+        // that address.
+        self.raw.as_ptr() == unsafe { sys::rs_page_pool_of(page.0.as_ptr()) }
     }
 
     #[inline]
@@ -44,7 +65,7 @@ impl PagePool {
             sys::GFP_ATOMIC | sys::__GFP_NOWARN
         };
         // SAFETY: By the invariant, and `&mut` excludes other allocations.
-        NonNull::new(unsafe { sys::page_pool_alloc_pages(self.0.as_ptr(), flags) })
+        NonNull::new(unsafe { sys::page_pool_alloc_pages(self.raw.as_ptr(), flags) })
             .map(Page)
             .ok_or(ENOMEM)
     }
@@ -53,7 +74,7 @@ impl PagePool {
 impl Drop for PagePool {
     fn drop(&mut self) {
         // SAFETY: By the invariant. The core frees the pool when its last page is back.
-        unsafe { sys::page_pool_destroy(self.0.as_ptr()) }
+        unsafe { sys::page_pool_destroy(self.raw.as_ptr()) }
     }
 }
 
@@ -90,7 +111,7 @@ impl Drop for Page {
 ///
 /// # Invariants
 ///
-/// The pages are at the start of the array, and there is at least one.
+/// The pages are at the start of the array, and there is at least one. All are from one pool.
 pub struct PageChain<const N: usize>([Option<Page>; N]);
 
 impl<const N: usize> PageChain<N> {
@@ -128,7 +149,8 @@ impl<const N: usize> PageChain<N> {
     }
 
     /// Makes a packet of the first `length` bytes, which the device wrote. Pages that go with it
-    /// are replaced from `pool`. Fails with `EMSGSIZE` if the buffer is shorter than that.
+    /// are replaced from `pool`, which must be the buffer's own: without that they may be unmapped.
+    /// Fails with `EMSGSIZE` if the buffer is shorter than `length`.
     pub fn harvest(
         &mut self,
         length: usize,
@@ -141,6 +163,9 @@ impl<const N: usize> PageChain<N> {
         };
         if matches!(rest.last(), Some(None)) {
             return Err(EMSGSIZE);
+        }
+        if !pool.has_mapped(first) {
+            return Err(EINVAL);
         }
         let head = length.min(FIRST_PAGE);
         first.sync_for_cpu(HEADROOM, head);

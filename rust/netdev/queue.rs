@@ -2,16 +2,25 @@
 
 //! Flow control of a transmit queue.
 
-use crate::NetDevice;
-use kernel::sync::aref::ARef;
+use crate::{Device, Driver, NetDevice};
+use core::ptr::NonNull;
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, AtomicFlag, Release},
+    },
+};
 
 /// The driver's end of a transmit queue, with its byte queue limit.
 ///
 /// # Invariants
 ///
-/// `raw` is a queue of `_device`, whose limit counts at least `outstanding` bytes.
+/// `raw` is a queue of `_device`, whose limit counts at least `outstanding` bytes. This value set
+/// `claim`, a flag in `_device`, and so is the queue's only user.
 pub struct TxQueue {
     raw: *mut sys::netdev_queue,
+    claim: NonNull<AtomicFlag>,
     outstanding: u32,
     _device: ARef<NetDevice>,
 }
@@ -20,16 +29,24 @@ pub struct TxQueue {
 unsafe impl Send for TxQueue {}
 
 impl TxQueue {
-    /// Starts the queue `index`, if the device has it. A queue must have one user at a time.
-    pub fn start(device: &NetDevice, index: usize) -> Option<Self> {
-        let mut queue = (index < device.max_tx_queues()).then(|| Self {
+    /// Starts the queue `index`. Fails with `EBUSY` while another value has it.
+    pub fn start<T: Driver>(device: &Device<T>, index: usize) -> Result<Self> {
+        let claim = device
+            .is_started(index)
+            .filter(|_| index < device.max_tx_queues())
+            .ok_or(EINVAL)?;
+        if claim.xchg(true, Acquire) {
+            return Err(EBUSY);
+        }
+        let mut queue = Self {
             // SAFETY: The index is in range.
             raw: unsafe { sys::rs_netdev_get_tx_queue(device.as_raw(), index as u32) },
+            claim: claim.into(),
             outstanding: 0,
-            _device: device.into(),
-        })?;
+            _device: (&**device).into(),
+        };
         queue.wake();
-        Some(queue)
+        Ok(queue)
     }
 
     /// Counts a packet that the hardware now has. Unless `more` follow, the limit may stop the queue.
@@ -80,5 +97,7 @@ impl Drop for TxQueue {
     fn drop(&mut self) {
         self.completed(0, self.outstanding);
         self.wake();
+        // SAFETY: By the invariant.
+        unsafe { self.claim.as_ref() }.store(false, Release);
     }
 }

@@ -35,6 +35,7 @@ pub struct Segmentation {
 /// # Invariants
 ///
 /// This value is the only user of the `sk_buff`. Clones may share its data, which nobody writes.
+/// Its fragments are ordinary pages.
 pub struct SkBuff(NonNull<sys::sk_buff>);
 
 // SAFETY: A packet can be used and freed on any CPU.
@@ -53,7 +54,7 @@ impl SkBuff {
         self.0.as_ptr()
     }
 
-    fn into_raw(self) -> *mut sys::sk_buff {
+    pub(crate) fn into_raw(self) -> *mut sys::sk_buff {
         ManuallyDrop::new(self).as_raw()
     }
 
@@ -62,6 +63,13 @@ impl SkBuff {
     pub fn length(&self) -> u32 {
         // SAFETY: By the invariant.
         unsafe { (*self.as_raw()).len }
+    }
+
+    /// The bytes of memory that the packet takes.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { (*self.as_raw()).truesize as usize }
     }
 
     /// The part of the data that is in one piece at the start.
@@ -82,8 +90,8 @@ impl SkBuff {
                 (*shared).nr_frags.into(),
             )
         };
-        // SAFETY: The packet holds the pages. They are ordinary ones, since the device does not
-        // offer to send other memory. `Page` is transparent.
+        // SAFETY: The packet holds the pages. By the invariant they are ordinary ones.
+        // `Page` is transparent.
         fragments.iter().map(|fragment| unsafe {
             Fragment {
                 page: &*sys::rs_skb_frag_page(fragment).cast(),

@@ -2,15 +2,15 @@
 
 //! A driver's own files in `/sys/class/net/NAME`.
 
-use crate::{Device, Driver, Rtnl};
+use crate::{Device, Driver, Rtnl, RtnlGuard};
 use core::{marker::PhantomData, ptr};
 use kernel::{fmt, page::PAGE_SIZE, prelude::*};
 
-/// Writes what a file reads as.
-pub type Show<T> = fn(&Device<T>, &mut Text<'_>, &Rtnl) -> fmt::Result;
+/// Writes what a file reads as. It runs without the RTNL, so that monitoring waits for nobody.
+pub type Show<T> = fn(&Device<T>, &mut Text<'_>) -> fmt::Result;
 
 /// Takes what was written to a file, less the white space around it.
-pub type Store<T> = fn(&Device<T>, &str, &Rtnl) -> Result;
+pub type Store<T> = fn(&Device<T>, &str, &RtnlGuard) -> Result;
 
 /// A file. Anyone may read it, and writing needs `CAP_NET_ADMIN`.
 pub struct Attribute<T> {
@@ -125,6 +125,20 @@ impl<T: Driver> Group<T> {
         }
     }
 
+    /// The interface, if it is registered. A file can be opened while registration is still under
+    /// way, and if that fails the device is freed whatever its references.
+    ///
+    /// # Safety
+    ///
+    /// `device` must be that of a device of `T`, one of whose files is in use for `'a`.
+    unsafe fn interface<'a>(device: *mut sys::device) -> Option<&'a Device<T>> {
+        // SAFETY: The caller's promise. Removal waits for the users of the files.
+        unsafe {
+            let netdev = kernel::container_of!(device, sys::net_device, dev);
+            sys::rs_netdev_is_registered(netdev).then(|| Device::from_raw(netdev))
+        }
+    }
+
     /// Runs `action` under the RTNL.
     ///
     /// Removing an interface holds the RTNL while it waits for the users of its files. So this
@@ -132,21 +146,17 @@ impl<T: Driver> Group<T> {
     ///
     /// # Safety
     ///
-    /// Must be called from the `show` or `store` of `raw`, for a device of `T`.
+    /// Must be called from the `store` of `raw`, for a device of `T`.
     unsafe fn locked(
         device: *mut sys::device,
         raw: *mut sys::device_attribute,
-        action: impl FnOnce(&Attribute<T>, &Device<T>, &Rtnl) -> Result<usize>,
+        action: impl FnOnce(&Attribute<T>, &Device<T>, &RtnlGuard) -> Result<usize>,
     ) -> isize {
-        // SAFETY: The caller's promises. A file can be opened while registration is still under
-        // way. If that fails, the device is freed whatever its references, so none is taken
-        // before it has succeeded.
+        // SAFETY: The caller's promises.
         let (held, attribute, node) = unsafe {
-            let netdev = kernel::container_of!(device, sys::net_device, dev);
-            if !sys::rs_netdev_is_registered(netdev) {
+            let Some(held) = Self::interface(device).map(Device::hold) else {
                 return ENODEV.to_errno() as isize;
-            }
-            let held = Device::<T>::from_raw(netdev).hold();
+            };
             let node = sys::sysfs_break_active_protection(&raw mut (*device).kobj, raw.cast());
             (held, (*raw.cast::<File<T>>()).attribute, node)
         };
@@ -172,16 +182,21 @@ impl<T: Driver> Group<T> {
         raw: *mut sys::device_attribute,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: sysfs lends a zeroed page, whose last byte is for a terminator.
-        let page = unsafe { core::slice::from_raw_parts_mut(page, PAGE_SIZE - 1) };
-        let read = |attribute: &Attribute<T>, device: &Device<T>, rtnl: &Rtnl| {
-            let mut text = Text { page, length: 0 };
-            attribute.show.ok_or(EIO)?(device, &mut text, rtnl)?;
+        // SAFETY: The file is in use. sysfs lends a zeroed page, whose last byte is a terminator.
+        let (device, attribute, page) = unsafe {
+            (
+                Self::interface(device),
+                (*raw.cast::<File<T>>()).attribute,
+                core::slice::from_raw_parts_mut(page, PAGE_SIZE - 1),
+            )
+        };
+        let mut text = Text { page, length: 0 };
+        let mut read = || -> Result<usize> {
+            attribute.show.ok_or(EIO)?(device.ok_or(ENODEV)?, &mut text)?;
             text.write_bytes(b"\n")?;
             Ok(text.length)
         };
-        // SAFETY: This is the file's `show`.
-        unsafe { Self::locked(device, raw, read) }
+        read().map_or_else(|error| error.to_errno() as isize, |length| length as isize)
     }
 
     /// # Safety
@@ -203,7 +218,7 @@ impl<T: Driver> Group<T> {
         if !allowed {
             return EPERM.to_errno() as isize;
         }
-        let write = |attribute: &Attribute<T>, device: &Device<T>, rtnl: &Rtnl| {
+        let write = |attribute: &Attribute<T>, device: &Device<T>, rtnl: &RtnlGuard| {
             let text = core::str::from_utf8(bytes.trim_ascii()).map_err(|_| EINVAL)?;
             attribute.store.ok_or(EIO)?(device, text, rtnl).map(|()| length)
         };

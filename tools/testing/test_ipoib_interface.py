@@ -13,26 +13,14 @@ from harness.ipoib import (
     attribute,
     counters,
     forget_neighbours,
+    grown,
     reach,
     reload,
+    send_frames,
     transfer,
+    waits_in,
 )
 from harness.marks import on
-
-# Sends frames through a packet socket. Each argument is a Python expression for a list of them.
-FRAMES = b"""
-import socket, sys
-to = bytes.fromhex(sys.argv[1].replace(":", ""))
-with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
-    raw.bind(("ib0", 0))
-    # SO_SNDBUFFORCE, or the frames that wait for a path would hold up the rest.
-    raw.setsockopt(socket.SOL_SOCKET, 32, 1 << 28)
-    for frame in eval(sys.argv[2]):
-        try:
-            raw.send(frame)
-        except OSError as error:
-            print(error.strerror)
-"""
 
 # Sends one datagram with the verbs, past the sender's own IPoIB. Takes a LID, a QP and a length.
 DATAGRAM = b"""
@@ -52,11 +40,6 @@ sender.post_send(request)
 while not queue.poll()[0]:
     pass
 """
-
-
-def send_frames(node, to, frames):
-    script = f"python3 -IS - {attribute(to, 'address')} '{frames}'"
-    return node.run(script, stdin=FRAMES).stdout.splitlines()
 
 
 def describe(node):
@@ -184,16 +167,29 @@ def test_a_datagram_longer_than_the_group_allows_is_counted(pair):
 
 @on("rust,stock")
 @pytest.mark.full
-def test_a_flood_of_unknown_destinations_is_bounded(pair):
+def test_a_flood_of_unknown_destinations_is_forgotten(pair):
     node, peer = pair
     reach(node, peer.ip)
     frames = '(to[:16] + b"\\x7f" + n.to_bytes(3) + b"\\x08\\0\\0\\0data" for n in range(20000))'
-    send_frames(node, peer, frames)
-    after = counters(node)
-    assert after["paths"] <= 8192
-    assert after["tx_unresolved"] >= 20000 - 1024
+    before = counters(node)
+    send_frames(node, peer, frames, at_once=True)
     reach(node, peer.ip)
-    wait_for(lambda: counters(node)["paths"] <= 1, "the unknown paths to expire")
+    wait_for(lambda: grown(node, before)["paths"] <= 0, "the unknown paths to expire", 600)
+    change = grown(node, before)
+    assert change["tx_unresolved"] == change["path_queries"] == change["path_failures"] == 20000
+
+
+@on("rust,stock")
+def test_reading_the_files_waits_for_no_other_change(node):
+    node.defer("ip link del slow")
+    node.fault("cmd-hang")
+    adding = node.spawn("ip link add link ib0 name slow type ipoib")
+    adding.wait_until(lambda: waits_in(node, "rtnl_newlink"), "the change to hang")
+    files = node.run("cd /sys/class/net/ib0; cat mode pkey umcast no_carrier_reason", timeout=10)
+    assert files.stdout.split() == ["datagram", "0xffff", "0", "none"]
+    assert adding.running
+    node.fault("clear")
+    adding.wait()
 
 
 @on("rust,stock")

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from faults import UNBIND, Log
 from harness import Pair, wait_for
 from harness.ipoib import (
     RUST_TRIO,
@@ -16,6 +17,9 @@ from harness.ipoib import (
     guid,
     on_three_nodes,
     reach,
+    reload,
+    restart,
+    uptime,
     wait_carrier,
     wait_reason,
 )
@@ -117,30 +121,67 @@ def test_umcast_leaves_a_group_to_the_program_that_joined_it(pair, umcast):
 
 
 @pytest.mark.full
+@pytest.mark.debug_too
 @on(RUST_TRIO)
-def test_unused_paths_and_send_only_groups_expire(fabric):
+def test_unused_send_only_groups_expire_and_paths_stay(fabric):
     idle, node, busy = fabric.nodes
-
-    def uptime():
-        return float(node.read("/proc/uptime").split()[0])
-
-    node.run("ip link set ib0 down; ip link set ib0 up")
-    node.wait_ib0()
+    restart(node)
     ping = node.spawn(f"ping {busy.ip}")
     ping.wait_for_output("bytes from")
-    start = uptime()
+    start = uptime(node)
     reach(node, idle.ip)
     send_to(node, "239.1.30.1")
     wait_groups(idle, 1)
     before = counters(node)
     assert before["paths"] == 2
 
-    node.wait_until("ethtool -S ib0 | grep -qx ' *paths: 1'")
-    assert uptime() - start >= 60
     wait_groups(idle, 0)
-    assert counters(node)["path_queries"] == before["path_queries"]
+    assert uptime(node) - start >= 60
     reach(node, idle.ip)
-    assert counters(node)["path_queries"] == before["path_queries"] + 1
+    assert counters(node)["path_queries"] == before["path_queries"]
+
+
+def broadcast_lid(node):
+    record = node.run("saquery -t 3000 MCMR --mgid ff12:401b:ffff::ffff:ffff", check=False).stdout
+    return re.findall(r"mlid\.+(\w+)", record, re.IGNORECASE)[:1]
+
+
+@pytest.mark.debug_too
+@on("stock,stock", full=(RUST_TRIO,))
+def test_broadcasts_are_heard_after_their_group_moves(pair):
+    node = pair.server
+    node.after_test(lambda: forget_neighbours(*pair))
+    for each in pair:
+        node.after_test(lambda each=each, original=each.ipoib: reload(each, original))
+        reload(each, "rust")
+    node.defer("fabric-sm start")
+    before = broadcast_lid(node)
+    partitions = b"First=0x0001,ipoib:ALL=full;\nDefault=0x7fff,ipoib:ALL=full;\n"
+    node.run("cat >/tmp/moved.conf; fabric-sm start -P /tmp/moved.conf", stdin=partitions)
+    wait_for(lambda: broadcast_lid(node) not in ([], before), "the group to move")
+    for sender, hearer in pair, pair[::-1]:
+        forget_neighbours(*pair)
+        reach(sender, hearer.ip)
+
+
+@pytest.mark.full
+@pytest.mark.debug_too
+@on(RUST_TRIO)
+def test_leaving_without_a_subnet_manager_blames_no_card(fabric):
+    manager, _, node = fabric.nodes
+    fabric.spent = True
+    for batch in range(4):
+        join(node, batch, 200)
+    wait_groups(manager, 800)
+    manager.run(SIGNAL_SM.format("STOP"))
+    log = Log(node)
+    unbinding = node.spawn(f"echo $$; {UNBIND}")
+    log.wait("still waiting for the device's users, or for the subnet manager")
+    stack = node.read(f"/proc/{unbinding.output.split()[0]}/stack")
+    assert "mcast_remove_one" in stack
+    assert "ipoib_rs" not in stack
+    unbinding.wait(300)
+    assert log.lines("has failed") == []
 
 
 @against_stock()

@@ -56,6 +56,43 @@ def test_a_limited_member_reaches_only_full_members(fabric):
     assert other.run("ip neigh show 10.1.23.2").stdout == ""
 
 
+@against_stock()
+def test_a_key_without_the_member_bit_is_no_duplicate(pair):
+    node, peer = pair
+    write = "echo {} >/sys/class/net/ib0/{}_child".format
+    node.run(write(0x7FFF, "create"))
+    node.defer(write(0xFFFF, "delete"))
+    assert not node.succeeds(write(0x7FFF, "create"))
+    peer.defer("ip address del 10.1.70.2/24 dev ib0")
+    peer.run("ip address add 10.1.70.2/24 dev ib0")
+    node.run("ip address add 10.1.70.1/24 dev ib0.7fff; ip link set ib0.7fff up")
+    wait_carrier(node, "ib0.7fff")
+    reach(node, "10.1.70.2")
+
+    node.run(f"{write(0x8170, 'create')}; {write(0x0170, 'create')}; {write(0x8170, 'delete')}")
+    node.defer(write(0x8170, "delete"))
+    assert node.run("cd /sys/class/net; echo ib0.?170").stdout == "ib0.0170\n"
+
+
+@against_stock()
+def test_a_partition_can_have_another_scope(pair):
+    node, peer = pair
+    # OpenSM gives the group that `ipoib` makes no other scope.
+    set_partitions(node, "Site=0x0180:\nmgid=ff15:401b::ffff:ffff,scope=5\nALL=full")
+    broadcast = "00:ff:ff:ff:ff:15:40:1b:81:80:00:00:00:00:00:00:ff:ff:ff:ff"
+    for each in pair:
+        each.defer("ip link del site")
+        each.run(
+            f"""ip link add link ib0 name site type ipoib pkey 0x8180
+            ip link set site broadcast {broadcast}; ip link set site up
+            ip address add 10.1.80.{each.number}/24 dev site
+            ip address add 2001:db8:80::{each.number}/64 dev site nodad"""
+        )
+    reach(node, "10.1.80.2")
+    reach(peer, "2001:db8:80::1")
+    assert attribute(node, "broadcast", "site") == broadcast
+
+
 @on_three_nodes
 def test_a_child_follows_the_pkey_table(fabric):
     manager, node, peer = fabric.nodes

@@ -5,7 +5,7 @@
 use super::{outbound::greeting, Pass, Place};
 use crate::{
     counters::Counter,
-    data::{fill, ConnectedQp, MESSAGE_PAGES},
+    data::{fill, ConnectedQp, Stream, MESSAGE_PAGES},
     interface::Device,
     protocol::{
         lease::{LastUse, Millis},
@@ -16,7 +16,7 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-use netdev::{ethtool::Coalescing, PageChain, PagePool};
+use netdev::{ethtool::Coalescing, PageChain};
 use rdma::{
     consumer::{
         Accept, CompletionQueue, Connection, Listener, Progress, QpConfig, Request,
@@ -25,11 +25,12 @@ use rdma::{
     Access, Event, QpAttr, QpCaps, QpFlags, QpState, QpType,
 };
 
-/// The buffers of the shared receive queue, and how many connections may use it.
-const SHARED_DEPTH: u32 = 256;
+/// How many connections may use the shared receive queue.
 const MAX_SHARING: usize = 4096;
-/// On a card without shared queues: the buffers of each connection, and how many there may be.
-const OWN_DEPTH: u32 = 64;
+/// On a card without shared queues: what part of the ring size each connection gets, the least
+/// that it gets, and how many there may be.
+const OWN_SHARE: u32 = 8;
+const LEAST_DEPTH: u32 = 16;
 const MAX_SEPARATE: usize = 128;
 /// How many free pages are kept for reuse.
 const SPARE_PAGES: u32 = 2048;
@@ -49,6 +50,8 @@ const RNR_TIMER: u8 = 20;
 struct Queues {
     cq: Arc<CompletionQueue>,
     shared: Option<Arc<SharedReceiveQueue<MESSAGE_PAGES>>>,
+    /// The buffers of the shared queue, or else of each connection.
+    depth: u32,
     capacity: usize,
     coalescing: Coalescing,
 }
@@ -62,13 +65,16 @@ impl Queues {
     fn new(pass: &Pass<'_>, place: &Place) -> Result<Self> {
         let (interface, device) = (pass.interface(), pass.port().device());
         let ((length, pieces), limits) = (message_size(pass, place), device.attributes());
+        let wanted = interface.settings().rings.rx.min(limits.max_cqe);
         let shares =
-            limits.max_srq > 0 && limits.max_srq_sge >= pieces && limits.max_srq_wr >= SHARED_DEPTH;
-        let separate = MAX_SEPARATE.min((limits.max_cqe / OWN_DEPTH) as usize);
-        let (capacity, entries) = if shares {
-            (MAX_SHARING, SHARED_DEPTH)
+            limits.max_srq > 0 && limits.max_srq_sge >= pieces && limits.max_srq_wr >= LEAST_DEPTH;
+        let (depth, capacity, entries) = if shares {
+            let depth = wanted.min(limits.max_srq_wr);
+            (depth, MAX_SHARING, depth)
         } else {
-            (separate, separate as u32 * OWN_DEPTH)
+            let depth = (wanted / OWN_SHARE).max(LEAST_DEPTH);
+            let capacity = MAX_SEPARATE.min((limits.max_cqe / depth) as usize);
+            (depth, capacity, capacity as u32 * depth)
         };
         let cq = CompletionQueue::new(
             device,
@@ -76,19 +82,19 @@ impl Queues {
             interface.streams.vector,
             interface.streams.napi.clone(),
         )?;
-        let mut pool = PagePool::new(device.card().ok_or(ENODEV)?, SPARE_PAGES)?;
-        let shared = shares
-            .then(|| SharedReceiveQueue::new(&interface.pd, &cq, SHARED_DEPTH, pieces))
-            .transpose()?;
-        if let Some(shared) = &shared {
-            fill(&mut pool, SHARED_DEPTH, length, || shared.receiver())?;
+        let mut buffers = None;
+        if shares {
+            let mut pool = device.page_pool(SPARE_PAGES)?;
+            let shared = SharedReceiveQueue::new(&interface.pd, &cq, depth, pieces)?;
+            fill(&mut pool, depth, length, || shared.receiver())?;
+            buffers = Some((shared, pool));
         }
-        interface
-            .streams
-            .start(cq.clone(), shared.clone(), pool, capacity)?;
+        let shared = buffers.as_ref().map(|(shared, _)| shared.clone());
+        interface.streams.start(cq.clone(), buffers, capacity)?;
         Ok(Self {
             cq,
             shared,
+            depth,
             capacity,
             coalescing: Coalescing::default(),
         })
@@ -122,10 +128,8 @@ enum Phase {
 
 struct Accepted {
     phase: Phase,
-    qp: Arc<ConnectedQp>,
+    stream: Arc<Stream>,
     peer: Destination,
-    /// Keeps the first buffers of a separate queue mapped, until after the QP.
-    _pool: Option<PagePool>,
 }
 
 impl Accepted {
@@ -144,11 +148,8 @@ impl Accepted {
         };
         let mut pool = None;
         if queues.shared.is_none() {
-            (caps.max_recv_wr, caps.max_recv_sge) = (OWN_DEPTH, pieces);
-            pool = Some(PagePool::new(
-                pass.port().device().card().ok_or(ENODEV)?,
-                pieces,
-            )?);
+            (caps.max_recv_wr, caps.max_recv_sge) = (queues.depth, pieces);
+            pool = Some(pass.port().device().page_pool(queues.depth * pieces)?);
         }
         let qp = ConnectedQp::new(&QpConfig {
             kind: QpType::Rc,
@@ -158,14 +159,14 @@ impl Accepted {
             send_cq: &queues.cq,
             receive_cq: &queues.cq,
             shared: queues.shared.as_ref(),
-            work: pass.work(),
+            work: pass.work,
         })?;
         qp.modify(&QpAttr {
             access: Some(Access::NONE),
             ..connection.qp_attributes(QpState::Init)?
         })?;
         if let Some(pool) = &mut pool {
-            fill(pool, OWN_DEPTH, length, || qp.receiver())?;
+            fill(pool, queues.depth, length, || qp.receiver())?;
         }
         let psn = u32::from_ne_bytes(io::random()) >> 8;
         qp.modify(&QpAttr {
@@ -175,9 +176,10 @@ impl Accepted {
         })?;
         qp.modify(&connection.qp_attributes(QpState::Rts)?)?;
 
-        interface.streams.add(&qp)?;
+        let stream = Stream::new(qp, pool)?;
+        interface.streams.add(&stream)?;
         let terms = Accept {
-            qpn: qp.number(),
+            qpn: stream.qp.number(),
             psn,
             private_data: &greeting(pass, place).to_bytes(),
             rnr_retry_count: RNR_RETRIES,
@@ -185,15 +187,14 @@ impl Accepted {
         };
         connection
             .accept(&terms)
-            .inspect_err(|_| interface.streams.remove(&qp))?;
+            .inspect_err(|_| interface.streams.remove(&stream))?;
         Ok(Self {
             phase: Phase::Open {
                 connection,
                 last_use: LastUse::now(&pass.clock),
             },
-            qp,
+            stream,
             peer,
-            _pool: pool,
         })
     }
 
@@ -202,6 +203,7 @@ impl Accepted {
         if matches!(self.phase, Phase::Open { .. }) {
             let drains = shares
                 && self
+                    .stream
                     .qp
                     .modify(&QpAttr {
                         qp_state: Some(QpState::Error),
@@ -217,13 +219,13 @@ impl Accepted {
     /// Tells whether the QP is still needed, and otherwise takes it out of the data path.
     fn step(&mut self, pass: &mut Pass<'_>, shares: bool) -> bool {
         let interface = pass.interface();
-        let events = self.qp.take_events();
+        let events = self.stream.qp.take_events();
         if let Phase::Open {
             connection,
             last_use,
         } = &mut self.phase
         {
-            let activity = interface.streams.take_activity(&self.qp);
+            let activity = self.stream.take_activity();
             let failed = activity.failed
                 || events.any(&[
                     Event::QpFatal,
@@ -249,7 +251,7 @@ impl Accepted {
         }
         let is_over = pass.clock.reached(*until);
         if is_over {
-            interface.streams.remove(&self.qp);
+            interface.streams.remove(&self.stream);
         }
         !is_over
     }
@@ -266,7 +268,7 @@ impl Drop for Inbound {
     fn drop(&mut self) {
         let streams = &self.device.data().streams;
         for accepted in self.accepted.drain_all() {
-            streams.remove(&accepted.qp);
+            streams.remove(&accepted.stream);
         }
         self.queues = None;
         streams.stop();
@@ -275,7 +277,7 @@ impl Drop for Inbound {
 
 impl Inbound {
     pub(super) fn new(pass: &Pass<'_>, place: &Place) -> Result<Self> {
-        let listener = Listener::new(pass.port().device(), place.own.service(), pass.work())?;
+        let listener = Listener::new(pass.port().device(), place.own.service(), pass.work)?;
         Ok(Self {
             listener,
             accepted: KVVec::new(),
@@ -286,7 +288,7 @@ impl Inbound {
 
     /// An error drops the request, which rejects it.
     fn accept(&mut self, pass: &Pass<'_>, place: &Place, request: Request) -> Result {
-        if request.port != pass.port().number() || request.pkey | FULL_MEMBER != place.pkey {
+        if request.port != pass.port().number() || request.pkey | FULL_MEMBER != place.domain.pkey {
             return Err(EACCES);
         }
         let peer = Destination {

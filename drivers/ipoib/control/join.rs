@@ -5,7 +5,10 @@
 use super::{Pass, Place};
 use crate::{
     counters::Counter,
-    protocol::{lease::Lease, wire::Destination},
+    protocol::{
+        lease::{Clock, Lease},
+        wire,
+    },
 };
 use kernel::prelude::*;
 use rdma::{
@@ -21,8 +24,15 @@ pub(super) struct Join {
 }
 
 impl Join {
-    /// Tells whether it is time to [`Join::ask`].
-    pub(super) fn is_due(&mut self, pass: &mut Pass<'_>) -> bool {
+    pub(super) fn new(clock: &Clock) -> Self {
+        Self {
+            membership: None,
+            lease: Lease::new(clock),
+        }
+    }
+
+    /// Makes the join due if the subnet has forgotten it, or may now grant it.
+    pub(super) fn check(&mut self, pass: &Pass<'_>) {
         let is_lost = !self.lease.is_asked()
             && self
                 .membership
@@ -31,14 +41,13 @@ impl Join {
         if is_lost || (pass.subnet_changed && self.membership.is_none()) {
             *self = Self::default();
         }
-        self.lease.is_due(&mut pass.clock)
     }
 
     pub(super) fn ask(
         &mut self,
         pass: &mut Pass<'_>,
         place: &Place,
-        group: &Destination,
+        group: &wire::Gid,
         state: JoinState,
         create: Option<&GroupAttr>,
     ) {
@@ -46,11 +55,11 @@ impl Join {
         match Membership::join(
             pass.port(),
             Gid(place.own.gid),
-            Gid(group.gid),
-            place.pkey,
+            Gid(*group),
+            place.domain.pkey,
             state,
             create,
-            pass.work(),
+            pass.work,
         ) {
             Ok(membership) => {
                 self.membership = Some(membership);
@@ -60,16 +69,12 @@ impl Join {
         }
     }
 
-    /// Returns the answer, once. The caller then calls [`Join::grant`] or [`Join::fail`].
+    /// Returns the answer, once. The caller then grants the lease, or calls [`Join::fail`].
     pub(super) fn answer(&self) -> Option<Result<GroupRecord>> {
         self.membership
             .as_ref()
             .filter(|_| self.lease.is_asked())?
             .status()
-    }
-
-    pub(super) fn grant(&mut self, pass: &mut Pass<'_>) {
-        self.lease.grant(&mut pass.clock, None);
     }
 
     pub(super) fn fail(&mut self, pass: &mut Pass<'_>) {

@@ -7,10 +7,7 @@ use super::{
     online::Online,
     Pass, Place,
 };
-use crate::protocol::{
-    carrier::{Capacity, Reason},
-    wire::Destination,
-};
+use crate::protocol::carrier::{Capacity, Reason};
 use kernel::prelude::*;
 use rdma::{
     consumer::{GroupRecord, JoinState, PathQuery, PathRequest},
@@ -53,7 +50,7 @@ impl Link {
     pub(super) fn step(&mut self, pass: &mut Pass<'_>) -> Result<Option<Reason>> {
         match self.broadcast.answer() {
             Some(Ok(group)) => {
-                self.broadcast.grant(pass);
+                self.broadcast.lease.grant();
                 self.joined(pass, &group)?;
             }
             Some(Err(error)) => {
@@ -62,11 +59,12 @@ impl Link {
             }
             None => (),
         }
-        if self.broadcast.is_due(pass) {
+        self.broadcast.check(pass);
+        if self.broadcast.lease.is_due(&mut pass.clock) {
             self.broadcast.ask(
                 pass,
                 &self.place,
-                &Destination::broadcast(self.place.pkey),
+                &self.place.domain.broadcast().gid,
                 JoinState::Full,
                 None,
             );
@@ -111,16 +109,13 @@ impl Link {
     /// If the question cannot be put, the next refusal tries again.
     fn inquire(&mut self, pass: &Pass<'_>, topic: Topic) {
         let request = match topic {
-            Topic::Group => Ok(PathRequest::Group(Gid(Destination::broadcast(
-                self.place.pkey,
-            )
-            .gid))),
+            Topic::Group => Ok(PathRequest::Group(Gid(self.place.domain.broadcast().gid))),
             Topic::SubnetManager => pass.port().query().map(|port| PathRequest::Lid {
                 source: Gid(self.place.own.gid),
                 destination: port.sm_lid as u16,
             }),
         };
-        let query = request.and_then(|request| PathQuery::new(pass.port(), request, pass.work()));
+        let query = request.and_then(|request| PathQuery::new(pass.port(), request, pass.work));
         self.inquiry = query.ok().map(|query| (topic, query));
     }
 
@@ -147,7 +142,7 @@ impl Link {
                 return;
             }
         };
-        self.reason = Reason::for_refusal(self.place.pkey, self.place.capacity, group);
+        self.reason = Reason::for_refusal(self.place.domain.pkey, self.place.capacity, group);
         self.online = None;
     }
 }

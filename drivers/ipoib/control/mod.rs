@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The control path: one work for each interface that is up.
+//! The control path: two works for each interface that is up.
 //!
 //! Each pass compares what there is with what is needed, and takes the steps that need no waiting.
 //! Answers, events and the data path only schedule another pass. The state nests, and dropping a
@@ -8,15 +8,20 @@
 //!
 //! - a [`Session`] lasts while the interface is up;
 //! - a link, while the port is active and keeps its LID, GID and place in the partition;
-//! - its online part, while the broadcast group is joined. It has the groups, peers and connections.
+//! - its online part, while the broadcast group is joined. It has the connections and the
+//!   attachments, and the second work: the resolver, which has the paths and the groups.
 
+mod attachments;
 mod groups;
 mod inbound;
 mod join;
+mod line;
 mod link;
 mod online;
 mod outbound;
+mod paths;
 mod peers;
+mod resolver;
 mod session;
 
 pub(crate) use session::Session;
@@ -26,19 +31,21 @@ use crate::{
     protocol::{
         carrier::Capacity,
         lease::{Clock, Millis},
-        wire::Destination,
+        wire::{Destination, Domain},
     },
 };
 use io::work::Work;
-use kernel::prelude::*;
-use rdma::consumer::Port;
+use kernel::time::{Delta, Instant, Monotonic};
+use rdma::{
+    consumer::{Events, Port},
+    Event,
+};
 
-/// How many path queries may be out at once, and how many joins.
+/// How many questions of one kind may be out at once.
 const MAX_QUESTIONS: usize = 64;
-/// How long an unused path or send-only group is kept.
+/// How long an unused connection or send-only group is kept.
 const IDLE: Millis = 60_000;
-/// The same, if it was never resolved.
-const IDLE_UNRESOLVED: Millis = 10_000;
+const TICK: Millis = 1_000;
 
 /// The interface's place on the subnet.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +53,7 @@ struct Place {
     own: Destination,
     gid_index: u8,
     lid: u32,
-    pkey: u16,
+    domain: Domain,
     pkey_index: u16,
     capacity: Capacity,
 }
@@ -54,10 +61,12 @@ struct Place {
 /// What each step of a pass works with.
 struct Pass<'a> {
     device: &'a Device,
+    /// The work that runs the pass.
+    work: &'a Work,
     clock: Clock,
     /// Whether this is the one pass a second that looks at what has been used.
     is_tick: bool,
-    /// Whether the subnet manager may have changed, so that paths are in doubt.
+    /// Whether the subnet manager may have changed, so that what failed is due at once.
     subnet_changed: bool,
 }
 
@@ -69,27 +78,47 @@ impl<'a> Pass<'a> {
     fn port(&self) -> &'a Port {
         &self.interface().family.port
     }
-
-    fn work(&self) -> &'a Work {
-        &self.interface().alarm.work
-    }
 }
 
-/// Finds the item for `destination` in a sorted list, or inserts the one that `make` gives.
-fn obtain<'a, T>(
-    list: &'a mut KVVec<T>,
-    destination: &Destination,
-    key: impl Fn(&T) -> Destination,
-    make: impl FnOnce() -> T,
-) -> Result<&'a mut T> {
-    let index = match list.binary_search_by_key(destination, key) {
-        Ok(index) => index,
-        Err(index) => {
-            list.reserve(1, GFP_KERNEL)?;
-            list.insert_within_capacity(index, make())
-                .map_err(|_| ENOMEM)?;
-            index
+/// Tells whether `events` say that the subnet manager may have changed or rearranged the subnet.
+fn has_changed(events: Events) -> bool {
+    events.any(&[
+        Event::ClientReregister,
+        Event::SmChange,
+        Event::PkeyChange,
+        Event::PortActive,
+    ])
+}
+
+/// Times the passes of a work.
+struct Pacer {
+    started: Instant<Monotonic>,
+    next_tick: Millis,
+}
+
+impl Pacer {
+    fn new() -> Self {
+        Self {
+            started: Instant::now(),
+            next_tick: 0,
         }
-    };
-    Ok(&mut list[index])
+    }
+
+    /// Runs one pass, and schedules the next. Writeback through the interface may wait for it.
+    fn run(&mut self, device: &Device, work: &Work, step: impl FnOnce(&mut Pass<'_>)) {
+        let now = self.started.elapsed().as_millis() as Millis;
+        let is_tick = now >= self.next_tick;
+        if is_tick {
+            self.next_tick = now + TICK;
+        }
+        let mut pass = Pass {
+            device,
+            work,
+            clock: Clock::new(now, self.next_tick),
+            is_tick,
+            subnet_changed: false,
+        };
+        io::reclaim::without_io(|| step(&mut pass));
+        work.schedule_after(Delta::from_millis(pass.clock.pause() as i64));
+    }
 }

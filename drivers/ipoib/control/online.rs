@@ -3,17 +3,19 @@
 //! An interface that carries packets.
 
 use super::{
-    groups::{Groups, Joined},
+    attachments::{attach, Attached, Attachments},
+    groups::Joined,
     inbound::Inbound,
     peers::Peers,
-    Pass, Place,
+    resolver, Pass, Place,
 };
 use crate::{
     counters::Counter,
     data::{Identity, Signal, Terms},
     interface::Device,
-    protocol::{mtu, wire::Destination},
+    protocol::mtu,
 };
+use io::work::Worker;
 use kernel::{prelude::*, sync::aref::ARef};
 use netdev::TxQueue;
 use rdma::{
@@ -51,7 +53,7 @@ impl Queues {
                 let identity = Identity {
                     own: place.own,
                     lid: place.lid,
-                    broadcast: Destination::broadcast(place.pkey).gid,
+                    broadcast: place.domain.broadcast().gid,
                     mtu,
                 };
                 interface
@@ -63,11 +65,11 @@ impl Queues {
                 sq_psn: Some(0),
                 ..state(QpState::Rts)
             })?;
-            let queue = TxQueue::start(pass.device, index).ok_or(EINVAL)?;
+            let queue = TxQueue::start(pass.device, index)?;
             lane.start(
                 queue,
                 Terms {
-                    pkey: place.pkey,
+                    domain: place.domain,
                     qkey: group.qkey,
                     mtu,
                     depth: rings.tx,
@@ -104,10 +106,13 @@ impl Drop for Queues {
 }
 
 pub(super) struct Online {
-    /// First, so that the data path has let go of all below before it is dropped.
+    /// First, since it fills the tables that the next empties.
+    _resolver: Worker,
+    /// Early, so that the data path has let go of all below before it is dropped.
     _queues: Queues,
     broadcast: Joined,
-    groups: Groups,
+    attached: Option<Attached>,
+    attachments: Attachments,
     peers: Peers,
     inbound: Inbound,
 }
@@ -115,17 +120,21 @@ pub(super) struct Online {
 impl Online {
     pub(super) fn start(pass: &mut Pass<'_>, place: &Place, group: &GroupRecord) -> Result<Self> {
         let queues = Queues::start(pass, place, &group.attributes)?;
-        let destination = Destination::broadcast(place.pkey);
-        let broadcast = Joined::new(pass, place, group, true)?;
-        pass.interface().neighbours.reserve(&destination)?;
-        broadcast.install(pass, &destination);
-        pass.interface().alarm.raise(Signal::Subscriptions);
+        let gid = place.domain.broadcast().gid;
+        let attached = Some(attach(pass, gid, group.lid)?);
+        let broadcast = Joined::new(pass, place, group)?;
+        pass.interface().neighbours.groups.reserve(&gid)?;
+        broadcast.install(pass, &gid);
+        let (attachments, inbound) = (Attachments::new()?, Inbound::new(pass, place)?);
+        let wanted = attachments.wanted.clone();
         Ok(Self {
+            _resolver: resolver::start(pass.device, *place, group.attributes, wanted)?,
             _queues: queues,
             broadcast,
-            groups: Groups::default(),
+            attached,
+            attachments,
             peers: Peers::default(),
-            inbound: Inbound::new(pass, place)?,
+            inbound,
         })
     }
 
@@ -140,38 +149,25 @@ impl Online {
         place: &Place,
         group: &GroupRecord,
     ) -> Result {
-        if self.broadcast.record != *group {
-            self.broadcast = Joined::new(pass, place, group, true)?;
-            self.broadcast
-                .install(pass, &Destination::broadcast(place.pkey));
-        }
         // The subnet manager answers again, so what was put off for its silence is due.
-        pass.subnet_changed = true;
+        pass.interface().alarm.raise(Signal::Rejoined);
+        if self.broadcast.record != *group {
+            let gid = place.domain.broadcast().gid;
+            self.broadcast = Joined::new(pass, place, group)?;
+            self.broadcast.install(pass, &gid);
+            // A QP has one attachment for a group, whatever the LID.
+            self.attached = None;
+            self.attached = Some(attach(pass, gid, group.lid)?);
+        }
         Ok(())
     }
 
     pub(super) fn step(&mut self, pass: &mut Pass<'_>, place: &Place) {
-        let (interface, attributes) = (pass.interface(), self.attributes());
-        if interface.alarm.take(Signal::Subscriptions) | (pass.is_tick && self.groups.is_behind) {
-            self.groups.subscribe(pass, place);
-        }
-        if interface.alarm.take(Signal::Needs) {
-            interface.neighbours.take_needs(|destination, needs| {
-                let result = match destination {
-                    _ if destination == Destination::broadcast(place.pkey) => Ok(()),
-                    _ if destination.is_group() => self.groups.serve(pass, &destination),
-                    _ => self.peers.serve(pass, &destination, needs),
-                };
-                if result.is_err() {
-                    interface.neighbours.remove(&destination);
-                }
-            });
-        }
         if pass.is_tick {
-            interface.lanes.iter().for_each(|lane| lane.reap());
+            pass.interface().lanes.iter().for_each(|lane| lane.nudge());
         }
-        self.groups.step(pass, place, &attributes);
-        self.peers.step(pass, place, attributes.traffic_class);
+        self.attachments.step(pass);
+        self.peers.step(pass, place);
         self.inbound.step(pass, place);
     }
 }

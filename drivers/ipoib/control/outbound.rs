@@ -5,7 +5,7 @@
 use super::{Pass, Place};
 use crate::{
     counters::Counter,
-    data::{self, ConnectedQp, Outbound, Reliable, CONNECTION_DEPTH},
+    data::{self, ConnectedQp, Outbound, Reliable, Route, CONNECTION_DEPTH},
     protocol::{
         lease::Lease,
         mtu::{self, Mode},
@@ -14,7 +14,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    consumer::{Connect, Connection, PathRecord, Progress, QpConfig},
+    consumer::{AddressHandle, Connect, Connection, Progress, QpConfig},
     Access, QpAttr, QpCaps, QpFlags, QpState, QpType,
 };
 
@@ -33,17 +33,14 @@ pub(super) fn greeting(pass: &Pass<'_>, place: &Place) -> Greeting {
 struct Call {
     connection: Connection,
     qp: Arc<ConnectedQp>,
+    /// Stands for the path that the connection takes.
+    handle: Arc<AddressHandle>,
     lane: usize,
     is_open: bool,
 }
 
 impl Call {
-    fn place(
-        pass: &Pass<'_>,
-        place: &Place,
-        peer: &Destination,
-        path: &PathRecord,
-    ) -> Result<Self> {
+    fn place(pass: &Pass<'_>, place: &Place, peer: &Destination, route: Route) -> Result<Self> {
         let (interface, lane) = (pass.interface(), data::lane_for(pass.device, peer));
         let cq = &interface.lanes.get(lane).ok_or(EINVAL)?.cq;
         let qp = ConnectedQp::new(&QpConfig {
@@ -58,7 +55,7 @@ impl Call {
             send_cq: cq,
             receive_cq: cq,
             shared: None,
-            work: pass.work(),
+            work: pass.work,
         })?;
         qp.modify(&QpAttr {
             qp_state: Some(QpState::Init),
@@ -68,18 +65,19 @@ impl Call {
             ..QpAttr::default()
         })?;
         let terms = Connect {
-            path,
+            path: route.path.as_ref().ok_or(EINVAL)?,
             service: peer.service(),
             qpn: qp.number(),
             private_data: &greeting(pass, place).to_bytes(),
             response_timeout: RESPONSE_TIMEOUT,
             request_retries: REQUEST_RETRIES,
-            // TCP retransmits, and a dead peer must not hold up the others on the lane.
+            // TCP retransmits, and the sooner a dead peer is noticed, the sooner its packets go.
             retry_count: 0,
         };
         Ok(Self {
-            connection: Connection::connect(pass.port().device(), &terms, pass.work())?,
+            connection: Connection::connect(pass.port().device(), &terms, pass.work)?,
             qp,
+            handle: route.handle,
             lane,
             is_open: false,
         })
@@ -92,16 +90,12 @@ impl Call {
         }
         self.connection.confirm()?;
         let interface = pass.interface();
-        interface.lanes[self.lane].add(Outbound {
-            qp: self.qp.clone(),
-            peer: *peer,
-            mtu,
-            failed: false,
-        })?;
+        interface.lanes[self.lane].add(Outbound::new(self.qp.clone(), *peer, mtu))?;
         self.is_open = true;
         interface
             .neighbours
-            .set_reliable(pass.device, peer, Reliable::Open(self.qp.key()));
+            .connections
+            .set(pass.device, peer, Reliable::Open(self.qp.key()));
         Ok(())
     }
 }
@@ -123,17 +117,11 @@ impl Dialer {
         self.is_wanted && self.lease.is_due(&mut pass.clock)
     }
 
-    pub(super) fn dial(
-        &mut self,
-        pass: &mut Pass<'_>,
-        place: &Place,
-        peer: &Destination,
-        path: &PathRecord,
-        has_room: bool,
-    ) {
-        self.call = has_room
-            .then(|| Call::place(pass, place, peer, path).ok())
-            .flatten();
+    pub(super) fn dial(&mut self, pass: &mut Pass<'_>, place: &Place, peer: &Destination) {
+        let Some(route) = pass.interface().neighbours.paths.get(&peer.gid) else {
+            return self.reset(pass, peer);
+        };
+        self.call = Call::place(pass, place, peer, route).ok();
         if self.call.is_some() {
             self.lease.ask();
         } else {
@@ -144,8 +132,25 @@ impl Dialer {
         }
     }
 
+    /// Starts afresh if the connection is not on the peer's present path.
+    pub(super) fn follow_path(&mut self, pass: &Pass<'_>, peer: &Destination) {
+        let (Some(call), Some(route)) =
+            (&self.call, pass.interface().neighbours.paths.get(&peer.gid))
+        else {
+            return;
+        };
+        if !Arc::ptr_eq(&call.handle, &route.handle) {
+            self.reset(pass, peer);
+        }
+    }
+
     /// Acts on what became of the connection. An error says that it failed.
-    pub(super) fn follow(&mut self, pass: &mut Pass<'_>, peer: &Destination) -> Result {
+    pub(super) fn follow(
+        &mut self,
+        pass: &mut Pass<'_>,
+        peer: &Destination,
+        may_be_broken: bool,
+    ) -> Result {
         let interface = pass.interface();
         if self.is_wanted && interface.mode() == Mode::Datagram {
             self.reset(pass, peer);
@@ -158,14 +163,16 @@ impl Dialer {
             Progress::Ended if call.is_open => Ok(()),
             Progress::Ended => Err(ECONNREFUSED),
             Progress::Replied(_)
-                if call.is_open && interface.lanes[call.lane].has_failed(&call.qp) =>
+                if call.is_open
+                    && may_be_broken
+                    && interface.lanes[call.lane].has_failed(&call.qp) =>
             {
                 Err(ECONNRESET)
             }
             Progress::Replied(_) if call.is_open => return Ok(()),
             Progress::Replied(reply) => match call.open(pass, peer, &reply) {
                 Ok(()) => {
-                    self.lease.grant(&mut pass.clock, None);
+                    self.lease.grant();
                     return Ok(());
                 }
                 error => error,
@@ -185,7 +192,8 @@ impl Dialer {
         self.lease.fail(&mut pass.clock);
         pass.interface()
             .neighbours
-            .set_reliable(pass.device, peer, Reliable::Refused);
+            .connections
+            .set(pass.device, peer, Reliable::Refused);
     }
 
     /// Closes the connection. The next packet asks for a new one.
@@ -193,7 +201,8 @@ impl Dialer {
         let (interface, call) = (pass.interface(), core::mem::take(self).call);
         interface
             .neighbours
-            .set_reliable(pass.device, peer, Reliable::Unused);
+            .connections
+            .set(pass.device, peer, Reliable::Unused);
         if let Some(call) = call {
             interface.lanes[call.lane].remove(&call.qp);
         }

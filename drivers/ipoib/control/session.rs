@@ -2,29 +2,25 @@
 
 //! Following the port while the interface is up.
 
-use super::{link::Link, Pass, Place};
+use super::{has_changed, link::Link, Pacer, Pass, Place};
 use crate::{
     counters::Counter,
     data::Signal,
     interface::Device,
     protocol::{
         carrier::{Capacity, Reason},
-        lease::{Clock, Lease, Millis},
+        lease::{Lease, Millis},
         text,
     },
 };
-use kernel::{
-    prelude::*,
-    sync::aref::ARef,
-    time::{Delta, Instant, Monotonic},
-};
+use io::work::Worker;
+use kernel::{prelude::*, sync::aref::ARef};
 use netdev::{EnabledNapi, Napi};
 use rdma::{
     consumer::{Port, PortWatch},
     Event, Gid, PortState,
 };
 
-const TICK: Millis = 1_000;
 /// How often a port that is not ready is asked again, in case an event was lost.
 const SURVEY: Millis = 5_000;
 /// A link that has lasted this long is restarted at once when it fails.
@@ -36,8 +32,6 @@ pub(crate) struct Session {
     link: Option<Link>,
     watch: PortWatch,
     _contexts: KVec<EnabledNapi>,
-    started: Instant<Monotonic>,
-    next_tick: Millis,
     /// When to look at the port without an event. There is none while there is a link.
     next_survey: Option<Millis>,
     /// Spaces out the attempts after device errors.
@@ -53,7 +47,14 @@ fn failed(error: Error) -> Reason {
 }
 
 impl Session {
-    pub(crate) fn new(device: &Device) -> Result<Self> {
+    /// Starts the control work. Its first pass is for the caller to schedule.
+    pub(crate) fn start(device: &Device) -> Result<Worker> {
+        let (mut session, mut pacer, held) = (Self::new(device)?, Pacer::new(), device.hold());
+        let run = move || pacer.run(&held, &held.data().alarm.work, |pass| session.step(pass));
+        device.data().alarm.work.bind(run)
+    }
+
+    fn new(device: &Device) -> Result<Self> {
         let interface = device.data();
         let mut contexts = KVec::new();
         let lanes = interface.lanes.iter().map(|lane| lane.cq.napi());
@@ -67,8 +68,6 @@ impl Session {
             link: None,
             watch: interface.family.port.watch(&interface.alarm.work)?,
             _contexts: contexts,
-            started: Instant::now(),
-            next_tick: 0,
             next_survey: Some(0),
             restart: Lease::default(),
             last_failure: 0,
@@ -76,27 +75,9 @@ impl Session {
         })
     }
 
-    /// One pass.
-    pub(crate) fn run(&mut self) {
-        let now = self.started.elapsed().as_millis() as Millis;
-        let is_tick = now >= self.next_tick;
-        if is_tick {
-            self.next_tick = now + TICK;
-        }
-        let (device, events) = (self.device.clone(), self.watch.take_events());
-        let interface = device.data();
-        let mut pass = Pass {
-            device: &device,
-            clock: Clock::new(now, self.next_tick),
-            is_tick,
-            subnet_changed: events.any(&[
-                Event::ClientReregister,
-                Event::SmChange,
-                Event::PkeyChange,
-                Event::PortActive,
-            ]),
-        };
-
+    fn step(&mut self, pass: &mut Pass<'_>) {
+        let (interface, events) = (pass.interface(), self.watch.take_events());
+        pass.subnet_changed = has_changed(events);
         if interface.alarm.take(Signal::Resized)
             | events.any(&[Event::PortError, Event::DeviceFatal])
         {
@@ -107,23 +88,19 @@ impl Session {
             .iter()
             .any(|lane| lane.qp.take_events().any(&[Event::QpFatal]));
         if (interface.alarm.take(Signal::Fault) || qp_failed) && self.link.is_some() {
-            self.fail(&mut pass, EIO);
+            self.fail(pass, EIO);
         }
         let is_survey_due = self
             .next_survey
             .is_some_and(|time| pass.clock.reached(time));
         if !events.is_empty() || (is_survey_due && self.restart.is_due(&mut pass.clock)) {
-            self.follow_port(&mut pass);
+            self.follow_port(pass);
         }
-        match self.link.as_mut().map(|link| link.step(&mut pass)) {
+        match self.link.as_mut().map(|link| link.step(pass)) {
             Some(Ok(reason)) => self.report(reason),
-            Some(Err(error)) => self.fail(&mut pass, error),
+            Some(Err(error)) => self.fail(pass, error),
             None => (),
         }
-        interface
-            .alarm
-            .work
-            .schedule_after(Delta::from_millis(pass.clock.pause() as i64));
     }
 
     fn report(&self, reason: Option<Reason>) {
@@ -197,7 +174,7 @@ impl Session {
                 .find_gid(Gid(settings.gid()))
                 .ok_or(Reason::GidAbsent)?,
             lid: attributes.lid,
-            pkey: settings.pkey,
+            domain: settings.domain(),
             pkey_index: port
                 .find_pkey(settings.pkey)
                 .ok_or(Reason::PartitionAbsent {

@@ -66,8 +66,10 @@ impl Datagrams {
         depth: u32,
         identity: Identity,
     ) -> Result {
-        let card = family.port.device().card().ok_or(ENODEV)?;
-        let mut pool = PagePool::new(card, depth * DATAGRAM_PAGES as u32)?;
+        let mut pool = family
+            .port
+            .device()
+            .page_pool(depth * DATAGRAM_PAGES as u32)?;
         // Room for whatever the port can take in, since a longer datagram would break the QP.
         let length = ROUTE_HEADER + HEADER + family.limits.datagram_mtu as usize;
         fill(&mut pool, depth, length, || qp.receiver())?;
@@ -171,14 +173,11 @@ impl Datagrams {
         // A peer with a new LID starts with ARP or neighbour discovery, which gives it away.
         let sender = match wire::protocol(packet.head()) {
             Some(wire::ARP) => wire::arp_sender(packet.head()),
-            Some(wire::IPV6) if to == PacketType::Multicast => ends.map(|(gid, _)| Destination {
-                gid,
-                qpn: arrival.source_qp,
-            }),
+            Some(wire::IPV6) => wire::discovery_sender(packet.head()),
             _ => None,
         };
         if let Some(sender) = sender {
-            neighbours.heard_from(&sender, arrival.source_lid);
+            neighbours.paths.heard_from(&sender.gid, arrival.source_lid);
         }
         deliver(packet, length, to, verified, &self.counters, poll)
     }

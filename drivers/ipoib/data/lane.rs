@@ -2,11 +2,11 @@
 
 //! One transmit queue: a datagram QP, the connections that hash to it, and their completions.
 //!
-//! Sent packets are freed by the next transmit, or by the control work's tick. An interrupt is
-//! asked for only while the queue is stopped.
+//! Only datagrams stop the queue. A connection that cannot take a packet keeps it in a backlog of
+//! its own, so a peer that has died holds up no other.
 
 use super::{
-    neighbours::Route, Alarm, ConnectedQp, Context, DatagramQp, Datagrams, Reliable, Signal,
+    connections::MAX_CONNECTIONS, Alarm, ConnectedQp, Context, DatagramQp, Datagrams, Signal,
     DATAGRAM_PAGES,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     family::Family,
     protocol::{
         mtu,
-        wire::{Destination, ADDRESS, LINK_HEADER},
+        wire::{Destination, Domain, ADDRESS, LINK_HEADER},
     },
 };
 use io::{
@@ -22,14 +22,24 @@ use io::{
     sync::{BhGuard, BhLock},
 };
 use kernel::{prelude::*, sync::Arc};
-use netdev::{Napi, SkBuff, TxQueue};
+use netdev::{Napi, PacketList, SkBuff, TxQueue};
 use rdma::{
-    consumer::{CompletionQueue, Datagram, Load, ProtectionDomain, QpConfig, QpKey, Sender},
+    consumer::{
+        AddressHandle, CompletionQueue, Datagram, Load, ProtectionDomain, QpConfig, QpKey, Sender,
+    },
     QpCaps, QpType, WcStatus,
 };
 
-/// The length of a connection's send queue. A lane with connections holds no more in all.
+/// The length of a connection's send queue.
 pub(crate) const CONNECTION_DEPTH: u32 = 128;
+/// How many packets the connections of a lane post together. Beyond that, each may still post one.
+const SHARED_DEPTH: u32 = 4 * CONNECTION_DEPTH;
+/// The most completions that connections cause. Those of one can linger between its removal and
+/// its destruction.
+const CONNECTION_COMPLETIONS: u32 = SHARED_DEPTH + MAX_CONNECTIONS as u32 + CONNECTION_DEPTH;
+/// How many packets wait for room in one connection, and how much memory.
+const BACKLOG_PACKETS: usize = 1024;
+const BACKLOG_BYTES: usize = 16 << 20;
 
 /// The most packets for one doorbell, so that the card starts while more are prepared.
 const BATCH: u32 = 32;
@@ -37,7 +47,7 @@ const BATCH: u32 = 32;
 /// What the broadcast group and the administrator set.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
-    pub(crate) pkey: u16,
+    pub(crate) domain: Domain,
     pub(crate) qkey: u32,
     pub(crate) mtu: u32,
     pub(crate) depth: u32,
@@ -45,10 +55,26 @@ pub(crate) struct Terms {
 
 /// A connection to send on.
 pub(crate) struct Outbound {
-    pub(crate) qp: Arc<ConnectedQp>,
-    pub(crate) peer: Destination,
-    pub(crate) mtu: u32,
-    pub(crate) failed: bool,
+    qp: Arc<ConnectedQp>,
+    peer: Destination,
+    mtu: u32,
+    failed: bool,
+    /// How many packets the QP has. While there is a backlog it has some, whose end moves that on.
+    packets: u32,
+    backlog: PacketList,
+}
+
+impl Outbound {
+    pub(crate) fn new(qp: Arc<ConnectedQp>, peer: Destination, mtu: u32) -> Self {
+        Self {
+            qp,
+            peer,
+            mtu,
+            failed: false,
+            packets: 0,
+            backlog: PacketList::default(),
+        }
+    }
 }
 
 /// Why a packet was not sent.
@@ -57,14 +83,20 @@ pub(super) enum Refusal {
     Malformed,
     /// Its connection is gone or on another lane, and it is too long for a datagram.
     Disconnected,
+    /// Its connection's backlog is full.
+    Congested,
     Failed,
 }
 
 pub(super) struct Running {
     queue: TxQueue,
     pub(super) terms: Terms,
-    packets: u32,
+    /// How many packets the datagram QP has, and how many all connections have.
+    datagrams: u32,
+    connected: u32,
     is_full: bool,
+    /// Whether an interrupt or a poll is still to come.
+    is_armed: bool,
     /// The QP whose packets wait for a doorbell.
     staged: Option<QpKey>,
     /// In order of their keys.
@@ -77,21 +109,28 @@ impl Running {
             .binary_search_by_key(&key, |connection| connection.qp.key())
     }
 
-    fn depth(&self) -> u32 {
-        if self.connections.is_empty() {
-            self.terms.depth
-        } else {
-            self.terms.depth.min(CONNECTION_DEPTH)
-        }
+    fn is_idle(&self) -> bool {
+        self.datagrams == 0 && self.connected == 0
     }
 
-    fn release(&mut self, load: Load) {
-        self.packets = self.packets.saturating_sub(load.packets);
+    fn has_room(&self, connection: &Outbound) -> bool {
+        connection.packets == 0
+            || (connection.packets < CONNECTION_DEPTH && self.connected < SHARED_DEPTH)
+    }
+
+    fn release_datagrams(&mut self, load: Load) {
+        self.datagrams = self.datagrams.saturating_sub(load.packets);
         self.queue.completed(load.packets, load.bytes);
-        if self.is_full && self.packets <= self.depth() / 2 {
+        if self.is_full && self.datagrams <= self.terms.depth / 2 {
             self.is_full = false;
             self.queue.wake();
         }
+    }
+
+    fn release_connected(&mut self, index: usize, packets: u32) {
+        let connection = &mut self.connections[index];
+        connection.packets = connection.packets.saturating_sub(packets);
+        self.connected = self.connected.saturating_sub(packets);
     }
 }
 
@@ -112,16 +151,16 @@ impl Lane {
         family: &Family,
         pd: &Arc<ProtectionDomain>,
         index: u32,
+        vector: u32,
         datagrams: &Datagrams,
         alarm: &Arc<Alarm>,
     ) -> Result<Pin<KBox<Self>>> {
         let limits = &family.limits;
         let napi = Napi::new(Context::Lane(index as usize).index())?;
-        // A connection's completions can linger between its removal and its destruction.
         let cq = CompletionQueue::new(
             family.port.device(),
-            limits.rings.tx + CONNECTION_DEPTH,
-            index,
+            limits.rings.tx + CONNECTION_COMPLETIONS,
+            vector.wrapping_add(index),
             napi,
         )?;
         let mut caps = QpCaps {
@@ -151,8 +190,10 @@ impl Lane {
         *self.running.lock() = Some(Running {
             queue,
             terms,
-            packets: 0,
+            datagrams: 0,
+            connected: 0,
             is_full: false,
+            is_armed: false,
             staged: None,
             connections: KVec::new(),
         });
@@ -187,11 +228,13 @@ impl Lane {
             return;
         };
         self.flush(running);
-        if running
-            .find(qp.key())
-            .is_ok_and(|index| running.connections.remove(index).is_ok())
-        {
-            running.release(qp.sender().load());
+        let index = running.find(qp.key()).ok();
+        if let Some(gone) = index.and_then(|index| running.connections.remove(index).ok()) {
+            running.connected = running.connected.saturating_sub(gone.packets);
+            for counter in [Counter::TxUnresolved, Counter::TxDropped] {
+                self.counters
+                    .add_locked(counter, gone.backlog.packets() as u64);
+            }
         }
     }
 
@@ -219,11 +262,24 @@ impl Lane {
         }
     }
 
-    pub(crate) fn rearm(&self) -> bool {
-        self.running
+    /// Polls without the interrupt that is awaited, in case that was lost.
+    pub(crate) fn nudge(&self) {
+        if self
+            .running
             .lock()
             .as_ref()
-            .is_some_and(|running| running.queue.is_stopped() && self.cq.arm())
+            .is_some_and(|lane| lane.is_armed)
+        {
+            self.cq.napi().schedule();
+        }
+    }
+
+    /// Ends a poll. Tells whether another is needed.
+    pub(crate) fn rearm(&self) -> bool {
+        Option::as_mut(&mut self.running.lock()).is_some_and(|running| {
+            running.is_armed = !running.is_idle();
+            running.is_armed && self.cq.arm()
+        })
     }
 
     #[inline]
@@ -245,18 +301,19 @@ impl Lane {
             self.alarm.raise(Signal::Fault);
         } else if let Ok(index) = running.find(key) {
             running.connections[index].failed = true;
-            self.alarm.work.schedule();
+            self.alarm.raise(Signal::Broken);
         }
     }
 
+    /// Frees what has been sent, and fills the room from the backlogs.
     fn collect(&self, running: &mut Running) {
-        if running.packets == 0 {
+        if running.is_idle() {
             return;
         }
-        let mut sent = Load::default();
+        let mut datagrams = Load::default();
         for completion in self
             .cq
-            .poll((running.terms.depth + CONNECTION_DEPTH) as usize)
+            .poll((running.terms.depth + CONNECTION_COMPLETIONS) as usize)
         {
             let (key, status) = (completion.qp, completion.status);
             let Some(load) = self
@@ -265,14 +322,33 @@ impl Lane {
             else {
                 continue;
             };
-            sent += load;
             if status != WcStatus::Success {
                 self.counters.add_locked(Counter::TxErrors, true);
                 self.report_failure(running, key);
             }
+            if key == self.qp.key() {
+                datagrams += load;
+            } else if let Ok(index) = running.find(key) {
+                running.release_connected(index, load.packets);
+                self.drain(running, index);
+            }
         }
-        if sent.packets != 0 {
-            running.release(sent);
+        if datagrams.packets != 0 {
+            running.release_datagrams(datagrams);
+        }
+        self.flush(running);
+    }
+
+    /// Stages as much of a connection's backlog as has room.
+    fn drain(&self, running: &mut Running, index: usize) {
+        while !running.connections[index].failed && running.has_room(&running.connections[index]) {
+            let Some(packet) = running.connections[index].backlog.pop() else {
+                return;
+            };
+            if self.stage_connected(running, index, packet).is_err() {
+                self.counters.add_locked(Counter::TxErrors, true);
+                self.counters.add_locked(Counter::TxDropped, true);
+            }
         }
     }
 
@@ -283,69 +359,31 @@ impl Lane {
         self.counters.add_locked(Counter::TxDoorbells, true);
         if let Some(Err(dropped)) = self.sender(running, key).map(|mut sender| sender.flush()) {
             self.counters.add_locked(Counter::TxErrors, dropped.packets);
-            running.release(dropped);
+            match running.find(key) {
+                Ok(index) => running.release_connected(index, dropped.packets),
+                Err(_) => running.release_datagrams(dropped),
+            }
             self.report_failure(running, key);
+        }
+        // Sockets wait for their packets to be freed, and zero-copy senders for their pages.
+        if !core::mem::replace(&mut running.is_armed, true) && self.cq.arm() {
+            self.cq.napi().schedule();
         }
     }
 
-    /// Stages a packet that starts with its link header.
+    /// Gives a packet to a QP. Tells whether that makes a batch.
     #[inline]
-    pub(super) fn stage(
+    fn give(
         &self,
         running: &mut Running,
-        mut packet: SkBuff,
-        to: &Destination,
-        route: Route,
-        more: bool,
-    ) -> Result<(), Refusal> {
-        if running.staged.is_none() {
-            self.collect(running);
-        }
-        let segmented = packet.needs_segmentation();
-        let connection = match route.reliable {
-            Reliable::Open(key) => running
-                .find(key)
-                .ok()
-                .map(|index| &running.connections[index]),
-            _ => None,
-        };
-        let connection = connection
-            .filter(|connection| connection.peer == *to && !connection.failed && !segmented);
-        let (key, mtu) = connection.map_or((self.qp.key(), running.terms.mtu), |connection| {
-            (connection.qp.key(), connection.mtu)
-        });
-        let is_datagram = connection.is_none();
-
-        packet.pull(ADDRESS).map_err(|_| Refusal::Malformed)?;
-        let segmentation = segmented
-            .then(|| packet.segmentation())
-            .transpose()
-            .map_err(|_| Refusal::Malformed)?;
-        let longest = segmentation.map_or(packet.length(), |cut| {
-            cut.headers as u32 + u32::from(cut.size)
-        });
-        if mtu::within(longest) > mtu {
-            // A passing failure must not lower the sender's path MTU for minutes.
-            let is_passing =
-                is_datagram && !segmented && matches!(route.reliable, Reliable::Open(_));
-            return Err(if is_passing {
-                Refusal::Disconnected
-            } else {
-                Refusal::TooBig(packet, mtu)
-            });
-        }
+        key: QpKey,
+        packet: SkBuff,
+        datagram: Option<Datagram>,
+    ) -> Result<bool, Refusal> {
         if running.staged.is_some_and(|staged| staged != key) {
             self.flush(running);
         }
-
-        packet.detach();
-        let (bytes, offloaded) = (packet.length(), is_datagram && packet.needs_checksum());
-        let datagram = is_datagram.then_some(Datagram {
-            route: route.handle,
-            qpn: to.qpn,
-            qkey: running.terms.qkey,
-            segmentation,
-        });
+        let bytes = packet.length();
         let staged = {
             let mut sender = self.sender(running, key).ok_or(Refusal::Failed)?;
             sender
@@ -354,18 +392,114 @@ impl Lane {
             sender.staged()
         };
         running.staged = Some(key);
-        running.packets += 1;
+        self.counters.add_locked(Counter::TxPackets, true);
+        self.counters.add_locked(Counter::TxBytes, bytes);
+        Ok(staged >= BATCH)
+    }
+
+    fn stage_connected(
+        &self,
+        running: &mut Running,
+        index: usize,
+        mut packet: SkBuff,
+    ) -> Result<(), Refusal> {
+        // A socket must not wait for a dead peer's acknowledgement. All packets for a peer take
+        // this lane, so none can overtake.
+        packet.detach();
+        let is_batch = self.give(running, running.connections[index].qp.key(), packet, None)?;
+        running.connections[index].packets += 1;
+        running.connected += 1;
+        self.counters.add_locked(Counter::TxConnected, true);
+        if is_batch {
+            self.flush(running);
+        }
+        Ok(())
+    }
+
+    fn send_connected(
+        &self,
+        running: &mut Running,
+        index: usize,
+        packet: SkBuff,
+    ) -> Result<(), Refusal> {
+        let has_room = running.has_room(&running.connections[index]);
+        let Outbound { mtu, backlog, .. } = &mut running.connections[index];
+        if mtu::within(packet.length()) > *mtu {
+            return Err(Refusal::TooBig(packet, *mtu));
+        }
+        if has_room && backlog.packets() == 0 {
+            return self.stage_connected(running, index, packet);
+        }
+        if backlog.packets() >= BACKLOG_PACKETS || backlog.footprint() >= BACKLOG_BYTES {
+            return Err(Refusal::Congested);
+        }
+        // Here it still counts against its socket, which is what slows the sender.
+        backlog.push(packet);
+        self.counters.add_locked(Counter::TxBacklogged, true);
+        Ok(())
+    }
+
+    /// Stages a packet that starts with its link header, on `connection` if that can take it.
+    #[inline]
+    pub(super) fn stage(
+        &self,
+        running: &mut Running,
+        mut packet: SkBuff,
+        to: &Destination,
+        route: Arc<AddressHandle>,
+        connection: Option<QpKey>,
+        more: bool,
+    ) -> Result<(), Refusal> {
+        if running.staged.is_none() {
+            self.collect(running);
+        }
+        let segmented = packet.needs_segmentation();
+        packet.pull(ADDRESS).map_err(|_| Refusal::Malformed)?;
+        let is_usable = |&index: &usize| {
+            let connection = &running.connections[index];
+            connection.peer == *to && !connection.failed && !segmented
+        };
+        if let Some(index) = connection
+            .and_then(|key| running.find(key).ok())
+            .filter(is_usable)
+        {
+            return self.send_connected(running, index, packet);
+        }
+
+        let segmentation = segmented
+            .then(|| packet.segmentation())
+            .transpose()
+            .map_err(|_| Refusal::Malformed)?;
+        let longest = segmentation.map_or(packet.length(), |cut| {
+            cut.headers as u32 + u32::from(cut.size)
+        });
+        if mtu::within(longest) > running.terms.mtu {
+            // A passing failure must not lower the sender's path MTU for minutes.
+            return Err(if connection.is_some() && !segmented {
+                Refusal::Disconnected
+            } else {
+                Refusal::TooBig(packet, running.terms.mtu)
+            });
+        }
+        // The packet keeps its socket. So TCP queues little, and moves to another lane only once
+        // this one has sent all that it had.
+        let (bytes, offloaded) = (packet.length(), packet.needs_checksum());
+        let datagram = Datagram {
+            route,
+            qpn: to.qpn,
+            qkey: running.terms.qkey,
+            segmentation,
+        };
+        let is_batch = self.give(running, self.qp.key(), packet, Some(datagram))?;
+        running.datagrams += 1;
         running.queue.sent(bytes, more);
-        if running.packets >= running.depth() {
+        if running.datagrams >= running.terms.depth {
             running.is_full = true;
             running.queue.stop();
         }
-        self.counters.add_locked(Counter::TxPackets, true);
-        self.counters.add_locked(Counter::TxBytes, bytes);
-        self.counters.add_locked(Counter::TxConnected, !is_datagram);
         self.counters.add_locked(Counter::TxChecksummed, offloaded);
         self.counters.add_locked(Counter::TxSegmented, segmented);
-        if staged >= BATCH {
+        if is_batch {
             self.flush(running);
         }
         Ok(())
@@ -380,12 +514,8 @@ impl Lane {
         }
         if is_stopped {
             self.collect(running);
-            if running.queue.is_stopped() {
-                self.counters.add_locked(Counter::TxQueueStops, true);
-                if self.cq.arm() {
-                    self.cq.napi().schedule();
-                }
-            }
+            self.counters
+                .add_locked(Counter::TxQueueStops, running.queue.is_stopped());
         }
     }
 

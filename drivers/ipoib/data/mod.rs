@@ -2,18 +2,24 @@
 
 //! The data path.
 
+mod connections;
 mod datagrams;
 mod lane;
+mod map;
 mod neighbours;
 mod replies;
+mod routes;
 mod streams;
+mod table;
 mod transmit;
 
+pub(crate) use connections::Reliable;
 pub(crate) use datagrams::{Datagrams, Identity};
 pub(crate) use lane::{Lane, Outbound, Terms, CONNECTION_DEPTH};
-pub(crate) use neighbours::{Needs, Neighbours, Reliable};
+pub(crate) use neighbours::Neighbours;
 pub(crate) use replies::Replies;
-pub(crate) use streams::Streams;
+pub(crate) use routes::{Route, MAX_PATHS};
+pub(crate) use streams::{Stream, Streams};
 pub(crate) use transmit::{lane_for, select_lane, transmit};
 
 use crate::counters::{Counter, Counters};
@@ -115,31 +121,47 @@ impl Context {
     }
 }
 
-/// What the control work is woken for.
-#[derive(Clone, Copy)]
+/// What a work is woken for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Signal {
     /// A datagram QP has failed.
     Fault,
     /// The rings or the number of queues have changed.
     Resized,
-    /// The stack's list of groups has changed.
+    /// Some peer wants a connection.
+    Connections,
+    /// Some connection no longer sends.
+    Broken,
+    /// Some path has changed.
+    Rerouted,
+    /// The groups to receive have changed.
+    Attachments,
+    /// The stack's list of groups has changed. From here on they are for the resolver.
     Subscriptions,
-    /// Some neighbour has [`Needs`].
-    Needs,
+    /// The broadcast group was joined again.
+    Rejoined,
+    /// Some packet needs a group.
+    Groups,
+    /// Some packet needs a path.
+    Paths,
 }
 
-/// Wakes the control work, from any context.
+/// Wakes the works, from any context.
 pub(crate) struct Alarm {
+    /// The control work.
     pub(crate) work: Work,
-    signals: [AtomicFlag; Signal::Needs as usize + 1],
+    pub(crate) resolver: Work,
+    signals: [AtomicFlag; Signal::Paths as usize + 1],
 }
 
 impl Alarm {
-    pub(crate) fn new() -> Result<Arc<Self>> {
+    /// No resolver waits for firmware, so all can share the queue `resolvers`.
+    pub(crate) fn new(resolvers: &Queue) -> Result<Arc<Self>> {
         let signals = core::array::from_fn(|_| AtomicFlag::new(false));
         Ok(Arc::new(
             Self {
-                work: Work::new(&Queue::system())?,
+                work: Work::new(&Queue::for_reclaim(c"ipoib_control")?)?,
+                resolver: Work::with_class(resolvers, kernel::static_lock_class!())?,
                 signals,
             },
             GFP_KERNEL,
@@ -147,8 +169,13 @@ impl Alarm {
     }
 
     pub(crate) fn raise(&self, signal: Signal) {
-        if !self.signals[signal as usize].xchg(true, Full) {
+        if self.signals[signal as usize].xchg(true, Full) {
+            return;
+        }
+        if signal < Signal::Subscriptions {
             self.work.schedule();
+        } else {
+            self.resolver.schedule();
         }
     }
 

@@ -5,7 +5,13 @@
 use super::{count_loss, deliver, Alarm, ConnectedQp, Context, MESSAGE_PAGES};
 use crate::counters::{Counter, Counters};
 use io::{new_bh_lock, sync::BhLock};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+};
 use netdev::{Napi, PacketType, PagePool, Poll};
 use rdma::{
     consumer::{Completion, CompletionQueue, QpKey, SharedReceiveQueue},
@@ -19,18 +25,43 @@ pub(crate) struct Activity {
     pub(crate) failed: bool,
 }
 
-struct Stream {
-    qp: Arc<ConnectedQp>,
-    activity: Activity,
+/// One connection. Dropping it sleeps.
+#[pin_data]
+pub(crate) struct Stream {
+    pub(crate) qp: Arc<ConnectedQp>,
+    /// Where its buffers come from, if it shares none. After the QP, to keep them mapped.
+    #[pin]
+    pool: BhLock<Option<PagePool>>,
+    used: AtomicFlag,
+    failed: AtomicFlag,
 }
+
+impl Stream {
+    pub(crate) fn new(qp: Arc<ConnectedQp>, pool: Option<PagePool>) -> Result<Arc<Self>> {
+        // A tuple is dropped from its start, so after a failure too the QP goes first.
+        let parts = (qp, pool);
+        let this = pin_init!(Self { qp: parts.0.clone(), pool <- new_bh_lock!(None), used: AtomicFlag::new(false), failed: AtomicFlag::new(false) });
+        let this = Arc::pin_init(this, GFP_KERNEL)?;
+        *this.pool.lock() = parts.1;
+        Ok(this)
+    }
+
+    pub(crate) fn take_activity(&self) -> Activity {
+        Activity {
+            used: self.used.xchg(false, Relaxed),
+            failed: self.failed.load(Relaxed),
+        }
+    }
+}
+
+/// A shared receive queue, and then the pool that keeps its pages mapped.
+type Shared = (Arc<SharedReceiveQueue<MESSAGE_PAGES>>, PagePool);
 
 struct Running {
     /// In order of their keys.
-    streams: KVec<Stream>,
-    shared: Option<Arc<SharedReceiveQueue<MESSAGE_PAGES>>>,
+    streams: KVec<Arc<Stream>>,
+    shared: Option<Shared>,
     cq: Arc<CompletionQueue>,
-    /// Last, so that its pages stay mapped while a queue has them.
-    pool: PagePool,
 }
 
 impl Running {
@@ -63,8 +94,7 @@ impl Streams {
     pub(crate) fn start(
         &self,
         cq: Arc<CompletionQueue>,
-        shared: Option<Arc<SharedReceiveQueue<MESSAGE_PAGES>>>,
-        pool: PagePool,
+        shared: Option<Shared>,
         capacity: usize,
     ) -> Result {
         let streams = KVec::with_capacity(capacity, GFP_KERNEL)?;
@@ -72,7 +102,6 @@ impl Streams {
             streams,
             shared,
             cq,
-            pool,
         });
         self.napi.schedule();
         Ok(())
@@ -84,38 +113,23 @@ impl Streams {
         drop(running);
     }
 
-    pub(crate) fn add(&self, qp: &Arc<ConnectedQp>) -> Result {
+    pub(crate) fn add(&self, stream: &Arc<Stream>) -> Result {
         let mut running = self.running.lock();
         let running = Option::as_mut(&mut running).ok_or(ENOTCONN)?;
-        let index = running.find(qp.key()).err().ok_or(EEXIST)?;
-        let stream = Stream {
-            qp: qp.clone(),
-            activity: Activity::default(),
-        };
+        let index = running.find(stream.qp.key()).err().ok_or(EEXIST)?;
         running
             .streams
-            .insert_within_capacity(index, stream)
+            .insert_within_capacity(index, stream.clone())
             .map_err(|_| ENOSPC)
     }
 
     /// The caller's reference keeps the QP from being destroyed under the lock.
-    pub(crate) fn remove(&self, qp: &Arc<ConnectedQp>) {
+    pub(crate) fn remove(&self, stream: &Arc<Stream>) {
         if let Some(running) = &mut *self.running.lock() {
-            running.streams.retain(|stream| stream.qp.key() != qp.key());
+            if let Ok(index) = running.find(stream.qp.key()) {
+                let _ = running.streams.remove(index);
+            }
         }
-    }
-
-    pub(crate) fn take_activity(&self, qp: &ConnectedQp) -> Activity {
-        let mut running = self.running.lock();
-        let stream = Option::as_mut(&mut running).and_then(|running| {
-            running
-                .find(qp.key())
-                .ok()
-                .map(|index| &mut running.streams[index])
-        });
-        stream
-            .map(|stream| core::mem::take(&mut stream.activity))
-            .unwrap_or_default()
     }
 
     pub(crate) fn rearm(&self) -> bool {
@@ -138,24 +152,23 @@ impl Streams {
 
     fn accept(&self, running: &mut Running, completion: Completion<'_>, poll: &mut Poll<'_>) {
         let (status, length) = (completion.status, completion.length);
-        let stream = running
-            .find(completion.qp)
-            .ok()
-            .map(|index| &mut running.streams[index]);
-        let (qp, activity) = stream
-            .map(|stream| (&stream.qp, &mut stream.activity))
-            .unzip();
-        let mut receiver = match (&running.shared, qp) {
-            (Some(shared), _) => shared.receiver(),
-            (None, Some(qp)) => qp.receiver(),
-            (None, None) => return,
+        let index = running.find(completion.qp).ok();
+        let stream = index.map(|index| &running.streams[index]);
+        let is_shared = running.shared.is_some();
+        let mut own_pool = stream
+            .filter(|_| !is_shared)
+            .map(|stream| stream.pool.lock());
+        let (mut receiver, pool) = match (&mut running.shared, stream, own_pool.as_deref_mut()) {
+            (Some((shared, pool)), ..) => (shared.receiver(), pool),
+            (None, Some(stream), Some(Some(pool))) => (stream.qp.receiver(), pool),
+            _ => return,
         };
         let Some(mut buffer) = receiver.complete(completion) else {
             return;
         };
         let result = match status {
             WcStatus::Success => buffer
-                .harvest(length as usize, &mut running.pool, poll)
+                .harvest(length as usize, pool, poll)
                 .and_then(|packet| {
                     self.counters.add_locked(Counter::RxConnected, true);
                     deliver(
@@ -176,15 +189,15 @@ impl Streams {
         // A QP that has failed would only flush its own buffer again. Senders retry little or not
         // at all when they find no buffer, so this one does not wait for a batch.
         let mut healthy = status == WcStatus::Success;
-        if healthy || running.shared.is_some() {
+        if healthy || is_shared {
             healthy &= receiver
                 .stage(buffer)
                 .and_then(|()| receiver.flush())
                 .is_ok();
         }
-        if let Some(activity) = activity {
-            activity.used = true;
-            if !healthy && !core::mem::replace(&mut activity.failed, true) {
+        if let Some(stream) = stream {
+            stream.used.store(true, Relaxed);
+            if !healthy && !stream.failed.xchg(true, Relaxed) {
                 self.alarm.work.schedule();
             }
         }

@@ -23,8 +23,8 @@ fn connects(interface: &Interface, header: &LinkHeader) -> bool {
 }
 
 /// Picks the lane of a packet that cannot take just any.
-pub(crate) fn select_lane(device: &Device, packet: &SkBuff) -> Option<usize> {
-    match LinkHeader::parse(packet.head()) {
+pub(crate) fn select_lane(device: &Device, head: &[u8]) -> Option<usize> {
+    match LinkHeader::parse(head) {
         Some(header) if connects(device.data(), &header) => {
             Some(lane_for(device, &header.to.destination))
         }
@@ -42,7 +42,7 @@ pub(crate) fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool
         .and_then(|lane| {
             let mut running = lane.lock();
             let running = Option::as_mut(&mut running).ok_or(Refusal::Disconnected)?;
-            let result = send(interface, lane, running, packet, more);
+            let result = send(device, lane, running, packet, more);
             lane.finish(running, more || interface.replies.hold(queue));
             result
         });
@@ -56,6 +56,7 @@ pub(crate) fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool
         }
         Refusal::Malformed => Counter::TxMalformed,
         Refusal::Disconnected => Counter::TxUnresolved,
+        Refusal::Congested => Counter::TxCongested,
         Refusal::Failed => Counter::TxErrors,
     };
     interface.counters.add(counter, 1);
@@ -63,7 +64,7 @@ pub(crate) fn transmit(device: &Device, queue: usize, packet: SkBuff, more: bool
 
 #[inline]
 fn send(
-    interface: &Interface,
+    device: &Device,
     lane: &Lane,
     running: &mut Running,
     mut packet: SkBuff,
@@ -73,16 +74,23 @@ fn send(
     let header = LinkHeader::parse(packet.head())
         .filter(|_| is_whole)
         .ok_or(Refusal::Malformed)?;
-    let mut to = header.to.destination;
+    let (interface, mut to) = (device.data(), header.to.destination);
+    let mut routes = &interface.neighbours.paths;
     if to.is_group() {
-        to = Destination::group(to.gid, running.terms.pkey);
+        (to, routes) = (
+            running.terms.domain.group(to.gid),
+            &interface.neighbours.groups,
+        );
+    }
+    let Some((packet, handle)) = routes.route(device, &to.gid, packet) else {
+        return Ok(());
+    };
+    if !connects(interface, &header) {
+        return lane.stage(running, packet, &to, handle, None, more);
     }
     let fits = Lane::fits(running, &packet);
-    match interface
-        .neighbours
-        .route(&to, packet, connects(interface, &header), fits)
-    {
-        Some((packet, route)) => lane.stage(running, packet, &to, route, more),
+    match interface.neighbours.connections.route(&to, packet, fits) {
+        Some((packet, connection)) => lane.stage(running, packet, &to, handle, connection, more),
         None => Ok(()),
     }
 }

@@ -8,7 +8,7 @@ pub type Millis = u64;
 const FIRST_RETRY: Millis = 250;
 const LAST_RETRY: Millis = 8_000;
 
-/// The time of one pass of the control work, and when the next is needed.
+/// The time of one pass of a work, and when the next is needed.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {
     now: Millis,
@@ -44,7 +44,7 @@ impl Clock {
 enum Phase {
     Due(Millis),
     Asked,
-    Granted { at: Millis, until: Option<Millis> },
+    Granted,
 }
 
 /// The timing of one thing that has to be asked for: a path, a join or a connection.
@@ -65,15 +65,25 @@ impl Default for Lease {
 }
 
 impl Lease {
+    /// Due from now on, so after all that were due before.
+    pub fn new(clock: &Clock) -> Self {
+        Self {
+            phase: Phase::Due(clock.now),
+            failures: 0,
+        }
+    }
+
+    /// When to ask, unless that has been done.
+    pub fn due(&self) -> Option<Millis> {
+        match self.phase {
+            Phase::Due(time) => Some(time),
+            Phase::Asked | Phase::Granted => None,
+        }
+    }
+
     /// Tells whether it is time to ask.
     pub fn is_due(&self, clock: &mut Clock) -> bool {
-        match self.phase {
-            Phase::Due(time)
-            | Phase::Granted {
-                until: Some(time), ..
-            } => clock.reached(time),
-            Phase::Asked | Phase::Granted { until: None, .. } => false,
-        }
+        self.due().is_some_and(|time| clock.reached(time))
     }
 
     /// Tells whether an answer is awaited.
@@ -91,47 +101,23 @@ impl Lease {
         self.phase = Phase::Asked;
     }
 
-    /// The answer was yes, for `lifetime` or for good.
-    pub fn grant(&mut self, clock: &mut Clock, lifetime: Option<Millis>) {
-        let until = lifetime.map(|lifetime| clock.now + lifetime);
-        *self = Self {
-            phase: Phase::Granted {
-                at: clock.now,
-                until,
-            },
-            failures: 0,
-        };
-        self.is_due(clock);
+    /// The answer was yes.
+    pub fn grant(&mut self) {
+        (self.phase, self.failures) = (Phase::Granted, 0);
     }
 
     /// The answer was no, or none came. Each failure in a row doubles the pause, up to a limit.
-    pub fn fail(&mut self, clock: &mut Clock) {
-        let pause = (FIRST_RETRY << self.failures.min(16)).min(LAST_RETRY);
-        *self = Self {
-            phase: Phase::Due(clock.now + pause),
-            failures: self.failures.saturating_add(1),
-        };
-        self.is_due(clock);
-    }
-
-    /// The subnet has changed, so this is due at once unless it is being asked for.
-    pub fn hurry(&mut self) {
-        if !self.is_asked() {
-            *self = Self::default();
-        }
-    }
-
-    /// What was granted looks wrong. It is asked for again once it is `min_age` old, so that a
-    /// remote node cannot have us flood the subnet manager.
-    pub fn doubt(&mut self, min_age: Millis) {
-        if let Phase::Granted { at, until } = &mut self.phase {
-            *until = Some(until.map_or(*at + min_age, |until| until.min(*at + min_age)));
-        }
+    /// Returns when to ask again.
+    pub fn fail(&mut self, clock: &mut Clock) -> Millis {
+        let time = clock.now + (FIRST_RETRY << self.failures.min(16)).min(LAST_RETRY);
+        (self.phase, self.failures) = (Phase::Due(time), self.failures.saturating_add(1));
+        clock.reached(time);
+        time
     }
 }
 
 /// When something was last used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastUse(Millis);
 
 impl LastUse {

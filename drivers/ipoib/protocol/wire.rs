@@ -39,23 +39,6 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// The group that `gid` stands for in the partition `pkey`.
-    pub fn group(mut gid: Gid, pkey: u16) -> Self {
-        gid[4..6].copy_from_slice(&(pkey | FULL_MEMBER).to_be_bytes());
-        Self {
-            gid,
-            qpn: MULTICAST_QPN,
-        }
-    }
-
-    /// The group that every interface of a partition joins first.
-    pub fn broadcast(pkey: u16) -> Self {
-        Self::group(
-            0xff12_401b_0000_0000_0000_0000_ffff_ffff_u128.to_be_bytes(),
-            pkey,
-        )
-    }
-
     /// Tells whether this is a group.
     pub fn is_group(&self) -> bool {
         self.gid[0] == 0xff
@@ -81,6 +64,47 @@ impl Destination {
     /// The connection manager's name for the interface at this destination.
     pub fn service(&self) -> u64 {
         (1 << 60) | u64::from(self.qpn)
+    }
+}
+
+/// The interfaces that hear each other's broadcasts: a partition, within a scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Domain {
+    /// The partition.
+    pub pkey: u16,
+    /// How far its groups reach, from 1 to 15.
+    pub scope: u8,
+}
+
+impl Domain {
+    /// The scope of one subnet, which is the default.
+    pub const LINK_LOCAL: u8 = 2;
+
+    /// The scope in a broadcast address, or the default if that names no group or no scope.
+    pub fn scope_of(broadcast: &[u8; ADDRESS]) -> u8 {
+        match Address::parse(broadcast).destination.gid {
+            [0xff, flags, ..] if flags & 0xf != 0 => flags & 0xf,
+            _ => Self::LINK_LOCAL,
+        }
+    }
+
+    /// The group that `gid` stands for here. The stack may have made it for an earlier domain.
+    #[inline]
+    pub fn group(self, gid: Gid) -> Destination {
+        let mut group = Destination {
+            gid,
+            qpn: MULTICAST_QPN,
+        };
+        group.gid[4..6].copy_from_slice(&(self.pkey | FULL_MEMBER).to_be_bytes());
+        if group.is_ip_group() {
+            group.gid[1] = (gid[1] & 0xf0) | (self.scope & 0xf);
+        }
+        group
+    }
+
+    /// The group that every interface joins first.
+    pub fn broadcast(self) -> Destination {
+        self.group(0xff10_401b_0000_0000_0000_0000_ffff_ffff_u128.to_be_bytes())
     }
 }
 
@@ -167,6 +191,22 @@ pub fn arp_sender(packet: &[u8]) -> Option<Destination> {
     let sender = rest.first_chunk()?;
     (protocol(packet) == Some(ARP) && usize::from(fixed[4]) == ADDRESS)
         .then(|| Address::parse(sender).destination)
+}
+
+/// The sender of an IPv6 neighbour solicitation or advertisement that starts with [`HEADER`], if
+/// its first option is the sender's hardware address.
+pub fn discovery_sender(packet: &[u8]) -> Option<Destination> {
+    const ICMPV6: u8 = 58;
+    let (ip, rest) = packet.get(HEADER..)?.split_first_chunk::<40>()?;
+    let (message, rest) = rest.split_first_chunk::<24>()?;
+    let ([option, words, _, _], rest) = rest.split_first_chunk()?;
+    let sender = rest.first_chunk()?;
+    (protocol(packet) == Some(IPV6)
+        && matches!(
+            (ip[6], message[0], option, words),
+            (ICMPV6, 135, 1, 3) | (ICMPV6, 136, 2, 3)
+        ))
+    .then(|| Address::parse(sender).destination)
 }
 
 /// The source and the destination in the global route header that starts `buffer`.

@@ -5,7 +5,7 @@
 use super::{question::Questions, Port};
 use crate::{DeviceAttr, Gid};
 use core::{net::IpAddr, ptr};
-use io::sync::Completion;
+use io::{module::Hold, sync::Completion};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -16,7 +16,7 @@ use kernel::{
     },
     types::Opaque,
 };
-use netdev::{Namespace, NetDevice};
+use netdev::{Namespace, NetDevice, PagePool};
 
 /// What an incoming rdma_cm request is addressed to.
 #[allow(missing_docs)]
@@ -48,6 +48,8 @@ static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 struct Registered<T> {
     raw: Opaque<sys::ib_client>,
     client: T,
+    /// For all objects too, since each has a [`Device`], for which unregistering waits.
+    _module: Hold,
 }
 
 /// Keeps a client registered.
@@ -77,7 +79,15 @@ impl<T: Client> Registration<T> {
             get_net_dev_by_params: Some(Self::find_interface),
             ..Default::default()
         });
-        let registered = KBox::new(Registered { raw, client }, GFP_KERNEL)?;
+        let _module = Hold::new()?;
+        let registered = KBox::new(
+            Registered {
+                raw,
+                client,
+                _module,
+            },
+            GFP_KERNEL,
+        )?;
         let address = ptr::from_ref(&*registered).cast_mut().cast();
         REGISTERED
             .cmpxchg(ptr::null_mut(), address, Full)
@@ -297,6 +307,15 @@ impl Device {
             let card = (*self.as_raw()).dma_device;
             (!card.is_null()).then(|| kernel::device::Device::from_raw(card))
         }
+    }
+
+    /// Makes a source of receive buffers that keeps up to `spare` free pages. The device's removal
+    /// waits for it.
+    pub fn page_pool(&self, spare: u32) -> Result<PagePool> {
+        let handle: Arc<Handle> = self.0.clone();
+        // SAFETY: A provider unregisters the device before it lets go of the card, and that waits
+        // for the handle.
+        unsafe { PagePool::new(self.card().ok_or(ENODEV)?, handle, spare) }
     }
 
     /// Runs `action` with the device's network namespace, unless that is being destroyed.

@@ -115,7 +115,7 @@ impl Membership {
         create: Option<&GroupAttr>,
         work: &Work,
     ) -> Result<Self> {
-        let answer = Answer::new(work)?;
+        let answer = Answer::new(work, GFP_KERNEL)?;
         let mut mask = sys::RS_GROUP_MEMBER;
         let mut record = sys::ib_sa_mcmember_rec {
             mgid: group.to_raw(),

@@ -9,7 +9,7 @@ use io::{
     sync::{new_irq_lock, IrqLock},
     work::Work,
 };
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{alloc::Flags, error::to_result, prelude::*, sync::Arc};
 
 /// How long the subnet administrator gets to answer.
 const TIMEOUT_MS: usize = 2_000;
@@ -28,15 +28,12 @@ struct State<T> {
 }
 
 impl<T: Copy + Unpin> Answer<T> {
-    pub(super) fn new(work: &Work) -> Result<Arc<Self>> {
+    pub(super) fn new(work: &Work, flags: Flags) -> Result<Arc<Self>> {
         let state = State {
             result: None,
             work: Some(work.clone()),
         };
-        Arc::pin_init(
-            pin_init!(Self { state <- new_irq_lock!(state) }),
-            GFP_KERNEL,
-        )
+        Arc::pin_init(pin_init!(Self { state <- new_irq_lock!(state) }), flags)
     }
 
     pub(super) fn as_context(&self) -> *mut c_void {
@@ -120,10 +117,10 @@ impl PathRecord {
 pub struct PathQuery(Arc<Answer<PathRecord>>);
 
 impl PathQuery {
-    /// Asks, and schedules `work` when the answer is in. Sleeps.
-    /// Fails with `EBUSY` while the device has too many queries running.
+    /// Asks, and schedules `work` when the answer is in. It may sleep, but not for memory, since
+    /// reclaim may be waiting for the path. Fails with `EBUSY` while the device has too many queries running.
     pub fn new(port: &Port, request: PathRequest, work: &Work) -> Result<Self> {
-        let answer = Answer::new(work)?;
+        let answer = Answer::new(work, GFP_ATOMIC)?;
         let mut record = sys::sa_path_rec {
             rec_type: sys::sa_path_rec_type_SA_PATH_REC_TYPE_IB,
             numb_path: 1,
@@ -164,7 +161,7 @@ impl PathQuery {
                     &mut record,
                     mask.to_be(),
                     TIMEOUT_MS,
-                    sys::GFP_KERNEL,
+                    sys::GFP_ATOMIC,
                     Some(Self::answered),
                     answer.as_context(),
                     &mut ptr::null_mut(),

@@ -4,7 +4,7 @@
 
 use super::Device;
 use crate::{Event, Gid, PortAttr, PortState};
-use io::work::Work;
+use io::{module::Hold, work::Work};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -112,7 +112,7 @@ impl Port {
             Watcher {
                 raw,
                 port: self.clone(),
-                inbox: Inbox::new(work),
+                inbox: Inbox::new(work)?,
             },
             GFP_KERNEL,
         )?;
@@ -144,14 +144,17 @@ impl Events {
 pub(super) struct Inbox {
     events: Atomic<u32>,
     work: Work,
+    /// For the event handler, which stays if its QP cannot be destroyed.
+    _module: Hold,
 }
 
 impl Inbox {
-    pub(super) fn new(work: &Work) -> Self {
-        Self {
+    pub(super) fn new(work: &Work) -> Result<Self> {
+        Ok(Self {
             events: Atomic::new(0),
             work: work.clone(),
-        }
+            _module: Hold::new()?,
+        })
     }
 
     pub(super) fn add(&self, event: sys::ib_event_type) {

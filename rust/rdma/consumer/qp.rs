@@ -16,6 +16,7 @@ use io::{new_bh_lock, sync::BhLock, work::Work};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
+    rbtree::{RBTree, RBTreeNode},
     sync::{new_mutex, Arc, Mutex},
 };
 
@@ -43,6 +44,9 @@ struct Parts<const N: usize> {
     receives: BhLock<ReceiveRing<N>>,
     #[pin]
     transitions: Mutex<()>,
+    /// The groups that have an [`Attachment`].
+    #[pin]
+    groups: Mutex<RBTree<[u8; 16], ()>>,
     inbox: Arc<Inbox>,
     shared: Option<Arc<SharedReceiveQueue<N>>>,
 }
@@ -78,11 +82,12 @@ impl<const N: usize> QueuePair<N> {
         }
         let sends = SendRing::new(config)?;
         let receives = ReceiveRing::new(config.pd, config.receive_cq, config.caps.max_recv_wr)?;
-        let inbox = Arc::new(Inbox::new(config.work), GFP_KERNEL)?;
+        let inbox = Arc::new(Inbox::new(config.work)?, GFP_KERNEL)?;
         let parts = pin_init!(Parts {
             sends <- new_bh_lock!(sends),
             receives <- new_bh_lock!(receives),
             transitions <- new_mutex!(()),
+            groups <- new_mutex!(RBTree::new()),
             inbox,
             shared: config.shared.cloned(),
         });
@@ -196,9 +201,18 @@ impl<const N: usize> QueuePair<N> {
     }
 
     /// Has the QP receive a multicast group until the result is dropped. Sleeps.
+    ///
+    /// Fails with `EEXIST` while the group has an attachment, even at another LID. Providers keep
+    /// no count, so dropping either would end both.
     pub fn attach(this: &Arc<Self>, group: Gid, lid: u16) -> Result<Attachment<N>> {
+        let node = RBTreeNode::new(group.0, (), GFP_KERNEL)?;
+        let mut groups = this.parts.groups.lock();
+        if groups.get(&group.0).is_some() {
+            return Err(EEXIST);
+        }
         // SAFETY: By the invariant. The core checks the QP's type and the addresses.
         to_result(unsafe { sys::ib_attach_mcast(this.raw, &mut group.to_raw(), lid) })?;
+        groups.insert(node);
         Ok(Attachment {
             qp: this.clone(),
             group,
@@ -220,15 +234,28 @@ impl<const N: usize> Drop for QueuePair<N> {
 }
 
 /// A QP's place in a multicast group.
+///
+/// # Invariants
+///
+/// This value attached `qp` to `group`, and no other exists for the two.
 pub struct Attachment<const N: usize> {
     qp: Arc<QueuePair<N>>,
     group: Gid,
     lid: u16,
 }
 
+impl<const N: usize> Attachment<N> {
+    /// The group's LID.
+    pub fn lid(&self) -> u16 {
+        self.lid
+    }
+}
+
 impl<const N: usize> Drop for Attachment<N> {
     fn drop(&mut self) {
-        // SAFETY: The QP is alive and attached.
+        let mut groups = self.qp.parts.groups.lock();
+        // SAFETY: The QP is alive, and by the invariant still attached.
         unsafe { sys::ib_detach_mcast(self.qp.raw, &mut self.group.to_raw(), self.lid) };
+        groups.remove(&self.group.0);
     }
 }

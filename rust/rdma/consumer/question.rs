@@ -73,13 +73,13 @@ impl Questions {
             client <- Opaque::ffi_init(|slot| unsafe { sys::ib_sa_register_client(slot) }),
             _answer: answer,
         });
-        let question = KBox::pin_init(question, GFP_KERNEL)?;
+        let question = KBox::pin_init(question, GFP_ATOMIC)?;
         let mut asked = self.asked.lock();
         asked.retain(|question| question.is_running());
         if asked.len() >= MAX_RUNNING {
             return Err(EBUSY);
         }
-        asked.reserve(1, GFP_KERNEL)?;
+        asked.reserve(1, GFP_ATOMIC)?;
         ask(&question)?;
         Ok(asked.push_within_capacity(question)?)
     }

@@ -18,8 +18,9 @@ use netdev::PageChain;
 /// How many buffers one call to the provider posts.
 const BATCH: usize = 16;
 
-/// The buffers of one receive queue, each of at most `N` pages. Its owner drops it after the
-/// hardware has let go.
+/// The buffers of one receive queue, each of at most `N` pages. Dropping it frees them. So its
+/// owner first destroys the queue, whose success is the provider's word that the hardware has let
+/// go, or else calls `abandon`.
 ///
 /// # Invariants
 ///

@@ -121,7 +121,8 @@ impl Slot {
     }
 }
 
-/// The packets of one send queue. Its QP drops it after the hardware has let go.
+/// The packets of one send queue. Dropping it frees them. So its QP first destroys itself, whose
+/// success is the provider's word that the hardware has let go, or else calls `abandon`.
 ///
 /// # Invariants
 ///

@@ -7,12 +7,29 @@ import pytest
 
 from .marks import on
 from .node import Node, Pair
+from .process import TIMEOUT
 from .setup import Setup
 
 MODULES = {"rust": "ipoib_rs", "stock": "ib_ipoib"}
 MIB = 1 << 20
 PARTITIONS = "/etc/opensm/partitions.conf"
 SIGNAL_SM = "kill -{} $(cat /run/fabric/sm.pid)"
+
+# Sends frames through a packet socket.
+_FRAMES = b"""
+import socket, sys
+to = bytes.fromhex(sys.argv[1].replace(":", ""))
+with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
+    raw.bind(("ib0", 0))
+    if sys.argv[3] == "True":
+        SO_SNDBUFFORCE = 32
+        raw.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 1 << 28)
+    for frame in eval(sys.argv[2]):
+        try:
+            raw.send(frame)
+        except OSError as error:
+            print(error.strerror)
+"""
 
 
 def against_stock() -> pytest.MarkDecorator:
@@ -42,6 +59,35 @@ def attribute(node: Node, name: str, interface: str = "ib0") -> str:
 def counters(node: Node, interface: str = "ib0") -> dict[str, int]:
     listing = node.run(f"ethtool -S {interface}").stdout
     return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)", listing)}
+
+
+def grown(node: Node, before: dict[str, int]) -> dict[str, int]:
+    """How much each counter has grown since it was read."""
+    return {name: count - before[name] for name, count in counters(node).items()}
+
+
+def uptime(node: Node) -> float:
+    return float(node.read("/proc/uptime").split()[0])
+
+
+def send_frames(
+    node: Node, to: Node, frames: str, timeout: float = TIMEOUT, at_once: bool = False
+) -> list[str]:
+    """Sends the frames of a Python expression, in which `to` is a hardware address, and returns
+    the errors. With `at_once`, those that wait for a path do not hold up the rest."""
+    script = f"python3 -IS - {attribute(to, 'address')} '{frames}' {at_once}"
+    return node.run(script, timeout, stdin=_FRAMES).stdout.splitlines()
+
+
+def waits_in(node: Node, function: str) -> bool:
+    """Tells whether some task is inside this function of the kernel."""
+    return node.succeeds(f"grep -qs ' {function}+' /proc/[0-9]*/stack")
+
+
+def restart(node: Node) -> None:
+    """Has ib0 forget its paths and groups."""
+    node.run("ip link set ib0 down; ip link set ib0 up")
+    node.wait_ib0()
 
 
 def wait_carrier(node: Node, interface: str, on: bool = True) -> None:

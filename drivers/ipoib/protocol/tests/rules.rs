@@ -7,7 +7,7 @@ use ipoib_protocol::{
     lease::{Clock, LastUse, Lease},
     mtu::{Mode, Policy},
     text,
-    wire::{self, Address, Destination, Greeting, LinkHeader},
+    wire::{self, Address, Destination, Domain, Greeting, LinkHeader},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -30,7 +30,11 @@ fn an_address_holds_flags_qp_and_gid() {
 
 #[test]
 fn the_broadcast_group_names_the_partition_as_a_full_member() {
-    let destination = Destination::broadcast(0x0123);
+    let destination = Domain {
+        pkey: 0x0123,
+        scope: Domain::LINK_LOCAL,
+    }
+    .broadcast();
     assert_eq!(
         Address {
             destination,
@@ -43,6 +47,62 @@ fn the_broadcast_group_names_the_partition_as_a_full_member() {
         ]
     );
     assert!(destination.is_ip_group());
+}
+
+#[test]
+fn groups_for_ip_take_the_scope_of_the_broadcast_address() {
+    let address = |gid: u128| {
+        let destination = Destination {
+            gid: gid.to_be_bytes(),
+            qpn: 0xff_ffff,
+        };
+        Address {
+            destination,
+            connects: false,
+        }
+        .to_bytes()
+    };
+    let scopes =
+        [0xff15_401b, 0xff10_401b, 0xfe85_0000].map(|top| Domain::scope_of(&address(top << 96)));
+    assert_eq!(scopes, [5, 2, 2]);
+    let group = |gid: u128| {
+        u128::from_be_bytes(
+            Domain {
+                pkey: 0x8001,
+                scope: 5,
+            }
+            .group(gid.to_be_bytes())
+            .gid,
+        )
+    };
+    assert_eq!(
+        group((0xff12_601b_ffff << 80) | 1),
+        (0xff15_601b_8001 << 80) | 1
+    );
+    assert_eq!(
+        group((0xff12_a01b_ffff << 80) | 1),
+        (0xff12_a01b_8001 << 80) | 1
+    );
+}
+
+#[test]
+fn neighbour_discovery_names_its_sender() {
+    let sender = |next: u8, kind: u8, option: u8| {
+        let ip = [
+            &[0x86, 0xdd, 0, 0, 0x60, 0, 0, 0, 0, 48, next, 255][..],
+            &[0; 32],
+        ]
+        .concat();
+        let packet = [&ip[..], &[kind], &[0; 23], &[option, 3, 0, 0], &PEER].concat();
+        assert_eq!(wire::discovery_sender(&packet[..packet.len() - 1]), None);
+        wire::discovery_sender(&packet)
+    };
+    let peer = Some(Address::parse(&PEER).destination);
+    assert_eq!([sender(58, 135, 1), sender(58, 136, 2)], [peer; 2]);
+    assert_eq!(
+        [sender(17, 135, 1), sender(58, 137, 2), sender(58, 135, 14)],
+        [None; 3]
+    );
 }
 
 #[test]
@@ -79,13 +139,15 @@ fn a_greeting_must_leave_room_for_a_packet() {
 }
 
 #[test]
-fn consecutive_guids_fill_buckets_evenly() {
-    let mut buckets = [0; 256];
-    for node in 0..2048_u128 {
-        let gid = ((0xfe80 << 112) | (node << 4)).to_be_bytes();
-        buckets[Destination { gid, qpn: 0x148 }.hash(7) % 256] += 1;
+fn the_guids_of_a_subnet_make_short_chains() {
+    for (seed, step) in [(7, 1), (4391, 16), (u64::MAX, 1 << 32)] {
+        let mut chains = vec![0; 1 << 16];
+        for node in 0..49_151_u128 {
+            let gid = ((0xfe80 << 112) | (node * step)).to_be_bytes();
+            chains[Destination { gid, qpn: 0 }.hash(seed) % (1 << 16)] += 1;
+        }
+        assert!(chains.iter().all(|&length| length <= 10));
     }
-    assert!(buckets.iter().all(|&count| count < 32));
 }
 
 #[test]
@@ -153,7 +215,7 @@ fn a_refusal_names_what_the_port_lacks() {
 }
 
 #[test]
-fn failures_back_off_to_a_limit_until_the_subnet_changes() {
+fn failures_back_off_to_a_limit_until_a_success() {
     let mut lease = Lease::default();
     let pauses = [(); 80].map(|()| {
         let mut clock = at(1000);
@@ -163,18 +225,10 @@ fn failures_back_off_to_a_limit_until_the_subnet_changes() {
     assert_eq!(pauses[..7], [250, 500, 1000, 2000, 4000, 8000, 8000]);
     assert_eq!(pauses[79], 8000);
     assert!(!lease.is_due(&mut at(8999)));
-    lease.hurry();
-    assert!(lease.is_due(&mut at(1000)));
-}
-
-#[test]
-fn doubt_brings_the_renewal_forward_but_not_to_now() {
-    let mut lease = Lease::default();
-    lease.grant(&mut at(1000), Some(300_000));
-    assert!(!lease.is_due(&mut at(300_999)));
-    lease.doubt(5000);
-    assert!(!lease.is_due(&mut at(5999)));
-    assert!(lease.is_due(&mut at(6000)));
+    assert!(lease.is_due(&mut at(9000)));
+    lease.grant();
+    assert!(!lease.is_due(&mut at(u64::MAX)));
+    assert_eq!(lease.fail(&mut at(1000)), 1250);
 }
 
 #[test]
@@ -204,23 +258,20 @@ proptest! {
     }
 
     #[test]
-    fn a_lease_never_asks_twice_and_never_oversleeps(steps in prop::collection::vec((0..5_u8, 0..10_000_u64), 0..50)) {
+    fn a_lease_never_asks_twice_and_never_oversleeps(steps in prop::collection::vec((0..3_u8, 0..10_000_u64), 0..50)) {
         let (mut lease, mut now) = (Lease::default(), 0);
         for (step, wait) in steps {
             now += wait;
             match step {
                 0 => lease.ask(),
-                1 => lease.grant(&mut at(now), Some(60_000)),
-                2 => lease.fail(&mut at(now)),
-                3 => lease.hurry(),
-                _ => lease.doubt(5000),
+                1 => lease.grant(),
+                _ => prop_assert!(lease.fail(&mut at(now)) > now),
             }
             let mut clock = at(now);
-            let is_due = lease.is_due(&mut clock);
-            if lease.is_asked() {
-                prop_assert!(!is_due);
-            } else if !is_due {
-                prop_assert!(clock.pause() <= 60_000);
+            prop_assert!(!lease.is_due(&mut clock));
+            prop_assert_eq!(lease.due().is_some(), step == 2);
+            if step == 2 {
+                prop_assert!(clock.pause() <= 8_000);
                 prop_assert!(lease.is_due(&mut at(now + clock.pause())));
             }
         }

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Allocating on behalf of what memory reclaim may be waiting for.
+
+/// Runs `action` so that none of its allocations waits for writeback or swap, even in C.
+pub fn without_io<R>(action: impl FnOnce() -> R) -> R {
+    // SAFETY: It sets a flag of the running task.
+    let before = unsafe { sys::rs_memalloc_noio_save() };
+    let result = action();
+    // SAFETY: It puts that flag back.
+    unsafe { sys::rs_memalloc_noio_restore(before) };
+    result
+}

@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""What the queues do to senders, to each other and to the CPUs."""
+
+import re
+
+import pytest
+
+from harness import Pair, wait_for
+from harness.ipoib import (
+    MIB,
+    RUST_TRIO,
+    against_stock,
+    counters,
+    forget_neighbours,
+    grown,
+    reach,
+    reload,
+    set_mode,
+)
+from harness.marks import on
+
+# Prints how long each of some zero-copy sends waits to have its buffer back.
+ZERO_COPY = b"""
+import select, socket, sys, time
+SO_ZEROCOPY, MSG_ZEROCOPY = 60, 0x4000000
+with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as link:
+    link.setsockopt(socket.SOL_SOCKET, SO_ZEROCOPY, 1)
+    notices = select.poll()
+    notices.register(link, 0)
+    for _ in range(12):
+        start = time.monotonic()
+        link.send(bytes(8192), MSG_ZEROCOPY)
+        notices.poll()
+        link.recvmsg(0, 256, socket.MSG_ERRQUEUE)
+        print(time.monotonic() - start)
+"""
+
+# Fills the connection to a dead peer, and then has a live one answer. Prints whether the answer
+# came before the dead peer's connection had timed out.
+PAST_THE_DEAD = b"""
+import socket, sys
+def errors():
+    return open("/sys/class/net/ib0/statistics/tx_errors").read()
+before = errors()
+with socket.socket(type=socket.SOCK_DGRAM) as dead, socket.socket(type=socket.SOCK_DGRAM) as live:
+    for _ in range(160):
+        dead.sendto(bytes(200), (sys.argv[1], 9))
+    live.connect((sys.argv[2], 9))
+    live.settimeout(30)
+    live.send(b"anybody?")
+    try:
+        live.recv(1)
+    except (ConnectionRefusedError, TimeoutError):
+        print(errors() == before)
+"""
+
+# Sends 400 packets as fast as it can: more than a connection takes, and fewer than its peer does.
+BURST = b"""
+import socket, sys
+UDP_SEGMENT = 103
+with socket.socket(type=socket.SOCK_DGRAM) as udp:
+    udp.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 600)
+    for _ in range(4):
+        udp.sendto(bytes(60000), (sys.argv[1], 9))
+"""
+
+
+@against_stock()
+@pytest.mark.parametrize("mode", ["datagram", "connected"])
+def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
+    node, peer = pair
+    set_mode(node, mode)
+    _, port = peer.serve("exec socat -u TCP-LISTEN:{port} /dev/null")
+    waits = node.run(f"python3 -IS - {peer.ip} {port}", stdin=ZERO_COPY).stdout.split()
+    # Left to the driver's tick, all but the first would take a second, however idle the host.
+    assert sorted(map(float, waits))[3] < 0.7
+
+
+def out_of_order(node):
+    return int(node.run("nstat -asz TcpExtTCPOFOQueue").stdout.split()[2])
+
+
+@on("rust,stock")
+def test_a_stream_that_changes_cpus_stays_in_order(pair):
+    node, peer = pair
+    steer = "cd /sys/class/net/ib0/queues; echo {} >tx-0/xps_cpus; echo {} >tx-1/xps_cpus"
+    # The peer's ring holds this window, so no packet is lost.
+    window = "ip route {} {}/32 dev ib0 cwnd lock 128"
+    node.defer(f"{steer.format(0, 0)}; {window.format('del', peer.ip)}")
+    node.run(f"{steer.format(1, 2)}; {window.format('add', peer.ip)}")
+    reach(node, peer.ip)
+    before = out_of_order(peer)
+    # Writes leave from the writer's CPU, and what acknowledgements release from the interrupt's.
+    send = f"socat -b 16384 -u /dev/zero,readbytes={8 * MIB} TCP:{{server}}:{{port}}"
+    for cpu in 0, 1:
+        Pair(peer, node).run("socat -u TCP-LISTEN:{port} /dev/null", f"taskset -c {cpu} {send}")
+    assert out_of_order(peer) == before
+
+
+@on(RUST_TRIO)
+def test_a_dead_peer_holds_up_no_other_connection(fabric):
+    live, node, dead = fabric.nodes
+    node.defer("ethtool -L ib0 tx 2; fabric-wait 120 ib0")
+    node.run("ethtool -L ib0 tx 1")
+    set_mode(node, "connected")
+    # A node can be so slow that the connection times out first, but not every time.
+    for _ in range(5):
+        for peer in live, dead:
+            reach(node, peer.ip, "-M do -s 9000")
+        before = counters(node)
+        dead.fault("drop 100")
+        answer = node.run(f"python3 -IS - {dead.ip} {live.ip}", stdin=PAST_THE_DEAD).stdout
+        dead.fault("clear")
+        if answer == "True\n":
+            break
+    assert answer == "True\n"
+    assert grown(node, before)["tx_backlogged"] >= 160 - 128
+    reach(node, dead.ip, "-M do -s 9000")
+
+
+@on(RUST_TRIO)
+def test_bursts_over_a_connection_lose_nothing(fabric):
+    _, node, peer = fabric.nodes
+    set_mode(node, "connected")
+    reach(node, peer.ip, "-M do -s 9000")
+    for _ in range(4):
+        expected = counters(peer)["rx_connected"] + 400
+        node.run(f"python3 -IS - {peer.ip}", stdin=BURST)
+        wait_for(lambda total=expected: counters(peer)["rx_connected"] >= total, "all to arrive")
+
+
+def interrupts(node):
+    """The counts of each card's completion vectors, by card and vector."""
+    lines = re.findall(r":((?: +\d+)+) .*comp(\d+)@(\S+)", node.read("/proc/interrupts"))
+    return {(card, vector): sum(map(int, counts.split())) for counts, vector, card in lines}
+
+
+@on(RUST_TRIO)
+def test_two_cards_receive_on_different_vectors(fabric):
+    peer, node, other = fabric.nodes
+    node.after_test(lambda: forget_neighbours(peer, other))
+    reload(node, "rust")
+    node.defer("ip link set ib1 down")
+    node.run("ip link set ib1 up")
+    node.wait_until("grep -qx up /sys/class/net/ib1/operstate")
+    before = interrupts(node)
+    # Nobody answers these.
+    peer.run("ping -b -q -c 100 -i 0.01 -W 0.1 192.0.2.255", check=False)
+    growth = {key: count - before[key] for key, count in interrupts(node).items()}
+    cards = {card for card, _ in growth}
+    busiest = [max((key for key in growth if key[0] == card), key=growth.get) for card in cards]
+    assert sorted(vector for _, vector in busiest) == ["0", "1"]
