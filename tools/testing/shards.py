@@ -6,6 +6,7 @@ Usage: shards.py full|debug SHARD PYTEST-COMMAND...     (an empty SHARD is all o
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -21,8 +22,24 @@ def options(lane: str, shard: str) -> list[str]:
     return [*LANES[lane].options, f"--shard={lane}/{shard}"]
 
 
+def call(command: list[str], environment: dict[str, str] | None = None) -> int:
+    """Unlike `subprocess.call`, it lets an interrupted pytest take its fabrics down."""
+    with subprocess.Popen(command, cwd=CHECKOUT, env=environment) as process:
+
+        def stop(*_: object) -> None:
+            process.terminate()
+            sys.exit("terminated")
+
+        # Ctrl-C reaches the command by itself.
+        signal.signal(signal.SIGTERM, stop)
+        try:
+            return process.wait()
+        finally:
+            process.wait()
+
+
 def make(*targets: str) -> int:
-    return subprocess.call(["make", "--no-print-directory", "-k", *targets], cwd=CHECKOUT)
+    return call(["make", "--no-print-directory", "-k", *targets])
 
 
 def run(lane: str, shard: str, pytest: list[str]) -> int:
@@ -30,7 +47,7 @@ def run(lane: str, shard: str, pytest: list[str]) -> int:
     # Through the environment, so that the user's own options come later and win.
     environment = {**os.environ, **LANES[lane].environment}
     environment["PYTEST_ADDOPTS"] = shlex.join(options(lane, shard))
-    status = subprocess.call(pytest, cwd=CHECKOUT, env=environment)
+    status = call(pytest, environment)
     return checks or status
 
 
