@@ -5,7 +5,7 @@ import pytest
 
 from harness import wait_for
 from harness.marks import on, pairings
-from verbs_check import check, check_locally, reserve_huge_pages
+from verbs_check import PORT, check, check_locally, reserve_huge_pages
 
 each_driver = on("rust,stock", full=("stock,stock",))
 between_nodes = pairings("rust-stock", "stock-rust", full=("stock-stock",))
@@ -110,3 +110,16 @@ def test_a_process_that_exits_leaves_no_object(node):
     before = held()
     check_locally(node, "flush last_wqe")
     wait_for(lambda: held() == before, f"the card to hold {before} again", 30)
+
+
+@each_driver
+def test_reading_a_p_key_costs_at_most_one_command(node):
+    def commands():
+        counts = node.stats()["commands"]
+        return counts.get("MAD_IFC", 0) + counts.get("QUERY_HCA_VPORT_PKEY", 0)
+
+    before = commands()
+    keys = node.run(f"cat $(yes {PORT}/pkeys/0 | head -n 100)").stdout.split()
+    assert keys == ["0xffff"] * 100
+    # The subnet manager may sweep meanwhile.
+    assert commands() - before < (120 if node.driver == "stock" else 20)

@@ -73,12 +73,15 @@ impl Port {
 
     pub(super) fn pkey(&self, device: &Provider, index: u16) -> Result<u16> {
         let Partitions { pkeys, senders } = &mut *self.partitions.lock();
-        // Every walk of the table starts at 0, so none depends on an event having come.
-        if self.pkeys_are_stale.xchg(false, Full) || index == 0 {
+        let is_stale = self.pkeys_are_stale.xchg(false, Full);
+        if is_stale {
             self.access
                 .read_pkeys(self.has_smi, pkeys)
                 .inspect_err(|_| self.forget_pkeys())?;
-            // Nobody can learn of a partition before this, so nobody sends without its QP.
+        }
+        // Nobody can learn of a partition before this, so nobody sends without its QP. Each walk
+        // of the table tries again to make those that are missing.
+        if is_stale || index == 0 {
             senders
                 .iter()
                 .for_each(|senders| senders.cover(device, pkeys));
