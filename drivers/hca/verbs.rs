@@ -16,6 +16,7 @@ mod doorbell_page;
 mod fillers;
 mod key_changer;
 mod mr;
+mod multicast;
 mod page_list;
 mod pd;
 mod pinned;
@@ -64,6 +65,7 @@ pub(crate) struct Provider {
     ports: Arc<KVec<Arc<port::Port>>>,
     key_changer: Pin<KBox<Mutex<Option<Arc<key_changer::KeyChanger>>>>>,
     fillers: fillers::Fillers,
+    multicast: Pin<KBox<multicast::Multicast>>,
     /// Counts for every QP that is not bound to a set of its own.
     counters: Option<counters::CounterSet>,
     /// Makes the low byte of a key differ from that of the last key with its number.
@@ -90,6 +92,7 @@ impl Provider {
             ports,
             key_changer: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             fillers: fillers::Fillers::new(hca, &limits)?,
+            multicast: multicast::Multicast::new(hca)?,
             limits,
             counters: counters::CounterSet::if_supported(hca)?,
             key_tag: Atomic::new(0),

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Running out of keys, doorbell pages, QPs and locked memory, on a card that has few."""
+"""Running out of keys, doorbell pages, QPs, groups and locked memory, on a card that has few."""
 
 import re
 
@@ -89,6 +89,27 @@ def test_qps_run_out(fabric, number):
     scenario.finish()
     if node.driver == "rust":
         wait_clean(node, before)
+
+
+@on(Setup("rust,stock", profile="minimal"))
+@pytest.mark.parametrize(
+    ("stage", "what", "limit", "address"),
+    [
+        ("groups", "multicast groups", 1024, "2001:db8::76"),
+        ("members", "places in a multicast group", 48, "2001:db8::77"),
+    ],
+    ids=["groups", "members"],
+)
+def test_processes_leave_multicast_for_ip(fabric, stage, what, limit, address):
+    node, peer = fabric.nodes
+    log = Log(node)
+    scenario = Scenario(node, f"{stage}_run_out")
+    assert 0.9 * limit < scenario.reach(stage) <= limit * 15 / 16
+    node.defer(f"ip address del {address}/64 dev ib0")
+    node.run(f"ip address add {address}/64 dev ib0 nodad")
+    reach(peer, address)
+    assert_explained(log, what, limit)
+    scenario.finish()
 
 
 @on("rust")

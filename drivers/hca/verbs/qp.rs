@@ -23,9 +23,8 @@ use crate::{
     queue::{CompletionQueue, Receives, SendQueue, WorkQueues},
 };
 use connectx::{
-    ifc::{AttachToMcg, DetachFromMcg, GeneralCaps, OnObject, Opcode},
+    ifc::{GeneralCaps, OnObject, Opcode},
     qp::Service,
-    Layout,
 };
 use create::Plan;
 use kernel::{
@@ -202,18 +201,14 @@ impl provider::Qp<Provider> for Qp {
     }
 
     fn attach(&self, device: &Provider, group: Gid) -> Result {
-        let command = AttachToMcg::default().with(AttachToMcg::QPN, self.card.number());
+        let is_for_process = self.card.queues.is_none();
         device
-            .hca
-            .exec(&command.with(AttachToMcg::MULTICAST_GID, group.0))?;
-        Ok(())
+            .multicast
+            .attach(self.card.number(), group, is_for_process)
     }
 
     fn detach(&self, device: &Provider, group: Gid) -> Result {
-        let command = DetachFromMcg::default().with(DetachFromMcg::QPN, self.card.number());
-        device
-            .hca
-            .release(&command.with(DetachFromMcg::MULTICAST_GID, group.0));
+        device.multicast.detach(self.card.number(), group);
         Ok(())
     }
 

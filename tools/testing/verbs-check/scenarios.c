@@ -140,6 +140,59 @@ CASE(qps_run_out)
 		;
 }
 
+static union ibv_gid nth_group(int nth)
+{
+	return (union ibv_gid){ .raw = { 0xff, 0x12, [14] = nth >> 8, nth } };
+}
+
+static struct ibv_qp *datagram_qp(struct end *end)
+{
+	struct ibv_qp_init_attr init = {
+		.qp_type = IBV_QPT_UD, .send_cq = end->cq, .recv_cq = end->cq, .cap = { 1, 1, 1, 1, 0 }
+	};
+
+	return MUST(ibv_create_qp(end->pd, &init));
+}
+
+CASE(groups_run_out)
+{
+	struct end *end = create_end((struct options){ .type = IBV_QPT_UD });
+	union ibv_gid group = nth_group(0), first = group;
+	int count = 0, error;
+
+	if (!initiator)
+		return;
+	while (!(error = ibv_attach_mcast(end->qp, &group, 0xc100)))
+		group = nth_group(++count);
+	EQUAL(error, ENOMEM);
+	/* A group that exists takes no more of the table. */
+	struct ibv_qp *second = datagram_qp(end);
+
+	OK(ibv_attach_mcast(second, &first, 0xc100));
+	hold("groups", count);
+	for (int index = 0; index < count; index++) {
+		union ibv_gid old = nth_group(index);
+
+		OK(ibv_detach_mcast(end->qp, &old, 0xc100));
+	}
+	OK(ibv_attach_mcast(end->qp, &group, 0xc100));
+}
+
+/* Fills the group through which the address 2001:db8::77 is resolved. */
+CASE(members_run_out)
+{
+	struct end *end = create_end((struct options){ .type = IBV_QPT_UD });
+	union ibv_gid group = { .raw = { 0xff, 0x12, 0x60, 0x1b, 0xff, 0xff, [11] = 1, 0xff, 0, 0, 0x77 } };
+	int count = 0, error;
+
+	if (!initiator)
+		return;
+	while (!(error = ibv_attach_mcast(datagram_qp(end), &group, 0xc100)))
+		count++;
+	EQUAL(error, ENOMEM);
+	hold("members", count);
+}
+
 CASE(locked_memory_runs_out)
 {
 	struct end *end = create_end((struct options){});
