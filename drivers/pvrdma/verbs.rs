@@ -125,6 +125,7 @@ impl provider::Device for Provider {
             description: [0; 64],
             ports: 1,
             completion_vectors: 1,
+            adaptive_moderation: false,
         })
     }
 

@@ -89,6 +89,12 @@ impl Device {
         unsafe { sys::rs_device_has_driver_override(self.as_raw()) }
     }
 
+    /// Tells whether the function may mark its requests for relaxed ordering.
+    pub fn allows_relaxed_ordering(&self) -> bool {
+        // SAFETY: The function is alive, and this only reads its configuration space.
+        unsafe { sys::pcie_relaxed_ordering_enabled(self.as_raw_pci()) }
+    }
+
     /// Tells whether the PCI core has found the function unplugged or cut off.
     pub fn is_offline(&self) -> bool {
         // SAFETY: The function is alive.

@@ -89,6 +89,7 @@ c_struct! {
         max_send_sge: u32,
         max_recv_sge: u32,
         max_sge_rd: u32,
+        max_sgl_rd: u32,
         max_cq: u32,
         max_cqe: u32,
         max_mr: u32,

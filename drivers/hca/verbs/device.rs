@@ -98,6 +98,7 @@ impl Device for Provider {
             description: self.node.description,
             ports: self.ports.len().try_into()?,
             completion_vectors: self.hca.completion_vectors().try_into()?,
+            adaptive_moderation: self.cap(GeneralCaps::CQ_MODERATION),
         })
     }
 
@@ -131,6 +132,13 @@ impl Device for Provider {
             max_qp_wr: limits.max_requests(),
             max_send_sge: limits.max_send_pieces(),
             max_sge_rd: limits.max_send_pieces(),
+            // The core reads a longer list through a region, which it registers by posting.
+            max_sgl_rd: match self.max_fast_entries() {
+                0 => 0,
+                _ => self
+                    .cap(GeneralCaps::MAX_SGL_FOR_OPTIMIZED_PERFORMANCE)
+                    .into(),
+            },
             max_recv_sge: limits.max_receive_pieces(),
             max_cq: most(GeneralCaps::LOG_MAX_CQ),
             max_cqe: limits.completion_entries - 1,

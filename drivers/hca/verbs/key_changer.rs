@@ -183,7 +183,8 @@ impl Provider {
     pub(super) fn can_change_rights(&self, from: Access, to: Access) -> bool {
         let differs = |right| from.contains(right) != to.contains(right);
         let has_orderings = self.cap(GeneralCaps::RELAXED_ORDERING_WRITE)
-            || self.cap(GeneralCaps::RELAXED_ORDERING_READ);
+            || self.cap(GeneralCaps::RELAXED_ORDERING_READ)
+            || self.cap(GeneralCaps::RELAXED_ORDERING_READ_PCI_ENABLED);
         !(differs(Access::RELAXED_ORDERING) && has_orderings)
             && (!differs(Access::REMOTE_ATOMIC) || self.can_change_atomic_right())
     }

@@ -61,17 +61,17 @@ impl Key {
         describe: &dyn Fn(Mkc) -> Mkc,
     ) -> Result<Self> {
         let (hca, tag) = (&device.hca, device.key_tag.fetch_add(1, Relaxed) as u8);
-        let relaxed = |cap| access.contains(Access::RELAXED_ORDERING) && device.cap(cap);
+        let is_relaxed = access.contains(Access::RELAXED_ORDERING);
         let context = describe(key_context(access))
             .with(Mkc::PD, pd.number())
             .with(Mkc::MKEY_7_0, tag)
             .with(
                 Mkc::RELAXED_ORDERING_WRITE,
-                relaxed(GeneralCaps::RELAXED_ORDERING_WRITE),
+                is_relaxed && device.cap(GeneralCaps::RELAXED_ORDERING_WRITE),
             )
             .with(
                 Mkc::RELAXED_ORDERING_READ,
-                relaxed(GeneralCaps::RELAXED_ORDERING_READ),
+                is_relaxed && device.can_relax_reads(),
             );
         let command = CreateMkey::default().with(CreateMkey::CONTEXT, context);
         let resources = Resources {
@@ -146,6 +146,13 @@ pub(super) fn unbound(context: Mkc, mode: u8, entries: u32) -> Mkc {
 }
 
 impl Provider {
+    /// With only the older capability, PCIe must allow it as well.
+    fn can_relax_reads(&self) -> bool {
+        self.cap(GeneralCaps::RELAXED_ORDERING_READ)
+            || (self.cap(GeneralCaps::RELAXED_ORDERING_READ_PCI_ENABLED)
+                && self.hca.device().allows_relaxed_ordering())
+    }
+
     /// The most entries in a fast registration, or 0 if the card has none. A request counts them
     /// in 16 bits.
     pub(super) fn max_fast_entries(&self) -> u32 {

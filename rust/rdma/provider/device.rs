@@ -141,6 +141,8 @@ pub struct Identity {
     pub ports: u8,
     /// The number of interrupt vectors among which completion queues choose.
     pub completion_vectors: u16,
+    /// Whether the core should tune [`Cq::moderate`] to the load on its own queues.
+    pub adaptive_moderation: bool,
 }
 
 /// What never changes about a port.

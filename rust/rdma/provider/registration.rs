@@ -92,6 +92,7 @@ impl<D: Device> Registration<D> {
             (*raw).node_desc = identity.description;
             (*raw).phys_port_cnt = identity.ports.into();
             (*raw).num_comp_vectors = identity.completion_vectors.into();
+            (*raw).set_use_cq_dim(identity.adaptive_moderation.into());
             (*raw).driver_def = device.methods.as_raw();
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);

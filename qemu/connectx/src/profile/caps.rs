@@ -69,7 +69,8 @@ pub fn cx4() -> Caps {
         .with(Caps::UMR_EXTENDED_TRANSLATION_OFFSET, true)
         .with(Caps::IMAICL, true)
         .with(Caps::RELAXED_ORDERING_WRITE, true)
-        .with(Caps::RELAXED_ORDERING_READ, true)
+        .with(Caps::RELAXED_ORDERING_READ_PCI_ENABLED, true)
+        .with(Caps::MAX_SGL_FOR_OPTIMIZED_PERFORMANCE, 3)
         .with(Caps::CQE_VERSION, 1)
         .with(Caps::SCTR_DATA_CQE, true)
         .with(Caps::CQ_OI, true)
@@ -121,6 +122,11 @@ pub fn later() -> Caps {
         .with(Caps::CACHE_LINE_128BYTE, true)
         .with(Caps::RELAXED_ORDERING_WRITE_UMR, true)
         .with(Caps::RELAXED_ORDERING_READ_UMR, true)
+}
+
+/// Newer firmware also relaxes reads where PCIe's own switch is off, as it is in a guest.
+pub fn cx7() -> Caps {
+    later().with(Caps::RELAXED_ORDERING_READ, true)
 }
 
 /// Adds features that the model lacks. A driver must leave them alone.

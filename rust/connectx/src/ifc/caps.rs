@@ -18,6 +18,7 @@ crate::layouts! {
         EVENT_CAP: bool = 0x90 + 1;
         LOG_MAX_QP: u8 = 0x9b + 5;
         LOG_MAX_SRQ: u8 = 0xab + 5;
+        MAX_SGL_FOR_OPTIMIZED_PERFORMANCE: u8 = 0xc0 + 8;
         LOG_MAX_CQ_SZ: u8 = 0xc8 + 8;
         RELAXED_ORDERING_WRITE_UMR: bool = 0xd0 + 1;
         RELAXED_ORDERING_READ_UMR: bool = 0xd1 + 1;
@@ -100,6 +101,7 @@ crate::layouts! {
         LOG_MAX_SQ: u8 = 0x36b + 5;
         BASIC_CYCLIC_RCV_WQE: bool = 0x380 + 1;
         LOG_MAX_RMP: u8 = 0x383 + 5;
+        QP_LATENCY_SENSITIVE_DISABLE: bool = 0x3b2 + 1;
         LOG_MAX_WQ_SZ: u8 = 0x3db + 5;
         SQ_TS_FORMAT: u8 = 0x440 + 2;
         MAX_NUM_EQS: u16 = 0x470 + 16;
