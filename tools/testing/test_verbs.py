@@ -80,6 +80,11 @@ def test_a_raw_packet_qp_is_refused(node):
     check_locally(node, "raw_packet_qp")
 
 
+@on("rust,stock")
+def test_an_srq_ring_that_the_card_cannot_find_is_refused(node):
+    check_locally(node, "srq_offsets")
+
+
 UNPRIVILEGED = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 

@@ -188,6 +188,10 @@ fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOpti
         },
     };
     let ring = UserRing::pin(user, data.ring, shape.bytes(), Access::NONE)?;
+    // An RMP's field is one bit short of a page.
+    if !is_xrc && ring.paging.page_offset >> WorkQueue::PAGE_OFFSET.width() != 0 {
+        return Err(EINVAL);
+    }
     Ok((
         Backing::User(Some(ring), UserRecord::pin(user, data.record)?),
         options,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Verbs that must be refused, and the errno of each. */
 
+#include <infiniband/mlx5dv.h>
 #include <sys/mman.h>
 
 #include "check.h"
@@ -69,6 +70,43 @@ CASE(invalid_queues)
 	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, pieces, 1, 0 }), EINVAL);
 	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, pieces, 0 }), EINVAL);
 	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, 1, 1 << 20 }), EINVAL);
+}
+
+/* Gives each ring the offset in its page that is the domain's context. */
+static void *allocate_at(struct ibv_pd *pd, void *offset, size_t size, size_t alignment,
+			 uint64_t type)
+{
+	(void)pd, (void)alignment;
+	if (type != MLX5DV_RES_TYPE_SRQ)
+		return IBV_ALLOCATOR_USE_DEFAULT;
+	return filled(size + PAGE, 0) + (uintptr_t)offset;
+}
+
+static void keep(struct ibv_pd *pd, void *offset, void *memory, uint64_t type)
+{
+	(void)pd, (void)offset, (void)memory, (void)type;
+}
+
+static struct ibv_pd *domain_with_offset(uintptr_t offset)
+{
+	struct ibv_parent_domain_init_attr init = {
+		.pd = MUST(ibv_alloc_pd(context)),
+		.comp_mask = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
+		.alloc = allocate_at,
+		.free = keep,
+		.pd_context = (void *)offset,
+	};
+
+	return MUST(ibv_alloc_parent_domain(context, &init));
+}
+
+/* The card can be told of offsets in the first half of a page only. */
+CASE(srq_offsets)
+{
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = 8, .max_sge = 1 } };
+
+	deliver(connected(.pd = domain_with_offset(PAGE / 2 - 64), .shared_receives = true), 3, 0);
+	REFUSED(ibv_create_srq(domain_with_offset(PAGE / 2), &init), EINVAL);
 }
 
 #define MODIFY(end, mask, ...) \
