@@ -2,7 +2,7 @@
 /*
  * Checks of a pvrdma device that no packaged tool makes. Both ends are in this process.
  *
- * Usage: pvrdma-check bytes|bounds|sizes|counts|attributes
+ * Usage: pvrdma-check bytes|bounds|sizes|counts|attributes|rights
  */
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -228,6 +228,18 @@ static void attributes(void)
 	check(shared.max_wr == 16 && shared.max_sge == 2 && shared.srq_limit == 5);
 }
 
+static void rights(void)
+{
+	static const int remote[] = { IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
+				      IBV_ACCESS_REMOTE_ATOMIC };
+	unsigned char *memory = map(PAGE);
+
+	for (size_t i = 0; i < sizeof(remote) / sizeof(*remote); i++)
+		refused(ibv_reg_mr(pd, memory, PAGE, IBV_ACCESS_LOCAL_WRITE | remote[i]), EOPNOTSUPP);
+	check(ibv_reg_mr(pd, memory, PAGE, 0));
+	check(ibv_reg_mr(pd, memory, PAGE, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING));
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -235,7 +247,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} checks[] = {
 		{ "bytes", bytes },   { "bounds", bounds },         { "sizes", sizes },
-		{ "counts", counts }, { "attributes", attributes },
+		{ "counts", counts }, { "attributes", attributes }, { "rights", rights },
 	};
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
@@ -249,6 +261,6 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	fprintf(stderr, "usage: pvrdma-check bytes|bounds|sizes|counts|attributes\n");
+	fprintf(stderr, "usage: pvrdma-check bytes|bounds|sizes|counts|attributes|rights\n");
 	return 2;
 }

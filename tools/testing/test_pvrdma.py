@@ -98,6 +98,12 @@ def test_limits_and_attributes(node, check):
 
 
 @on(RUST)
+def test_a_region_with_remote_rights_is_refused(node):
+    node.run(f"{CHECK} rights")
+    assert re.search(r"pvrdma-check \(pid \d+\) is refused a region with remote", node.dmesg())
+
+
+@on(RUST)
 def test_the_port_follows_its_net_device(node, pair):
     node.run("ip address add 192.0.2.77/24 dev eth0; ip link set eth0 down")
     node.wait_until(f"grep -q DOWN {PORT}/state")

@@ -87,6 +87,11 @@ impl Quirks {
         }
     }
 
+    /// QEMU carries out reads, writes and atomics as sends, and reports success.
+    pub(crate) fn only_sends(&self) -> bool {
+        self.apply()
+    }
+
     /// QEMU has two handlers in each other's place. Its replies have the right codes.
     pub(super) fn request_code(&self, command: Command) -> u32 {
         match command {

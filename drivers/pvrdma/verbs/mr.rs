@@ -4,6 +4,7 @@
 
 use super::{access_bits, context::Pd, Provider, User};
 use crate::device::{formats::CreateMr, Backing, Kind, Object};
+use io::{task::Caller, warn_limited};
 use kernel::{page::PAGE_SIZE, prelude::*};
 use rdma::{
     provider::{self, Region},
@@ -39,6 +40,20 @@ impl provider::Mr<Provider> for Mr {
         let device = &provider.device;
         if !(1..=device.caps.max_mr_size).contains(&region.length) {
             return Err(EINVAL);
+        }
+        // Processes post past the kernel, so this is the one place to stop them from losing data.
+        let remote = [
+            Access::REMOTE_WRITE,
+            Access::REMOTE_READ,
+            Access::REMOTE_ATOMIC,
+        ];
+        if device.quirks.only_sends() && remote.into_iter().any(|right| access.contains(right)) {
+            warn_limited!(
+                device.pci,
+                "{} is refused a region with remote rights: QEMU has only sends and receives\n",
+                Caller::current()
+            );
+            return Err(EOPNOTSUPP);
         }
         let mut memory = user.pin(region.address, region.length, access)?;
         memory.choose_pages(PAGE_SIZE, region.iova)?;
