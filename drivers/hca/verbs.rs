@@ -8,6 +8,7 @@
 mod abi;
 mod agent;
 mod backing;
+mod blueflame;
 mod context;
 mod counters;
 mod cq;
@@ -64,6 +65,8 @@ pub(crate) struct Provider {
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
     key_changer: Pin<KBox<Mutex<Option<Arc<key_changer::KeyChanger>>>>>,
+    /// Unknown until the first process comes.
+    combines_writes: Pin<KBox<Mutex<Option<bool>>>>,
     fillers: fillers::Fillers,
     multicast: Pin<KBox<multicast::Multicast>>,
     /// Counts for every QP that is not bound to a set of its own.
@@ -91,6 +94,7 @@ impl Provider {
             node,
             ports,
             key_changer: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             fillers: fillers::Fillers::new(hca, &limits)?,
             multicast: multicast::Multicast::new(hca)?,
             limits,

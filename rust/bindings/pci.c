@@ -17,6 +17,11 @@ void rs_raw_writeq(u64 value, void __iomem *address)
 	__raw_writeq(value, address);
 }
 
+void rs_iowrite64_copy(void __iomem *to, const u64 *from, size_t count)
+{
+	__iowrite64_copy(to, from, count);
+}
+
 void __iomem *rs_ioremap_wc(resource_size_t start, size_t size)
 {
 	return ioremap_wc(start, size);

@@ -134,6 +134,14 @@ impl Mapping {
         unsafe { sys::rs_raw_writeq(u64::from_ne_bytes(bytes), self.register::<u64>(offset)?) };
         Ok(())
     }
+
+    /// Writes 64 bytes in the way that the CPU is likeliest to combine, with no barrier.
+    pub fn write_block(&self, offset: usize, words: &[u64; 8]) -> Result {
+        let to = self.register::<[u64; 8]>(offset)?;
+        // SAFETY: `to` is in the mapping and aligned, and has room for all of `words`.
+        unsafe { sys::rs_iowrite64_copy(to, words.as_ptr(), words.len()) };
+        Ok(())
+    }
 }
 
 impl Drop for Mapping {

@@ -6,10 +6,11 @@ import json
 import pytest
 
 from faults import FUNCTION
-from harness import Pair, wait_for
+from harness import Pair, Setup, wait_for
 from harness.marks import on
 from harness.setup import GUARDED
 from harness.storage import connect_nvme, export_nvme
+from verbs_check import check_locally
 
 # Node 1 has the Rust driver and node 2 the stock one.
 stock_then_rust = pytest.mark.parametrize(
@@ -61,6 +62,27 @@ def test_a_storage_target_is_tuned(fabric, number):
 
     def is_moderated():
         initiator.run(f"dd if={disk} of=/dev/null iflag=direct bs=4k count=300")
-        return target.stats()["commands"].get("MODIFY_CQ", 0) > before["commands"].get("MODIFY_CQ", 0)
+        return target.stats()["commands"].get("MODIFY_CQ", 0) > before["commands"].get(
+            "MODIFY_CQ", 0
+        )
 
     wait_for(is_moderated, "a change of moderation")
+
+
+@on("rust,stock")
+@stock_then_rust
+def test_blueflame_is_offered_after_one_test(fabric, number):
+    node = fabric.nodes[number - 1]
+    check_locally(node, "blueflame_is_offered")
+    tests = node.stats()["commands"]["CREATE_SQ"]
+    check_locally(node, "blueflame_is_offered")
+    assert node.stats()["commands"]["CREATE_SQ"] == tests
+
+
+@pytest.mark.full
+@on(Setup("rust,stock", profile="uncombined"))
+@stock_then_rust
+def test_blueflame_is_withheld_without_write_combining(fabric, number):
+    node = fabric.nodes[number - 1]
+    check_locally(node, "blueflame_is_withheld")
+    assert node.dmesg().lower().count("write combining") == 1

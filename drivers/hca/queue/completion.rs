@@ -217,7 +217,7 @@ impl CompletionQueue {
     }
 
     /// Removes the next entry, on a queue that only the driver uses.
-    pub(super) fn take(&self) -> Option<Cqe> {
+    pub(crate) fn take(&self) -> Option<Cqe> {
         let mut state = self.state.lock();
         let (entry, consumed) = (self.entry(state.consumed)?, state.consumed.wrapping_add(1));
         self.release(&mut state, consumed);

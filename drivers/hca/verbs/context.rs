@@ -32,6 +32,7 @@ const QUERY_REPLY: ioctl::Attribute = ioctl::Attribute::Output {
 
 pub(crate) struct Context {
     cqe_version: u8,
+    pub(super) has_blueflame: bool,
     pub(super) doorbell_pages: DoorbellPages,
     pub(super) records: UserRecords,
     pub(super) spare_keys: Arc<SpareKeys>,
@@ -53,7 +54,7 @@ impl Context {
         let blueflame_size = count(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
         OpenReply {
             qp_table_size: count(device.cap(GeneralCaps::LOG_MAX_QP)),
-            blueflame_size: if device.cap(GeneralCaps::BF) {
+            blueflame_size: if self.has_blueflame {
                 blueflame_size
             } else {
                 0
@@ -102,6 +103,7 @@ impl provider::Context<Provider> for Context {
                 .max_cqe_version
                 .min(device.cap(GeneralCaps::CQE_VERSION))
                 .min(1),
+            has_blueflame: device.offers_blueflame(),
             doorbell_pages: DoorbellPages::new()?,
             spare_keys: SpareKeys::new(&device.hca)?,
             records: UserRecords::new()?,

@@ -7,7 +7,6 @@
 
 use super::{context::Context, Provider};
 use crate::fw::Uar;
-use connectx::ifc::GeneralCaps;
 use io::mmio::{Caching, Window};
 use kernel::{
     prelude::*,
@@ -65,7 +64,7 @@ impl ioctl::Object<Provider> for DoorbellPage {
 
     fn create(device: &Provider, context: &Context, call: &Call<'_>) -> Result<Self> {
         let caching = match call.constant(KIND)? {
-            KIND_BLUEFLAME if device.cap(GeneralCaps::BF) => Caching::WriteCombined,
+            KIND_BLUEFLAME if context.has_blueflame => Caching::WriteCombined,
             KIND_UNCACHED => Caching::Uncached,
             _ => return Err(EOPNOTSUPP),
         };

@@ -17,8 +17,8 @@ pub const LOG_BAR_SIZE: u8 = 25;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str =
-    "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, ethernet and report:FILE";
+const NAMES: &str = "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, \
+    uncombined, ethernet and report:FILE";
 
 /// The speed of a lane, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub struct Profile {
     pub is_slow: bool,
     /// Configuration space has product data (VPD) and the vendor's capability.
     pub has_vendor_data: bool,
+    /// Whether a BlueFlame copy counts as arriving in one piece. If not, the card reads the ring.
+    pub gets_combined_writes: bool,
 }
 
 impl Profile {
@@ -67,6 +69,7 @@ impl Profile {
             fetches_early: false,
             is_slow: false,
             has_vendor_data: false,
+            gets_combined_writes: true,
         }
     }
 
@@ -136,6 +139,10 @@ impl FromStr for Profile {
             },
             "slow" => Self {
                 is_slow: true,
+                ..cx4
+            },
+            "uncombined" => Self {
+                gets_combined_writes: false,
                 ..cx4
             },
             "one-vector" => Self { vectors: 1, ..cx4 },

@@ -29,9 +29,10 @@ pub mod mkey;
 pub mod port;
 pub mod qp;
 pub mod register;
+pub mod sq;
 pub mod srq;
 
-modules!(caps, common, counters, cq, eq, function, mkey, port, qp, register, srq);
+modules!(caps, common, counters, cq, eq, function, mkey, port, qp, register, sq, srq);
 
 /// A layout that starts with a [`Header`] and that the card answers.
 pub trait Command: Layout {

@@ -132,6 +132,7 @@ pub mod umr_mask {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Opcode {
+    Nop = 0x00,
     SendInvalidate = 0x01,
     Write = 0x08,
     WriteImmediate = 0x09,

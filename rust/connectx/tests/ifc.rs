@@ -37,6 +37,7 @@ fn every_object_keeps_its_number_in_the_shared_place() {
         ("create_qp", "qp_2err", "qpn", 24),
         ("create_qp", "qp_2rst", "qpn", 24),
         ("create_rmp", "destroy_rmp", "rmpn", 24),
+        ("create_sq", "destroy_sq", "sqn", 24),
         ("create_xrc_srq", "destroy_xrc_srq", "xrc_srqn", 24),
         ("alloc_pd", "dealloc_pd", "pd", 24),
         ("alloc_uar", "dealloc_uar", "uar", 24),

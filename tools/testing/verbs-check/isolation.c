@@ -82,6 +82,19 @@ static struct mlx5dv_qp layout_of(struct end *end)
 	return qp;
 }
 
+CASE(blueflame_is_offered)
+{
+	MUST(layout_of(connected_in_process()).bf.size);
+}
+
+CASE(blueflame_is_withheld)
+{
+	struct end *end = connected();
+
+	EQUAL(layout_of(end).bf.size, 0);
+	deliver(end, 3, IBV_SEND_INLINE);
+}
+
 /* The target prepares a request, and only its own doorbell page can start it. */
 CASE(foreign_doorbell)
 {

@@ -2,7 +2,7 @@
 
 //! Command layouts that the model needs and our driver does not.
 
-use connectx::ifc::{Cqc, Eqc, Mkc, WorkQueue};
+use connectx::ifc::{Cqc, Eqc, Mkc};
 
 connectx::layouts! {
     QueriedEq[272] = "query_eq_out" {
@@ -16,17 +16,6 @@ connectx::layouts! {
 
     QueriedMkey[304] = "query_mkey_out" {
         CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
-    }
-
-    CreateSq[272] = "create_sq_in" {
-        CQN as "ctx.cqn": u32 = 0x148 + 24;
-        TIS_COUNT as "ctx.tis_lst_sz": u16 = 0x200 + 16;
-        WQ as "ctx.wq": WorkQueue = 0x280 + 1536;
-    }
-
-    ModifySq[272] = "modify_sq_in" {
-        SQN: u32 = 0x48 + 24;
-        STATE as "ctx.state": u8 = 0x108 + 4;
     }
 }
 

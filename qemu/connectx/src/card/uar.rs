@@ -2,7 +2,7 @@
 
 //! Doorbell pages (UARs), and the send queue with which drivers test BlueFlame.
 
-use connectx::ifc::{Qpc, WorkQueue};
+use connectx::ifc::{CreateSq, ModifySq, Qpc, WorkQueue};
 use connectx::Layout;
 
 use super::blueflame::Copying;
@@ -10,7 +10,6 @@ use super::buffer::{record_address, Buffer};
 use super::cq::Completion;
 use super::firmware::created;
 use super::formats::{ControlSegment as Control, Cqe};
-use super::ifc::{CreateSq, ModifySq};
 use super::refusal::{done, parse, require, Reply};
 use super::transport::{SendRing, BLOCK};
 use super::{Caps, Card};
@@ -135,7 +134,8 @@ impl Card {
             .get(number)
             .is_some_and(|sq| sq.wq.get(WorkQueue::UAR_PAGE) == uar)
         {
-            half.nop = self.run_nop(number, doorbell.get(Control::INDEX));
+            let nop = self.run_nop(number, doorbell.get(Control::INDEX));
+            half.nop = nop.filter(|_| self.profile.gets_combined_writes);
         } else {
             self.host
                 .violation(format_args!("UAR {uar} does not serve QP {number:#x}"));

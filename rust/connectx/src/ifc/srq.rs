@@ -5,7 +5,7 @@
 use super::{Created, Status};
 
 crate::layouts! {
-    /// The ring of an RMP.
+    /// The ring of an RMP or an SQ.
     WorkQueue[192] = "wq" {
         WQ_TYPE: u8 = 0x00 + 4;
         WQ_SIGNATURE: bool = 0x04 + 1;

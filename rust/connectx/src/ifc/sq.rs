@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Send queues that belong to no QP.
+
+use super::{Created, Status, WorkQueue};
+
+crate::layouts! {
+    /// Followed by the addresses of the queue's pages.
+    CreateSq[272] = "create_sq_in" {
+        FLUSH_IN_ERROR_EN as "ctx.flush_in_error_en": bool = 0x103 + 1;
+        TS_FORMAT as "ctx.ts_format": u8 = 0x11a + 2;
+        CQN as "ctx.cqn": u32 = 0x148 + 24;
+        TIS_COUNT as "ctx.tis_lst_sz": u16 = 0x200 + 16;
+        WQ as "ctx.wq": WorkQueue = 0x280 + 1536;
+    }
+
+    /// Takes a queue from the reset state to `STATE`.
+    ModifySq[272] = "modify_sq_in" {
+        SQN: u32 = 0x48 + 24;
+        STATE as "ctx.state": u8 = 0x108 + 4;
+    }
+}
+
+crate::commands! {
+    CreateSq -> Created;
+    ModifySq -> Status;
+}
