@@ -34,6 +34,7 @@ pub(crate) use self::{
     hca::Hca,
     lifecycle::Running,
     object::Object,
+    transaction::LONG_COMMAND,
     uar::{Doorbells, Uar},
     usage::Kind,
 };

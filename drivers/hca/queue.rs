@@ -13,7 +13,7 @@ mod shared;
 
 pub(crate) use self::{
     completion::CompletionQueue,
-    key_ring::{KeyChange, KeyRing},
+    key_ring::{KeyChange, KeyFailure, KeyRing},
     receive::ReceiveQueue,
     send::{SendOptions, SendQueue},
     send_entry::{key_context, FastRegion, Route, Translations},

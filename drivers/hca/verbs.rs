@@ -38,7 +38,7 @@ use connectx::{
 };
 use kernel::{
     prelude::*,
-    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
+    sync::{atomic::{Atomic, AtomicFlag}, new_mutex, Arc, Mutex},
 };
 use rdma::{provider::PortEvents, Event};
 
@@ -65,6 +65,9 @@ pub(crate) struct Provider {
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
     key_changer: Pin<KBox<Mutex<Option<Arc<key_changer::KeyChanger>>>>>,
+    has_reported_umr: Arc<AtomicFlag>,
+    /// Held for a command that carries a long list of pages.
+    long_command: Pin<KBox<Mutex<()>>>,
     /// Unknown until the first process comes.
     combines_writes: Pin<KBox<Mutex<Option<bool>>>>,
     fillers: fillers::Fillers,
@@ -94,6 +97,8 @@ impl Provider {
             node,
             ports,
             key_changer: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            has_reported_umr: Arc::new(AtomicFlag::new(false), GFP_KERNEL)?,
+            long_command: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
             combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             fillers: fillers::Fillers::new(hca, &limits)?,
             multicast: multicast::Multicast::new(hca)?,

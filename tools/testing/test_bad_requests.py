@@ -2,14 +2,15 @@
 """Random, malformed and racing verbs requests from an ordinary user. See bad-requests/."""
 
 import json
+from collections import Counter
 
 import pytest
 
-from faults import pinned_pages
+from faults import Log, pinned_pages
 from harness import Setup, wait_for
 from harness.marks import on
 from harness.programs import program
-from verbs_check import DEVICE, check
+from verbs_check import DEVICE, check, check_locally
 
 pytestmark = pytest.mark.debug_too
 
@@ -107,3 +108,16 @@ def test_unbinding_amid_bad_requests(pair):
     # The node's link address has changed with its QP number.
     pair.server.run("ip neighbour flush dev ib0")
     check(pair, "fence")
+
+
+@on("rust,stock")
+def test_a_failed_umr_fails_no_other_process(node):
+    check_locally(node, "reregister_access")
+    log, before = Log(node), node.stats()["commands"]
+    check_locally(node, "failed_umr", UNPRIVILEGED)
+    sent = Counter(node.stats()["commands"]) - Counter(before)
+    # Each of the 20 rounds has two QPs of its own, and stops the driver's.
+    assert sent["RTR2RTS_QP"] == 20 * 3
+    # What was flushed has been posted again: a round makes three keys, and the rest are few.
+    assert sent["CREATE_MKEY"] <= 20 * 3 + 6
+    assert not log.lines("mlx5_rs")

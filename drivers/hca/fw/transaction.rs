@@ -9,11 +9,11 @@ use super::{
     CommandError,
 };
 use connectx::{
-    command::{Descriptor, INLINE_SIZE, MAILBOX_DATA},
+    command::{Descriptor, INLINE_SIZE, MAILBOX_ALIGN, MAILBOX_DATA, MAILBOX_SIZE},
     ifc::{Header, OnObject, Opcode, Status},
     Layout,
 };
-use io::{task, trace};
+use io::{dma::Pool, task, trace};
 use kernel::{
     fmt,
     prelude::*,
@@ -23,6 +23,9 @@ use kernel::{
 
 /// After this long without an answer, it is worth asking whether the card is alive.
 const SUSPICIOUS_WAIT: Delta = Delta::from_millis(500);
+
+/// A command of more bytes has a pool of mailboxes to itself, since a pool never shrinks.
+pub(crate) const LONG_COMMAND: usize = 32 << 10;
 
 /// What follows the fixed part of a command.
 pub(super) enum Tail<'a> {
@@ -55,7 +58,9 @@ impl Firmware {
             Tail::Bytes(bytes) => bytes.len(),
             Tail::Words(count, _) => count.saturating_mul(size_of::<u64>()),
         });
-        let mut input = Message::new(&self.mailboxes, size, token(serial))?;
+        let pool = || Pool::new(self.device(), c"long command", MAILBOX_SIZE, MAILBOX_ALIGN);
+        let own = (size > LONG_COMMAND).then(pool).transpose()?;
+        let mut input = Message::new(own.as_ref().unwrap_or(&self.mailboxes), size, token(serial))?;
         input.write(0, head)?;
         match tail {
             Tail::Bytes(bytes) => input.write(head.len(), bytes)?,

@@ -74,8 +74,14 @@ impl Doorbells {
     /// Starts a send queue, given the first eight bytes of its last WQE.
     #[inline]
     pub(crate) fn ring_send(&self, control: [u8; 8]) {
+        self.ring_send_at(uar::SEND, control);
+    }
+
+    /// Likewise, through the BlueFlame register at `offset`.
+    #[inline]
+    pub(crate) fn ring_send_at(&self, offset: usize, control: [u8; 8]) {
         mb(Write);
-        let _ = self.page.write_64(uar::SEND, control);
+        let _ = self.page.write_64(offset, control);
     }
 
     /// Arms CQ number `cq`, given the word that is also in its doorbell record.

@@ -11,15 +11,13 @@ use connectx::{
     wqe::{Builder, Control, Data, Fence, NoRoom, Opcode, Umr},
     Layout,
 };
-use io::{
-    barrier::{dma_mb, Write},
-    warn_limited,
-};
+use io::barrier::{dma_mb, Write};
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{new_spinlock, Arc, SpinLock},
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
+use rdma::WcStatus;
 
 /// One request.
 pub(crate) struct KeyChange {
@@ -29,20 +27,56 @@ pub(crate) struct KeyChange {
     pub(crate) translations: Option<Data>,
 }
 
+/// Why a request has not succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyFailure {
+    /// The card never tried it, because another had failed.
+    Flushed,
+    Refused(WcStatus),
+    /// A WQE or a CQE makes no sense. The card may yet make the change.
+    Garbled,
+    /// The card has completed nothing for a whole time-out. It may yet make the change.
+    TimedOut,
+    CardDead,
+}
+
 /// Requests are numbered from 0, and complete in order.
 struct Progress {
     block: u16,
     posted: u64,
     completed: u64,
-    /// A failure stops the QP, so all later requests fail too.
-    first_failure: Option<u64>,
+    /// Since when, at the latest, the card has had request number `completed`.
+    since: Instant<Monotonic>,
+    /// That of request number `completed`. The ring is then out of use.
+    failure: Option<KeyFailure>,
 }
 
+impl Progress {
+    /// How a request has ended, or one that has no number yet.
+    fn outcome(&self, number: Option<u64>) -> Option<Result<(), KeyFailure>> {
+        match (number, self.failure) {
+            (Some(number), _) if number < self.completed => Some(Ok(())),
+            (_, None) => None,
+            (Some(number), Some(KeyFailure::Refused(_))) if number > self.completed => {
+                Some(Err(KeyFailure::Flushed))
+            }
+            (Some(_), Some(failure)) => Some(Err(failure)),
+            (None, Some(_)) => Some(Err(KeyFailure::Flushed)),
+        }
+    }
+}
+
+/// Serves from the time when the QP leaves the reset state until the first failure.
+#[pin_data]
 pub(crate) struct KeyRing {
     ring: SendRing,
     completions: Arc<CompletionQueue>,
     qp_number: u32,
-    progress: Pin<KBox<Mutex<Progress>>>,
+    /// The offset of its doorbell.
+    register: usize,
+    /// No mutex, whose holder could be kept from the CPU while everybody waits.
+    #[pin]
+    progress: SpinLock<Progress>,
 }
 
 impl KeyRing {
@@ -50,60 +84,58 @@ impl KeyRing {
     pub(crate) const DEPTH: u32 = 21;
     pub(crate) const BLOCKS: u32 = (3 * Self::DEPTH).next_power_of_two();
 
+    /// The QP must be in the reset state.
     pub(crate) fn new(
         memory: Arc<QueueMemory>,
         shape: Shape,
         completions: Arc<CompletionQueue>,
         qp_number: u32,
-    ) -> Result<Self> {
+        register: usize,
+    ) -> Result<Arc<Self>> {
+        memory.record.store::<1>(0);
+        (0..Self::DEPTH).map_while(|_| completions.take()).count();
         let progress = Progress {
             block: 0,
             posted: 0,
             completed: 0,
-            first_failure: None,
+            since: Instant::now(),
+            failure: None,
         };
-        Ok(Self {
-            ring: SendRing {
-                memory,
-                start: 0,
-                shape,
-            },
+        let ring = pin_init!(Self {
+            ring: SendRing { memory, start: 0, shape },
             completions,
             qp_number,
-            progress: KBox::pin_init(new_mutex!(progress), GFP_KERNEL)?,
-        })
+            register,
+            progress <- new_spinlock!(progress),
+        });
+        Arc::pin_init(ring, GFP_KERNEL)
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.progress.lock().first_failure.is_some()
+    pub(crate) fn has_timed_out(&self) -> bool {
+        self.progress.lock().failure == Some(KeyFailure::TimedOut)
     }
 
-    /// Returns once the change holds, or the card will never make it.
-    pub(crate) fn run(&self, hca: &Hca, change: &KeyChange) -> Result {
+    /// Posts a request and waits for it. After a failure the QP must be reset.
+    pub(crate) fn run(&self, hca: &Hca, change: &KeyChange) -> Result<(), KeyFailure> {
         let (start, mut number) = (Instant::<Monotonic>::now(), None);
         while !hca.is_dead() {
             let mut progress = self.progress.lock();
             self.collect(hca, &mut progress);
-            match number {
-                None if progress.posted - progress.completed < Self::DEPTH.into() => {
-                    number = Some(self.post(hca, &mut progress, change).map_err(|_| ENOMEM)?);
+            if let Some(outcome) = progress.outcome(number) {
+                return outcome;
+            }
+            if number.is_none() && progress.posted - progress.completed < Self::DEPTH.into() {
+                number = self.post(hca, &mut progress, change).ok();
+                if number.is_none() {
+                    progress.failure = Some(KeyFailure::Garbled);
                 }
-                Some(number) if number < progress.completed => {
-                    let has_failed = progress.first_failure.is_some_and(|first| first <= number);
-                    return if has_failed { Err(EIO) } else { Ok(()) };
-                }
-                _ => {}
             }
             drop(progress);
-            let waited = start.elapsed();
-            if waited > hca.patience {
-                hca.fail("it does not finish changing a key");
-            }
             // A card takes less time than a sleep would, so the first pauses are busy ones.
-            let micros = waited.as_micros_ceil() / 32;
+            let micros = start.elapsed().as_micros_ceil() / 32;
             fsleep(Delta::from_micros(micros.clamp(1, 10_000)));
         }
-        Err(EIO)
+        Err(KeyFailure::CardDead)
     }
 
     fn post(&self, hca: &Hca, progress: &mut Progress, change: &KeyChange) -> Result<u64, NoRoom> {
@@ -123,22 +155,33 @@ impl KeyRing {
         progress.block = progress.block.wrapping_add(blocks);
         dma_mb(Write);
         self.ring.memory.record.store::<1>(progress.block.into());
-        hca.doorbells.ring_send(control.get(Control::DOORBELL));
+        hca.doorbells
+            .ring_send_at(self.register, control.get(Control::DOORBELL));
+        if progress.posted == progress.completed {
+            progress.since = Instant::now();
+        }
         progress.posted += 1;
         Ok(progress.posted - 1)
     }
 
     fn collect(&self, hca: &Hca, progress: &mut Progress) {
-        while progress.completed < progress.posted {
+        while progress.failure.is_none() && progress.completed < progress.posted {
+            // Before the look, so that only the card's own time counts.
+            let is_late = progress.since.elapsed() > hca.patience;
             let Some(done) = self.completions.take() else {
+                progress.failure = is_late.then_some(KeyFailure::TimedOut);
                 return;
             };
-            if done.kind() != Some(Kind::Sent) && progress.first_failure.is_none() {
-                let status = status(done.get(Cqe::SYNDROME));
-                warn_limited!(hca.device(), "cannot change a key: {:?}\n", status);
-                progress.first_failure = Some(progress.completed);
+            match done.kind() {
+                Some(Kind::Sent) => {
+                    progress.completed += 1;
+                    progress.since = Instant::now();
+                }
+                Some(Kind::SendFailed) => {
+                    progress.failure = Some(KeyFailure::Refused(status(done.get(Cqe::SYNDROME))));
+                }
+                _ => progress.failure = Some(KeyFailure::Garbled),
             }
-            progress.completed += 1;
         }
     }
 }

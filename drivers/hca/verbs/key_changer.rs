@@ -8,28 +8,54 @@ use super::{
 };
 use crate::{
     fw::{Hca, Object},
-    queue::{key_context, KeyChange, KeyRing, QueueMemory},
+    queue::{key_context, KeyChange, KeyFailure, KeyRing, QueueMemory},
 };
 use connectx::{
-    ifc::{AddressPath, CreateQp, GeneralCaps, Mkc, ModifyQp, Opcode, Qpc},
+    geometry::Shape,
+    ifc::{AddressPath, CreateQp, GeneralCaps, Mkc, ModifyQp, OnObject, Opcode, Qpc},
     qp::{self, Service},
+    uar,
     wqe::{umr_mask, Data, Umr, UNIT},
     Layout,
 };
 use io::dma::Pool;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
+};
 use rdma::{provider::Mr, Access, Mtu};
+
+/// How often a request is posted, if the failures of others keep flushing it.
+const MOST_TRIES: u32 = 8;
 
 struct Resources {
     backing: Backing,
-    _cq: CqLink,
+    cq: CqLink,
     _fillers: Fillers,
 }
 
+enum State {
+    Reset,
+    Ready(Arc<KeyRing>),
+    /// The QP has hung, and nobody should wait for it again.
+    Retired,
+}
+
+#[pin_data]
 pub(super) struct KeyChanger {
     hca: Arc<Hca>,
-    ring: KeyRing,
-    _qp: Object<Resources>,
+    #[pin]
+    state: Mutex<State>,
+    qp: Object<Resources>,
+    memory: Arc<QueueMemory>,
+    shape: Shape,
+    register: usize,
+    counter_set: u8,
+    has_reported: Arc<AtomicFlag>,
     /// The domain of keys that are not in use. No process can name it.
     pub(super) home: Pd,
     /// The card reads lists of pages through this key.
@@ -40,23 +66,18 @@ pub(super) struct KeyChanger {
 }
 
 impl KeyChanger {
-    fn new(device: &Provider) -> Result<Self> {
+    fn new(device: &Provider) -> Result<Arc<Self>> {
         let (hca, fillers, home) = (&device.hca, &device.fillers, Pd::new(&device.hca)?);
         let shape = device.limits.send_ring(KeyRing::BLOCKS).ok_or(EINVAL)?;
         let (memory, cq) = (
             QueueMemory::new(hca, shape.bytes())?,
             CqLink::for_kernel(device, KeyRing::DEPTH, 0)?,
         );
-        let completions = cq.queue.clone().ok_or(EINVAL)?;
         let backing = Backing::Kernel(memory.clone());
         let cq_number = cq.number();
-        let common = |context: Qpc| {
-            context
-                .with(Qpc::ST, Service::Umr as u8)
-                .with(Qpc::PM_STATE, qp::MIGRATED)
-                .with(Qpc::CQN_SND, cq_number)
-        };
-        let context = common(device.kernel_qp_context())
+        let is_fast = !device.cap(GeneralCaps::QP_LATENCY_SENSITIVE_DISABLE);
+        let context = common(device.kernel_qp_context(), &cq)
+            .with(Qpc::LATENCY_SENSITIVE, is_fast)
             .with(Qpc::CQN_RCV, cq_number)
             .with(
                 Qpc::USER_INDEX,
@@ -74,7 +95,7 @@ impl KeyChanger {
             .with(Qpc::DBR_ADDR, backing.record_address());
         let resources = Resources {
             backing,
-            _cq: cq,
+            cq,
             _fillers: fillers.clone(),
         };
         let qp = Object::create(hca, Opcode::DestroyQp, resources, |resources| {
@@ -83,17 +104,52 @@ impl KeyChanger {
                 .exec(hca, &CreateQp::default().with(CreateQp::QPC, context))
         })?;
 
-        let context = common(Qpc::ZERO)
-            .with(Qpc::PD, home.number())
+        let atomic = if device.can_change_atomic_right() {
+            umr_mask::ATOMIC
+        } else {
+            0
+        };
+        let bus_key = Key::for_bus_addresses(device, &home, Access::NONE)?;
+        let short_lists = PageList::pool(hca)?;
+        let changer = pin_init!(Self {
+            hca: hca.clone(),
+            state <- new_mutex!(State::Reset),
+            qp,
+            memory,
+            shape,
+            register: match is_fast {
+                true => uar::fast_path(device.cap(GeneralCaps::LOG_BF_REG_SIZE)),
+                false => uar::SEND,
+            },
+            counter_set: device.counters.as_ref().map_or(0, |set| set.id()),
+            has_reported: device.has_reported_umr.clone(),
+            home,
+            bus_key,
+            short_lists,
+            rights: umr_mask::READ_WRITE | atomic,
+        });
+        Arc::pin_init(changer, GFP_KERNEL)
+    }
+
+    /// Takes the QP from the reset state to the ready one.
+    fn start(&self) -> Result<Arc<KeyRing>> {
+        let (number, cq) = (self.qp.number(), &self.qp.resources().cq);
+        let completions = cq.queue.clone().ok_or(EINVAL)?;
+        let ring = KeyRing::new(
+            self.memory.clone(),
+            self.shape,
+            completions,
+            number,
+            self.register,
+        )?;
+        let context = common(Qpc::ZERO, cq)
+            .with(Qpc::PD, self.home.number())
             .with(Qpc::MTU, Mtu::Bytes4096 as u8)
             .with(Qpc::LOG_MSG_MAX, 12)
             .with(Qpc::LOG_ACK_REQ_FREQ, qp::LOG_ACK_FREQUENCY);
         let first = context
             .with(Qpc::RLKY, true)
-            .with(
-                Qpc::COUNTER_SET_ID,
-                device.counters.as_ref().map_or(0, |set| set.id()),
-            )
+            .with(Qpc::COUNTER_SET_ID, self.counter_set)
             .with(
                 Qpc::PRIMARY_ADDRESS_PATH,
                 AddressPath::ZERO.with(AddressPath::VHCA_PORT_NUM, 1),
@@ -104,35 +160,80 @@ impl KeyChanger {
             (Opcode::RtrToRtsQp, &context),
         ];
         for (opcode, context) in steps {
-            hca.exec(&ModifyQp::new(opcode, qp.number(), 0, context))?;
+            self.hca
+                .exec(&ModifyQp::new(opcode, number, 0, context))
+                .inspect_err(|_| self.reset())?;
         }
-        let atomic = if device.can_change_atomic_right() {
-            umr_mask::ATOMIC
-        } else {
-            0
-        };
-        Ok(Self {
-            hca: hca.clone(),
-            ring: KeyRing::new(memory, shape, completions, qp.number())?,
-            _qp: qp,
-            bus_key: Key::for_bus_addresses(device, &home, Access::NONE)?,
-            home,
-            short_lists: PageList::pool(hca)?,
-            rights: umr_mask::READ_WRITE | atomic,
-        })
+        Ok(ring)
     }
 
+    fn reset(&self) {
+        self.hca
+            .release(&OnObject::new(Opcode::ToRstQp, self.qp.number()));
+    }
+
+    fn ring(&self) -> Result<Arc<KeyRing>> {
+        let state = &mut *self.state.lock();
+        match state {
+            State::Ready(ring) => Ok(ring.clone()),
+            State::Retired => Err(EIO),
+            State::Reset => {
+                let ring = self
+                    .start()
+                    .inspect_err(|error| self.report(fmt!("{error:?}")))?;
+                *state = State::Ready(ring.clone());
+                Ok(ring)
+            }
+        }
+    }
+
+    /// Returns once the card has forgotten all requests of `ring`.
+    fn stop(&self, ring: &Arc<KeyRing>) {
+        let state = &mut *self.state.lock();
+        if matches!(state, State::Ready(current) if Arc::ptr_eq(current, ring)) {
+            self.reset();
+            *state = State::Reset;
+            if ring.has_timed_out() {
+                *state = State::Retired;
+                dev_warn!(
+                    self.hca.device(),
+                    "the UMR QP has hung, so commands register all memory until the next reset\n"
+                );
+            }
+        }
+    }
+
+    fn report(&self, cause: fmt::Arguments<'_>) {
+        report(&self.hca, &self.has_reported, cause);
+    }
+
+    /// After a failure the change may or may not hold, but the card is done with the request.
     fn change(&self, key: u32, header: Umr, context: Mkc, translations: Option<Data>) -> Result {
-        let context = context.with(Mkc::MKEY_7_0, key as u8);
-        self.ring.run(
-            &self.hca,
-            &KeyChange {
-                key,
-                header,
-                context,
-                translations,
-            },
-        )
+        let change = KeyChange {
+            key,
+            header,
+            context: context.with(Mkc::MKEY_7_0, key as u8),
+            translations,
+        };
+        for _ in 0..MOST_TRIES {
+            let ring = self.ring()?;
+            let Err(failure) = ring.run(&self.hca, &change) else {
+                return Ok(());
+            };
+            self.stop(&ring);
+            match failure {
+                KeyFailure::Flushed => continue,
+                // A process can invalidate its own key, which is no news.
+                KeyFailure::Refused(_) if header.get(Umr::REQUIRE_VALID) => {}
+                _ => self.report(fmt!("{failure:?}")),
+            }
+            break;
+        }
+        Err(EIO)
+    }
+
+    fn is_retired(&self) -> bool {
+        matches!(*self.state.lock(), State::Retired)
     }
 
     /// Gives a valid key other rights.
@@ -174,6 +275,24 @@ impl KeyChanger {
     }
 }
 
+/// What every context of the QP has.
+fn common(context: Qpc, cq: &CqLink) -> Qpc {
+    context
+        .with(Qpc::ST, Service::Umr as u8)
+        .with(Qpc::PM_STATE, qp::MIGRATED)
+        .with(Qpc::CQN_SND, cq.number())
+}
+
+fn report(hca: &Hca, has_reported: &AtomicFlag, cause: fmt::Arguments<'_>) {
+    if !hca.is_dead() && !has_reported.xchg(true, Relaxed) {
+        dev_warn!(
+            hca.device(),
+            "a UMR has failed ({}). Commands take the place of those that do\n",
+            cause
+        );
+    }
+}
+
 impl Provider {
     fn can_change_atomic_right(&self) -> bool {
         self.cap(GeneralCaps::ATOMIC) && !self.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED)
@@ -189,14 +308,14 @@ impl Provider {
             && (!differs(Access::REMOTE_ATOMIC) || self.can_change_atomic_right())
     }
 
-    /// It is made on first use, and again after a failure.
-    pub(super) fn key_changer(&self) -> Result<Arc<KeyChanger>> {
+    /// It is made on first use. Without it, commands must do the work.
+    pub(super) fn key_changer(&self) -> Option<Arc<KeyChanger>> {
         let slot = &mut *self.key_changer.lock();
-        match slot {
-            Some(changer) if !changer.ring.has_failed() => Ok(changer.clone()),
-            _ => Ok(slot
-                .insert(Arc::new(KeyChanger::new(self)?, GFP_KERNEL)?)
-                .clone()),
+        if slot.is_none() {
+            *slot = KeyChanger::new(self)
+                .inspect_err(|error| report(&self.hca, &self.has_reported_umr, fmt!("{error:?}")))
+                .ok();
         }
+        slot.clone().filter(|changer| !changer.is_retired())
     }
 }

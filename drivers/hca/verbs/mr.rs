@@ -4,7 +4,7 @@
 
 use super::{abi, pd::Pd, pinned::Pinned, spare_keys::Lease, Provider, User};
 use crate::{
-    fw::{Kind, Object},
+    fw::{Kind, Object, LONG_COMMAND},
     queue::{key_context, FastRegion, Translations},
 };
 use connectx::{
@@ -99,7 +99,7 @@ impl Key {
         access: Access,
         user: &User<'_>,
     ) -> Result<Self> {
-        if let Some(lease) = Lease::new(device, &user.context.spare_keys, pd, &pinned, access)? {
+        if let Some(lease) = Lease::new(device, &user.context.spare_keys, pd, &pinned, access) {
             return Ok(Self {
                 value: lease.key(),
                 holder: Holder::Leased(lease),
@@ -107,6 +107,9 @@ impl Key {
         }
         let _room = device.hca.room_for_user(Kind::Key)?;
         let pairs = u32::try_from(pinned.memory.pages().len().div_ceil(2))?;
+        // Many at once would keep the firmware from all else, and each holds mailboxes.
+        let is_long = pinned.memory.pages().len() * size_of::<u64>() > LONG_COMMAND;
+        let _turn = is_long.then(|| device.long_command.lock());
         let contents = Contents::Pinned(pinned.clone());
         Self::new(device, pd, access, contents, &|context| {
             pinned
@@ -203,8 +206,8 @@ impl provider::Mr<Provider> for Key {
         if !is_allowed || !device.can_change_rights(from, to) {
             return Ok(false);
         }
-        device.key_changer()?.set_access(self.value, to)?;
-        Ok(true)
+        let changer = device.key_changer();
+        Ok(changer.is_some_and(|changer| changer.set_access(self.value, to).is_ok()))
     }
 
     fn reregister(

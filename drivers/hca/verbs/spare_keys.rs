@@ -83,9 +83,8 @@ impl SpareKeys {
         Arc::pin_init(spares, GFP_KERNEL)
     }
 
-    fn take(&self, changer: &Arc<KeyChanger>, capacity: usize) -> Option<Reusable> {
+    fn take(&self, capacity: usize) -> Option<Reusable> {
         let mut list = self.list.lock();
-        list.retain(|key| Arc::ptr_eq(&key.object.resources().changer, changer));
         let place = list.iter().position(|key| key.capacity == capacity)?;
         list.remove(place).ok()
     }
@@ -116,25 +115,23 @@ impl Lease {
             && device.can_change_rights(Access::NONE, access)
     }
 
-    /// Returns nothing if only a command can make the key.
+    /// Returns nothing if that fails in any way, so that a command must make the key.
     pub(super) fn new(
         device: &Provider,
         spares: &Arc<SpareKeys>,
         pd: &Pd,
         pinned: &Arc<Pinned>,
         access: Access,
-    ) -> Result<Option<Self>> {
+    ) -> Option<Self> {
         if !Self::suits(device, pinned, access) {
-            return Ok(None);
+            return None;
         }
         let (changer, pages) = (device.key_changer()?, pinned.memory.pages());
         let capacity = pages.len().max(LEAST_PAGES).next_power_of_two();
-        let Ok(list) = PageList::new(&device.hca, &changer.short_lists, pages) else {
-            return Ok(None);
-        };
-        let mut key = match spares.take(&changer, capacity) {
+        let list = PageList::new(&device.hca, &changer.short_lists, pages).ok()?;
+        let mut key = match spares.take(capacity) {
             Some(key) => key,
-            None => Reusable::new(device, changer.clone(), capacity)?,
+            None => Reusable::new(device, changer.clone(), capacity).ok()?,
         };
         // So that a peer who still has the last region's key is refused.
         key.tag = key.tag.wrapping_add(1);
@@ -142,11 +139,11 @@ impl Lease {
         let context = pinned
             .describe(key_context(access))
             .with(Mkc::PD, pd.number());
-        changer.bind(key.value(), context, &list)?;
-        Ok(Some(Self {
+        changer.bind(key.value(), context, &list).ok()?;
+        Some(Self {
             key: Some(key),
             spares: spares.clone(),
-        }))
+        })
     }
 
     pub(super) fn key(&self) -> u32 {
