@@ -15,17 +15,24 @@ pub(crate) use self::{
     completion::CompletionQueue,
     key_ring::{KeyChange, KeyFailure, KeyRing},
     receive::ReceiveQueue,
-    send::{SendOptions, SendQueue},
+    send::{Batch, SendOptions, SendQueue},
     send_entry::{key_context, FastRegion, Route, Translations},
     shared::SharedQueue,
 };
 
 use crate::fw::{DoorbellRecord, Hca};
-use io::dma::Paged;
-use kernel::{prelude::*, sync::Arc};
+use connectx::cqe::Kind;
+use io::{dma::Paged, work::Work};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Release},
+        Arc,
+    },
+};
 use rdma::{
     provider::{QpHandle, Ticket},
-    WcOpcode,
+    WcOpcode, WcStatus,
 };
 
 /// The ring and the doorbell record of a queue. The two rings of a QP share one of each.
@@ -44,12 +51,12 @@ impl QueueMemory {
     }
 }
 
-/// A request that a completion has ended.
+/// A request that has ended.
 struct Retired {
     ticket: Ticket,
     opcode: WcOpcode,
-    /// The completion is for a later request, and this one never had its own.
-    was_skipped: bool,
+    /// The card has forgotten it in a reset of the QP, so no CQE is its own.
+    was_abandoned: bool,
 }
 
 /// Where a QP's receive requests come from.
@@ -69,6 +76,12 @@ pub(crate) struct WorkQueues {
     /// Whether a receive completion has the P_Key, as on QP1.
     pub(crate) reports_pkey: bool,
     pub(crate) sends_management: bool,
+    /// A CQE has matched no request, so nobody knows which have ended. Later CQEs are ignored.
+    pub(crate) is_doubted: AtomicFlag,
+    /// The card has been made to forget the QP, and the driver flushes its requests.
+    pub(crate) is_stopped: AtomicFlag,
+    /// Settles the doubt, and wakes the users of requests that the card will not complete.
+    pub(crate) repair: Work,
 }
 
 impl WorkQueues {
@@ -87,16 +100,57 @@ impl WorkQueues {
         sends.is_some_and(SendQueue::has_pending) || receives.is_some_and(ReceiveQueue::has_pending)
     }
 
-    /// Retires the oldest request that would complete on CQ number `cq`.
-    fn retire_oldest(&self, cq: u32) -> Option<(Ticket, WcOpcode)> {
+    /// Tells whether a CQE that names no QP is one that this QP waits for.
+    fn awaits(&self, cq: u32, kind: Kind, counter: u16) -> bool {
         let (sends, receives) = self.completing_on(cq);
+        match kind.is_send() {
+            true => sends.is_some_and(|sends| sends.awaits(counter)),
+            false => receives.is_some_and(|receives| receives.awaits(counter)),
+        }
+    }
+
+    fn doubt(&self) {
+        self.is_doubted.store(true, Release);
+        self.repair.schedule();
+    }
+
+    /// Retires the oldest request for CQ number `cq` that the card will never complete.
+    fn retire_lost(&self, cq: u32, is_card_dead: bool) -> Option<Retired> {
+        let (sends, receives) = self.completing_on(cq);
+        let is_over = is_card_dead || self.is_stopped.load(Acquire);
         sends
-            .and_then(SendQueue::complete_oldest)
-            .or_else(|| Some((receives?.complete()?, WcOpcode::Receive)))
+            .and_then(|sends| sends.retire_lost(is_card_dead))
+            .or_else(|| {
+                Some(Retired {
+                    ticket: receives.filter(|_| is_over)?.complete()?,
+                    opcode: WcOpcode::Receive,
+                    was_abandoned: false,
+                })
+            })
+    }
+
+    fn status_of_lost(&self, request: &Retired) -> WcStatus {
+        // The core frees a query twice if its send fails after it has been answered. Success
+        // promises nothing about a datagram.
+        let may_be_answered = request.was_abandoned || self.is_doubted.load(Acquire);
+        match self.sends_management && request.opcode == WcOpcode::Send && may_be_answered {
+            true => WcStatus::Success,
+            false => WcStatus::Flushed,
+        }
+    }
+
+    /// Call this after posting.
+    #[inline]
+    pub(crate) fn flush_if_stopped(&self) {
+        if self.is_stopped.load(Acquire) {
+            self.repair.schedule();
+        }
     }
 
     /// Forgets all requests, once the QP is reset and its completions are purged.
     pub(crate) fn reset(&self) {
+        self.is_stopped.store(false, Release);
+        self.is_doubted.store(false, Release);
         if let Some(sends) = &self.sends {
             sends.reset();
         }

@@ -36,9 +36,13 @@ use connectx::{
     layout::{Field, Value},
     Layout,
 };
+use io::work::Queue;
 use kernel::{
     prelude::*,
-    sync::{atomic::{Atomic, AtomicFlag}, new_mutex, Arc, Mutex},
+    sync::{
+        atomic::{Atomic, AtomicFlag},
+        new_mutex, Arc, Mutex,
+    },
 };
 use rdma::{provider::PortEvents, Event};
 
@@ -72,6 +76,8 @@ pub(crate) struct Provider {
     combines_writes: Pin<KBox<Mutex<Option<bool>>>>,
     fillers: fillers::Fillers,
     multicast: Pin<KBox<multicast::Multicast>>,
+    /// Storage and IP wait for the work that repairs their QPs.
+    repairs: Queue,
     /// Counts for every QP that is not bound to a set of its own.
     counters: Option<counters::CounterSet>,
     /// Makes the low byte of a key differ from that of the last key with its number.
@@ -102,6 +108,7 @@ impl Provider {
             combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             fillers: fillers::Fillers::new(hca, &limits)?,
             multicast: multicast::Multicast::new(hca)?,
+            repairs: Queue::for_reclaim(c"mlx5_rs_qp")?,
             limits,
             counters: counters::CounterSet::if_supported(hca)?,
             key_tag: Atomic::new(0),

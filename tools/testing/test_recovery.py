@@ -180,14 +180,16 @@ def test_a_bus_error(victim):
 @full
 @both
 def test_a_card_that_talks_nonsense(pair, victim):
-    log, injected = Log(victim), victim.stats()["injected"]
+    log, before = Log(victim), victim.stats()
     victim.fault("garble 20")
     flood = pair.server.spawn(f"ping -q -i 0.01 -s 3000 {victim.ip}")
     tours = victim.spawn(f"while :; do {program('verbs-tour')} || sleep 1; done")
-    flood.wait_until(lambda: victim.stats()["injected"] > injected + 200, "more nonsense")
-    log.wait("the card has failed: it completes requests that nobody has made")
+    flood.wait_until(lambda: victim.stats()["injected"] > before["injected"] + 200, "more nonsense")
+    log.wait("matches no request")
     flood.kill()
     tours.kill()
+    assert victim.stats()["resets"] == before["resets"]
+    assert not log.lines("the card has failed")
     victim.run(UNBIND)
     victim.fault("clear")
     assert_forgotten(victim)

@@ -47,8 +47,6 @@ pub(crate) struct Firmware {
     pub(super) answers: Atomic<u32>,
     /// From the answer to `ENABLE_HCA` until the card is told to stop. Else it may read as disabled.
     pub(super) is_enabled: AtomicFlag,
-    /// A completion has matched no request, so nobody knows which requests have ended.
-    pub(crate) has_strayed: AtomicFlag,
     pub(super) usage: Usage,
     pub(super) lent_pages: Atomic<usize>,
     dead: AtomicFlag,
@@ -89,7 +87,6 @@ impl Firmware {
             commands_sent: Atomic::new(0),
             answers: Atomic::new(0),
             is_enabled: AtomicFlag::new(false),
-            has_strayed: AtomicFlag::new(false),
             usage: Usage::new(),
             lent_pages: Atomic::new(0),
             dead: AtomicFlag::new(false),
@@ -159,8 +156,6 @@ impl Firmware {
             && self.is_enabled.load(Acquire)
         {
             self.fail("it has been disabled or reset");
-        } else if self.has_strayed.load(Relaxed) {
-            self.fail("it completes requests that nobody has made");
         }
     }
 

@@ -18,7 +18,7 @@ use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed},
         Arc,
     },
 };
@@ -46,6 +46,8 @@ struct State {
     consumed: u32,
     /// Each queue has its own table, so that polling shares nothing with other queues.
     users: RBTree<u32, Arc<WorkQueues>>,
+    /// Some of them may have requests that the card will never complete.
+    must_flush: bool,
 }
 
 impl CompletionQueue {
@@ -76,7 +78,7 @@ impl CompletionQueue {
             shape,
             number,
             events: Atomic::new(0),
-            state <- new_irq_lock!(State { consumed: 0, users: RBTree::new() }),
+            state <- new_irq_lock!(State { consumed: 0, users: RBTree::new(), must_flush: false }),
         });
         Arc::pin_init(queue, GFP_KERNEL)
     }
@@ -139,7 +141,9 @@ impl CompletionQueue {
                 removed += 1;
                 // A shared queue outlives the QP, and needs its entry back.
                 if let (Some(queues), Some(kind)) = (state.users.get(&qp_number), entry.kind()) {
-                    let _ = retire(queues, kind, &entry);
+                    if is_shared_receive(queues, kind) {
+                        let _ = retire(queues, kind, &entry);
+                    }
                 }
             } else if removed > 0 {
                 let target = count.wrapping_add(removed);
@@ -162,51 +166,56 @@ impl CompletionQueue {
             let Some(entry) = (!out.is_full()).then(|| self.entry(consumed)).flatten() else {
                 break;
             };
-            let is_spent = deliver(&state.users, &entry, out);
-            consumed = consumed.wrapping_add(is_spent.unwrap_or(true).into());
-            if is_spent != Some(true) {
-                self.hca.has_strayed.store(true, Relaxed);
-                let (device, qp) = (self.hca.device(), entry.get(Cqe::QPN));
-                warn_limited!(
-                    device,
-                    "CQ {:#x}: a completion for QP {:#x} matches no request\n",
-                    self.number,
-                    qp
-                );
-            }
+            let is_spent = deliver(&state.users, &entry, out).unwrap_or_else(|| {
+                self.blame(&state, &entry);
+                true
+            });
+            consumed = consumed.wrapping_add(is_spent.into());
         }
         self.release(&mut state, consumed);
-        if self.hca.is_dead() {
-            self.flush(&state, out);
+        if state.must_flush || self.hca.is_dead() {
+            self.flush(&mut state, out);
         }
     }
 
-    /// Fails the requests that a dead card will never complete, since their users wait for them.
+    /// Doubts the QP that a stray entry names, or else each for which it may have been meant.
     #[cold]
-    fn flush(&self, state: &State, out: &mut Completions<'_>) {
+    fn blame(&self, state: &State, entry: &Cqe) {
+        let (device, qp) = (self.hca.device(), entry.get(Cqe::QPN));
+        warn_limited!(
+            device,
+            "CQ {:#x}: a completion for QP {:#x} matches no request\n",
+            self.number,
+            qp
+        );
+        if let Some(queues) = state.users.get(&qp) {
+            queues.doubt();
+        } else if let Some(kind) = entry.kind() {
+            let users = state.users.values();
+            users
+                .filter(|queues| queues.awaits(self.number, kind, entry.get(Cqe::COUNTER)))
+                .for_each(|queues| queues.doubt());
+        }
+    }
+
+    /// Has the next poll look for requests that the card will never complete.
+    pub(crate) fn request_flush(&self) {
+        self.state.lock().must_flush = true;
+    }
+
+    /// Ends those requests, since their users wait for them.
+    #[cold]
+    fn flush(&self, state: &mut State, out: &mut Completions<'_>) {
+        let is_card_dead = self.hca.is_dead();
         for queues in state.users.values() {
             while !out.is_full() {
-                let Some((ticket, opcode)) = queues.retire_oldest(self.number) else {
+                let Some(request) = queues.retire_lost(self.number, is_card_dead) else {
                     break;
                 };
-                // The core frees a query twice if its send fails after it has been answered. Success
-                // promises nothing about a datagram.
-                let may_be_answered = self.hca.has_strayed.load(Relaxed)
-                    && queues.sends_management
-                    && opcode == WcOpcode::Send;
-                let completion = Completion {
-                    status: if may_be_answered {
-                        WcStatus::Success
-                    } else {
-                        WcStatus::Flushed
-                    },
-                    opcode,
-                    ..Completion::default()
-                };
-                // Fails only if the user no longer waits for the request.
-                let _ = out.push(&queues.handle, ticket, &completion);
+                end_lost(queues, request, out);
             }
         }
+        state.must_flush = out.is_full();
     }
 
     /// Tells whether any request has yet to complete here, leaving aside shared receives.
@@ -244,6 +253,21 @@ impl CompletionQueue {
     }
 }
 
+fn is_shared_receive(queues: &WorkQueues, kind: Kind) -> bool {
+    !kind.is_send() && matches!(queues.receives, Receives::Shared(_))
+}
+
+#[cold]
+fn end_lost(queues: &WorkQueues, request: Retired, out: &mut Completions<'_>) {
+    let completion = Completion {
+        status: queues.status_of_lost(&request),
+        opcode: request.opcode,
+        ..Completion::default()
+    };
+    // Fails only if the user no longer waits for the request.
+    let _ = out.push(&queues.handle, request.ticket, &completion);
+}
+
 #[inline]
 fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
     let counter = entry.get(Cqe::COUNTER);
@@ -261,7 +285,7 @@ fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
     Some(Retired {
         ticket: ticket?,
         opcode,
-        was_skipped: false,
+        was_abandoned: false,
     })
 }
 
@@ -273,11 +297,16 @@ fn deliver(
     out: &mut Completions<'_>,
 ) -> Option<bool> {
     let (queues, kind) = (users.get(&entry.get(Cqe::QPN))?, entry.kind()?);
-    let Retired {
-        ticket,
-        opcode,
-        was_skipped,
-    } = retire(queues, kind, entry)?;
+    // The entries of a shared queue say which request they end.
+    if queues.is_doubted.load(Acquire) && !is_shared_receive(queues, kind) {
+        return Some(true);
+    }
+    let request = retire(queues, kind, entry)?;
+    if request.was_abandoned {
+        end_lost(queues, request, out);
+        return Some(false);
+    }
+    let Retired { ticket, opcode, .. } = request;
     let received = |flags: WcFlags| Completion {
         flags: flags | WcFlags::GRH.when(entry.get(Cqe::GRH) != 0),
         length: entry.get(Cqe::LENGTH),
@@ -290,14 +319,6 @@ fn deliver(
         ..Completion::default()
     };
     let completion = match kind {
-        // Requests end in order, and all that follow a failed one are flushed.
-        _ if was_skipped => match status(entry.get(Cqe::SYNDROME)) {
-            status @ WcStatus::Flushed if kind == Kind::SendFailed => Completion {
-                status,
-                ..Completion::default()
-            },
-            _ => Completion::default(),
-        },
         Kind::Sent => Completion {
             length: match opcode {
                 WcOpcode::Read => entry.get(Cqe::LENGTH),
@@ -326,7 +347,7 @@ fn deliver(
             ..completion
         },
     );
-    Some(!was_skipped)
+    Some(true)
 }
 
 pub(super) fn status(syndrome: u8) -> WcStatus {

@@ -88,6 +88,36 @@ impl ReceiveQueue {
         self.state.lock().pop()
     }
 
+    pub(super) fn awaits(&self, index: u16) -> bool {
+        let oldest = self.state.lock().oldest();
+        oldest.is_some_and(|count| self.shape.offset(count) == self.shape.offset(index.into()))
+    }
+
+    /// Moves the pending requests to the start, where a QP that has been reset looks for them.
+    pub(crate) fn rewind(&self) -> Result {
+        let mut state = self.state.lock();
+        let (first, end) = (state.rewind(), self.shape.entries());
+        // Three reversals make a rotation.
+        for (start, end) in [(0, first), (first, end), (0, end)] {
+            for step in 0..(end - start) / 2 {
+                self.swap(start + step, end - 1 - step)?;
+            }
+        }
+        publish(&self.memory, state.posted());
+        Ok(())
+    }
+
+    fn swap(&self, one: u32, other: u32) -> Result {
+        let buffer = &self.memory.buffer;
+        for unit in 0..self.shape.units() {
+            let [one, other] = [one, other].map(|entry| self.shape.offset(entry) + unit * UNIT);
+            let kept = buffer.read::<UNIT>(one)?;
+            buffer.write(one, &buffer.read::<UNIT>(other)?)?;
+            buffer.write(other, &kept)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn has_pending(&self) -> bool {
         !self.state.lock().is_empty()
     }

@@ -65,6 +65,7 @@ struct Position {
 struct Pending {
     ticket: Ticket,
     opcode: WcOpcode,
+    /// None once the card has forgotten it.
     blocks: u16,
     is_signaled: bool,
 }
@@ -75,6 +76,8 @@ struct State {
     /// Its length is a power of two.
     pending: KVVec<Option<Pending>>,
     after_registration: bool,
+    /// The card is not running the ring, so new requests are abandoned at once.
+    is_held: bool,
 }
 
 impl State {
@@ -95,6 +98,41 @@ impl State {
             block: position.block.wrapping_add(blocks),
         })
     }
+
+    /// Finds the request that starts at `block`, unless a signalled one precedes it.
+    #[inline]
+    fn find(&mut self, block: u16) -> Option<Position> {
+        let mut position = self.tail;
+        loop {
+            let next = self.after(position)?;
+            let request = self.place(position.request)?.as_ref()?;
+            if request.blocks > 0 && position.block == block {
+                return Some(position);
+            } else if request.blocks > 0 && request.is_signaled {
+                return None;
+            }
+            position = next;
+        }
+    }
+
+    #[inline]
+    fn is_oldest_abandoned(&mut self) -> bool {
+        let tail = self.tail;
+        self.after(tail)
+            .is_some_and(|next| next.block == tail.block)
+    }
+
+    /// Retires a request and all before it.
+    #[inline]
+    fn retire(&mut self, position: Position) -> Option<Retired> {
+        self.tail = self.after(position)?;
+        let done = self.place(position.request)?.take()?;
+        Some(Retired {
+            ticket: done.ticket,
+            opcode: done.opcode,
+            was_abandoned: done.blocks == 0,
+        })
+    }
 }
 
 impl SendQueue {
@@ -110,6 +148,7 @@ impl SendQueue {
             tail: Position::default(),
             pending: vacancies(options.capacity.requests.next_power_of_two())?,
             after_registration: false,
+            is_held: false,
         };
         let queue = pin_init!(Self {
             ring: SendRing { memory, start, shape },
@@ -130,33 +169,40 @@ impl SendQueue {
         }
     }
 
-    /// Retires the request that starts at `block`, with the unsignalled ones before it. If the card
-    /// has skipped a signalled one, this retires only that, since its user waits for it.
+    /// Retires the request that starts at `block`, with the unsignalled ones before it. While
+    /// there are abandoned ones, it retires the oldest of those instead.
     #[inline]
     pub(super) fn complete(&self, block: u16) -> Option<Retired> {
         let mut state = self.state.lock();
-        let (mut position, mut skipped) = (state.tail, None);
-        while position.block != block {
-            let next = state.after(position)?;
-            if skipped.is_none() && state.place(position.request)?.as_ref()?.is_signaled {
-                skipped = Some(position);
-            }
-            position = next;
-        }
-        state.after(position)?;
-        let position = skipped.unwrap_or(position);
-        state.tail = state.after(position)?;
-        let done = state.place(position.request)?.take()?;
-        Some(Retired {
-            ticket: done.ticket,
-            opcode: done.opcode,
-            was_skipped: skipped.is_some(),
-        })
+        let position = match state.is_oldest_abandoned() {
+            true => state.tail,
+            false => state.find(block)?,
+        };
+        state.retire(position)
     }
 
-    pub(super) fn complete_oldest(&self) -> Option<(Ticket, WcOpcode)> {
-        let oldest = self.state.lock().tail.block;
-        self.complete(oldest).map(|done| (done.ticket, done.opcode))
+    pub(super) fn awaits(&self, block: u16) -> bool {
+        self.state.lock().find(block).is_some()
+    }
+
+    pub(super) fn retire_lost(&self, is_card_dead: bool) -> Option<Retired> {
+        let mut state = self.state.lock();
+        let oldest = (is_card_dead || state.is_oldest_abandoned()).then_some(state.tail)?;
+        state.retire(oldest)
+    }
+
+    /// Abandons all requests, and those that come before [`Self::resume`]. The QP has been reset.
+    pub(crate) fn hold(&self) {
+        let state = &mut *self.state.lock();
+        for request in state.pending.iter_mut().flatten() {
+            request.blocks = 0;
+        }
+        (state.head.block, state.tail.block, state.is_held) = (0, 0, true);
+        self.ring.memory.record.store::<1>(0);
+    }
+
+    pub(crate) fn resume(&self) {
+        self.state.lock().is_held = false;
     }
 
     pub(super) fn has_pending(&self) -> bool {
@@ -166,7 +212,12 @@ impl SendQueue {
 
     pub(super) fn reset(&self) {
         let mut state = self.state.lock();
-        (state.head, state.tail, state.after_registration) = Default::default();
+        (
+            state.head,
+            state.tail,
+            state.after_registration,
+            state.is_held,
+        ) = Default::default();
         self.ring.memory.record.store::<1>(0);
     }
 }
@@ -195,6 +246,7 @@ impl Batch<'_> {
         let (control, opcode) =
             send_entry::write(&mut builder, &request, options, state.after_registration)?;
         let (control, blocks) = builder.finish(control.with(Control::QPN, options.qp_number));
+        let blocks = if state.is_held { 0 } else { blocks };
 
         *state.place(head.request).ok_or(EIO)? = Some(Pending {
             ticket: request.accept(),
@@ -207,7 +259,7 @@ impl Batch<'_> {
             block: head.block.wrapping_add(blocks),
         };
         state.after_registration = opcode == WcOpcode::Register;
-        self.last = Some(control);
+        self.last = (!state.is_held).then_some(control);
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 use rdma::{
-    provider::{self, Completions, CqRequest},
+    provider::{self, Completions, CqEvents, CqRequest},
     Access,
 };
 
@@ -51,6 +51,7 @@ pub(super) struct CqLink {
     object: Arc<Object<Resources>>,
     /// Present for a kernel user.
     pub(super) queue: Option<Arc<CompletionQueue>>,
+    events: Option<CqEvents>,
     pub(super) has_long_entries: bool,
 }
 
@@ -107,6 +108,7 @@ impl CqLink {
         Ok(Self {
             object: Arc::new(object, GFP_KERNEL)?,
             queue: None,
+            events: None,
             has_long_entries: shape.log_stride > 6,
         })
     }
@@ -182,6 +184,14 @@ impl CqLink {
         Ok(link)
     }
 
+    /// Wakes a kernel user for the requests that the card will never complete.
+    pub(super) fn flush(&self) {
+        if let (Some(queue), Some(events)) = (&self.queue, &self.events) {
+            queue.request_flush();
+            events.completed();
+        }
+    }
+
     pub(super) fn number(&self) -> u32 {
         self.object.number()
     }
@@ -206,10 +216,11 @@ impl provider::Cq<Provider> for Cq {
         if request.ignore_overrun {
             device.require(GeneralCaps::CQ_OI)?;
         }
-        let link = match &user {
+        let mut link = match &user {
             Some(user) => CqLink::for_user(device, &request, user)?,
             None => CqLink::for_kernel(device, request.completions, request.vector)?,
         };
+        link.events = Some(request.events.clone());
         let (queue, events) = (link.queue.clone(), request.events);
         let handler = move |event| match event {
             CqEvent::Completion => {

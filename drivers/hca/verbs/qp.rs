@@ -5,6 +5,7 @@
 mod create;
 mod modify;
 mod query;
+mod repair;
 mod senders;
 
 pub(super) use senders::Senders;
@@ -20,16 +21,17 @@ use super::{
 };
 use crate::{
     fw::{Hca, Object, Subscription, Uar},
-    queue::{CompletionQueue, Receives, SendQueue, WorkQueues},
+    queue::{Batch, CompletionQueue, Receives, WorkQueues},
 };
 use connectx::{
     ifc::{GeneralCaps, OnObject, Opcode},
     qp::Service,
 };
 use create::Plan;
+use io::work::Worker;
 use kernel::{
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{atomic::Acquire, Arc, Mutex},
 };
 use rdma::{
     provider::{self, QpRequest, ReceiveRequests, SendRequests},
@@ -75,7 +77,8 @@ struct CardQp {
     caps: QpCaps,
     /// Present for a kernel user.
     queues: Option<Arc<WorkQueues>>,
-    settings: Pin<KBox<Mutex<Settings>>>,
+    repairer: Option<Worker>,
+    settings: Arc<Mutex<Settings>>,
 }
 
 impl CardQp {
@@ -83,11 +86,18 @@ impl CardQp {
         self.object.number()
     }
 
-    fn send_queue(&self) -> Result<&SendQueue> {
-        self.queues
-            .as_ref()
-            .and_then(|queues| queues.sends.as_deref())
-            .ok_or(EINVAL)
+    fn is_stopped(&self) -> bool {
+        let queues = self.queues.as_ref();
+        queues.is_some_and(|queues| queues.is_stopped.load(Acquire))
+    }
+
+    /// Has `post` add requests, which share a doorbell.
+    #[inline]
+    fn send(&self, post: impl FnOnce(&mut Batch<'_>) -> Result) -> Result {
+        let queues = self.queues.as_ref().ok_or(EINVAL)?;
+        let outcome = post(&mut queues.sends.as_ref().ok_or(EINVAL)?.batch());
+        queues.flush_if_stopped();
+        outcome
     }
 
     /// The kernel's completion queues on which this QP completes, each once.
@@ -104,6 +114,7 @@ impl CardQp {
 
 impl Drop for CardQp {
     fn drop(&mut self) {
+        self.repairer = None;
         // The card must have stopped before the completions are purged. If it refuses, the
         // destroy that follows stops it.
         if self.settings.lock().state != QpState::Reset {
@@ -223,17 +234,21 @@ impl provider::Qp<Provider> for Qp {
         if let Some(partitioned) = &self.partitioned {
             return partitioned.senders.post(requests);
         }
-        let mut batch = self.card.send_queue()?.batch();
-        while let Some(request) = requests.peek() {
-            batch.post(request)?;
-        }
-        Ok(())
+        self.card.send(|batch| {
+            while let Some(request) = requests.peek() {
+                batch.post(request)?;
+            }
+            Ok(())
+        })
     }
 
     fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        match self.card.queues.as_ref().map(|queues| &queues.receives) {
-            Some(Receives::Own(queue)) => queue.post(requests),
-            _ => Err(EINVAL),
-        }
+        let queues = self.card.queues.as_ref().ok_or(EINVAL)?;
+        let Receives::Own(queue) = &queues.receives else {
+            return Err(EINVAL);
+        };
+        let outcome = queue.post(requests);
+        queues.flush_if_stopped();
+        outcome
     }
 }

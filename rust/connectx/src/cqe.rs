@@ -49,6 +49,14 @@ pub enum Kind {
     ReceiveFailed,
 }
 
+impl Kind {
+    /// Whether it concerns the send queue.
+    #[inline]
+    pub fn is_send(self) -> bool {
+        matches!(self, Self::Sent | Self::SendFailed)
+    }
+}
+
 impl Cqe {
     /// The last byte of an entry that the card has never written.
     pub const UNUSED: u8 = 0xf0;

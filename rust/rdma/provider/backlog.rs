@@ -38,6 +38,11 @@ impl Backlog {
         self.posted == self.completed
     }
 
+    /// The count of the oldest request, if one is pending.
+    pub fn oldest(&self) -> Option<u32> {
+        (!self.is_empty()).then_some(self.completed)
+    }
+
     /// The count of the next request, or `ENOMEM` if there is no room for it.
     #[inline]
     pub fn vacancy(&self) -> Result<u32> {
@@ -68,6 +73,14 @@ impl Backlog {
         }
         self.completed = count.wrapping_add(1);
         self.exchange(count, None)
+    }
+
+    /// Counts the pending requests from 0. Returns the entry at which they used to start.
+    pub fn rewind(&mut self) -> u32 {
+        let first = self.completed as usize & self.tickets.len().wrapping_sub(1);
+        self.tickets.rotate_left(first);
+        (self.posted, self.completed) = (self.posted.wrapping_sub(self.completed), 0);
+        first as u32
     }
 
     /// Forgets all requests, and counts from 0 again.

@@ -2,7 +2,7 @@
 
 //! Creating a QP.
 
-use super::{CardQp, Parents, Resources, Settings};
+use super::{repair::Repairer, CardQp, Parents, Resources, Settings};
 use crate::{
     fw::{Kind, Object},
     queue::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
@@ -23,9 +23,11 @@ use connectx::{
     Layout,
 };
 use core::mem::offset_of;
+use io::work::Work;
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc},
+    static_lock_class,
+    sync::{atomic::AtomicFlag, new_mutex, Arc},
 };
 use rdma::{
     provider::{QpHandle, QpRequest},
@@ -296,6 +298,9 @@ impl Plan {
             receive_cq: self.parents.recv_cq.number(),
             reports_pkey: self.kind == QpType::Gsi,
             sends_management: self.sends_as_qp1 || matches!(self.kind, QpType::Smi | QpType::Gsi),
+            is_doubted: AtomicFlag::new(false),
+            is_stopped: AtomicFlag::new(false),
+            repair: Work::with_class(&device.repairs, static_lock_class!())?,
         })
     }
 }
@@ -351,6 +356,15 @@ impl CardQp {
             plan.work_queues(device, qp.number(), &rings, &memory)?,
             GFP_KERNEL,
         )?;
+        let repairer = Repairer {
+            hca: device.hca.clone(),
+            number: qp.number(),
+            is_datagram: plan.service.is_datagram(),
+            queues: queues.clone(),
+            cqs: [plan.parents.send_cq, plan.parents.recv_cq],
+            settings: qp.settings.clone(),
+        };
+        qp.repairer = Some(queues.repair.bind(move || repairer.run())?);
         qp.completion_queues()
             .try_for_each(|queue| queue.attach(qp.number(), queues.clone()))?;
         qp.queues = Some(queues);
@@ -407,7 +421,7 @@ impl CardQp {
             wanted_counters: device.counters.clone(),
             counters: None,
         };
-        let settings = KBox::pin_init(new_mutex!(settings), GFP_KERNEL)?;
+        let settings = Arc::pin_init(new_mutex!(settings), GFP_KERNEL)?;
         let mut context = plan.context(options, rings, &resources.backing);
         if device.cap(GeneralCaps::CQE_VERSION) > 0 {
             context.set(Qpc::USER_INDEX, user_index);
@@ -428,6 +442,7 @@ impl CardQp {
             sends_as_qp1: plan.sends_as_qp1,
             caps: rings.caps(),
             queues: None,
+            repairer: None,
             settings,
         })
     }

@@ -114,6 +114,8 @@ impl CardQp {
                 optional_fields(attr) & transition.optional,
                 context,
             )?;
+        } else if self.is_stopped() {
+            // The card has it in the reset state, and the driver does the flushing.
         } else if self.queues.is_some() {
             // A kernel user frees its buffers after a drain, even after one that has failed.
             self.hca

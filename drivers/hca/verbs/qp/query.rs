@@ -3,7 +3,7 @@
 //! Reading a QP's state and attributes from the card.
 
 use super::CardQp;
-use crate::verbs::route::decode_path;
+use crate::{fw::Hca, verbs::route::decode_path};
 use connectx::{
     ifc::{AddressPath, Qpc, QueriedQp, QueryQp},
     qp::{State, ARMED, REARM},
@@ -12,16 +12,19 @@ use connectx::{
 use kernel::prelude::*;
 use rdma::{Access, AltPath, MigState, Mtu, QpAttr, QpState};
 
+pub(super) fn read_context(hca: &Hca, qp_number: u32) -> Result<Qpc> {
+    let command = QueryQp::default().with(QueryQp::QPN, qp_number);
+    let reply = hca.exec_with_tails(&command, &[], &mut [0; QueriedQp::EXTENSION])?;
+    Ok(reply.get(QueriedQp::QPC))
+}
+
 impl CardQp {
     pub(super) fn query(&self) -> Result<QpAttr> {
         let mut settings = self.settings.lock();
-        let command = QueryQp::default().with(QueryQp::QPN, self.number());
-        let context = self
-            .hca
-            .exec_with_tails(&command, &[], &mut [0; QueriedQp::EXTENSION])?
-            .get(QueriedQp::QPC);
+        let context = read_context(&self.hca, self.number())?;
         // The card moves a QP to an error state on its own.
         settings.state = match State::from_code(context.get(Qpc::STATE)).ok_or(EIO)? {
+            State::Reset if self.is_stopped() => QpState::Error,
             State::Reset => QpState::Reset,
             State::Init => QpState::Init,
             State::Rtr => QpState::Rtr,

@@ -90,7 +90,7 @@ impl Senders {
         while let Some(request) = requests.peek() {
             let index = request.destination().ok_or(EINVAL)?.pkey_index;
             self.qps
-                .with(index.into(), |qp| qp.send_queue()?.batch().post(request))
+                .with(index.into(), |qp| qp.send(|batch| batch.post(request)))
                 .ok_or(EINVAL)??;
         }
         Ok(())
