@@ -77,6 +77,9 @@ build/mpi-check: tools/testing/mpi-check.c
 build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/stubborn-client/*)
 	@qemu/guest/build-modules M=/src/tools/testing/stubborn-client MO=/src/$(@D)
 
+build/kernel-check/kernel_check.ko: $(wildcard tools/testing/kernel-check/*)
+	@qemu/guest/build-modules M=/src/tools/testing/kernel-check MO=/src/$(@D)
+
 # A fabric that lost its folder could no longer be stopped.
 clean:
 	@[ ! -d build ] || find build -name stop.sock -printf '%h\n' | while read -r folder; do \

@@ -3,8 +3,10 @@
 
 import pytest
 
+from faults import Log
 from harness import wait_for
 from harness.marks import on, pairings
+from harness.programs import program
 from verbs_check import PORT, check, check_locally, reserve_huge_pages
 
 each_driver = on("rust,stock", full=("stock,stock",))
@@ -128,3 +130,11 @@ def test_reading_a_p_key_costs_at_most_one_command(node):
     assert keys == ["0xffff"] * 100
     # The subnet manager may sweep meanwhile.
     assert commands() - before < (120 if node.driver == "stock" else 20)
+
+
+@pytest.mark.full
+@on("rust,stock", "stock,stock")
+def test_a_kernel_user_learns_the_length_of_a_write_with_immediate_data(node):
+    log = Log(node)
+    node.run(f"insmod {program('kernel-check/kernel_check.ko')}; rmmod kernel_check")
+    assert log.lines("kernel_check: write with immediate: success, 1000 bytes")

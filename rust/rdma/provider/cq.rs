@@ -111,13 +111,12 @@ impl Completions<'_> {
             port_num,
             ..Default::default()
         });
-        // Users index their buffers by the length, whatever the opcode.
-        if completion.status == WcStatus::Success && completion.length > ticket.room() {
-            match completion.opcode {
-                // Its data went elsewhere, so it may well be longer.
-                WcOpcode::ReceiveWrite => wc.byte_len = ticket.room(),
-                _ => wc.status = WcStatus::LocalLength as u32,
-            }
+        // Users index their buffers by the length. The data of a write has gone elsewhere.
+        if completion.status == WcStatus::Success
+            && completion.length > ticket.room()
+            && completion.opcode != WcOpcode::ReceiveWrite
+        {
+            wc.status = WcStatus::LocalLength as u32;
         }
         wc.__bindgen_anon_1.wr_id = ticket.spend();
         if completion.flags.contains(WcFlags::WITH_IMM) {
