@@ -25,6 +25,7 @@ END_OF_LIST = 0x100
 PKEYS = 128
 NVME_PAGES = 260
 TRAP_REPRESS = 7
+LONGEST_ADAPTIVE_PERIOD = 32
 
 # The fields that hold an object's number, and the commands that make such an object.
 MAKERS = {
@@ -124,6 +125,10 @@ class _Reader:
         fields = dict(line["input"] or {})
         if name == "MAD_IFC" and bytes.fromhex(fields["mad"])[3] == TRAP_REPRESS:
             # Unloading raises a trap, and the subnet manager's answer races with the end of QP0.
+            return
+        period = fields.get("context", {}).get("cq_period", 0)
+        if name == "MODIFY_CQ" and 0 < period <= LONGEST_ADAPTIVE_PERIOD:
+            # The core adapts moderation by the clock. The work also sets a longer period itself.
             return
         subject = self._subject(name, op_mod, fields)
         fields |= {key: line[key] for key in ("op_mod", "status", "input_length", "output_length")}
