@@ -42,6 +42,16 @@ def test_commands_register_memory_while_the_umr_qp_cannot_start(node):
     assert node.stats()["commands"]["CREATE_MKEY"] == made + 2
 
 
+@pytest.mark.full
+@on(Setup("rust", profile="stuck-umr"))
+def test_a_umr_that_never_ends_resets_nothing(node):
+    set_command_timeout(node, 4)
+    log, before = Log(node), node.stats()
+    check_locally(node, "registration_alone rc_data reregister_access")
+    assert len(log.lines("the UMR QP has hung")) == 1
+    assert node.stats()["resets"] == before["resets"]
+
+
 @on(Setup("rust,stock", profile="minimal"))
 def test_long_commands_take_turns_and_keep_no_mailboxes(node):
     def pooled_blocks():

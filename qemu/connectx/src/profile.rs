@@ -18,7 +18,7 @@ pub const LOG_BAR_SIZE: u8 = 25;
 pub const MSIX_VECTORS: u16 = 64;
 
 const NAMES: &str = "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, \
-    uncombined, ethernet and report:FILE";
+    uncombined, stuck-umr, ethernet and report:FILE";
 
 /// The speed of a lane, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,8 @@ pub struct Profile {
     pub has_vendor_data: bool,
     /// Whether a BlueFlame copy counts as arriving in one piece. If not, the card reads the ring.
     pub gets_combined_writes: bool,
+    /// A QP that only changes keys never hears its doorbell.
+    pub has_stuck_umr: bool,
 }
 
 impl Profile {
@@ -70,6 +72,7 @@ impl Profile {
             is_slow: false,
             has_vendor_data: false,
             gets_combined_writes: true,
+            has_stuck_umr: false,
         }
     }
 
@@ -143,6 +146,10 @@ impl FromStr for Profile {
             },
             "uncombined" => Self {
                 gets_combined_writes: false,
+                ..cx4
+            },
+            "stuck-umr" => Self {
+                has_stuck_umr: true,
                 ..cx4
             },
             "one-vector" => Self { vectors: 1, ..cx4 },

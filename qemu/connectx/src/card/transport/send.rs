@@ -30,7 +30,7 @@ impl Card {
                 "QP {number:#x} is rung, and has no send queue"
             ));
         };
-        if qp.state == State::Reset {
+        if qp.state == State::Reset || (qp.service == Service::Umr && self.profile.has_stuck_umr) {
             return;
         }
         let Some(record) = self
