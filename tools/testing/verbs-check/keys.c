@@ -88,7 +88,8 @@ CASE(long_region)
 
 	OK(madvise(memory, size, MADV_NOHUGEPAGE));
 	meet();
-	MUST(ibv_reg_mr(pd, memory, size, 0));
+	/* An IOMMU makes it contiguous, and only this IOVA then rules out large pages. */
+	MUST(ibv_reg_mr_iova2(pd, memory, size, PAGE, 0));
 }
 
 #define HOGS 300
