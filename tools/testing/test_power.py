@@ -90,7 +90,7 @@ def test_suspend_and_resume(pair):
     log, before = Log(node), node.stats()
     # The kernel suspends every device, and wakes up by itself.
     node.defer("echo none >/sys/power/pm_test")
-    node.run("echo platform >/sys/power/pm_test; echo freeze >/sys/power/state")
+    node.run("echo platform >/sys/power/pm_test; echo freeze >/sys/power/state", timeout=60)
     log.wait("suspend debug: Waiting")
     after = node.stats()
     for command in "DISABLE_HCA", "ENABLE_HCA":
