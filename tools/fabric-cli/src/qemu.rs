@@ -83,7 +83,6 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
 
     let agent = state::agent_socket(node.number);
     add("-chardev", &format!("socket,id=agent,path={agent}"));
-    add("-device", "virtio-serial-pci,max_ports=2");
     add("-device", "virtserialport,chardev=agent");
 
     for (slot, card) in (1..).zip(&node.cards) {
