@@ -186,14 +186,21 @@ impl Firmware {
 }
 
 fn usual_lane(opcode: u16) -> Lane {
-    // A subnet manager's requests to its own port run in its process.
-    let is_management = opcode == Opcode::MadIfc as u16 && task::is_network_admin();
-    if opcode == Opcode::ManagePages as u16 {
-        Lane::Pages
-    } else if is_management || task::is_kernel_thread() {
-        Lane::Kernel
-    } else {
-        Lane::General
+    use Opcode::*;
+
+    match Opcode::from_code(opcode) {
+        Some(ManagePages) => Lane::Pages,
+        _ if task::is_kernel_thread() => Lane::Kernel,
+        // A subnet manager reads and sets its own port in its process.
+        Some(
+            MadIfc
+            | AccessReg
+            | ModifyHcaVportContext
+            | QueryHcaVportContext
+            | QueryHcaVportGid
+            | QueryHcaVportPkey,
+        ) if task::is_network_admin() => Lane::Kernel,
+        _ => Lane::General,
     }
 }
 
