@@ -107,10 +107,12 @@ def wait_working(pair):
 def commands_of(pair, teardown):
     """Runs a teardown undisturbed, and lists its commands as (name, nth of that name)."""
     node = pair.client
-    with teardown(pair) as script:
-        before = Counter(node.stats()["commands"])
-        node.run(script)
-        counts = Counter(node.stats()["commands"]) - before
+    # The first run also meets what is made on first use, and what other tests have left.
+    for _ in range(2):
+        with teardown(pair) as script:
+            before = Counter(node.stats()["commands"])
+            node.run(script)
+            counts = Counter(node.stats()["commands"]) - before
     # Beyond a few, they are the keys of a pool.
     return [
         (name, nth)
