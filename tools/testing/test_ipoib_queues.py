@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """What the queues do to senders, to each other and to the CPUs."""
 
+import json
 import re
 
 import pytest
@@ -16,8 +17,10 @@ from harness.ipoib import (
     reach,
     reload,
     set_mode,
+    transfer,
 )
 from harness.marks import on
+from harness.setup import GUARDED
 
 # Prints how long each of some zero-copy sends waits to have its buffer back.
 ZERO_COPY = b"""
@@ -150,3 +153,17 @@ def test_two_cards_receive_on_different_vectors(fabric):
     cards = {card for card, _ in growth}
     busiest = [max((key for key in growth if key[0] == card), key=growth.get) for card in cards]
     assert sorted(vector for _, vector in busiest) == ["0", "1"]
+
+
+@on(GUARDED)
+def test_connections_get_as_many_buffers_as_the_receive_ring(fabric, pair):
+    node, peer = pair
+    node.defer("ethtool -G ib0 rx 512; fabric-wait 120 ib0")
+    set_mode(peer, "connected")
+    start = fabric.trace.stat().st_size
+    node.run("ethtool -G ib0 rx 48")
+    reach(peer, node.ip, "-M do -s 9000")
+    transfer(pair, MIB)
+    lines = fabric.trace.read_bytes()[start:].splitlines()
+    made = [json.loads(line) for line in lines if b'"CREATE_RMP"' in line and b'"card":1,' in line]
+    assert re.findall(r"log_wq_sz\W+(\d+)", str(made)) == ["6"]
