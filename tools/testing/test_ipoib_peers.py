@@ -67,7 +67,7 @@ def test_the_interfaces_behind_a_port_share_its_path(quiet):
 @on("rust,stock")
 @pytest.mark.parametrize(
     ("ports", "groups"),
-    [(1500, 300), pytest.param(49000, 4000, marks=[pytest.mark.full, pytest.mark.debug_too])],
+    [(1500, 300), pytest.param(49000, 4000, marks=pytest.mark.full)],
 )
 def test_a_crowd_loses_no_packet_and_is_asked_for_once(fabric, quiet, ports, groups):
     node, peer = quiet
