@@ -38,6 +38,28 @@ with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as link:
         print(time.monotonic() - start)
 """
 
+# Takes a stream, and prints how many of its packets it saw, and how many had been overtaken. It
+# goes by IP's numbers, which unlike TCP's rise with every packet, so that a loss does not count.
+ORDER = """
+import socket, struct
+SO_RCVBUFFORCE, IPV4 = 33, 0x800
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
+tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 1 << 27)
+tap.bind(("ib0", IPV4))
+link, _ = socket.create_server(("", {port})).accept()
+while link.recv(1 << 20):
+    pass
+tap.setblocking(False)
+numbers = []
+try:
+    while True:
+        length, number, port = struct.unpack("!2xHH16xH", tap.recv(24))
+        if port == {port} and length > 100:
+            numbers.append(number)
+except BlockingIOError:
+    print(len(numbers), sum((b - a) % 65536 > 32768 for a, b in zip(numbers, numbers[1:])))
+"""
+
 # Fills the connection to a dead peer, and then has a live one answer. Prints whether the answer
 # came before the dead peer's connection had timed out.
 PAST_THE_DEAD = b"""
@@ -79,25 +101,21 @@ def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
     assert sorted(map(float, waits))[3] < 0.7
 
 
-def out_of_order(node):
-    return int(node.run("nstat -asz TcpExtTCPOFOQueue").stdout.split()[2])
-
-
 @on("rust,stock")
 def test_a_stream_that_changes_cpus_stays_in_order(pair):
     node, peer = pair
     steer = "cd /sys/class/net/ib0/queues; echo {} >tx-0/xps_cpus; echo {} >tx-1/xps_cpus"
-    # The peer's ring holds this window, so no packet is lost.
-    window = "ip route {} {}/32 dev ib0 cwnd lock 128"
-    node.defer(f"{steer.format(0, 0)}; {window.format('del', peer.ip)}")
-    node.run(f"{steer.format(1, 2)}; {window.format('add', peer.ip)}")
-    reach(node, peer.ip)
-    before = out_of_order(peer)
+    # The stack itself would move a busy stream once a second, whatever that does to the order.
+    moves = "/proc/sys/net/core/txq_reselection_ms"
+    node.defer(f"{steer.format(0, 0)}; echo {node.read(moves)} >{moves}")
+    node.run(f"{steer.format(1, 2)}; echo 0 >{moves}")
     # Writes leave from the writer's CPU, and what acknowledgements release from the interrupt's.
-    send = f"socat -b 16384 -u /dev/zero,readbytes={8 * MIB} TCP:{{server}}:{{port}}"
+    send = f"socat -b 16384 -u /dev/zero,readbytes={4 * MIB} TCP:{{server}}:{{port}}"
     for cpu in 0, 1:
-        Pair(peer, node).run("socat -u TCP-LISTEN:{port} /dev/null", f"taskset -c {cpu} {send}")
-    assert out_of_order(peer) == before
+        order, _ = Pair(peer, node).run(f"python3 -IS -c '{ORDER}'", f"taskset -c {cpu} {send}")
+        seen, overtaken = map(int, order.stdout.split())
+        assert seen >= 64
+        assert overtaken == 0
 
 
 @on(RUST_TRIO)
