@@ -71,7 +71,8 @@ def test_a_key_without_the_member_bit_is_no_duplicate(pair):
 
     node.run(f"{write(0x8170, 'create')}; {write(0x0170, 'create')}; {write(0x8170, 'delete')}")
     node.defer(write(0x8170, "delete"))
-    assert node.run("cd /sys/class/net; echo ib0.?170").stdout == "ib0.0170\n"
+    # The stock driver deletes after the write has returned.
+    node.wait_until('cd /sys/class/net; [ "$(echo ib0.?170)" = ib0.0170 ]')
 
 
 @against_stock()
