@@ -79,7 +79,11 @@ def interface(pair):
 @contextmanager
 def nvme(pair):
     target, node = pair
-    node.run(f"modprobe nvme_rdma; nvme connect -t rdma -a {target.ip} -s 4420 -n {NQN} -i 1")
+    # A controller that is being deleted ignores flushed requests, and waits for their time-out.
+    node.run(f"""
+        modprobe nvme_rdma; echo 8 >/sys/module/nvme_core/parameters/admin_timeout
+        nvme connect -t rdma -a {target.ip} -s 4420 -n {NQN} -i 1
+    """)
     yield as_caller("echo 1 >$(echo /sys/class/nvme/nvme*)/delete_controller")
     assert node.run("ls /sys/class/nvme").stdout == ""
 
