@@ -126,6 +126,7 @@ impl Card {
     pub(super) fn access_reg(&mut self, fabric: &mut Fabric, input: &[u8]) -> Reply {
         const WRITE: u16 = 0;
         const READ: u16 = 1;
+        const DTOR: u16 = 0xc00e;
         let (command, data) = parse::<AccessReg>(input)?;
         let port = fabric.port(self.node);
         let register = match (
@@ -163,6 +164,8 @@ impl Card {
                 );
                 reply(register)
             }
+            // A card with time-outs in its segment has these too. Zero leaves each to the driver.
+            (DTOR, READ) if self.profile.is_slow => Ok(vec![0; data.len()]),
             // Drivers try registers for which there is no capability bit.
             (id, op_mod) => {
                 let reason = format!("register {id:#x} is not offered with op_mod {op_mod}");
