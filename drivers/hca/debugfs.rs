@@ -2,7 +2,7 @@
 
 //! A function's folder in debugfs.
 
-use crate::fw::Hca;
+use crate::core::Hca;
 use kernel::{debugfs::Scope, prelude::*, str::CString, sync::Arc};
 
 /// Dropping it removes the folder.

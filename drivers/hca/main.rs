@@ -4,10 +4,10 @@
 
 #![forbid(unsafe_code)]
 
+mod core;
 mod debugfs;
-mod fw;
-mod queue;
-mod verbs;
+mod ib;
+mod wq;
 
 use io::pci::Function;
 use kernel::{
@@ -19,8 +19,8 @@ use kernel::{
 
 /// One PCI function.
 struct Adapter {
-    verbs: verbs::Registration,
-    card: fw::Running,
+    verbs: ib::Registration,
+    card: core::Running,
     _debugfs: debugfs::Folder,
 }
 
@@ -53,7 +53,7 @@ impl io::pci::Driver for Adapter {
         }
         let seconds = module_parameters::command_timeout.value();
         let patience = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
-        let card = fw::Running::start(function, patience)?;
+        let card = core::Running::start(function, patience)?;
         let hca = card.hca();
         let seconds = hca.patience.as_millis() / 1000;
         dev_info!(
@@ -61,7 +61,7 @@ impl io::pci::Driver for Adapter {
             "firmware {}, with {seconds} s for a command\n",
             hca.version()
         );
-        let register = |folder| Ok((folder, verbs::register(hca, name.as_deref())?));
+        let register = |folder| Ok((folder, ib::register(hca, name.as_deref())?));
         match debugfs::Folder::new(hca).and_then(register) {
             Ok((_debugfs, verbs)) => Ok(Self {
                 verbs,

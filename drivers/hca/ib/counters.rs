@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Transport counters: `hw_counters` in sysfs, and `rdma statistic`.
+
+use super::Provider;
+use crate::core::{Hca, Object};
+use connectx::{
+    ifc::{GeneralCaps, Opcode, QueryQCounter, QueueCounters},
+    layout::Field,
+    Layout,
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::provider;
+
+type Counter = (&'static CStr, Field<QueueCounters, u32>);
+
+const BASIC: &[Counter] = &[
+    (c"rx_write_requests", QueueCounters::RX_WRITE_REQUESTS),
+    (c"rx_read_requests", QueueCounters::RX_READ_REQUESTS),
+    (c"rx_atomic_requests", QueueCounters::RX_ATOMIC_REQUESTS),
+    (c"rx_dct_connect", QueueCounters::RX_DCT_CONNECT),
+    (c"out_of_buffer", QueueCounters::OUT_OF_BUFFER),
+];
+
+const SEQUENCE: &[Counter] = &[(c"out_of_sequence", QueueCounters::OUT_OF_SEQUENCE)];
+
+const RETRANSMISSION: &[Counter] = &[
+    (c"duplicate_request", QueueCounters::DUPLICATE_REQUEST),
+    (c"rnr_nak_retry_err", QueueCounters::RNR_NAK_RETRY_ERR),
+    (c"packet_seq_err", QueueCounters::PACKET_SEQ_ERR),
+    (c"implied_nak_seq_err", QueueCounters::IMPLIED_NAK_SEQ_ERR),
+    (
+        c"local_ack_timeout_err",
+        QueueCounters::LOCAL_ACK_TIMEOUT_ERR,
+    ),
+];
+
+const ERRORS: &[Counter] = &[
+    (
+        c"resp_local_length_error",
+        QueueCounters::RESP_LOCAL_LENGTH_ERROR,
+    ),
+    (c"resp_cqe_error", QueueCounters::RESP_CQE_ERROR),
+    (c"req_cqe_error", QueueCounters::REQ_CQE_ERROR),
+    (
+        c"req_remote_invalid_request",
+        QueueCounters::REQ_REMOTE_INVALID_REQUEST,
+    ),
+    (
+        c"req_remote_access_errors",
+        QueueCounters::REQ_REMOTE_ACCESS_ERRORS,
+    ),
+    (
+        c"resp_remote_access_errors",
+        QueueCounters::RESP_REMOTE_ACCESS_ERRORS,
+    ),
+    (c"resp_cqe_flush_error", QueueCounters::RESP_CQE_FLUSH_ERROR),
+    (c"req_cqe_flush_error", QueueCounters::REQ_CQE_FLUSH_ERROR),
+    (
+        c"req_transport_retries_exceeded",
+        QueueCounters::REQ_TRANSPORT_RETRIES_EXCEEDED,
+    ),
+    (
+        c"req_rnr_retries_exceeded",
+        QueueCounters::REQ_RNR_RETRIES_EXCEEDED,
+    ),
+];
+
+/// The counters that the card has.
+pub(super) fn available(device: &Provider) -> impl Iterator<Item = &'static Counter> {
+    let has_any = device.counters.is_some();
+    let groups = [
+        (true, BASIC),
+        (device.cap(GeneralCaps::OUT_OF_SEQ_CNT), SEQUENCE),
+        (
+            device.cap(GeneralCaps::RETRANSMISSION_Q_COUNTERS),
+            RETRANSMISSION,
+        ),
+        (device.cap(GeneralCaps::ENHANCED_ERROR_Q_COUNTERS), ERRORS),
+    ];
+    groups
+        .into_iter()
+        .filter(move |&(present, _)| has_any && present)
+        .flat_map(|(_, group)| group)
+}
+
+#[derive(Clone)]
+pub(crate) struct CounterSet(Arc<Object>);
+
+impl CounterSet {
+    pub(super) fn if_supported(hca: &Hca) -> Result<Option<Self>> {
+        if hca.caps.general.get(GeneralCaps::MAX_QP_CNT) == 0 {
+            return Ok(None);
+        }
+        let object = Object::allocate(hca, Opcode::AllocQCounter, Opcode::DeallocQCounter)?;
+        Ok(Some(Self(Arc::new(object, GFP_KERNEL)?)))
+    }
+
+    pub(super) fn id(&self) -> u8 {
+        self.0.number() as u8
+    }
+}
+
+impl provider::CounterSet<Provider> for CounterSet {
+    fn create(device: &Provider) -> Result<Self> {
+        device.require(GeneralCaps::RTS2RTS_QP_COUNTERS_SET_ID)?;
+        Self::if_supported(&device.hca)?.ok_or(EOPNOTSUPP)
+    }
+
+    fn number(&self) -> u32 {
+        self.id().into()
+    }
+
+    fn read(&self, device: &Provider, values: &mut [u64]) -> Result {
+        let reply = device
+            .hca
+            .exec(&QueryQCounter::default().with(QueryQCounter::COUNTER_SET_ID, self.id()))?;
+        for (value, &(_, field)) in values.iter_mut().zip(available(device)) {
+            *value = reply.get(field).into();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the card tells the core about itself.
+
+use super::{counters, cq, mr, pd, qp, srq, uapi, uar, ucontext, Provider};
+use crate::wq::Route;
+use connectx::{
+    geometry::count,
+    ifc::{AtomicCaps, GeneralCaps, NodeDescription},
+    mad::Mad,
+    Layout,
+};
+use core::fmt::Write;
+use kernel::{fmt, prelude::*, sync::atomic::Relaxed};
+use rdma::{
+    provider::{CounterSet, Device, Identity, MadOutcome, MadRequest, PortConstants, SysfsFile},
+    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
+};
+
+impl Provider {
+    /// Whether the card has both atomic operations on 8 bytes, and replies in the host's order.
+    pub(super) fn has_atomics(&self) -> bool {
+        const COMPARE_SWAP_AND_FETCH_ADD: u16 = 0b11;
+        const EIGHT_BYTES: u16 = 1 << 3;
+        let caps = &self.hca.caps.atomic;
+        caps.get(AtomicCaps::ATOMIC_OPERATIONS) & COMPARE_SWAP_AND_FETCH_ADD
+            == COMPARE_SWAP_AND_FETCH_ADD
+            && caps.get(AtomicCaps::ATOMIC_SIZE_QP) & EIGHT_BYTES != 0
+            && caps.get(AtomicCaps::REQ_ENDIANNESS_MODE) != 0
+    }
+
+    fn features(&self) -> (DeviceCaps, KernelCaps) {
+        let has = |cap| self.cap(cap);
+        let windows = has(GeneralCaps::IMAICL);
+        let fast_registration = self.max_fast_entries() > 0;
+        let offloads = has(GeneralCaps::IPOIB_BASIC_OFFLOADS);
+        let common = DeviceCaps::PORT_ACTIVE_EVENT
+            | DeviceCaps::SYS_IMAGE_GUID
+            | DeviceCaps::RC_RNR_NAK_GEN
+            | DeviceCaps::CHANGE_PORT
+            | DeviceCaps::BAD_PKEY_COUNTER.when(has(GeneralCaps::PKV))
+            | DeviceCaps::BAD_QKEY_COUNTER.when(has(GeneralCaps::QKV))
+            | DeviceCaps::AUTO_PATH_MIGRATION.when(has(GeneralCaps::APM))
+            | DeviceCaps::XRC.when(has(GeneralCaps::XRC))
+            | (DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B).when(windows)
+            | DeviceCaps::MEM_MGT_EXTENSIONS.when(fast_registration)
+            | DeviceCaps::UD_IP_CSUM.when(offloads)
+            | DeviceCaps::PCI_WRITE_END_PADDING.when(has(GeneralCaps::END_PAD));
+        let kernel = KernelCaps::SG_GAPS_REG.when(windows && fast_registration)
+            | KernelCaps::BLOCK_MULTICAST_LOOPBACK.when(has(GeneralCaps::BLOCK_LB_MC))
+            | KernelCaps::UD_TSO.when(offloads);
+        (common, kernel)
+    }
+}
+
+impl Device for Provider {
+    type Context = ucontext::Context;
+    type Pd = pd::Pd;
+    type Xrcd = pd::Xrcd;
+    type Ah = Route;
+    type Cq = cq::Cq;
+    type Qp = qp::Qp;
+    type Srq = srq::Srq;
+    type Mr = mr::Key;
+    type Mw = mr::Key;
+    type CounterSet = counters::CounterSet;
+    type IoctlObject = uar::DoorbellPage;
+
+    const NAME: &'static CStr = c"mlx5_%d";
+    const DRIVER_ID: u32 = uapi::DRIVER_ID;
+    const ABI_VERSION: u32 = uapi::VERSION;
+    const FILES: &'static [SysfsFile<Self>] = &[
+        SysfsFile {
+            name: c"board_id",
+            show: |card, out| out.write_str(card.hca.board_id()),
+        },
+        SysfsFile {
+            name: c"hca_type",
+            show: |card, out| write!(out, "MT{}", card.hca.device().pci().device_id()),
+        },
+        SysfsFile {
+            name: c"hw_rev",
+            show: |card, out| write!(out, "{:x}", card.hca.device().pci().revision_id()),
+        },
+        SysfsFile {
+            name: c"fw_pages",
+            show: |card, out| write!(out, "{}", card.hca.lent_pages()),
+        },
+        SysfsFile {
+            name: c"reg_pages",
+            show: |card, out| write!(out, "{}", card.registered_pages.load(Relaxed)),
+        },
+    ];
+
+    fn identity(&self) -> Result<Identity> {
+        Ok(Identity {
+            node_guid: self.node.guid,
+            description: self.node.description,
+            ports: self.ports.len().try_into()?,
+            completion_vectors: self.hca.completion_vectors().try_into()?,
+            adaptive_moderation: self.cap(GeneralCaps::CQ_MODERATION),
+        })
+    }
+
+    fn attributes(&self) -> Result<DeviceAttr> {
+        let (limits, version, pci) = (&self.limits, self.hca.version(), self.hca.device().pci());
+        let most = |log| count(self.cap(log));
+        let (device_cap_flags, kernel_cap_flags) = self.features();
+        let (max_qp, max_mr) = (
+            most(GeneralCaps::LOG_MAX_QP),
+            most(GeneralCaps::LOG_MAX_MKEY),
+        );
+        let max_qp_rd_atom = most(GeneralCaps::LOG_MAX_RA_REQ_QP);
+        let (groups, members) = (
+            most(GeneralCaps::LOG_MAX_MCG),
+            self.cap(GeneralCaps::MAX_QP_MCG),
+        );
+        let product = |a: u32, b| a.saturating_mul(b).min(i32::MAX as u32);
+        Ok(DeviceAttr {
+            fw_ver: (u64::from(version.major) << 32)
+                | (u64::from(version.minor) << 16)
+                | u64::from(version.subminor),
+            sys_image_guid: self.node.system_image_guid,
+            vendor_id: self.node.vendor_id,
+            vendor_part_id: pci.device_id().into(),
+            hw_ver: pci.revision_id().into(),
+            device_cap_flags,
+            kernel_cap_flags,
+            max_mr_size: u64::MAX,
+            page_size_cap: u64::MAX << self.cap(GeneralCaps::LOG_PG_SZ).clamp(12, 31),
+            max_qp,
+            max_qp_wr: limits.max_requests(),
+            max_send_sge: limits.max_send_pieces(),
+            max_sge_rd: limits.max_send_pieces(),
+            // The core reads a longer list through a region, which it registers by posting.
+            max_sgl_rd: match self.max_fast_entries() {
+                0 => 0,
+                _ => self
+                    .cap(GeneralCaps::MAX_SGL_FOR_OPTIMIZED_PERFORMANCE)
+                    .into(),
+            },
+            max_recv_sge: limits.max_receive_pieces(),
+            max_cq: most(GeneralCaps::LOG_MAX_CQ),
+            max_cqe: limits.completion_entries - 1,
+            max_mr,
+            max_mw: if self.cap(GeneralCaps::IMAICL) {
+                max_mr
+            } else {
+                0
+            },
+            max_pd: most(GeneralCaps::LOG_MAX_PD),
+            max_ah: i32::MAX as u32,
+            max_qp_rd_atom,
+            max_res_rd_atom: product(max_qp_rd_atom, max_qp),
+            max_qp_init_rd_atom: most(GeneralCaps::LOG_MAX_RA_RES_QP),
+            max_mcast_grp: groups,
+            max_mcast_qp_attach: members,
+            max_total_mcast_qp_attach: product(groups, members),
+            max_srq: most(GeneralCaps::LOG_MAX_SRQ),
+            max_srq_wr: limits.shared_entries - 1,
+            max_srq_sge: limits.max_receive_pieces().saturating_sub(1),
+            max_fast_reg_page_list_len: self.max_fast_entries(),
+            max_pkeys: self.node.pkeys,
+            local_ca_ack_delay: self.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),
+            timestamp_mask: u64::MAX >> 1,
+            hca_core_clock: self.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ).into(),
+            atomic_cap: self.has_atomics(),
+            cq_caps: match self.cap(GeneralCaps::CQ_MODERATION) {
+                true => (cq::MAX_MODERATION_COUNT, cq::MAX_MODERATION_PERIOD),
+                false => (0, 0),
+            },
+        })
+    }
+
+    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result {
+        out.write_fmt(fmt!("{}", self.hca.version()))
+    }
+
+    fn set_description(&self, text: &[u8; 64]) -> Result {
+        self.hca.write_register(&NodeDescription(*text))?;
+        Ok(())
+    }
+
+    fn port_constants(&self, port: u32) -> Result<PortConstants> {
+        let port = self.port_numbered(port)?;
+        Ok(PortConstants {
+            gids: port.gids,
+            pkeys: self.node.pkeys,
+            grh_required: port.grh_required,
+        })
+    }
+
+    fn port(&self, port: u32) -> Result<PortAttr> {
+        let max_msg_sz = 1 << self.cap(GeneralCaps::LOG_MAX_MSG);
+        let state = match self.port_numbered(port)?.access.state() {
+            // The core passes a port's event on only if it can query the port.
+            Err(_) if self.hca.is_dead() => PortAttr {
+                state: PortState::Down,
+                ..PortAttr::default()
+            },
+            state => state?,
+        };
+        Ok(PortAttr {
+            max_msg_sz,
+            ..state
+        })
+    }
+
+    fn change_port_capabilities(&self, port: u32, set: u32, clear: u32) -> Result {
+        self.port_numbered(port)?.change_capabilities(set, clear)
+    }
+
+    fn gid(&self, port: u32, index: u16) -> Result<Gid> {
+        let port = self.port_numbered(port)?;
+        (index < port.gids)
+            .then(|| port.access.gid(index))
+            .ok_or(EINVAL)?
+    }
+
+    fn pkey(&self, port: u32, index: u16) -> Result<u16> {
+        self.port_numbered(port)?.pkey(self, index)
+    }
+
+    fn process_mad(
+        &self,
+        request: &MadRequest<'_>,
+        reply: &mut [u8; Mad::SIZE],
+    ) -> Result<MadOutcome> {
+        super::mad::process(self, request, reply)
+    }
+
+    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+        counters::available(self).map(|&(name, _)| name)
+    }
+
+    fn read_counters(&self, _port: u32, values: &mut [u64]) -> Result {
+        self.counters.as_ref().ok_or(EOPNOTSUPP)?.read(self, values)
+    }
+}

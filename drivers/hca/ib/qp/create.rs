@@ -1,0 +1,463 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Creating a QP.
+
+use super::{repair::Repairer, CardQp, Parents, Resources, Settings};
+use crate::{
+    core::{Kind, Object},
+    ib::{
+        buffer::{Backing, UserRing},
+        uapi,
+        ucontext::NO_USER_INDEX,
+        user_db::UserRecord,
+        Provider, User,
+    },
+    wq::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
+};
+use connectx::{
+    event::QpEvent,
+    geometry::{SendCapacity, Shape},
+    ifc::{CreateQp, GeneralCaps, Opcode, Qpc},
+    qp::{Service, MIGRATED, RECEIVE_NONE, RECEIVE_OWN, RECEIVE_SHARED},
+    wqe::{Fence, BLOCK, UNIT},
+    Layout,
+};
+use core::mem::offset_of;
+use io::work::Work;
+use kernel::{
+    prelude::*,
+    static_lock_class,
+    sync::{atomic::AtomicFlag, new_mutex, Arc},
+};
+use rdma::{
+    provider::{QpHandle, QpRequest},
+    Access, Event, QpCaps, QpFlags, QpState, QpType,
+};
+
+/// A checked request, with fillers for what it leaves out.
+#[derive(Clone)]
+pub(super) struct Plan {
+    pub(super) kind: QpType,
+    pub(super) service: Service,
+    pub(super) sends_as_qp1: bool,
+    pub(super) parents: Parents,
+    pub(super) receives_shared: bool,
+    pub(super) caps: QpCaps,
+    pub(super) flags: QpFlags,
+    pub(super) signal_all: bool,
+    pub(super) port: u32,
+    pub(super) handle: QpHandle,
+}
+
+/// The rings of a QP, in the order in which they lie in its memory.
+#[derive(Default)]
+pub(super) struct Rings {
+    receive: Option<Shape>,
+    send: Option<(Shape, SendCapacity)>,
+}
+
+impl Rings {
+    fn send_offset(&self) -> usize {
+        self.receive.map_or(0, Shape::bytes)
+    }
+
+    fn bytes(&self) -> usize {
+        self.send_offset() + self.send.map_or(0, |(shape, _)| shape.bytes())
+    }
+
+    pub(super) fn caps(&self) -> QpCaps {
+        let send = self.send.map(|(_, capacity)| capacity);
+        QpCaps {
+            max_send_wr: send.map_or(0, |send| send.requests),
+            max_send_sge: send.map_or(0, |send| send.pieces),
+            max_inline_data: send.map_or(0, |send| send.inline),
+            max_recv_wr: self.receive.map_or(0, Shape::entries),
+            max_recv_sge: self.receive.map_or(0, |shape| shape.units() as u32),
+        }
+    }
+}
+
+impl Plan {
+    pub(super) fn new(device: &Provider, request: QpRequest<'_, Provider>) -> Result<Self> {
+        let (kind, fillers) = (request.kind, &device.fillers);
+        let service = match kind {
+            QpType::Smi => device.port_numbered(request.port).map(|_| Service::Qp0),
+            QpType::Gsi => device.port_numbered(request.port).map(|_| Service::Qp1),
+            QpType::Rc => Ok(Service::Rc),
+            QpType::Uc => Ok(Service::Uc),
+            QpType::Ud => Ok(Service::Ud),
+            QpType::XrcInitiator | QpType::XrcTarget => {
+                device.require(GeneralCaps::XRC).map(|()| Service::Xrc)
+            }
+        }?;
+        let possible = QpFlags::BLOCK_MULTICAST_LOOPBACK.when(device.cap(GeneralCaps::BLOCK_LB_MC))
+            | QpFlags::PCI_WRITE_END_PADDING.when(device.cap(GeneralCaps::END_PAD))
+            | QpFlags::IPOIB_UD_LSO
+                .when(kind == QpType::Ud && device.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS));
+        if !request.flags.within(possible) {
+            return Err(EOPNOTSUPP);
+        }
+        let (xrcd, srq) = match (kind, request.srq) {
+            (QpType::XrcTarget, _) => (request.xrcd.ok_or(EINVAL)?, &fillers.xrc_srq),
+            (QpType::XrcInitiator, _) => (&fillers.empty_domain, &fillers.xrc_srq),
+            (_, Some(srq)) if srq.link.is_xrc() => return Err(EINVAL),
+            (_, Some(srq)) => (&fillers.srq_domain, &srq.link),
+            (_, None) => (&fillers.empty_domain, &fillers.srq),
+        };
+        let parents = Parents {
+            pd: request.pd.unwrap_or(&fillers.pd).clone(),
+            xrcd: xrcd.clone(),
+            send_cq: request.send_cq.map_or(&fillers.cq, |cq| &cq.link).clone(),
+            recv_cq: request.recv_cq.map_or(&fillers.cq, |cq| &cq.link).clone(),
+            srq: srq.clone(),
+        };
+        let plan = Self {
+            kind,
+            service,
+            sends_as_qp1: false,
+            parents,
+            receives_shared: service == Service::Xrc || request.srq.is_some(),
+            caps: request.caps,
+            flags: request.flags,
+            signal_all: request.signal_all,
+            port: request.port,
+            handle: request.handle,
+        };
+        // The filler must never get a completion.
+        let sends = kind != QpType::XrcTarget && request.send_cq.is_none();
+        let receives = service != Service::Xrc && (plan.receives_shared || plan.has_receive_ring());
+        if sends || (receives && request.recv_cq.is_none()) {
+            return Err(EINVAL);
+        }
+        Ok(plan)
+    }
+
+    fn has_receive_ring(&self) -> bool {
+        !self.receives_shared && self.caps.max_recv_wr > 0
+    }
+
+    fn has_offloads(&self) -> bool {
+        self.flags.contains(QpFlags::IPOIB_UD_LSO)
+    }
+
+    fn wanted_sends(&self) -> SendCapacity {
+        let caps = &self.caps;
+        SendCapacity {
+            requests: caps.max_send_wr,
+            pieces: caps.max_send_sge,
+            inline: caps.max_inline_data,
+        }
+    }
+
+    pub(super) fn kernel_rings(&self, device: &Provider) -> Result<Rings> {
+        let (limits, caps) = (&device.limits, &self.caps);
+        let receive = || {
+            limits
+                .plan_receive(caps.max_recv_wr, caps.max_recv_sge)
+                .ok_or(EINVAL)
+        };
+        let send = || {
+            limits
+                .plan_send(self.service, self.has_offloads(), self.wanted_sends())
+                .ok_or(EINVAL)
+        };
+        Ok(Rings {
+            receive: self.has_receive_ring().then(receive).transpose()?,
+            send: (caps.max_send_wr > 0).then(send).transpose()?,
+        })
+    }
+
+    /// The library has laid out the rings, and knows itself what the send ring holds.
+    fn user_rings(&self, device: &Provider, data: &uapi::QpRequest) -> Result<Rings> {
+        let limits = &device.limits;
+        let receive = || {
+            limits
+                .receive_ring(data.receive_entries, data.log_receive_stride)
+                .ok_or(EINVAL)
+        };
+        let send = || {
+            limits
+                .send_ring(data.send_blocks)
+                .map(|shape| (shape, self.wanted_sends()))
+                .ok_or(EINVAL)
+        };
+        if self.caps.max_recv_wr > limits.ring_entries
+            || (self.receives_shared && data.receive_entries > 0)
+        {
+            return Err(EINVAL);
+        }
+        let rings = Rings {
+            receive: (data.receive_entries > 0).then(receive).transpose()?,
+            send: (data.send_blocks > 0).then(send).transpose()?,
+        };
+        let is_aligned = rings.send.is_none() || rings.send_offset() % BLOCK == 0;
+        is_aligned.then_some(rings).ok_or(EINVAL)
+    }
+
+    /// The fields that a process's library chooses.
+    fn user_options(&self, device: &Provider, data: &uapi::QpRequest) -> Qpc {
+        const RESPONDER_SCATTER: [u8; 2] = [0x01, 0x02];
+        const REQUESTER_SCATTER: [u8; 2] = [0x11, 0x22];
+        let has = |flag| data.flags & flag != 0;
+        let mut context = Qpc::ZERO.with(Qpc::WQ_SIGNATURE, has(uapi::QpRequest::SIGNATURES));
+        // A card that cannot scatter writes to the buffers, which the library copes with.
+        if has(uapi::QpRequest::SCATTER_TO_CQE) && device.cap(GeneralCaps::SCTR_DATA_CQE) {
+            if matches!(self.kind, QpType::Rc | QpType::Uc) {
+                context.set(
+                    Qpc::CS_RES,
+                    RESPONDER_SCATTER[usize::from(self.parents.recv_cq.has_long_entries)],
+                );
+            }
+            if self.kind == QpType::Rc && (self.signal_all || has(uapi::QpRequest::ALWAYS_SCATTER))
+            {
+                context.set(
+                    Qpc::CS_REQ,
+                    REQUESTER_SCATTER[usize::from(self.parents.send_cq.has_long_entries)],
+                );
+            }
+        }
+        context
+    }
+
+    /// Adds to `options` the fields that every QP has.
+    fn context(&self, options: Qpc, rings: &Rings, backing: &Backing) -> Qpc {
+        let (parents, paging) = (&self.parents, backing.paging());
+        let receive_type = match rings.receive {
+            Some(_) => RECEIVE_OWN,
+            None if self.receives_shared => RECEIVE_SHARED,
+            None => RECEIVE_NONE,
+        };
+        options
+            .with(Qpc::ST, self.service as u8)
+            .with(Qpc::PM_STATE, MIGRATED)
+            .with(Qpc::PD, parents.pd.number())
+            .with(Qpc::XRCD, parents.xrcd.number())
+            .with(Qpc::CQN_SND, parents.send_cq.number())
+            .with(Qpc::CQN_RCV, parents.recv_cq.number())
+            .with(Qpc::SRQN_RMPN_XRQN, parents.srq.number())
+            .with(Qpc::RQ_TYPE, receive_type)
+            .with(
+                Qpc::LOG_RQ_SIZE,
+                rings.receive.map_or(0, |shape| shape.log_entries),
+            )
+            .with(
+                Qpc::LOG_RQ_STRIDE,
+                rings
+                    .receive
+                    .map_or(0, |shape| shape.log_stride - UNIT.ilog2() as u8),
+            )
+            .with(Qpc::NO_SQ, rings.send.is_none())
+            .with(
+                Qpc::LOG_SQ_SIZE,
+                rings.send.map_or(0, |(shape, _)| shape.log_entries),
+            )
+            .with(Qpc::LOG_PAGE_SIZE, paging.log_page_size)
+            .with(Qpc::PAGE_OFFSET, paging.page_offset)
+            .with(Qpc::DBR_ADDR, backing.record_address())
+            .with(
+                Qpc::BLOCK_LB_MC,
+                self.flags.contains(QpFlags::BLOCK_MULTICAST_LOOPBACK),
+            )
+            .with(
+                Qpc::END_PADDING_MODE,
+                self.flags.contains(QpFlags::PCI_WRITE_END_PADDING).into(),
+            )
+    }
+
+    fn work_queues(
+        &self,
+        device: &Provider,
+        qp_number: u32,
+        rings: &Rings,
+        memory: &Arc<QueueMemory>,
+    ) -> Result<WorkQueues> {
+        let send_queue = |(shape, capacity)| {
+            let options = SendOptions {
+                qp_number,
+                capacity,
+                offloads: self.has_offloads(),
+                registration_fence: Fence::for_registration(device.cap(GeneralCaps::UMR_FENCE)),
+                registers_atomics: !device.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED),
+            };
+            SendQueue::new(
+                &device.hca,
+                memory.clone(),
+                rings.send_offset(),
+                shape,
+                options,
+            )
+        };
+        Ok(WorkQueues {
+            handle: self.handle.clone(),
+            sends: rings.send.map(send_queue).transpose()?,
+            receives: match (rings.receive, &self.parents.srq.queue) {
+                (Some(shape), _) => Receives::Own(ReceiveQueue::new(memory.clone(), shape)?),
+                (None, Some(shared)) => Receives::Shared(shared.clone()),
+                (None, None) => Receives::None,
+            },
+            send_cq: self.parents.send_cq.number(),
+            receive_cq: self.parents.recv_cq.number(),
+            reports_pkey: self.kind == QpType::Gsi,
+            sends_management: self.sends_as_qp1 || matches!(self.kind, QpType::Smi | QpType::Gsi),
+            is_doubted: AtomicFlag::new(false),
+            is_stopped: AtomicFlag::new(false),
+            repair: Work::with_class(&device.repairs, static_lock_class!())?,
+        })
+    }
+}
+
+impl Provider {
+    fn default_qp_context(&self) -> Qpc {
+        // A card that is set to real time has no free-running time stamps, so it gets to choose.
+        let card_chooses = self.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        Qpc::ZERO.with(Qpc::TS_FORMAT, card_chooses.into())
+    }
+
+    /// What sets the kernel's QPs apart. Only they may register memory by posting, and use bus
+    /// addresses.
+    pub(in crate::ib) fn kernel_qp_context(&self) -> Qpc {
+        self.default_qp_context()
+            .with(Qpc::FRE, true)
+            .with(Qpc::RLKY, true)
+            .with(Qpc::UAR_PAGE, self.hca.doorbells.number())
+    }
+}
+
+impl CardQp {
+    pub(super) fn for_kernel(device: &Provider, plan: Plan) -> Result<Self> {
+        // Processes share an XRC target, so the core creates it in the name of none. It has no
+        // rings, and none of the kernel's privileges.
+        if plan.kind == QpType::XrcTarget {
+            let _room = device.hca.room_for_user(Kind::Qp)?;
+            let resources = Resources {
+                backing: Backing::None,
+                parents: plan.parents.clone(),
+                _doorbell_page: None,
+            };
+            let rings = Rings::default();
+            let options = device.default_qp_context();
+            return Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources);
+        }
+        if plan.service == Service::Xrc {
+            return Err(EOPNOTSUPP);
+        }
+        let rings = plan.kernel_rings(device)?;
+        let memory = QueueMemory::new(&device.hca, rings.bytes())?;
+        let options = device
+            .kernel_qp_context()
+            .with(Qpc::DETH_SQPN, plan.sends_as_qp1.into())
+            .with(Qpc::ULP_STATELESS_OFFLOAD_MODE, plan.has_offloads().into());
+        let resources = Resources {
+            backing: Backing::Kernel(memory.clone()),
+            parents: plan.parents.clone(),
+            _doorbell_page: None,
+        };
+        let mut qp = Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources)?;
+        let queues = Arc::new(
+            plan.work_queues(device, qp.number(), &rings, &memory)?,
+            GFP_KERNEL,
+        )?;
+        let repairer = Repairer {
+            hca: device.hca.clone(),
+            number: qp.number(),
+            is_datagram: plan.service.is_datagram(),
+            queues: queues.clone(),
+            cqs: [plan.parents.send_cq, plan.parents.recv_cq],
+            settings: qp.settings.clone(),
+        };
+        qp.repairer = Some(queues.repair.bind(move || repairer.run())?);
+        qp.completion_queues()
+            .try_for_each(|queue| queue.attach(qp.number(), queues.clone()))?;
+        qp.queues = Some(queues);
+        Ok(qp)
+    }
+
+    pub(super) fn for_user(device: &Provider, plan: Plan, user: &User<'_>) -> Result<Self> {
+        use uapi::QpRequest as Request;
+        const KNOWN_FLAGS: u32 = Request::SIGNATURES
+            | Request::SCATTER_TO_CQE
+            | Request::ALWAYS_SCATTER
+            | Request::NAMES_DOORBELL_PAGE;
+
+        let _room = device.hca.room_for_user(Kind::Qp)?;
+        let data: Request = user.data.read(offset_of!(Request, doorbell_page))?;
+        if data.flags & !KNOWN_FLAGS != 0 || matches!(plan.kind, QpType::Smi | QpType::Gsi) {
+            return Err(EOPNOTSUPP);
+        }
+        let user_index = user.context.user_index(data.user_index)?;
+        if data.flags & Request::NAMES_DOORBELL_PAGE == 0 {
+            return Err(EINVAL);
+        }
+        let page = user.context.doorbell_pages.find(data.doorbell_page)?;
+        let rings = plan.user_rings(device, &data)?;
+        let pin = || UserRing::pin(user, data.rings, rings.bytes(), Access::NONE);
+        let ring = (rings.bytes() > 0).then(pin).transpose()?;
+        let options = plan
+            .user_options(device, &data)
+            .with(Qpc::UAR_PAGE, page.number());
+        let resources = Resources {
+            backing: Backing::User(ring, UserRecord::pin(user, data.record)?),
+            parents: plan.parents.clone(),
+            _doorbell_page: Some(page),
+        };
+        // The reply would name a register on a static doorbell page, and there are none.
+        user.data.reply(&(1u32 << 31))?;
+        Self::new(device, &plan, options, user_index, &rings, resources)
+    }
+
+    fn new(
+        device: &Provider,
+        plan: &Plan,
+        options: Qpc,
+        user_index: u32,
+        rings: &Rings,
+        resources: Resources,
+    ) -> Result<Self> {
+        let hca = &device.hca;
+        let settings = Settings {
+            state: QpState::Reset,
+            port: plan.port,
+            access: Access::NONE,
+            responder_depth: 0,
+            wanted_counters: device.counters.clone(),
+            counters: None,
+        };
+        let settings = Arc::pin_init(new_mutex!(settings), GFP_KERNEL)?;
+        let mut context = plan.context(options, rings, &resources.backing);
+        if device.cap(GeneralCaps::CQE_VERSION) > 0 {
+            context.set(Qpc::USER_INDEX, user_index);
+        }
+        let command = CreateQp::default().with(CreateQp::QPC, context);
+        let object = Object::create(hca, Opcode::DestroyQp, resources, |resources| {
+            resources.backing.exec(hca, &command)
+        })?;
+        let handle = plan.handle.clone();
+        Ok(Self {
+            _events: hca
+                .events
+                .on_qp(object.number(), move |event| handle.raise(translate(event)))?,
+            object,
+            hca: hca.clone(),
+            kind: plan.kind,
+            service: plan.service,
+            sends_as_qp1: plan.sends_as_qp1,
+            caps: rings.caps(),
+            queues: None,
+            repairer: None,
+            settings,
+        })
+    }
+}
+
+fn translate(event: QpEvent) -> Event {
+    match event {
+        QpEvent::PathMigrated => Event::PathMigrated,
+        QpEvent::MigrationFailed => Event::PathMigrationError,
+        QpEvent::Established => Event::Established,
+        QpEvent::SendQueueDrained => Event::SqDrained,
+        QpEvent::LastWqeReached => Event::LastWqe,
+        QpEvent::Fatal => Event::QpFatal,
+        QpEvent::InvalidRequest => Event::QpRequestError,
+        QpEvent::AccessError => Event::QpAccessError,
+    }
+}

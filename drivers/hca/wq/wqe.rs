@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Turns a send request into the card's entry.
+
+use super::{sq::SendRing, SendOptions};
+use crate::core::Hca;
+use connectx::{
+    ifc::Mkc,
+    wqe::{
+        self, umr_mask, Atomic, Builder, Control, Data, Datagram, Fence, Inline, NoRoom, Offload,
+        Opcode, Umr, BLOCK, UNIT,
+    },
+    Layout,
+};
+use io::dma::Buffer;
+use kernel::prelude::*;
+use rdma::{
+    provider::{Device, FastLayout, FastRegistration, Operation, Piece, Remote, SendRequest},
+    Access, SendFlags, WcOpcode,
+};
+
+type Entry<'a> = Builder<'a, SendRing>;
+
+/// The part of a datagram's destination that an address handle holds.
+pub(crate) struct Route(pub(crate) Datagram);
+
+/// A memory region, which may be one for fast registration.
+pub(crate) trait FastRegion {
+    fn translations(&self) -> Option<&Translations>;
+}
+
+/// The pages or pieces that the next registration of a region will give it.
+pub(crate) struct Translations {
+    layout: FastLayout,
+    capacity: u32,
+    buffer: Buffer,
+}
+
+impl Translations {
+    pub(crate) fn new(hca: &Hca, layout: FastLayout, capacity: u32) -> Result<Self> {
+        let buffer = Buffer::new(hca.device(), Self::bytes(layout, capacity.max(1)))?;
+        Ok(Self {
+            layout,
+            capacity,
+            buffer,
+        })
+    }
+
+    /// The card reads translations in whole blocks.
+    fn bytes(layout: FastLayout, entries: u32) -> usize {
+        let entry = match layout {
+            FastLayout::Pages => size_of::<u64>(),
+            FastLayout::Pieces => Data::SIZE,
+        };
+        (entries as usize * entry).next_multiple_of(BLOCK)
+    }
+
+    /// The context's `access_mode`.
+    pub(crate) fn access_mode(&self) -> u8 {
+        match self.layout {
+            FastLayout::Pages => 1,
+            FastLayout::Pieces => 2,
+        }
+    }
+
+    fn set(&self, layout: FastLayout, index: u32, entry: &[u8]) -> Result {
+        if layout != self.layout || index >= self.capacity {
+            return Err(ENOMEM);
+        }
+        self.buffer.write(index as usize * entry.len(), entry)
+    }
+
+    pub(crate) fn set_page(&self, index: u32, address: u64) -> Result {
+        const READ_WRITE: u64 = 3;
+        self.set(
+            FastLayout::Pages,
+            index,
+            &(address | READ_WRITE).to_be_bytes(),
+        )
+    }
+
+    pub(crate) fn set_piece(&self, index: u32, piece: Piece) -> Result {
+        self.set(
+            FastLayout::Pieces,
+            index,
+            &Data::new(piece.address, piece.length, piece.key).0,
+        )
+    }
+}
+
+/// An entry can outgrow the room that is left only through a very long header to segment.
+fn no_room(_: NoRoom) -> Error {
+    ENOMEM
+}
+
+/// Writes all but the control segment, which it returns with the opcode of the completion.
+#[inline]
+pub(super) fn write<D>(
+    entry: &mut Entry<'_>,
+    request: &SendRequest<'_, '_, D>,
+    options: &SendOptions,
+    after_registration: bool,
+) -> Result<(Control, WcOpcode)>
+where
+    D: Device<Ah = Route, Mr: FastRegion>,
+{
+    let (flags, operation) = (request.flags(), request.operation()?);
+    let mut fence = Fence::new(after_registration, flags.contains(SendFlags::FENCE));
+
+    if let Some(destination) = request.destination() {
+        let datagram = (destination.handle.0)
+            .with(Datagram::LONG_FORM, true)
+            .with(Datagram::QPN, destination.qp_number)
+            .with(Datagram::QKEY, destination.qkey);
+        entry.push(&datagram).map_err(no_room)?;
+        write_offloads(entry, &operation, flags, options)?;
+    }
+
+    let (opcode, operand, completion) = match operation {
+        Operation::Send { immediate: None } => (Opcode::Send, 0, WcOpcode::Send),
+        Operation::Send {
+            immediate: Some(data),
+        } => (Opcode::SendImmediate, data, WcOpcode::Send),
+        Operation::SendAndInvalidate { key } => (Opcode::SendInvalidate, key, WcOpcode::Send),
+        Operation::Segment { .. } => (Opcode::Lso, 0, WcOpcode::Lso),
+        Operation::Write { remote, immediate } => {
+            write_remote(entry, remote, None)?;
+            let opcode = immediate.map_or(Opcode::Write, |_| Opcode::WriteImmediate);
+            (opcode, immediate.unwrap_or(0), WcOpcode::Write)
+        }
+        Operation::Read { remote } => {
+            write_remote(entry, remote, None)?;
+            (Opcode::Read, 0, WcOpcode::Read)
+        }
+        Operation::CompareSwap {
+            remote,
+            compare,
+            swap,
+        } => {
+            write_remote(entry, remote, Some((swap, compare)))?;
+            (Opcode::CompareSwap, 0, WcOpcode::CompareSwap)
+        }
+        Operation::FetchAdd { remote, add } => {
+            write_remote(entry, remote, Some((add, 0)))?;
+            (Opcode::FetchAdd, 0, WcOpcode::FetchAdd)
+        }
+        Operation::Register(registration) => {
+            write_registration(entry, &registration, options)?;
+            fence = options.registration_fence;
+            (Opcode::Umr, registration.key, WcOpcode::Register)
+        }
+        Operation::Invalidate { key } => {
+            let change = Umr::ZERO
+                .with(Umr::INLINE, true)
+                .with(Umr::MASK, umr_mask::FREE);
+            entry.push(&change).map_err(no_room)?;
+            entry
+                .push(&Mkc::ZERO.with(Mkc::FREE, true))
+                .map_err(no_room)?;
+            (Opcode::Umr, key, WcOpcode::Invalidate)
+        }
+    };
+    write_payload(entry, request, options)?;
+
+    let control = Control::ZERO
+        .with(Control::OPCODE, opcode as u8)
+        .with(Control::OPERAND, operand)
+        .with(Control::FENCE, fence as u8)
+        .with(Control::SIGNALED, flags.contains(SendFlags::SIGNALED))
+        .with(Control::SOLICITED, flags.contains(SendFlags::SOLICITED));
+    Ok((control, completion))
+}
+
+#[inline]
+fn write_offloads<D: Device>(
+    entry: &mut Entry<'_>,
+    operation: &Operation<'_, D>,
+    flags: SendFlags,
+    options: &SendOptions,
+) -> Result {
+    let checksum = flags.contains(SendFlags::IP_CSUM);
+    let (header, mss) = match *operation {
+        Operation::Segment { header, mss } => (header, mss),
+        _ => (&[][..], 0),
+    };
+    if !options.offloads {
+        return if checksum || !header.is_empty() {
+            Err(EINVAL)
+        } else {
+            Ok(())
+        };
+    }
+    let offload = Offload::ZERO
+        .with(Offload::L3_CHECKSUM, checksum)
+        .with(Offload::L4_CHECKSUM, checksum)
+        .with(Offload::MSS, mss)
+        .with(Offload::HEADER_SIZE, header.len().try_into()?);
+    entry.push_packed(&offload.0, [header]).map_err(no_room)
+}
+
+/// `atomic` has the value to swap in or add, and the one to compare with.
+#[inline]
+fn write_remote(entry: &mut Entry<'_>, remote: Remote, atomic: Option<(u64, u64)>) -> Result {
+    let target = wqe::Remote::ZERO
+        .with(wqe::Remote::ADDRESS, remote.address)
+        .with(wqe::Remote::KEY, remote.key);
+    entry.push(&target).map_err(no_room)?;
+    let Some((value, compare)) = atomic else {
+        return Ok(());
+    };
+    entry
+        .push(
+            &Atomic::ZERO
+                .with(Atomic::SWAP_OR_ADD, value)
+                .with(Atomic::COMPARE, compare),
+        )
+        .map_err(no_room)
+}
+
+#[inline]
+fn write_payload<D: Device>(
+    entry: &mut Entry<'_>,
+    request: &SendRequest<'_, '_, D>,
+    options: &SendOptions,
+) -> Result {
+    if request.pieces().len() > options.capacity.pieces as usize {
+        return Err(EINVAL);
+    }
+    if let Some(data) = request.inline_data() {
+        let length = u32::try_from(data.clone().map(<[u8]>::len).sum::<usize>())?;
+        if length > options.capacity.inline {
+            return Err(EINVAL);
+        }
+        if length == 0 {
+            return Ok(());
+        }
+        let head = Inline::ZERO
+            .with(Inline::PRESENT, true)
+            .with(Inline::LENGTH, length);
+        return entry.push_packed(&head.0, data).map_err(no_room);
+    }
+    let mut pieces = request.pieces().iter().filter(|piece| piece.length > 0);
+    pieces
+        .try_for_each(|piece| entry.push(&Data::new(piece.address, piece.length, piece.key)))
+        .map_err(no_room)
+}
+
+fn write_registration<D: Device<Mr: FastRegion>>(
+    entry: &mut Entry<'_>,
+    request: &FastRegistration<'_, D>,
+    options: &SendOptions,
+) -> Result {
+    let translations = request.region.translations().ok_or(EINVAL)?;
+    let atomic = request.access.contains(Access::REMOTE_ATOMIC);
+    if request.entries == 0 || (atomic && !options.registers_atomics) {
+        return Err(EINVAL);
+    }
+    let bytes = Translations::bytes(translations.layout, request.entries);
+    let units = u16::try_from(bytes / UNIT)?;
+    let inline = bytes == BLOCK;
+    let mask = {
+        use umr_mask::*;
+        let always = LENGTH
+            | PAGE_SIZE
+            | START_ADDRESS
+            | REMOTE_INVALIDATE
+            | KEY
+            | READ_WRITE
+            | SMALL_FENCE
+            | FREE;
+        always | if atomic { ATOMIC } else { 0 }
+    };
+    let change = Umr::ZERO
+        .with(Umr::INLINE, inline)
+        .with(Umr::REQUIRE_FREE, true)
+        .with(Umr::TRANSLATION_UNITS, units)
+        .with(Umr::MASK, mask);
+    let log_page_size = match translations.layout {
+        FastLayout::Pages => request.page_size.checked_ilog2().ok_or(EINVAL)? as u8,
+        FastLayout::Pieces => 0,
+    };
+    let context = key_context(request.access)
+        .with(Mkc::ACCESS_MODE_1_0, translations.access_mode())
+        .with(Mkc::UMR_EN, true)
+        .with(Mkc::EN_RINVAL, true)
+        .with(Mkc::MKEY_7_0, request.key as u8)
+        .with(Mkc::START_ADDR, request.iova)
+        .with(Mkc::LEN, request.length)
+        .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, units.into())
+        .with(Mkc::LOG_PAGE_SIZE, log_page_size);
+    entry
+        .push(&change)
+        .and_then(|()| entry.push(&context))
+        .map_err(no_room)?;
+    if inline {
+        entry
+            .push_packed(&translations.buffer.read::<BLOCK>(0)?, [])
+            .map_err(no_room)
+    } else {
+        entry
+            .push(&Data::new(
+                translations.buffer.address(),
+                bytes as u32,
+                request.bus_key,
+            ))
+            .map_err(no_room)
+    }
+}
+
+/// The context of a key that any QP of its domain may use with `access`.
+pub(crate) fn key_context(access: Access) -> Mkc {
+    const ANY_QP: u32 = 0xff_ffff;
+    Mkc::ZERO
+        .with(Mkc::QPN, ANY_QP)
+        .with(Mkc::LR, true)
+        .with(Mkc::LW, access.contains(Access::LOCAL_WRITE))
+        .with(Mkc::RR, access.contains(Access::REMOTE_READ))
+        .with(Mkc::RW, access.contains(Access::REMOTE_WRITE))
+        .with(Mkc::A, access.contains(Access::REMOTE_ATOMIC))
+}
