@@ -60,25 +60,25 @@ bench:
 	@tools/bench $(BENCH)
 
 # Programs for the guests, which see them in /src/build.
-build/verbs-check: $(wildcard tools/testing/verbs-check/*)
-build/verbs-tour: tools/testing/verbs-tour.c
-build/bad-requests: $(wildcard tools/testing/bad-requests/*)
-build/verbs-cost: tools/benchmark/verbs-cost.c
-build/pvrdma-check: tools/testing/pvrdma-check.c
+build/verbs-check: $(wildcard tools/testing/programs/verbs-check/*)
+build/verbs-tour: tools/testing/programs/verbs-tour.c
+build/bad-requests: $(wildcard tools/testing/programs/bad-requests/*)
+build/verbs-cost: tools/src/benchmark/verbs-cost.c
+build/pvrdma-check: tools/testing/programs/pvrdma-check.c
 $(programs) build/verbs-cost:
 	@mkdir -p build
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5
 
-build/mpi-check: tools/testing/mpi-check.c
+build/mpi-check: tools/testing/programs/mpi-check.c
 	@mkdir -p build
 	qemu/guest/enter mpicc -O2 -Wall -Wextra -Werror -o $@ $<
 
-build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/stubborn-client/*)
-	@qemu/guest/build-modules M=/src/tools/testing/stubborn-client MO=/src/$(@D)
+build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/programs/stubborn-client/*)
+	@qemu/guest/build-modules M=/src/tools/testing/programs/stubborn-client MO=/src/$(@D)
 
-build/kernel-check/kernel_check.ko: $(wildcard tools/testing/kernel-check/*)
-	@qemu/guest/build-modules M=/src/tools/testing/kernel-check MO=/src/$(@D)
+build/kernel-check/kernel_check.ko: $(wildcard tools/testing/programs/kernel-check/*)
+	@qemu/guest/build-modules M=/src/tools/testing/programs/kernel-check MO=/src/$(@D)
 
 # A fabric that lost its folder could no longer be stopped.
 clean:

@@ -15,7 +15,7 @@ from harness.pool import Pool
 from harness.upstream import JoinRace
 from lanes import LANES
 
-pytest.register_assert_rewrite("harness.mpi", "harness.storage", "traffic")
+pytest.register_assert_rewrite("harness.mpi", "harness.storage", "verbs.traffic")
 
 POOL = pytest.StashKey[Pool]()
 ENDS_BOOT = pytest.StashKey[bool]()

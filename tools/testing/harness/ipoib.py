@@ -14,6 +14,7 @@ MODULES = {"rust": "ipoib_rs", "stock": "ib_ipoib"}
 MIB = 1 << 20
 PARTITIONS = "/etc/opensm/partitions.conf"
 SIGNAL_SM = "kill -{} $(cat /run/fabric/sm.pid)"
+SM_LOG = "/var/log/opensm.log"
 
 # Sends frames through a packet socket.
 _FRAMES = b"""

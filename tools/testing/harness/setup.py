@@ -40,7 +40,7 @@ class Setup:
         """Words for whatever is not the default, the drivers aside."""
         words = {
             f"ipoib_{self.ipoib}": self.ipoib != self.driver,
-            self.profile: self.profile != "cx4",
+            re.sub(":[^,]*", "", self.profile): self.profile != "cx4",
             f"cards_{self.cards}": self.cards != "1",
             "iommu": self.iommu,
             "no_sm": not self.sm,

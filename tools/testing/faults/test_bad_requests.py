@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Random, malformed and racing verbs requests from an ordinary user. See bad-requests/."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from harness import Setup, wait_for
+from harness.faults import Log, pinned_pages
+from harness.marks import on
+from harness.programs import program
+from harness.verbs_check import DEVICE, check, check_locally
+
+pytestmark = pytest.mark.debug_too
+
+# The limit is low enough for some requests to meet it.
+UNPRIVILEGED = "ulimit -l 16384; setpriv --reuid=65534 --regid=65534 --clear-groups"
+
+# Only the driver sends these, so each shows that its verb got past the core.
+FIRMWARE_COMMANDS = {
+    "alloc_pd": ["ALLOC_PD"],
+    "alloc_uar": ["ALLOC_UAR"],
+    "reg_mr": ["CREATE_MKEY"],
+    "create_cq": ["CREATE_CQ"],
+    "modify_cq": ["MODIFY_CQ"],
+    "create_srq": ["CREATE_RMP", "CREATE_XRC_SRQ"],
+    "modify_srq": ["MODIFY_RMP", "ARM_XRC_SRQ"],
+    "create_qp": ["CREATE_QP"],
+    "query_qp": ["QUERY_QP"],
+}
+# These can succeed without one: on a spare key, and with a mask that names nothing.
+MAY_SEND_NONE = {"reg_mr", "modify_srq"}
+
+
+def bad_requests():
+    return f"{UNPRIVILEGED} {program('bad-requests')}"
+
+
+def held(node):
+    """What the card holds, and how many pages of processes are pinned."""
+    stats = node.stats()
+    return stats["objects"], stats["mtt_entries"], pinned_pages(node)
+
+
+def send(node, seed, requests, threads):
+    """Returns how many requests of each verb were accepted and refused."""
+    before = node.stats()["commands"]
+    result = node.run(f"{bad_requests()} {seed} {requests} {threads}", timeout=120 + requests / 10)
+    after = node.stats()["commands"]
+    report = json.loads(result.stdout)
+    verbs = report["verbs"]
+    assert report["pinned_kib"] == 0
+    assert sum(sum(counts.values()) for counts in verbs.values()) == requests
+    assert verbs.pop("not_offered")["accepted"] == 0
+    for verb, commands in FIRMWARE_COMMANDS.items():
+        sent = sum(after.get(command, 0) - before.get(command, 0) for command in commands)
+        assert sent >= (1 if verb in MAY_SEND_NONE else verbs[verb]["accepted"]), verb
+    return verbs
+
+
+def send_alone_and_racing(pair, requests):
+    node = pair.server
+    # The driver makes the QP that changes keys on first use, and keeps it.
+    check(pair, "reregister_access")
+    before = held(node)
+    runs = send(node, 1, requests // 2, threads=1), send(node, 2, requests // 2, threads=4)
+    for verb in runs[0]:
+        for outcome in "accepted", "refused":
+            assert sum(run[verb][outcome] for run in runs) > 0, f"no {verb} was {outcome}"
+    wait_for(lambda: held(node) == before, f"the node to hold {before} again", 30)
+    check(pair, "fence")
+    node.run(f"ping -c1 -w60 {pair.client.ip}")
+
+
+@on("rust,stock")
+def test_some_bad_requests(pair):
+    send_alone_and_racing(pair, 3000)
+
+
+@pytest.mark.full
+@on(Setup("rust,stock", iommu=True))
+def test_many_bad_requests(pair):
+    send_alone_and_racing(pair, 100_000)
+
+
+@pytest.mark.full
+@on(Setup("rust,rust", iommu=True))
+def test_unbinding_amid_bad_requests(pair):
+    node = pair.client
+    function = node.run(f"basename $(realpath {DEVICE}/device)").stdout.strip()
+    driver = "/sys/bus/pci/drivers/mlx5_rs"
+    pinned = pinned_pages(node)
+
+    def queue_pairs_made():
+        return node.stats()["commands"]["CREATE_QP"]
+
+    for seed in range(10):
+        busy = queue_pairs_made() + 10
+        racing = node.spawn(f"{bad_requests()} {seed} 100000000 4")
+        racing.wait_until(lambda busy=busy: queue_pairs_made() > busy, "some QPs")
+        node.run(f"echo {function} >{driver}/unbind")
+        assert "the device is unusable" in racing.wait(check=False).stderr
+        objects, entries, still_pinned = held(node)
+        assert (sum(objects.values()), entries, still_pinned) == (0, 0, pinned)
+        node.run(f"echo {function} >{driver}/bind")
+        node.wait_ib0()
+    # The node's link address has changed with its QP number.
+    pair.server.run("ip neighbour flush dev ib0")
+    check(pair, "fence")
+
+
+@on("rust,stock")
+def test_a_failed_umr_fails_no_other_process(node):
+    check_locally(node, "reregister_access")
+    log, before = Log(node), node.stats()["commands"]
+    check_locally(node, "failed_umr", UNPRIVILEGED)
+    sent = Counter(node.stats()["commands"]) - Counter(before)
+    # Each of the 20 rounds has two QPs of its own, and stops the driver's.
+    assert sent["RTR2RTS_QP"] == 20 * 3
+    # What was flushed has been posted again: a round makes three keys, and the rest are few.
+    assert sent["CREATE_MKEY"] <= 20 * 3 + 6
+    assert not log.lines("mlx5_rs")

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""Kinds of traffic between two nodes. Each checks its own result."""
+
+import json
+import re
+
+from harness import Pair
+from harness.verbs_check import check
+
+
+def every_byte_arrives(pair: Pair) -> None:
+    check(pair, "rc_data rc_global_data ud_data ud_global_data fence late_receive")
+
+
+def errors_complete_as_on_stock(pair: Pair) -> None:
+    check(pair, "wrong_rkey out_of_range missing_right deregistered_rkey wrong_lkey")
+    check(pair, "missing_receive short_receive silent_peer flush wrong_qkey")
+
+
+def pingpong(pair: Pair, command: str) -> None:
+    for result in pair.run(command + " -n 20 -p {port}"):
+        assert "20 iters in" in result.stdout
+
+
+def perftest(pair: Pair, program: str, size: int) -> None:
+    _, client = pair.run(program + " -F -n 50 -p {port}")
+    assert re.search(rf"^ {size} +50 +\d", client.stdout, re.MULTILINE)
+
+
+def rping(pair: Pair) -> None:
+    options = "-a {server} -p {port} -C 10 -S 5000 -V -v"
+    _, client = pair.run(f"rping -s {options}", f"rping -c {options}", "cm")
+    assert client.stdout.count("ping data: rdma-ping-") == 10
+
+
+def ping_with_fragments(pair: Pair) -> None:
+    for address in pair.server.ip, pair.server.ip6:
+        pair.client.run(f"ping -c1 -w60 {address}")
+        for size in 56, 20001:
+            # One each time: after a first answer, ping waits only twice as long as that took.
+            ping = f"ping -c1 -W30 -s{size} -p c0ffee {address}"
+            output = pair.client.run(f"{ping}; {ping}; {ping}").stdout
+            assert output.count(" 1 received") == 3
+            assert not re.search("wrong data|BAD CHECKSUM|DUP", output)
+
+
+def iperf3(pair: Pair) -> None:
+    _, client = pair.run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -n 4M -J")
+    assert json.loads(client.stdout)["end"]["sum_received"]["bytes"] > 0
