@@ -45,7 +45,7 @@ use rdma::{provider::PortEvents, Event};
 pub(crate) type Registration = rdma::provider::Registration<Provider>;
 
 /// The process on whose behalf a verb runs.
-type User<'a> = rdma::provider::User<'a, Provider>;
+type User<'a> = rdma::uverbs::User<'a, Provider>;
 
 /// Offers the card to the core's users, under `name` if that is free.
 pub(crate) fn register(hca: &Arc<Hca>, name: Option<&CStr>) -> Result<Registration> {
@@ -133,14 +133,14 @@ fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
     let DeviceEvent::Port(number, event) = event else {
         events.raise(1, Event::DeviceFatal);
         // Or the core would wait for the subnet manager to answer each group that it leaves.
-        return (1..=ports.len()).for_each(|number| events.raise(number as u32, Event::PortError));
+        return (1..=ports.len()).for_each(|number| events.raise(number as u32, Event::PortErr));
     };
     if let Some(port) = ports.get(usize::from(number).wrapping_sub(1)) {
         port.forget_pkeys();
     }
     let event = match event {
         PortEvent::Active => Event::PortActive,
-        PortEvent::Down | PortEvent::Initialized => Event::PortError,
+        PortEvent::Down | PortEvent::Initialized => Event::PortErr,
         PortEvent::LidChanged => Event::LidChange,
         PortEvent::PkeyChanged => Event::PkeyChange,
         PortEvent::GuidChanged => Event::GidChange,

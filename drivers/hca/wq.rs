@@ -123,7 +123,7 @@ impl WorkQueues {
             .or_else(|| {
                 Some(Retired {
                     ticket: receives.filter(|_| is_over)?.complete()?,
-                    opcode: WcOpcode::Receive,
+                    opcode: WcOpcode::Recv,
                     was_abandoned: false,
                 })
             })
@@ -135,7 +135,7 @@ impl WorkQueues {
         let may_be_answered = request.was_abandoned || self.is_doubted.load(Acquire);
         match self.sends_management && request.opcode == WcOpcode::Send && may_be_answered {
             true => WcStatus::Success,
-            false => WcStatus::Flushed,
+            false => WcStatus::WrFlushErr,
         }
     }
 

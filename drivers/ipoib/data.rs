@@ -41,7 +41,7 @@ use netdev::{
 };
 use rdma::{
     consumer::{Port, QueuePair, Receiver},
-    DeviceCaps, KernelCaps, QpFlags,
+    DeviceCaps, KernelCaps, QpCreateFlags,
 };
 
 /// The most transmit queues of an interface.
@@ -60,7 +60,7 @@ pub(crate) struct Limits {
     pub(crate) rings: Rings,
     pub(crate) lanes: u32,
     pub(crate) features: Features,
-    pub(crate) qp_flags: QpFlags,
+    pub(crate) qp_flags: QpCreateFlags,
     pub(crate) send_pieces: u32,
     pub(crate) datagram_mtu: u32,
     pub(crate) connected_mtu: u32,
@@ -86,8 +86,8 @@ impl Limits {
             features: Features::SCATTER_GATHER.when(device.max_send_sge > 1)
                 | (Features::TX_CHECKSUM | Features::RX_CHECKSUM).when(checksums)
                 | Features::SEGMENTATION.when(checksums && segments),
-            qp_flags: QpFlags::IPOIB_UD_LSO.when(segments)
-                | QpFlags::BLOCK_MULTICAST_LOOPBACK.when(blocks_loopback),
+            qp_flags: QpCreateFlags::IPOIB_UD_LSO.when(segments)
+                | QpCreateFlags::BLOCK_MULTICAST_LOOPBACK.when(blocks_loopback),
             send_pieces: device.max_send_sge.min(MAX_FRAGMENTS as u32 + 1),
             datagram_mtu: mtu::within(port.query()?.max_mtu.bytes()),
             connected_mtu: mtu::within(message as u32).min(mtu::GREATEST),

@@ -25,7 +25,7 @@ use self::{
 };
 use io::{
     dma::{Buffer, Paged},
-    mmio::{Caching, Mapping, Window},
+    mmio::{BarRange, Caching, Mapping},
     pci::Function,
     sync::Completion,
 };
@@ -108,14 +108,14 @@ pub(crate) struct Device {
     #[pin]
     answered: Completion,
     events: Pin<KBox<Events>>,
-    pub(crate) pci: io::pci::Device,
+    pub(crate) pci: io::pci::PciDev,
     pub(crate) caps: Caps,
     pub(crate) quirks: Quirks,
 }
 
 /// Doorbell page `index`, and its frame number. Page 0 is the kernel's.
-pub(crate) fn doorbell_page(pci: &io::pci::Device, index: usize) -> Result<(Window, u32)> {
-    let window = Window::new(pci, DOORBELL_BAR, (index * PAGE_SIZE) as u64, PAGE_SIZE)?;
+pub(crate) fn doorbell_page(pci: &io::pci::PciDev, index: usize) -> Result<(BarRange, u32)> {
+    let window = BarRange::new(pci, DOORBELL_BAR, (index * PAGE_SIZE) as u64, PAGE_SIZE)?;
     let frame = (window.physical() >> PAGE_SHIFT).try_into()?;
     Ok((window, frame))
 }
@@ -132,7 +132,7 @@ impl Device {
         const ROCE_V1: u8 = 1;
 
         let registers =
-            Window::new(function, REGISTER_BAR, 0, REGISTERS_SIZE)?.map(Caching::Uncached)?;
+            BarRange::new(function, REGISTER_BAR, 0, REGISTERS_SIZE)?.map(Caching::Uncached)?;
         let version = registers.read_le32(Register::Version as usize)?;
         if version != VERSION || PAGE_SIZE != 4096 {
             dev_err!(
@@ -169,7 +169,7 @@ impl Device {
         }
         quirks.correct_caps(&mut caps);
 
-        let pci = io::pci::Device::clone(function);
+        let pci = io::pci::PciDev::clone(function);
         let device = pin_init!(Self {
             registers,
             doorbells,

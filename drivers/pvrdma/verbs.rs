@@ -25,12 +25,13 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 use rdma::{
-    provider::{self, Identity, Link, PortConstants, PortEvents, Umem, Unsupported},
-    Access, DeviceAttr, DeviceCaps, Gid, Mtu, PortAttr, PortState,
+    provider::{self, Identity, LinkLayer, PortEvents, PortImmutable, Unsupported},
+    umem::Umem,
+    uverbs, Access, DeviceAttr, DeviceCaps, Gid, Mtu, PortAttr, PortState,
 };
 
 /// The process on whose behalf a verb runs.
-type User<'a> = provider::User<'a, Provider>;
+type User<'a> = uverbs::User<'a, Provider>;
 
 pub(crate) struct Provider {
     _interrupts: Interrupts,
@@ -81,8 +82,8 @@ fn pin_ring(user: &User<'_>, address: u64, size: u32, needed: usize) -> Result<U
     if address % PAGE_SIZE as u64 != 0 || (size as usize) < needed {
         return Err(EINVAL);
     }
-    let mut memory = user.pin(address, needed as u64, Access::LOCAL_WRITE)?;
-    memory.choose_pages(PAGE_SIZE, address)?;
+    let mut memory = user.umem_get(address, needed as u64, Access::LOCAL_WRITE)?;
+    memory.find_best_page_shift(PAGE_SIZE, address)?;
     Ok(memory)
 }
 
@@ -100,8 +101,8 @@ fn access_bits(access: Access) -> u32 {
         .sum()
 }
 
-impl provider::Device for Provider {
-    type Context = context::Context;
+impl provider::DeviceOps for Provider {
+    type Ucontext = context::Context;
     type Pd = context::Pd;
     type Xrcd = Unsupported;
     type Ah = gsi::AddressHandle;
@@ -116,20 +117,20 @@ impl provider::Device for Provider {
     const NAME: &'static CStr = c"vmw_pvrdma%d";
     /// `RDMA_DRIVER_VMW_PVRDMA`.
     const DRIVER_ID: u32 = 10;
-    const ABI_VERSION: u32 = 3;
-    const LINK: Link = Link::RoceV1;
+    const UVERBS_ABI_VER: u32 = 3;
+    const LINK: LinkLayer = LinkLayer::RoceV1;
 
     fn identity(&self) -> Result<Identity> {
         Ok(Identity {
             node_guid: u64::from_be_bytes(self.device.caps.node_guid),
-            description: [0; 64],
-            ports: 1,
-            completion_vectors: 1,
-            adaptive_moderation: false,
+            node_desc: [0; 64],
+            phys_port_cnt: 1,
+            num_comp_vectors: 1,
+            use_cq_dim: false,
         })
     }
 
-    fn attributes(&self) -> Result<DeviceAttr> {
+    fn query_device(&self) -> Result<DeviceAttr> {
         let (device, caps, pci) = (&self.device, &self.device.caps, self.device.pci.pci());
         Ok(DeviceAttr {
             fw_ver: caps.firmware,
@@ -161,23 +162,23 @@ impl provider::Device for Provider {
         })
     }
 
-    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result {
+    fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result {
         let [major, minor, patch] =
             [32, 16, 0].map(|shift| (self.device.caps.firmware >> shift) as u16);
         out.write_fmt(fmt!("{major}.{minor}.{patch}"))
     }
 
-    fn port_constants(&self, port: u32) -> Result<PortConstants> {
+    fn get_port_immutable(&self, port: u32) -> Result<PortImmutable> {
         let port = self.query_port(port)?;
         // A route names its source GID in one byte.
-        Ok(PortConstants {
-            gids: port.gids.min(256) as u16,
-            pkeys: port.pkeys,
+        Ok(PortImmutable {
+            gid_tbl_len: port.gids.min(256) as u16,
+            pkey_tbl_len: port.pkeys,
             grh_required: true,
         })
     }
 
-    fn port(&self, port: u32) -> Result<PortAttr> {
+    fn query_port(&self, port: u32) -> Result<PortAttr> {
         const CM_SUPPORTED: u32 = 1 << 16;
 
         let port = self.query_port(port)?;
@@ -200,7 +201,7 @@ impl provider::Device for Provider {
         })
     }
 
-    fn pkey(&self, port: u32, index: u16) -> Result<u16> {
+    fn query_pkey(&self, port: u32, index: u16) -> Result<u16> {
         if index >= self.device.caps.max_pkeys {
             return Err(EINVAL);
         }
@@ -208,11 +209,11 @@ impl provider::Device for Provider {
             .ask(Command::QueryPkey, &[port as u8, index.try_into()?])
     }
 
-    fn net_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
+    fn netdev_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
         Some((*self.sibling).as_ref())
     }
 
-    fn net_up(&self, _port: u32) {
+    fn netdev_up(&self, _port: u32) {
         // A failure has been logged, and shows in the port's state.
         let _ = self.device.resume();
     }
@@ -233,7 +234,7 @@ impl provider::Device for Provider {
         self.device.tell(Command::BindGid, &binding)
     }
 
-    fn remove_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
+    fn del_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
         self.device.tell(
             Command::UnbindGid,
             &UnbindGid {

@@ -8,7 +8,7 @@
 //! Memory that outlives the driver's binding is leaked: once the IOMMU has let go of the device,
 //! the kernel would take its bus address for a physical one, and free another's pages.
 
-use crate::pci::Device;
+use crate::pci::PciDev;
 use core::{ops::Deref, ptr::NonNull};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
@@ -146,12 +146,12 @@ impl Memory {
 /// Contiguous coherent memory that starts on a page. Making and dropping one sleeps.
 pub struct Buffer {
     memory: Memory,
-    device: Device,
+    device: PciDev,
 }
 
 impl Buffer {
     /// Allocates `size` zeroed bytes.
-    pub fn new(device: &Device, size: usize) -> Result<Self> {
+    pub fn new(device: &PciDev, size: usize) -> Result<Self> {
         if size == 0 || size > i32::MAX as usize {
             return Err(EINVAL);
         }
@@ -200,7 +200,7 @@ pub struct Paged {
 
 impl Paged {
     /// Allocates `size` bytes, rounded up to whole pages.
-    pub fn new(device: &Device, size: usize) -> Result<Self> {
+    pub fn new(device: &PciDev, size: usize) -> Result<Self> {
         let count = size.div_ceil(PAGE_SIZE);
         let mut pages = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
@@ -249,7 +249,7 @@ pub struct Pool(Arc<OwnPool>);
 struct OwnPool {
     raw: NonNull<sys::dma_pool>,
     size: usize,
-    device: Device,
+    device: PciDev,
 }
 
 // SAFETY: A pool belongs to no thread.
@@ -267,7 +267,7 @@ impl Drop for OwnPool {
 
 impl Pool {
     /// Makes a pool. Neither `size` nor `align`, a power of two, may pass a page.
-    pub fn new(device: &Device, name: &CStr, size: usize, align: usize) -> Result<Self> {
+    pub fn new(device: &PciDev, name: &CStr, size: usize, align: usize) -> Result<Self> {
         if size.max(align) > PAGE_SIZE || !align.is_power_of_two() {
             return Err(EINVAL);
         }
@@ -328,7 +328,7 @@ impl Drop for Block {
 pub struct Page {
     page: NonNull<sys::page>,
     address: u64,
-    device: Device,
+    device: PciDev,
 }
 
 // SAFETY: A page belongs to no thread.
@@ -340,7 +340,7 @@ impl Page {
     const DIRECTION: sys::dma_data_direction = sys::dma_data_direction::DMA_BIDIRECTIONAL;
 
     /// Allocates a page near the device. Sleeps.
-    pub fn new(device: &Device) -> Result<Self> {
+    pub fn new(device: &PciDev) -> Result<Self> {
         let raw = device.as_raw();
         // SAFETY: The device is alive.
         let page = NonNull::new(unsafe { sys::rs_alloc_device_page(raw) }).ok_or(ENOMEM)?;

@@ -4,7 +4,7 @@
 
 use crate::{
     module::Hold,
-    pci::{Device, Function},
+    pci::{Function, PciDev},
 };
 use kernel::{error::to_result, fmt, prelude::*, str::CString, sync::Arc};
 
@@ -19,7 +19,7 @@ pub struct Vectors(Arc<Allocation>);
 ///
 /// This value holds the device's `msix` permit, and the device has `count` vectors.
 struct Allocation {
-    device: Device,
+    device: PciDev,
     count: u32,
 }
 
@@ -33,7 +33,7 @@ impl Vectors {
     /// Allocates from one to `wanted` vectors. Fails with `EBUSY` while older ones have a handle.
     pub fn new(function: &Function<'_>, wanted: u32) -> Result<Self> {
         function.free_vectors()?;
-        let device: &Device = function;
+        let device: &PciDev = function;
         // Only a `Function` takes the permit, so it is still free.
         device.msix().down();
         let raw = device.as_raw_pci();

@@ -5,7 +5,7 @@
 //! Mappings that overlap share one cache type, so a driver maps only the parts that it needs and
 //! leaves the rest free to be write-combined.
 
-use crate::pci::Device;
+use crate::pci::PciDev;
 use core::ptr::NonNull;
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -24,15 +24,15 @@ pub enum Caching {
 ///
 /// The range starts on a page and lies in a memory BAR of `device`, so it is not RAM.
 #[derive(Clone)]
-pub struct Window {
+pub struct BarRange {
     physical: u64,
     size: usize,
-    device: Device,
+    device: PciDev,
 }
 
-impl Window {
+impl BarRange {
     /// Names `size` bytes of BAR `bar`. `offset` must be a multiple of the page size.
-    pub fn new(device: &Device, bar: u32, offset: u64, size: usize) -> Result<Self> {
+    pub fn new(device: &PciDev, bar: u32, offset: u64, size: usize) -> Result<Self> {
         let (start, length) = device.memory_bar(bar)?;
         let end = offset.checked_add(size as u64).ok_or(EINVAL)?;
         if size == 0 || end > length || (start + offset) % PAGE_SIZE as u64 != 0 {
@@ -72,7 +72,7 @@ impl Window {
     }
 }
 
-/// A mapped [`Window`]. An access that is out of range or not aligned fails with `EINVAL`.
+/// A mapped [`BarRange`]. An access that is out of range or not aligned fails with `EINVAL`.
 ///
 /// # Invariants
 ///
@@ -80,7 +80,7 @@ impl Window {
 pub struct Mapping {
     start: NonNull<c_void>,
     size: usize,
-    _device: Device,
+    _device: PciDev,
 }
 
 // SAFETY: A mapping belongs to no thread.

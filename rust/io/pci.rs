@@ -24,7 +24,7 @@ use kernel::{
 
 /// A handle to a PCI function. `dev_info!` and its kin accept it.
 #[derive(Clone)]
-pub struct Device(Arc<Shared>);
+pub struct PciDev(Arc<Shared>);
 
 #[pin_data]
 struct Shared {
@@ -36,13 +36,13 @@ struct Shared {
     /// Unbinding waits for its readers.
     #[pin]
     binding: Srcu,
-    /// Counts the [`Bound`] values.
+    /// Counts the [`BindingHold`] values.
     holds: Atomic<usize>,
     wants_restart: AtomicFlag,
     restart: Work,
 }
 
-impl Device {
+impl PciDev {
     fn new(pci: &kernel::pci::Device) -> Result<Self> {
         let restart = Work::with_class(&Queue::system(), kernel::static_lock_class!())?;
         let shared = try_pin_init!(Shared {
@@ -126,10 +126,10 @@ impl Device {
     }
 
     /// Makes unbinding wait until the result is dropped. Fails if it has begun.
-    pub fn keep_bound(&self) -> Result<Bound> {
+    pub fn keep_bound(&self) -> Result<BindingHold> {
         self.while_bound(|| self.0.holds.add(1, Relaxed))
             .ok_or(ENODEV)?;
-        Ok(Bound(self.clone()))
+        Ok(BindingHold(self.clone()))
     }
 
     /// Has the [`Driver`] stopped and started anew, soon. Works in any context.
@@ -172,28 +172,28 @@ impl Device {
     }
 }
 
-impl AsRef<device::Device> for Device {
+impl AsRef<device::Device> for PciDev {
     fn as_ref(&self) -> &device::Device {
         self.pci().as_ref()
     }
 }
 
 /// Keeps a function bound, for something that maps memory for it on its own.
-pub struct Bound(Device);
+pub struct BindingHold(PciDev);
 
-impl Drop for Bound {
+impl Drop for BindingHold {
     fn drop(&mut self) {
         self.0 .0.holds.fetch_sub(1, Release);
     }
 }
 
-/// A [`Device`] during a call to its [`Driver`].
+/// A [`PciDev`] during a call to its [`Driver`].
 ///
 /// # Invariants
 ///
 /// The function is enabled, and the driver core's lock on it is held.
 pub struct Function<'a> {
-    device: &'a Device,
+    device: &'a PciDev,
     this_thread: PhantomData<*mut ()>,
 }
 
@@ -244,9 +244,9 @@ unsafe fn restore(raw: *mut sys::pci_dev) {
 }
 
 impl Deref for Function<'_> {
-    type Target = Device;
+    type Target = PciDev;
 
-    fn deref(&self) -> &Device {
+    fn deref(&self) -> &PciDev {
         self.device
     }
 }

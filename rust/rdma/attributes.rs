@@ -7,10 +7,10 @@ use crate::Mtu;
 c_flags! {
     /// Features that user space sees too.
     DeviceCaps: u64 {
-        BAD_PKEY_COUNTER = ib_device_cap_flags_IB_DEVICE_BAD_PKEY_CNTR,
-        BAD_QKEY_COUNTER = ib_device_cap_flags_IB_DEVICE_BAD_QKEY_CNTR,
-        AUTO_PATH_MIGRATION = ib_device_cap_flags_IB_DEVICE_AUTO_PATH_MIG,
-        CHANGE_PORT = ib_device_cap_flags_IB_DEVICE_CHANGE_PHY_PORT,
+        BAD_PKEY_CNTR = ib_device_cap_flags_IB_DEVICE_BAD_PKEY_CNTR,
+        BAD_QKEY_CNTR = ib_device_cap_flags_IB_DEVICE_BAD_QKEY_CNTR,
+        AUTO_PATH_MIG = ib_device_cap_flags_IB_DEVICE_AUTO_PATH_MIG,
+        CHANGE_PHY_PORT = ib_device_cap_flags_IB_DEVICE_CHANGE_PHY_PORT,
         PORT_ACTIVE_EVENT = ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT,
         SYS_IMAGE_GUID = ib_device_cap_flags_IB_DEVICE_SYS_IMAGE_GUID,
         RC_RNR_NAK_GEN = ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN,

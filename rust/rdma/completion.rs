@@ -19,22 +19,22 @@ c_enum! {
     WcStatus {
         #[default]
         Success = ib_wc_status_IB_WC_SUCCESS,
-        LocalLength = ib_wc_status_IB_WC_LOC_LEN_ERR,
-        LocalQpOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
-        LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
-        Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
-        WindowBind = ib_wc_status_IB_WC_MW_BIND_ERR,
-        BadResponse = ib_wc_status_IB_WC_BAD_RESP_ERR,
-        LocalAccess = ib_wc_status_IB_WC_LOC_ACCESS_ERR,
-        RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
-        RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
-        RemoteOperation = ib_wc_status_IB_WC_REM_OP_ERR,
-        RetriesExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
-        RnrRetriesExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
-        RemoteAbort = ib_wc_status_IB_WC_REM_ABORT_ERR,
-        Fatal = ib_wc_status_IB_WC_FATAL_ERR,
-        ResponseTimeout = ib_wc_status_IB_WC_RESP_TIMEOUT_ERR,
-        General = ib_wc_status_IB_WC_GENERAL_ERR,
+        LocLenErr = ib_wc_status_IB_WC_LOC_LEN_ERR,
+        LocQpOpErr = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
+        LocProtErr = ib_wc_status_IB_WC_LOC_PROT_ERR,
+        WrFlushErr = ib_wc_status_IB_WC_WR_FLUSH_ERR,
+        MwBindErr = ib_wc_status_IB_WC_MW_BIND_ERR,
+        BadRespErr = ib_wc_status_IB_WC_BAD_RESP_ERR,
+        LocAccessErr = ib_wc_status_IB_WC_LOC_ACCESS_ERR,
+        RemInvReqErr = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
+        RemAccessErr = ib_wc_status_IB_WC_REM_ACCESS_ERR,
+        RemOpErr = ib_wc_status_IB_WC_REM_OP_ERR,
+        RetryExcErr = ib_wc_status_IB_WC_RETRY_EXC_ERR,
+        RnrRetryExcErr = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
+        RemAbortErr = ib_wc_status_IB_WC_REM_ABORT_ERR,
+        FatalErr = ib_wc_status_IB_WC_FATAL_ERR,
+        RespTimeoutErr = ib_wc_status_IB_WC_RESP_TIMEOUT_ERR,
+        GeneralErr = ib_wc_status_IB_WC_GENERAL_ERR,
     }
 }
 
@@ -44,15 +44,15 @@ c_enum! {
     WcOpcode {
         #[default]
         Send = ib_wc_opcode_IB_WC_SEND,
-        Write = ib_wc_opcode_IB_WC_RDMA_WRITE,
-        Read = ib_wc_opcode_IB_WC_RDMA_READ,
-        CompareSwap = ib_wc_opcode_IB_WC_COMP_SWAP,
+        RdmaWrite = ib_wc_opcode_IB_WC_RDMA_WRITE,
+        RdmaRead = ib_wc_opcode_IB_WC_RDMA_READ,
+        CompSwap = ib_wc_opcode_IB_WC_COMP_SWAP,
         FetchAdd = ib_wc_opcode_IB_WC_FETCH_ADD,
-        Invalidate = ib_wc_opcode_IB_WC_LOCAL_INV,
+        LocalInv = ib_wc_opcode_IB_WC_LOCAL_INV,
         Lso = ib_wc_opcode_IB_WC_LSO,
-        Register = ib_wc_opcode_IB_WC_REG_MR,
-        Receive = ib_wc_opcode_IB_WC_RECV,
-        ReceiveWrite = ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
+        RegMr = ib_wc_opcode_IB_WC_REG_MR,
+        Recv = ib_wc_opcode_IB_WC_RECV,
+        RecvRdmaWithImm = ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM,
     }
 }
 

@@ -20,9 +20,13 @@ mod event;
 #[cfg(provider)]
 pub mod provider;
 mod qp_attr;
+#[cfg(provider)]
+pub mod umem;
+#[cfg(provider)]
+pub mod uverbs;
 
 pub use address::{AhAttr, Gid, GlobalRoute, Mtu};
 pub use attributes::{DeviceAttr, DeviceCaps, KernelCaps, PortAttr, PortState};
 pub use completion::{SendFlags, WcFlags, WcOpcode, WcStatus};
 pub use event::Event;
-pub use qp_attr::{Access, AltPath, MigState, QpAttr, QpCaps, QpFlags, QpState, QpType};
+pub use qp_attr::{Access, AltPath, MigState, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};

@@ -15,46 +15,38 @@
 
 #![allow(clippy::missing_safety_doc)]
 
-mod address_handle;
+mod ah;
 mod backlog;
-mod context;
 mod counters;
 mod cq;
-mod device;
-mod domain;
+pub(crate) mod device;
 mod events;
-mod groups;
-pub mod ioctl;
+mod mcast;
 mod mr;
-mod object;
+pub(crate) mod object;
+pub(crate) mod pd;
 mod qp;
-mod registration;
-mod request;
+pub(crate) mod registration;
 mod roce;
 mod srq;
 mod sysfs;
 mod ticket;
-mod umem;
+mod wr;
 
-pub use address_handle::AddressHandle;
+pub use ah::Ah;
 pub use backlog::Backlog;
-pub use context::{Context, MapRequest, Udata, User};
 pub use counters::CounterSet;
-pub use cq::{Completion, Completions, Cq, CqRequest};
-pub use device::{Device, Identity, Link, MadOutcome, MadRequest, PortConstants};
-pub use domain::{Pd, Xrcd};
+pub use cq::{Cq, CqInitAttr, Wc, WcArray};
+pub use device::{DeviceOps, Identity, LinkLayer, MadOutcome, MadRequest, PortImmutable};
 pub use events::{CqEvents, PortEvents, SrqEvents};
-pub use mr::{FastLayout, Mr, Region, Window};
-pub use qp::{Qp, QpHandle, QpRequest};
+pub use mr::{Mr, MrRange, MrType, Mw};
+pub use pd::{Pd, Xrcd};
+pub use qp::{Qp, QpHandle, QpInitAttr};
 pub use registration::Registration;
-pub use request::{
-    Destination, FastRegistration, Operation, Piece, ReceiveRequest, ReceiveRequests, Remote,
-    SendRequest, SendRequests,
-};
-pub use srq::{Srq, SrqAttr, SrqRequest};
+pub use srq::{Srq, SrqAttr, SrqInitAttr};
 pub use sysfs::SysfsFile;
 pub use ticket::Ticket;
-pub use umem::Umem;
+pub use wr::{RecvWr, RecvWrList, RegWr, RemoteAddr, SendWr, SendWrList, Sge, UdWr, WrOp};
 
 /// Stands for a kind of object that a device lacks. Creating one fails with `EOPNOTSUPP`.
 pub enum Unsupported {}

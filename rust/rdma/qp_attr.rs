@@ -13,8 +13,8 @@ c_enum! {
         Rc = ib_qp_type_IB_QPT_RC,
         Uc = ib_qp_type_IB_QPT_UC,
         Ud = ib_qp_type_IB_QPT_UD,
-        XrcInitiator = ib_qp_type_IB_QPT_XRC_INI,
-        XrcTarget = ib_qp_type_IB_QPT_XRC_TGT,
+        XrcIni = ib_qp_type_IB_QPT_XRC_INI,
+        XrcTgt = ib_qp_type_IB_QPT_XRC_TGT,
     }
 }
 
@@ -25,8 +25,8 @@ c_enum! {
         Init = ib_qp_state_IB_QPS_INIT,
         Rtr = ib_qp_state_IB_QPS_RTR,
         Rts = ib_qp_state_IB_QPS_RTS,
-        SqDrained = ib_qp_state_IB_QPS_SQD,
-        SqError = ib_qp_state_IB_QPS_SQE,
+        Sqd = ib_qp_state_IB_QPS_SQD,
+        Sqe = ib_qp_state_IB_QPS_SQE,
         Error = ib_qp_state_IB_QPS_ERR,
     }
 }
@@ -47,14 +47,14 @@ c_flags! {
         REMOTE_WRITE = ib_access_flags_IB_ACCESS_REMOTE_WRITE,
         REMOTE_READ = ib_access_flags_IB_ACCESS_REMOTE_READ,
         REMOTE_ATOMIC = ib_access_flags_IB_ACCESS_REMOTE_ATOMIC,
-        WINDOW_BIND = ib_access_flags_IB_ACCESS_MW_BIND,
+        MW_BIND = ib_access_flags_IB_ACCESS_MW_BIND,
         RELAXED_ORDERING = ib_access_flags_IB_ACCESS_RELAXED_ORDERING,
     }
 }
 
 c_flags! {
     /// Options of a new queue pair.
-    QpFlags: u32 {
+    QpCreateFlags: u32 {
         IPOIB_UD_LSO = ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO,
         BLOCK_MULTICAST_LOOPBACK = ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
         PCI_WRITE_END_PADDING = ib_qp_create_flags_IB_QP_CREATE_PCI_WRITE_END_PADDING,
@@ -78,7 +78,7 @@ c_struct! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct AltPath {
-    pub route: AhAttr,
+    pub ah_attr: AhAttr,
     pub port: u32,
     pub pkey_index: u16,
     pub timeout: u8,
@@ -95,8 +95,8 @@ macro_rules! qp_attr {
         pub struct QpAttr {
             $(pub $plain: Option<$plain_type>,)*
             $(pub $field: Option<$type>,)*
-            pub access: Option<Access>,
-            pub path: Option<AhAttr>,
+            pub qp_access_flags: Option<Access>,
+            pub ah_attr: Option<AhAttr>,
             pub alt_path: Option<AltPath>,
         }
 
@@ -174,11 +174,12 @@ impl QpAttr {
         // SAFETY: Only the fields that `mask` names are read.
         Ok(unsafe {
             Self {
-                access: has(sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS)
+                qp_access_flags: has(sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS)
                     .then(|| Access((*raw).qp_access_flags as u32)),
-                path: has(sys::ib_qp_attr_mask_IB_QP_AV).then(|| AhAttr::from_raw(&(*raw).ah_attr)),
+                ah_attr: has(sys::ib_qp_attr_mask_IB_QP_AV)
+                    .then(|| AhAttr::from_raw(&(*raw).ah_attr)),
                 alt_path: has(sys::ib_qp_attr_mask_IB_QP_ALT_PATH).then(|| AltPath {
-                    route: AhAttr::from_raw(&(*raw).alt_ah_attr),
+                    ah_attr: AhAttr::from_raw(&(*raw).alt_ah_attr),
                     port: (*raw).alt_port_num,
                     pkey_index: (*raw).alt_pkey_index,
                     timeout: (*raw).alt_timeout,
@@ -191,16 +192,16 @@ impl QpAttr {
     /// Writes the attributes that are present, and returns their mask.
     pub(crate) fn fill(&self, raw: &mut sys::ib_qp_attr) -> u32 {
         let mut mask = self.fill_scalars(raw);
-        if let Some(access) = self.access {
+        if let Some(access) = self.qp_access_flags {
             raw.qp_access_flags = access.0 as i32;
             mask |= sys::ib_qp_attr_mask_IB_QP_ACCESS_FLAGS;
         }
-        if let Some(path) = self.path {
+        if let Some(path) = self.ah_attr {
             raw.ah_attr = path.to_raw();
             mask |= sys::ib_qp_attr_mask_IB_QP_AV;
         }
         if let Some(alt) = self.alt_path {
-            raw.alt_ah_attr = alt.route.to_raw();
+            raw.alt_ah_attr = alt.ah_attr.to_raw();
             raw.alt_port_num = alt.port;
             raw.alt_pkey_index = alt.pkey_index;
             raw.alt_timeout = alt.timeout;
@@ -210,7 +211,7 @@ impl QpAttr {
     }
 
     /// Whether these are all that a `kind` of queue pair needs to leave `from`, and no more.
-    pub fn suits_transition(&self, kind: QpType, from: QpState) -> bool {
+    pub fn modify_qp_is_ok(&self, kind: QpType, from: QpState) -> bool {
         let mask = self.fill(&mut Default::default());
         let to = self.qp_state.unwrap_or(from);
         // SAFETY: The states and the type are valid, so they index the core's table.
@@ -222,7 +223,7 @@ impl Access {
     /// Whether the device may write to a region with these rights, itself or through a window.
     pub fn needs_writable_memory(self) -> bool {
         self.intersects(
-            Self::LOCAL_WRITE | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC | Self::WINDOW_BIND,
+            Self::LOCAL_WRITE | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC | Self::MW_BIND,
         )
     }
 }

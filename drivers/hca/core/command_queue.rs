@@ -7,7 +7,7 @@ use connectx::{command::Descriptor, ifc::Header, Layout};
 use io::{
     barrier::{dma_mb, Read},
     dma::Buffer,
-    pci::Device,
+    pci::PciDev,
     sync::{new_irq_lock, Completion, IrqLock, Semaphore},
 };
 use kernel::{
@@ -69,7 +69,7 @@ pub(super) struct CommandQueue {
 
 impl CommandQueue {
     pub(super) fn new(
-        device: &Device,
+        device: &PciDev,
         (slot_count, stride): (u32, usize),
     ) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {

@@ -25,7 +25,7 @@ pub(super) enum Purpose {
     Async,
     Pages(Arc<Pages>),
     /// The completion vector with this number.
-    Completions(u32),
+    WcArray(u32),
 }
 
 impl Purpose {
@@ -38,7 +38,7 @@ impl Purpose {
             Self::Commands => ("cmd", event::COMMAND_MASK, 8),
             Self::Async => ("async", event::ASYNC_MASK, 13),
             Self::Pages(_) => ("pages", event::PAGE_MASK, 8),
-            Self::Completions(_) => ("comp", event::COMPLETION_MASK, 11),
+            Self::WcArray(_) => ("comp", event::COMPLETION_MASK, 11),
         }
     }
 }
@@ -104,7 +104,7 @@ impl EventQueue {
         let log_size = log_size.min(hca.caps.general.get(GeneralCaps::LOG_MAX_EQ_SZ));
         // Completions share vector 0 with the rest only if it is the only one.
         let (rank, pages) = match purpose {
-            Purpose::Completions(rank) => (Some(rank), None),
+            Purpose::WcArray(rank) => (Some(rank), None),
             Purpose::Pages(pages) => (None, Some(pages)),
             Purpose::Commands | Purpose::Async => (None, None),
         };

@@ -18,7 +18,7 @@ use connectx::{
     segment::INTERFACE_REVISION,
     Command, Layout,
 };
-use io::{dma::Pool, pci::Device};
+use io::{dma::Pool, pci::PciDev};
 use kernel::{
     prelude::*,
     sync::{
@@ -36,7 +36,7 @@ const MOST_PATIENCE: Delta = Delta::from_secs(600);
 /// The way to one function's firmware. Commands sleep, and may overlap.
 #[pin_data]
 pub(crate) struct Firmware {
-    device: Device,
+    device: PciDev,
     version: Version,
     pub(super) segment: Segment,
     pub(super) mailboxes: Pool,
@@ -63,7 +63,7 @@ pub(crate) struct Firmware {
 impl Firmware {
     /// Waits for the firmware to boot, and makes a command queue of the shape that it wants.
     /// Without `patience`, the firmware has a say in it.
-    pub(super) fn new(device: &Device, patience: Option<Delta>) -> Result<Arc<Self>> {
+    pub(super) fn new(device: &PciDev, patience: Option<Delta>) -> Result<Arc<Self>> {
         let segment = Segment::map(device)?;
         segment
             .wait_until_ready(device, BOOT_LIMIT)
@@ -120,7 +120,7 @@ impl Firmware {
     }
 
     /// The PCI function.
-    pub(crate) fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &PciDev {
         &self.device
     }
 

@@ -13,7 +13,7 @@ use connectx::{
     segment, Layout,
 };
 use core::ops::Deref;
-use io::{dma::Pool, irq::Vectors, mmio::Window, pci::Function, CACHE_LINE};
+use io::{dma::Pool, irq::Vectors, mmio::BarRange, pci::Function, CACHE_LINE};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -93,8 +93,8 @@ impl Hca {
 
     /// The page that starts with the free-running clock. Fails if the host's pages are so large
     /// that it would hold other registers.
-    pub(crate) fn clock_page(&self) -> Result<Window> {
-        Window::new(self.device(), 0, segment::CLOCK as u64, PAGE_SIZE)
+    pub(crate) fn clock_page(&self) -> Result<BarRange> {
+        BarRange::new(self.device(), 0, segment::CLOCK as u64, PAGE_SIZE)
     }
 
     /// The number of completion vectors.
@@ -109,11 +109,7 @@ impl Hca {
             Option::as_mut(&mut completions).ok_or(EIO)?;
         let queue = match by_vector.get_mut(vector as usize).ok_or(EINVAL)? {
             Some(queue) => queue,
-            none => none.insert(EventQueue::new(
-                self,
-                vectors,
-                Purpose::Completions(vector),
-            )?),
+            none => none.insert(EventQueue::new(self, vectors, Purpose::WcArray(vector))?),
         };
         Ok(queue.number())
     }

@@ -7,8 +7,8 @@ use connectx::{
     Layout,
 };
 use io::{
-    mmio::{Caching, Mapping, Window},
-    pci::Device,
+    mmio::{BarRange, Caching, Mapping},
+    pci::PciDev,
 };
 use kernel::{io::poll::read_poll_timeout, prelude::*, time::Delta};
 
@@ -80,8 +80,8 @@ impl kernel::fmt::Display for Health {
 pub(super) struct Segment(Mapping);
 
 impl Segment {
-    pub(super) fn map(device: &Device) -> Result<Self> {
-        let window = Window::new(device, 0, 0, segment::SIZE)?;
+    pub(super) fn map(device: &PciDev) -> Result<Self> {
+        let window = BarRange::new(device, 0, 0, segment::SIZE)?;
         Ok(Self(window.map(Caching::Uncached)?))
     }
 
@@ -115,7 +115,7 @@ impl Segment {
     }
 
     /// Waits until the firmware has finished starting.
-    pub(super) fn wait_until_ready(&self, device: &Device, limit: Delta) -> Result {
+    pub(super) fn wait_until_ready(&self, device: &PciDev, limit: Delta) -> Result {
         let progress = || match self.read(segment::PROGRESS) {
             // A card that is being reset gives all ones too.
             [0xff, 0xff, 0xff, 0xff] if !device.is_present() => Err(ENODEV),

@@ -12,14 +12,14 @@ use connectx::{
 };
 use io::{
     barrier::{mb, Write},
-    mmio::{Caching, Mapping, Window},
+    mmio::{BarRange, Caching, Mapping},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// One UAR. Dropping it sleeps.
 pub(crate) struct Uar {
     object: Object,
-    window: Window,
+    window: BarRange,
 }
 
 impl Uar {
@@ -33,7 +33,7 @@ impl Uar {
             firmware.exec(&Allocate::new(Opcode::AllocUar))
         })?;
         let offset = u64::from(object.number()) * PAGE_SIZE as u64;
-        let window = Window::new(firmware.device(), 0, offset, PAGE_SIZE)?;
+        let window = BarRange::new(firmware.device(), 0, offset, PAGE_SIZE)?;
         Ok(Self { object, window })
     }
 
@@ -43,7 +43,7 @@ impl Uar {
     }
 
     /// The page, for mapping to user space.
-    pub(crate) fn window(&self) -> &Window {
+    pub(crate) fn window(&self) -> &BarRange {
         &self.window
     }
 }

@@ -11,7 +11,7 @@ use connectx::{
     Layout,
 };
 use kernel::prelude::*;
-use rdma::{provider::AddressHandle, AhAttr, Gid, GlobalRoute};
+use rdma::{provider::Ah, AhAttr, Gid, GlobalRoute};
 
 /// Checks a route, and returns the card's code for its rate.
 fn check(device: &Provider, route: &AhAttr) -> Result<u8> {
@@ -29,8 +29,8 @@ fn check(device: &Provider, route: &AhAttr) -> Result<u8> {
     .ok_or(EINVAL)
 }
 
-impl AddressHandle<Provider> for Route {
-    fn create(device: &Provider, route: &AhAttr) -> Result<Self> {
+impl Ah<Provider> for Route {
+    fn create_ah(device: &Provider, route: &AhAttr) -> Result<Self> {
         let grh = route.grh.unwrap_or_default();
         let datagram = Datagram::ZERO
             .with(Datagram::STATIC_RATE, check(device, route)?)

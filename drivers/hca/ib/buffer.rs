@@ -9,7 +9,7 @@ use crate::{
 };
 use connectx::Command;
 use kernel::{prelude::*, sync::Arc};
-use rdma::{provider::Umem, Access};
+use rdma::{umem::Umem, Access};
 
 /// Queue contexts count page sizes from this one.
 const LOG_BASE_PAGE: u8 = 12;
@@ -44,9 +44,9 @@ impl UserRing {
         } else {
             BASE_PAGE as usize
         };
-        let mut memory = user.pin(address, bytes as u64, access)?;
+        let mut memory = user.umem_get(address, bytes as u64, access)?;
         let log_page_size = memory
-            .choose_pages(sizes, offset)?
+            .find_best_page_shift(sizes, offset)?
             .saturating_sub(LOG_BASE_PAGE);
         Ok(Self {
             memory,
@@ -63,7 +63,7 @@ impl UserRing {
         hca: &Hca,
         command: &C,
     ) -> Result<C::Reply, CommandError> {
-        let pages = self.memory.pages();
+        let pages = self.memory.dma_blocks();
         hca.exec_with_list(command, pages.len(), pages)
     }
 }

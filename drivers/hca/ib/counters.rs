@@ -102,16 +102,16 @@ impl CounterSet {
 }
 
 impl provider::CounterSet<Provider> for CounterSet {
-    fn create(device: &Provider) -> Result<Self> {
+    fn counter_alloc(device: &Provider) -> Result<Self> {
         device.require(GeneralCaps::RTS2RTS_QP_COUNTERS_SET_ID)?;
         Self::if_supported(&device.hca)?.ok_or(EOPNOTSUPP)
     }
 
-    fn number(&self) -> u32 {
+    fn counter_id(&self) -> u32 {
         self.id().into()
     }
 
-    fn read(&self, device: &Provider, values: &mut [u64]) -> Result {
+    fn counter_update_stats(&self, device: &Provider, values: &mut [u64]) -> Result {
         let reply = device
             .hca
             .exec(&QueryQCounter::default().with(QueryQCounter::COUNTER_SET_ID, self.id()))?;

@@ -23,7 +23,7 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 use rdma::{
-    provider::{self, Completions, CqEvents, CqRequest},
+    provider::{self, CqEvents, CqInitAttr, WcArray},
     Access,
 };
 
@@ -149,9 +149,9 @@ impl CqLink {
         })
     }
 
-    fn for_user(device: &Provider, request: &CqRequest, user: &User<'_>) -> Result<Self> {
+    fn for_user(device: &Provider, request: &CqInitAttr, user: &User<'_>) -> Result<Self> {
         let _room = device.hca.room_for_user(Kind::Cq)?;
-        let data: uapi::CqRequest = user.data.read(offset_of!(uapi::CqRequest, reserved))?;
+        let data: uapi::CqRequest = user.udata.read(offset_of!(uapi::CqRequest, reserved))?;
         uapi::check_reserved(&data.reserved)?;
         // The library names none only if it could get none.
         if data.flags == 0 {
@@ -162,10 +162,10 @@ impl CqLink {
         }
         let shape = device
             .limits
-            .plan_completions(request.completions, data.entry_size)
+            .plan_completions(request.cqe, data.entry_size)
             .ok_or(EINVAL)?;
         let page = user
-            .context
+            .ucontext
             .doorbell_pages
             .find(data.doorbell_page.into())?;
         let backing = Backing::User(
@@ -177,10 +177,10 @@ impl CqLink {
             shape,
             backing,
             Some(page),
-            request.vector,
+            request.comp_vector,
             request.ignore_overrun,
         )?;
-        user.data.reply(&link.number())?;
+        user.udata.respond(&link.number())?;
         Ok(link)
     }
 
@@ -212,13 +212,13 @@ impl Cq {
 }
 
 impl provider::Cq<Provider> for Cq {
-    fn create(device: &Provider, request: CqRequest, user: Option<User<'_>>) -> Result<Self> {
+    fn create_cq(device: &Provider, request: CqInitAttr, user: Option<User<'_>>) -> Result<Self> {
         if request.ignore_overrun {
             device.require(GeneralCaps::CQ_OI)?;
         }
         let mut link = match &user {
             Some(user) => CqLink::for_user(device, &request, user)?,
-            None => CqLink::for_kernel(device, request.completions, request.vector)?,
+            None => CqLink::for_kernel(device, request.cqe, request.comp_vector)?,
         };
         link.events = Some(request.events.clone());
         let (queue, events) = (link.queue.clone(), request.events);
@@ -240,16 +240,16 @@ impl provider::Cq<Provider> for Cq {
         })
     }
 
-    fn capacity(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         self.link.object.resources().rings.lock().shape.entries() - 1
     }
 
-    fn resize(&self, device: &Provider, completions: u32, user: User<'_>) -> Result {
+    fn resize_cq(&self, device: &Provider, completions: u32, user: User<'_>) -> Result {
         const RESIZE: u16 = 1;
         const SIZE_AND_PAGING: u32 = 0b111;
 
         device.require(GeneralCaps::CQ_RESIZE)?;
-        let data: uapi::ResizeRequest = user.data.read(size_of::<uapi::ResizeRequest>())?;
+        let data: uapi::ResizeRequest = user.udata.read(size_of::<uapi::ResizeRequest>())?;
         uapi::check_reserved(&data.reserved)?;
         let shape = device
             .limits
@@ -280,7 +280,7 @@ impl provider::Cq<Provider> for Cq {
         Ok(())
     }
 
-    fn moderate(&self, device: &Provider, count: u16, period: u16) -> Result {
+    fn modify_cq(&self, device: &Provider, count: u16, period: u16) -> Result {
         const PERIOD_AND_COUNT: u32 = 0b11;
 
         device.require(GeneralCaps::CQ_MODERATION)?;
@@ -296,11 +296,11 @@ impl provider::Cq<Provider> for Cq {
         Ok(())
     }
 
-    fn poll(&self, out: &mut Completions<'_>) -> Result {
+    fn poll_cq(&self, out: &mut WcArray<'_>) -> Result {
         self.kernel_queue().map(|queue| queue.poll(out))
     }
 
-    fn arm(&self, solicited_only: bool) -> Result<bool> {
+    fn req_notify_cq(&self, solicited_only: bool) -> Result<bool> {
         self.kernel_queue()?.arm(solicited_only);
         Ok(false)
     }

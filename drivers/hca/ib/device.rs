@@ -13,7 +13,7 @@ use connectx::{
 use core::fmt::Write;
 use kernel::{fmt, prelude::*, sync::atomic::Relaxed};
 use rdma::{
-    provider::{CounterSet, Device, Identity, MadOutcome, MadRequest, PortConstants, SysfsFile},
+    provider::{CounterSet, DeviceOps, Identity, MadOutcome, MadRequest, PortImmutable, SysfsFile},
     DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
 };
 
@@ -37,10 +37,10 @@ impl Provider {
         let common = DeviceCaps::PORT_ACTIVE_EVENT
             | DeviceCaps::SYS_IMAGE_GUID
             | DeviceCaps::RC_RNR_NAK_GEN
-            | DeviceCaps::CHANGE_PORT
-            | DeviceCaps::BAD_PKEY_COUNTER.when(has(GeneralCaps::PKV))
-            | DeviceCaps::BAD_QKEY_COUNTER.when(has(GeneralCaps::QKV))
-            | DeviceCaps::AUTO_PATH_MIGRATION.when(has(GeneralCaps::APM))
+            | DeviceCaps::CHANGE_PHY_PORT
+            | DeviceCaps::BAD_PKEY_CNTR.when(has(GeneralCaps::PKV))
+            | DeviceCaps::BAD_QKEY_CNTR.when(has(GeneralCaps::QKV))
+            | DeviceCaps::AUTO_PATH_MIG.when(has(GeneralCaps::APM))
             | DeviceCaps::XRC.when(has(GeneralCaps::XRC))
             | (DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B).when(windows)
             | DeviceCaps::MEM_MGT_EXTENSIONS.when(fast_registration)
@@ -53,8 +53,8 @@ impl Provider {
     }
 }
 
-impl Device for Provider {
-    type Context = ucontext::Context;
+impl DeviceOps for Provider {
+    type Ucontext = ucontext::Context;
     type Pd = pd::Pd;
     type Xrcd = pd::Xrcd;
     type Ah = Route;
@@ -68,8 +68,8 @@ impl Device for Provider {
 
     const NAME: &'static CStr = c"mlx5_%d";
     const DRIVER_ID: u32 = uapi::DRIVER_ID;
-    const ABI_VERSION: u32 = uapi::VERSION;
-    const FILES: &'static [SysfsFile<Self>] = &[
+    const UVERBS_ABI_VER: u32 = uapi::VERSION;
+    const SYSFS_FILES: &'static [SysfsFile<Self>] = &[
         SysfsFile {
             name: c"board_id",
             show: |card, out| out.write_str(card.hca.board_id()),
@@ -95,14 +95,14 @@ impl Device for Provider {
     fn identity(&self) -> Result<Identity> {
         Ok(Identity {
             node_guid: self.node.guid,
-            description: self.node.description,
-            ports: self.ports.len().try_into()?,
-            completion_vectors: self.hca.completion_vectors().try_into()?,
-            adaptive_moderation: self.cap(GeneralCaps::CQ_MODERATION),
+            node_desc: self.node.description,
+            phys_port_cnt: self.ports.len().try_into()?,
+            num_comp_vectors: self.hca.completion_vectors().try_into()?,
+            use_cq_dim: self.cap(GeneralCaps::CQ_MODERATION),
         })
     }
 
-    fn attributes(&self) -> Result<DeviceAttr> {
+    fn query_device(&self) -> Result<DeviceAttr> {
         let (limits, version, pci) = (&self.limits, self.hca.version(), self.hca.device().pci());
         let most = |log| count(self.cap(log));
         let (device_cap_flags, kernel_cap_flags) = self.features();
@@ -172,25 +172,25 @@ impl Device for Provider {
         })
     }
 
-    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result {
+    fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result {
         out.write_fmt(fmt!("{}", self.hca.version()))
     }
 
-    fn set_description(&self, text: &[u8; 64]) -> Result {
+    fn modify_device(&self, text: &[u8; 64]) -> Result {
         self.hca.write_register(&NodeDescription(*text))?;
         Ok(())
     }
 
-    fn port_constants(&self, port: u32) -> Result<PortConstants> {
+    fn get_port_immutable(&self, port: u32) -> Result<PortImmutable> {
         let port = self.port_numbered(port)?;
-        Ok(PortConstants {
-            gids: port.gids,
-            pkeys: self.node.pkeys,
+        Ok(PortImmutable {
+            gid_tbl_len: port.gids,
+            pkey_tbl_len: self.node.pkeys,
             grh_required: port.grh_required,
         })
     }
 
-    fn port(&self, port: u32) -> Result<PortAttr> {
+    fn query_port(&self, port: u32) -> Result<PortAttr> {
         let max_msg_sz = 1 << self.cap(GeneralCaps::LOG_MAX_MSG);
         let state = match self.port_numbered(port)?.access.state() {
             // The core passes a port's event on only if it can query the port.
@@ -206,18 +206,18 @@ impl Device for Provider {
         })
     }
 
-    fn change_port_capabilities(&self, port: u32, set: u32, clear: u32) -> Result {
+    fn modify_port(&self, port: u32, set: u32, clear: u32) -> Result {
         self.port_numbered(port)?.change_capabilities(set, clear)
     }
 
-    fn gid(&self, port: u32, index: u16) -> Result<Gid> {
+    fn query_gid(&self, port: u32, index: u16) -> Result<Gid> {
         let port = self.port_numbered(port)?;
         (index < port.gids)
             .then(|| port.access.gid(index))
             .ok_or(EINVAL)?
     }
 
-    fn pkey(&self, port: u32, index: u16) -> Result<u16> {
+    fn query_pkey(&self, port: u32, index: u16) -> Result<u16> {
         self.port_numbered(port)?.pkey(self, index)
     }
 
@@ -229,11 +229,14 @@ impl Device for Provider {
         super::mad::process(self, request, reply)
     }
 
-    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+    fn hw_stat_names(&self) -> impl Iterator<Item = &'static CStr> {
         counters::available(self).map(|&(name, _)| name)
     }
 
-    fn read_counters(&self, _port: u32, values: &mut [u64]) -> Result {
-        self.counters.as_ref().ok_or(EOPNOTSUPP)?.read(self, values)
+    fn get_hw_stats(&self, _port: u32, values: &mut [u64]) -> Result {
+        self.counters
+            .as_ref()
+            .ok_or(EOPNOTSUPP)?
+            .counter_update_stats(self, values)
     }
 }

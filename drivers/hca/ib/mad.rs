@@ -45,7 +45,7 @@ pub(super) fn process(
 ) -> Result<MadOutcome> {
     let (port, mad) = (device.port_numbered(request.port)?, Mad(*request.mad));
     // The firmware sends its traps itself; a copy with no source is only for the driver to see.
-    if mad.get(Mad::METHOD) == method::TRAP && request.source_lid == Some(0) {
+    if mad.get(Mad::METHOD) == method::TRAP && request.slid == Some(0) {
         return Ok(MadOutcome::Consumed);
     }
     match mad.agent() {

@@ -24,7 +24,7 @@ use kernel::{
     sync::{atomic::Relaxed, Arc},
 };
 use rdma::{
-    provider::{self, FastLayout, Piece, Region},
+    provider::{self, MrRange, MrType, Sge},
     Access,
 };
 
@@ -90,7 +90,7 @@ impl Key {
             };
             let pairs = context.get(Mkc::TRANSLATIONS_OCTWORD_SIZE);
             let command = command.with(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE, pairs);
-            hca.exec_with_list(&command, pairs as usize * 2, pinned.memory.pages())
+            hca.exec_with_list(&command, pairs as usize * 2, pinned.memory.dma_blocks())
         })?;
         Ok(Self {
             value: (object.number() << 8) | u32::from(tag),
@@ -105,16 +105,16 @@ impl Key {
         access: Access,
         user: &User<'_>,
     ) -> Result<Self> {
-        if let Some(lease) = Lease::new(device, &user.context.spare_keys, pd, &pinned, access) {
+        if let Some(lease) = Lease::new(device, &user.ucontext.spare_keys, pd, &pinned, access) {
             return Ok(Self {
                 value: lease.key(),
                 holder: Holder::Leased(lease),
             });
         }
         let _room = device.hca.room_for_user(Kind::Key)?;
-        let pairs = u32::try_from(pinned.memory.pages().len().div_ceil(2))?;
+        let pairs = u32::try_from(pinned.memory.dma_blocks().len().div_ceil(2))?;
         // Many at once would keep the firmware from all else, and each holds mailboxes.
-        let is_long = pinned.memory.pages().len() * size_of::<u64>() > LONG_COMMAND;
+        let is_long = pinned.memory.dma_blocks().len() * size_of::<u64>() > LONG_COMMAND;
         let _turn = is_long.then(|| device.long_command.lock());
         let contents = Contents::Pinned(pinned.clone());
         Self::new(device, pd, access, contents, &|context| {
@@ -182,7 +182,7 @@ impl FastRegion for Key {
 }
 
 impl provider::Mr<Provider> for Key {
-    fn for_bus_addresses(device: &Provider, pd: &Pd, access: Access) -> Result<Self> {
+    fn get_dma_mr(device: &Provider, pd: &Pd, access: Access) -> Result<Self> {
         Self::new(
             device,
             pd,
@@ -196,10 +196,10 @@ impl provider::Mr<Provider> for Key {
         )
     }
 
-    fn register(
+    fn reg_user_mr(
         device: &Provider,
         pd: &Pd,
-        region: Region,
+        region: MrRange,
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
@@ -207,7 +207,7 @@ impl provider::Mr<Provider> for Key {
         Self::over(device, pd, pinned, access, &user)
     }
 
-    fn change_access(&self, device: &Provider, from: Access, to: Access) -> Result<bool> {
+    fn rereg_mr_access(&self, device: &Provider, from: Access, to: Access) -> Result<bool> {
         let is_allowed = self.pinned().is_some_and(|pinned| pinned.allows(to));
         if !is_allowed || !device.can_change_rights(from, to) {
             return Ok(false);
@@ -216,11 +216,11 @@ impl provider::Mr<Provider> for Key {
         Ok(changer.is_some_and(|changer| changer.set_access(self.value, to).is_ok()))
     }
 
-    fn reregister(
+    fn rereg_user_mr(
         &self,
         device: &Provider,
         pd: &Pd,
-        region: Option<Region>,
+        region: Option<MrRange>,
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
@@ -232,12 +232,7 @@ impl provider::Mr<Provider> for Key {
         Self::over(device, pd, pinned, access, &user)
     }
 
-    fn for_fast_registration(
-        device: &Provider,
-        pd: &Pd,
-        layout: FastLayout,
-        entries: u32,
-    ) -> Result<Self> {
+    fn alloc_mr(device: &Provider, pd: &Pd, layout: MrType, entries: u32) -> Result<Self> {
         if device.max_fast_entries() == 0 {
             return Err(EOPNOTSUPP);
         }
@@ -245,8 +240,8 @@ impl provider::Mr<Provider> for Key {
             return Err(EINVAL);
         }
         let log_page_size = match layout {
-            FastLayout::Pages => PAGE_SHIFT as u8,
-            FastLayout::Pieces => device.require(GeneralCaps::IMAICL).map(|()| 0)?,
+            MrType::MemReg => PAGE_SHIFT as u8,
+            MrType::SgGaps => device.require(GeneralCaps::IMAICL).map(|()| 0)?,
         };
         let translations = Translations::new(&device.hca, layout, entries)?;
         let mode = translations.access_mode();
@@ -263,8 +258,8 @@ impl provider::Mr<Provider> for Key {
         self.translations().ok_or(EINVAL)?.set_page(index, address)
     }
 
-    fn set_piece(&self, index: u32, piece: Piece) -> Result {
-        self.translations().ok_or(EINVAL)?.set_piece(index, piece)
+    fn set_sge(&self, index: u32, piece: Sge) -> Result {
+        self.translations().ok_or(EINVAL)?.set_sge(index, piece)
     }
 
     fn keys(&self) -> (u32, u32) {
@@ -272,22 +267,22 @@ impl provider::Mr<Provider> for Key {
     }
 }
 
-impl provider::Window<Provider> for Key {
-    fn create(device: &Provider, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
+impl provider::Mw<Provider> for Key {
+    fn alloc_mw(device: &Provider, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
         device.require(GeneralCaps::IMAICL)?;
         let _room = device.hca.room_for_user(Kind::Key)?;
-        let data: uapi::WindowRequest = user.data.read(0)?;
+        let data: uapi::WindowRequest = user.udata.read(0)?;
         uapi::check_reserved(&data.reserved)?;
         uapi::check_reserved(data.extensions.as_bytes())?;
         // No extensions, and the length of this reply.
-        user.data
-            .reply(&[0, user.data.reply_size().min(8) as u32])?;
+        user.udata
+            .respond(&[0, user.udata.outlen().min(8) as u32])?;
         Self::new(device, pd, Access::NONE, Contents::None, &|context| {
             unbound(context, MODE_PIECES, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
         })
     }
 
-    fn key(&self) -> u32 {
+    fn rkey(&self) -> u32 {
         self.value
     }
 }

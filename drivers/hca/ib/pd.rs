@@ -6,7 +6,7 @@ use super::{Provider, User};
 use crate::core::{Hca, Kind, Object};
 use connectx::ifc::{GeneralCaps, Opcode};
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::{self, ioctl};
+use rdma::{provider, uverbs::ioctl};
 
 const NUMBER: ioctl::Attribute = ioctl::Attribute::Output {
     id: ioctl::DRIVER + 1,
@@ -32,11 +32,11 @@ impl Pd {
 impl provider::Pd<Provider> for Pd {
     const QUERY_REPLY: Option<ioctl::Attribute> = Some(NUMBER);
 
-    fn create(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
+    fn alloc_pd(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
         let room = |_| device.hca.room_for_user(Kind::Pd);
         let _room = user.as_ref().map(room).transpose()?;
         let pd = Self::new(&device.hca)?;
-        user.map_or(Ok(()), |user| user.data.reply(&pd.number()))?;
+        user.map_or(Ok(()), |user| user.udata.respond(&pd.number()))?;
         Ok(pd)
     }
 
@@ -62,7 +62,7 @@ impl Xrcd {
 }
 
 impl provider::Xrcd<Provider> for Xrcd {
-    fn create(device: &Provider) -> Result<Self> {
+    fn alloc_xrcd(device: &Provider) -> Result<Self> {
         device.require(GeneralCaps::XRC)?;
         Self::new(&device.hca)
     }

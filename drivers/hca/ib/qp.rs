@@ -34,7 +34,7 @@ use kernel::{
     sync::{atomic::Acquire, Arc, Mutex},
 };
 use rdma::{
-    provider::{self, QpRequest, ReceiveRequests, SendRequests},
+    provider::{self, QpInitAttr, RecvWrList, SendWrList},
     Access, Gid, QpAttr, QpCaps, QpState, QpType,
 };
 
@@ -173,9 +173,9 @@ impl Qp {
 }
 
 impl provider::Qp<Provider> for Qp {
-    fn create(
+    fn create_qp(
         device: &Provider,
-        request: QpRequest<'_, Provider>,
+        request: QpInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
         let plan = Plan::new(device, request)?;
@@ -195,7 +195,7 @@ impl provider::Qp<Provider> for Qp {
         })
     }
 
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         self.card.number()
     }
 
@@ -203,31 +203,31 @@ impl provider::Qp<Provider> for Qp {
         self.caps
     }
 
-    fn modify(&self, device: &Provider, attr: &QpAttr) -> Result {
+    fn modify_qp(&self, device: &Provider, attr: &QpAttr) -> Result {
         self.card.modify(device, attr)
     }
 
-    fn query(&self, _device: &Provider) -> Result<QpAttr> {
+    fn query_qp(&self, _device: &Provider) -> Result<QpAttr> {
         self.card.query()
     }
 
-    fn attach(&self, device: &Provider, group: Gid) -> Result {
+    fn attach_mcast(&self, device: &Provider, group: Gid) -> Result {
         let is_for_process = self.card.queues.is_none();
         device
             .multicast
             .attach(self.card.number(), group, is_for_process)
     }
 
-    fn detach(&self, device: &Provider, group: Gid) -> Result {
+    fn detach_mcast(&self, device: &Provider, group: Gid) -> Result {
         device.multicast.detach(self.card.number(), group);
         Ok(())
     }
 
-    fn count_in(&self, device: &Provider, set: Option<&CounterSet>) -> Result {
+    fn counter_bind_qp(&self, device: &Provider, set: Option<&CounterSet>) -> Result {
         self.card.count_in(set.or(device.counters.as_ref()))
     }
 
-    fn post_send(&self, requests: &mut SendRequests<'_, Provider>) -> Result {
+    fn post_send(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
         if !self.may_send {
             return Err(EPERM);
         }
@@ -242,7 +242,7 @@ impl provider::Qp<Provider> for Qp {
         })
     }
 
-    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
         let queues = self.card.queues.as_ref().ok_or(EINVAL)?;
         let Receives::Own(queue) = &queues.receives else {
             return Err(EINVAL);

@@ -28,7 +28,7 @@ use connectx::{
 use core::mem::offset_of;
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    provider::{self, ReceiveRequests, SrqAttr, SrqRequest},
+    provider::{self, RecvWrList, SrqAttr, SrqInitAttr},
     Access, Event,
 };
 
@@ -172,7 +172,9 @@ impl SrqLink {
 }
 
 fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOptions)> {
-    let data: uapi::SrqRequest = user.data.read(offset_of!(uapi::SrqRequest, reserved_low))?;
+    let data: uapi::SrqRequest = user
+        .udata
+        .read(offset_of!(uapi::SrqRequest, reserved_low))?;
     if data.flags & !uapi::SrqRequest::SIGNATURES != 0
         || data.reserved_low != 0
         || data.reserved_high != 0
@@ -182,7 +184,7 @@ fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOpti
     let options = UserOptions {
         signatures: data.flags != 0,
         user_index: if is_xrc {
-            user.context.user_index(data.user_index)?
+            user.ucontext.user_index(data.user_index)?
         } else {
             NO_USER_INDEX
         },
@@ -199,9 +201,9 @@ fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOpti
 }
 
 impl provider::Srq<Provider> for Srq {
-    fn create(
+    fn create_srq(
         device: &Provider,
-        request: SrqRequest<'_, Provider>,
+        request: SrqInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
         let (hca, pieces) = (&device.hca, request.attr.max_sge);
@@ -232,11 +234,11 @@ impl provider::Srq<Provider> for Srq {
             },
             &options,
         )?;
-        user.map_or(Ok(()), |user| user.data.reply(&link.number()))?;
+        user.map_or(Ok(()), |user| user.udata.respond(&link.number()))?;
         let events = request.events;
         let handler = move |event| match event {
-            SrqEvent::LimitReached => events.raise(Event::SrqLimit),
-            SrqEvent::Fatal => events.raise(Event::SrqError),
+            SrqEvent::LimitReached => events.raise(Event::SrqLimitReached),
+            SrqEvent::Fatal => events.raise(Event::SrqErr),
         };
         Ok(Self {
             _events: hca.events.on_srq(link.number(), handler)?,
@@ -246,15 +248,15 @@ impl provider::Srq<Provider> for Srq {
         })
     }
 
-    fn number(&self) -> u32 {
+    fn srq_num(&self) -> u32 {
         self.link.number()
     }
 
-    fn capacity(&self) -> u32 {
+    fn max_wr(&self) -> u32 {
         self.shape.entries() - 1
     }
 
-    fn query(&self, device: &Provider) -> Result<SrqAttr> {
+    fn query_srq(&self, device: &Provider) -> Result<SrqAttr> {
         let (hca, number) = (&device.hca, self.link.number());
         let limit = if self.link.is_xrc() {
             let reply = hca.exec(&QueryXrcSrq::default().with(QueryXrcSrq::XRC_SRQN, number))?;
@@ -267,14 +269,14 @@ impl provider::Srq<Provider> for Srq {
                 .get(WorkQueue::LWM)
         };
         Ok(SrqAttr {
-            max_wr: self.capacity(),
+            max_wr: self.max_wr(),
             max_sge: self.pieces,
             srq_limit: limit.into(),
         })
     }
 
-    fn set_limit(&self, device: &Provider, limit: u32) -> Result {
-        if limit > self.capacity() {
+    fn modify_srq(&self, device: &Provider, limit: u32) -> Result {
+        if limit > self.max_wr() {
             return Err(EINVAL);
         }
         let (hca, number, limit) = (&device.hca, self.link.number(), limit.try_into()?);
@@ -298,7 +300,7 @@ impl provider::Srq<Provider> for Srq {
         Ok(())
     }
 
-    fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn post_srq_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
         self.link.queue.as_ref().ok_or(EINVAL)?.post(requests)
     }
 }

@@ -7,12 +7,12 @@
 
 use super::{ucontext::Context, Provider};
 use crate::core::Uar;
-use io::mmio::{Caching, Window};
+use io::mmio::{BarRange, Caching};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
-use rdma::provider::ioctl::{self, Attribute, Call, DRIVER};
+use rdma::uverbs::ioctl::{self, Attribute, Call, DRIVER};
 
 const KIND: Attribute = Attribute::Constant { id: DRIVER + 1 };
 const MAP_OFFSET: Attribute = Attribute::Output {
@@ -78,7 +78,7 @@ impl ioctl::Object<Provider> for DoorbellPage {
         })
     }
 
-    fn mapping(&self) -> (&Window, Caching) {
+    fn mapping(&self) -> (&BarRange, Caching) {
         (self.page.window(), self.caching)
     }
 

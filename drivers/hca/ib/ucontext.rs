@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use rdma::provider::{self, ioctl, MapRequest, Udata};
+use rdma::uverbs::{self, ioctl, MmapRequest, Udata};
 
 /// What the card writes in completions of a queue that has no index of its user's.
 pub(super) const NO_USER_INDEX: u32 = 0xff_ffff;
@@ -80,10 +80,10 @@ impl Context {
     }
 }
 
-impl provider::Context<Provider> for Context {
+impl uverbs::Ucontext<Provider> for Context {
     const QUERY_REPLY: Option<ioctl::Attribute> = Some(QUERY_REPLY);
 
-    fn create(device: &Provider, data: &Udata<'_>) -> Result<Self> {
+    fn alloc_ucontext(device: &Provider, data: &Udata<'_>) -> Result<Self> {
         let request: OpenRequest = data.read(offset_of!(OpenRequest, flags))?;
         uapi::check_reserved(&request.reserved)?;
         // The library asks for DEVX first, and tries again without it.
@@ -108,16 +108,16 @@ impl provider::Context<Provider> for Context {
             spare_keys: SpareKeys::new(&device.hca)?,
             records: UserRecords::new()?,
         };
-        data.reply(&context.describe(device, data.reply_size()))?;
+        data.respond(&context.describe(device, data.outlen()))?;
         Ok(context)
     }
 
-    fn query(&self, device: &Provider, call: &ioctl::Call<'_>) -> Result {
+    fn query_ucontext(&self, device: &Provider, call: &ioctl::Call<'_>) -> Result {
         call.output(QUERY_REPLY, &self.describe(device, size_of::<OpenReply>()))
     }
 
-    fn mmap(&self, device: &Provider, request: MapRequest<'_>) -> Result {
-        if !OFFERS_CLOCK || request.page_offset() != uapi::CLOCK_PAGE {
+    fn mmap(&self, device: &Provider, request: MmapRequest<'_>) -> Result {
+        if !OFFERS_CLOCK || request.pgoff() != uapi::CLOCK_PAGE {
             return Err(EINVAL);
         }
         request.map_read_only(&device.hca.clock_page()?)

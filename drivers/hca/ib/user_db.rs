@@ -11,7 +11,7 @@ use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
-use rdma::{provider::Umem, Access};
+use rdma::{umem::Umem, Access};
 
 const RECORD_SIZE: u64 = 8;
 
@@ -44,7 +44,7 @@ impl UserRecord {
             return Err(EINVAL);
         }
         let offset = address % PAGE_SIZE as u64;
-        let owner = &user.context.records;
+        let owner = &user.ucontext.records;
         let mut pages = owner.0.lock();
         // After a fork, the same address is another page.
         let is_same = |page: &&mut Page| {
@@ -56,9 +56,9 @@ impl UserRecord {
                 page.bus_address
             }
             None => {
-                let mut memory = user.pin(address - offset, PAGE_SIZE as u64, Access::NONE)?;
-                memory.choose_pages(PAGE_SIZE, 0)?;
-                let bus_address = memory.pages().next().ok_or(EINVAL)?;
+                let mut memory = user.umem_get(address - offset, PAGE_SIZE as u64, Access::NONE)?;
+                memory.find_best_page_shift(PAGE_SIZE, 0)?;
+                let bus_address = memory.dma_blocks().next().ok_or(EINVAL)?;
                 pages.push(
                     Page {
                         memory,

@@ -23,7 +23,7 @@ use kernel::{
     },
 };
 use rdma::{
-    provider::{Completion, Completions},
+    provider::{Wc, WcArray},
     WcFlags, WcOpcode, WcStatus,
 };
 
@@ -159,7 +159,7 @@ impl CompletionQueue {
     }
 
     #[inline]
-    pub(crate) fn poll(&self, out: &mut Completions<'_>) {
+    pub(crate) fn poll(&self, out: &mut WcArray<'_>) {
         let mut state = self.state.lock();
         let mut consumed = state.consumed;
         for _ in 0..self.shape.entries() {
@@ -205,7 +205,7 @@ impl CompletionQueue {
 
     /// Ends those requests, since their users wait for them.
     #[cold]
-    fn flush(&self, state: &mut State, out: &mut Completions<'_>) {
+    fn flush(&self, state: &mut State, out: &mut WcArray<'_>) {
         let is_card_dead = self.hca.is_dead();
         for queues in state.users.values() {
             while !out.is_full() {
@@ -258,11 +258,11 @@ fn is_shared_receive(queues: &WorkQueues, kind: Kind) -> bool {
 }
 
 #[cold]
-fn end_lost(queues: &WorkQueues, request: Retired, out: &mut Completions<'_>) {
-    let completion = Completion {
+fn end_lost(queues: &WorkQueues, request: Retired, out: &mut WcArray<'_>) {
+    let completion = Wc {
         status: queues.status_of_lost(&request),
         opcode: request.opcode,
-        ..Completion::default()
+        ..Wc::default()
     };
     // Fails only if the user no longer waits for the request.
     let _ = out.push(&queues.handle, request.ticket, &completion);
@@ -278,9 +278,9 @@ fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
         (_, Receives::None) => None,
     };
     let opcode = if kind == Kind::WrittenImmediate {
-        WcOpcode::ReceiveWrite
+        WcOpcode::RecvRdmaWithImm
     } else {
-        WcOpcode::Receive
+        WcOpcode::Recv
     };
     Some(Retired {
         ticket: ticket?,
@@ -294,7 +294,7 @@ fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
 fn deliver(
     users: &RBTree<u32, Arc<WorkQueues>>,
     entry: &Cqe,
-    out: &mut Completions<'_>,
+    out: &mut WcArray<'_>,
 ) -> Option<bool> {
     let (queues, kind) = (users.get(&entry.get(Cqe::QPN))?, entry.kind()?);
     // The entries of a shared queue say which request they end.
@@ -307,42 +307,42 @@ fn deliver(
         return Some(false);
     }
     let Retired { ticket, opcode, .. } = request;
-    let received = |flags: WcFlags| Completion {
-        flags: flags | WcFlags::GRH.when(entry.get(Cqe::GRH) != 0),
-        length: entry.get(Cqe::LENGTH),
-        operand: entry.get(Cqe::OPERAND),
-        source_qp: entry.get(Cqe::SOURCE_QPN),
-        source_lid: entry.get(Cqe::SLID),
+    let received = |flags: WcFlags| Wc {
+        wc_flags: flags | WcFlags::GRH.when(entry.get(Cqe::GRH) != 0),
+        byte_len: entry.get(Cqe::LENGTH),
+        ex: entry.get(Cqe::OPERAND),
+        src_qp: entry.get(Cqe::SOURCE_QPN),
+        slid: entry.get(Cqe::SLID),
         sl: entry.get(Cqe::SL),
-        path_bits: entry.get(Cqe::PATH_BITS),
+        dlid_path_bits: entry.get(Cqe::PATH_BITS),
         pkey: queues.reports_pkey.then(|| entry.get(Cqe::OPERAND) as u16),
-        ..Completion::default()
+        ..Wc::default()
     };
     let completion = match kind {
-        Kind::Sent => Completion {
-            length: match opcode {
-                WcOpcode::Read => entry.get(Cqe::LENGTH),
-                WcOpcode::CompareSwap | WcOpcode::FetchAdd => size_of::<u64>() as u32,
+        Kind::Sent => Wc {
+            byte_len: match opcode {
+                WcOpcode::RdmaRead => entry.get(Cqe::LENGTH),
+                WcOpcode::CompSwap | WcOpcode::FetchAdd => size_of::<u64>() as u32,
                 _ => 0,
             },
-            ..Completion::default()
+            ..Wc::default()
         },
         Kind::Received => {
             received(WcFlags::IP_CSUM_OK.when(entry.get(Cqe::L3_OK) && entry.get(Cqe::L4_OK)))
         }
         Kind::ReceivedImmediate | Kind::WrittenImmediate => received(WcFlags::WITH_IMM),
         Kind::ReceivedInvalidate => received(WcFlags::WITH_INVALIDATE),
-        Kind::SendFailed | Kind::ReceiveFailed => Completion {
+        Kind::SendFailed | Kind::ReceiveFailed => Wc {
             status: status(entry.get(Cqe::SYNDROME)),
-            vendor_error: entry.get(Cqe::VENDOR_SYNDROME).into(),
-            ..Completion::default()
+            vendor_err: entry.get(Cqe::VENDOR_SYNDROME).into(),
+            ..Wc::default()
         },
     };
     // Fails only if the user no longer waits for the request.
     let _ = out.push(
         &queues.handle,
         ticket,
-        &Completion {
+        &Wc {
             opcode,
             ..completion
         },
@@ -352,19 +352,19 @@ fn deliver(
 
 pub(super) fn status(syndrome: u8) -> WcStatus {
     match syndrome {
-        0x01 => WcStatus::LocalLength,
-        0x02 => WcStatus::LocalQpOperation,
-        0x04 => WcStatus::LocalProtection,
-        0x05 => WcStatus::Flushed,
-        0x06 => WcStatus::WindowBind,
-        0x10 => WcStatus::BadResponse,
-        0x11 => WcStatus::LocalAccess,
-        0x12 => WcStatus::RemoteInvalidRequest,
-        0x13 => WcStatus::RemoteAccess,
-        0x14 => WcStatus::RemoteOperation,
-        0x15 => WcStatus::RetriesExceeded,
-        0x16 => WcStatus::RnrRetriesExceeded,
-        0x22 => WcStatus::RemoteAbort,
-        _ => WcStatus::General,
+        0x01 => WcStatus::LocLenErr,
+        0x02 => WcStatus::LocQpOpErr,
+        0x04 => WcStatus::LocProtErr,
+        0x05 => WcStatus::WrFlushErr,
+        0x06 => WcStatus::MwBindErr,
+        0x10 => WcStatus::BadRespErr,
+        0x11 => WcStatus::LocAccessErr,
+        0x12 => WcStatus::RemInvReqErr,
+        0x13 => WcStatus::RemAccessErr,
+        0x14 => WcStatus::RemOpErr,
+        0x15 => WcStatus::RetryExcErr,
+        0x16 => WcStatus::RnrRetryExcErr,
+        0x22 => WcStatus::RemAbortErr,
+        _ => WcStatus::GeneralErr,
     }
 }

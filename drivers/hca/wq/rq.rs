@@ -13,7 +13,7 @@ use io::{
     sync::{new_irq_lock, IrqLock},
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::{Backlog, Piece, ReceiveRequests, Ticket};
+use rdma::provider::{Backlog, RecvWrList, Sge, Ticket};
 
 #[pin_data]
 pub(crate) struct ReceiveQueue {
@@ -25,7 +25,7 @@ pub(crate) struct ReceiveQueue {
 
 /// Writes a receive list at `offset`, where there is room for `room` pieces.
 #[inline]
-pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[Piece]) -> Result {
+pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[Sge]) -> Result {
     if pieces.len() > room {
         return Err(EINVAL);
     }
@@ -33,7 +33,7 @@ pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[P
     for piece in pieces.iter().filter(|piece| piece.length > 0) {
         buffer.write(
             offset + written * UNIT,
-            &Data::new(piece.address, piece.length, piece.key).0,
+            &Data::new(piece.addr, piece.length, piece.lkey).0,
         )?;
         written += 1;
     }
@@ -60,7 +60,7 @@ impl ReceiveQueue {
     }
 
     #[inline]
-    pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(crate) fn post(&self, requests: &mut RecvWrList<'_>) -> Result {
         let mut state = self.state.lock();
         let outcome = self.write(&mut state, requests);
         publish(&self.memory, state.posted());
@@ -68,14 +68,14 @@ impl ReceiveQueue {
     }
 
     #[inline]
-    fn write(&self, state: &mut Backlog, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn write(&self, state: &mut Backlog, requests: &mut RecvWrList<'_>) -> Result {
         while let Some(request) = requests.peek() {
             let count = state.vacancy()?;
             write_list(
                 &self.memory.buffer,
                 self.shape.offset(count),
                 self.shape.units(),
-                request.pieces(),
+                request.sg_list(),
             )?;
             state.push(request.accept());
         }

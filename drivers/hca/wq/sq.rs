@@ -15,7 +15,7 @@ use io::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    provider::{Device, SendRequest, Ticket},
+    provider::{DeviceOps, SendWr, Ticket},
     WcOpcode,
 };
 
@@ -231,9 +231,9 @@ pub(crate) struct Batch<'a> {
 
 impl Batch<'_> {
     #[inline]
-    pub(crate) fn post<D>(&mut self, request: SendRequest<'_, '_, D>) -> Result
+    pub(crate) fn post<D>(&mut self, request: SendWr<'_, '_, D>) -> Result
     where
-        D: Device<Ah = Route, Mr: FastRegion>,
+        D: DeviceOps<Ah = Route, Mr: FastRegion>,
     {
         let (SendQueue { ring, options, .. }, state) = (self.queue, &mut *self.state);
         let State { head, tail, .. } = *state;
@@ -258,7 +258,7 @@ impl Batch<'_> {
             request: head.request.wrapping_add(1),
             block: head.block.wrapping_add(blocks),
         };
-        state.after_registration = opcode == WcOpcode::Register;
+        state.after_registration = opcode == WcOpcode::RegMr;
         self.last = (!state.is_held).then_some(control);
         Ok(())
     }

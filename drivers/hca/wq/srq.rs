@@ -10,7 +10,7 @@ use super::{
 use connectx::{geometry::Shape, wqe::Link, Layout};
 use io::sync::{new_irq_lock, IrqLock};
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::{ReceiveRequests, Ticket};
+use rdma::provider::{RecvWrList, Ticket};
 
 #[pin_data]
 pub(crate) struct SharedQueue {
@@ -58,14 +58,14 @@ impl SharedQueue {
         )
     }
 
-    pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(crate) fn post(&self, requests: &mut RecvWrList<'_>) -> Result {
         let mut state = self.state.lock();
         let outcome = self.write(&mut state, requests);
         publish(&self.memory, state.posted);
         outcome
     }
 
-    fn write(&self, state: &mut State, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn write(&self, state: &mut State, requests: &mut RecvWrList<'_>) -> Result {
         while let Some(request) = requests.peek() {
             let index = state.first_free;
             if index == state.last_free {
@@ -76,7 +76,7 @@ impl SharedQueue {
                 &self.memory.buffer,
                 list,
                 self.shape.units() - 1,
-                request.pieces(),
+                request.sg_list(),
             )?;
             let entry = state.entries.get_mut(usize::from(index)).ok_or(EIO)?;
             entry.ticket = Some(request.accept());

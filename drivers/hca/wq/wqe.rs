@@ -15,7 +15,7 @@ use connectx::{
 use io::dma::Buffer;
 use kernel::prelude::*;
 use rdma::{
-    provider::{Device, FastLayout, FastRegistration, Operation, Piece, Remote, SendRequest},
+    provider::{DeviceOps, MrType, RegWr, RemoteAddr, SendWr, Sge, WrOp},
     Access, SendFlags, WcOpcode,
 };
 
@@ -31,13 +31,13 @@ pub(crate) trait FastRegion {
 
 /// The pages or pieces that the next registration of a region will give it.
 pub(crate) struct Translations {
-    layout: FastLayout,
+    layout: MrType,
     capacity: u32,
     buffer: Buffer,
 }
 
 impl Translations {
-    pub(crate) fn new(hca: &Hca, layout: FastLayout, capacity: u32) -> Result<Self> {
+    pub(crate) fn new(hca: &Hca, layout: MrType, capacity: u32) -> Result<Self> {
         let buffer = Buffer::new(hca.device(), Self::bytes(layout, capacity.max(1)))?;
         Ok(Self {
             layout,
@@ -47,10 +47,10 @@ impl Translations {
     }
 
     /// The card reads translations in whole blocks.
-    fn bytes(layout: FastLayout, entries: u32) -> usize {
+    fn bytes(layout: MrType, entries: u32) -> usize {
         let entry = match layout {
-            FastLayout::Pages => size_of::<u64>(),
-            FastLayout::Pieces => Data::SIZE,
+            MrType::MemReg => size_of::<u64>(),
+            MrType::SgGaps => Data::SIZE,
         };
         (entries as usize * entry).next_multiple_of(BLOCK)
     }
@@ -58,12 +58,12 @@ impl Translations {
     /// The context's `access_mode`.
     pub(crate) fn access_mode(&self) -> u8 {
         match self.layout {
-            FastLayout::Pages => 1,
-            FastLayout::Pieces => 2,
+            MrType::MemReg => 1,
+            MrType::SgGaps => 2,
         }
     }
 
-    fn set(&self, layout: FastLayout, index: u32, entry: &[u8]) -> Result {
+    fn set(&self, layout: MrType, index: u32, entry: &[u8]) -> Result {
         if layout != self.layout || index >= self.capacity {
             return Err(ENOMEM);
         }
@@ -72,18 +72,14 @@ impl Translations {
 
     pub(crate) fn set_page(&self, index: u32, address: u64) -> Result {
         const READ_WRITE: u64 = 3;
-        self.set(
-            FastLayout::Pages,
-            index,
-            &(address | READ_WRITE).to_be_bytes(),
-        )
+        self.set(MrType::MemReg, index, &(address | READ_WRITE).to_be_bytes())
     }
 
-    pub(crate) fn set_piece(&self, index: u32, piece: Piece) -> Result {
+    pub(crate) fn set_sge(&self, index: u32, piece: Sge) -> Result {
         self.set(
-            FastLayout::Pieces,
+            MrType::SgGaps,
             index,
-            &Data::new(piece.address, piece.length, piece.key).0,
+            &Data::new(piece.addr, piece.length, piece.lkey).0,
         )
     }
 }
@@ -97,59 +93,62 @@ fn no_room(_: NoRoom) -> Error {
 #[inline]
 pub(super) fn write<D>(
     entry: &mut Entry<'_>,
-    request: &SendRequest<'_, '_, D>,
+    request: &SendWr<'_, '_, D>,
     options: &SendOptions,
     after_registration: bool,
 ) -> Result<(Control, WcOpcode)>
 where
-    D: Device<Ah = Route, Mr: FastRegion>,
+    D: DeviceOps<Ah = Route, Mr: FastRegion>,
 {
-    let (flags, operation) = (request.flags(), request.operation()?);
+    let (flags, operation) = (request.send_flags(), request.operation()?);
     let mut fence = Fence::new(after_registration, flags.contains(SendFlags::FENCE));
 
-    if let Some(destination) = request.destination() {
-        let datagram = (destination.handle.0)
+    if let Some(destination) = request.ud() {
+        let datagram = (destination.ah.0)
             .with(Datagram::LONG_FORM, true)
-            .with(Datagram::QPN, destination.qp_number)
-            .with(Datagram::QKEY, destination.qkey);
+            .with(Datagram::QPN, destination.remote_qpn)
+            .with(Datagram::QKEY, destination.remote_qkey);
         entry.push(&datagram).map_err(no_room)?;
         write_offloads(entry, &operation, flags, options)?;
     }
 
     let (opcode, operand, completion) = match operation {
-        Operation::Send { immediate: None } => (Opcode::Send, 0, WcOpcode::Send),
-        Operation::Send {
-            immediate: Some(data),
+        WrOp::Send { imm_data: None } => (Opcode::Send, 0, WcOpcode::Send),
+        WrOp::Send {
+            imm_data: Some(data),
         } => (Opcode::SendImmediate, data, WcOpcode::Send),
-        Operation::SendAndInvalidate { key } => (Opcode::SendInvalidate, key, WcOpcode::Send),
-        Operation::Segment { .. } => (Opcode::Lso, 0, WcOpcode::Lso),
-        Operation::Write { remote, immediate } => {
+        WrOp::SendWithInv { rkey: key } => (Opcode::SendInvalidate, key, WcOpcode::Send),
+        WrOp::Lso { .. } => (Opcode::Lso, 0, WcOpcode::Lso),
+        WrOp::RdmaWrite {
+            remote,
+            imm_data: immediate,
+        } => {
             write_remote(entry, remote, None)?;
             let opcode = immediate.map_or(Opcode::Write, |_| Opcode::WriteImmediate);
-            (opcode, immediate.unwrap_or(0), WcOpcode::Write)
+            (opcode, immediate.unwrap_or(0), WcOpcode::RdmaWrite)
         }
-        Operation::Read { remote } => {
+        WrOp::RdmaRead { remote } => {
             write_remote(entry, remote, None)?;
-            (Opcode::Read, 0, WcOpcode::Read)
+            (Opcode::Read, 0, WcOpcode::RdmaRead)
         }
-        Operation::CompareSwap {
+        WrOp::AtomicCmpAndSwp {
             remote,
             compare,
             swap,
         } => {
             write_remote(entry, remote, Some((swap, compare)))?;
-            (Opcode::CompareSwap, 0, WcOpcode::CompareSwap)
+            (Opcode::CompareSwap, 0, WcOpcode::CompSwap)
         }
-        Operation::FetchAdd { remote, add } => {
+        WrOp::AtomicFetchAndAdd { remote, add } => {
             write_remote(entry, remote, Some((add, 0)))?;
             (Opcode::FetchAdd, 0, WcOpcode::FetchAdd)
         }
-        Operation::Register(registration) => {
+        WrOp::RegMr(registration) => {
             write_registration(entry, &registration, options)?;
             fence = options.registration_fence;
-            (Opcode::Umr, registration.key, WcOpcode::Register)
+            (Opcode::Umr, registration.key, WcOpcode::RegMr)
         }
-        Operation::Invalidate { key } => {
+        WrOp::LocalInv { rkey: key } => {
             let change = Umr::ZERO
                 .with(Umr::INLINE, true)
                 .with(Umr::MASK, umr_mask::FREE);
@@ -157,7 +156,7 @@ where
             entry
                 .push(&Mkc::ZERO.with(Mkc::FREE, true))
                 .map_err(no_room)?;
-            (Opcode::Umr, key, WcOpcode::Invalidate)
+            (Opcode::Umr, key, WcOpcode::LocalInv)
         }
     };
     write_payload(entry, request, options)?;
@@ -172,15 +171,15 @@ where
 }
 
 #[inline]
-fn write_offloads<D: Device>(
+fn write_offloads<D: DeviceOps>(
     entry: &mut Entry<'_>,
-    operation: &Operation<'_, D>,
+    operation: &WrOp<'_, D>,
     flags: SendFlags,
     options: &SendOptions,
 ) -> Result {
     let checksum = flags.contains(SendFlags::IP_CSUM);
     let (header, mss) = match *operation {
-        Operation::Segment { header, mss } => (header, mss),
+        WrOp::Lso { header, mss } => (header, mss),
         _ => (&[][..], 0),
     };
     if !options.offloads {
@@ -200,10 +199,10 @@ fn write_offloads<D: Device>(
 
 /// `atomic` has the value to swap in or add, and the one to compare with.
 #[inline]
-fn write_remote(entry: &mut Entry<'_>, remote: Remote, atomic: Option<(u64, u64)>) -> Result {
+fn write_remote(entry: &mut Entry<'_>, remote: RemoteAddr, atomic: Option<(u64, u64)>) -> Result {
     let target = wqe::Remote::ZERO
-        .with(wqe::Remote::ADDRESS, remote.address)
-        .with(wqe::Remote::KEY, remote.key);
+        .with(wqe::Remote::ADDRESS, remote.addr)
+        .with(wqe::Remote::KEY, remote.rkey);
     entry.push(&target).map_err(no_room)?;
     let Some((value, compare)) = atomic else {
         return Ok(());
@@ -218,12 +217,12 @@ fn write_remote(entry: &mut Entry<'_>, remote: Remote, atomic: Option<(u64, u64)
 }
 
 #[inline]
-fn write_payload<D: Device>(
+fn write_payload<D: DeviceOps>(
     entry: &mut Entry<'_>,
-    request: &SendRequest<'_, '_, D>,
+    request: &SendWr<'_, '_, D>,
     options: &SendOptions,
 ) -> Result {
-    if request.pieces().len() > options.capacity.pieces as usize {
+    if request.sg_list().len() > options.capacity.pieces as usize {
         return Err(EINVAL);
     }
     if let Some(data) = request.inline_data() {
@@ -239,23 +238,23 @@ fn write_payload<D: Device>(
             .with(Inline::LENGTH, length);
         return entry.push_packed(&head.0, data).map_err(no_room);
     }
-    let mut pieces = request.pieces().iter().filter(|piece| piece.length > 0);
+    let mut pieces = request.sg_list().iter().filter(|piece| piece.length > 0);
     pieces
-        .try_for_each(|piece| entry.push(&Data::new(piece.address, piece.length, piece.key)))
+        .try_for_each(|piece| entry.push(&Data::new(piece.addr, piece.length, piece.lkey)))
         .map_err(no_room)
 }
 
-fn write_registration<D: Device<Mr: FastRegion>>(
+fn write_registration<D: DeviceOps<Mr: FastRegion>>(
     entry: &mut Entry<'_>,
-    request: &FastRegistration<'_, D>,
+    request: &RegWr<'_, D>,
     options: &SendOptions,
 ) -> Result {
-    let translations = request.region.translations().ok_or(EINVAL)?;
+    let translations = request.mr.translations().ok_or(EINVAL)?;
     let atomic = request.access.contains(Access::REMOTE_ATOMIC);
-    if request.entries == 0 || (atomic && !options.registers_atomics) {
+    if request.ndescs == 0 || (atomic && !options.registers_atomics) {
         return Err(EINVAL);
     }
-    let bytes = Translations::bytes(translations.layout, request.entries);
+    let bytes = Translations::bytes(translations.layout, request.ndescs);
     let units = u16::try_from(bytes / UNIT)?;
     let inline = bytes == BLOCK;
     let mask = {
@@ -276,8 +275,8 @@ fn write_registration<D: Device<Mr: FastRegion>>(
         .with(Umr::TRANSLATION_UNITS, units)
         .with(Umr::MASK, mask);
     let log_page_size = match translations.layout {
-        FastLayout::Pages => request.page_size.checked_ilog2().ok_or(EINVAL)? as u8,
-        FastLayout::Pieces => 0,
+        MrType::MemReg => request.page_size.checked_ilog2().ok_or(EINVAL)? as u8,
+        MrType::SgGaps => 0,
     };
     let context = key_context(request.access)
         .with(Mkc::ACCESS_MODE_1_0, translations.access_mode())
@@ -301,7 +300,7 @@ fn write_registration<D: Device<Mr: FastRegion>>(
             .push(&Data::new(
                 translations.buffer.address(),
                 bytes as u32,
-                request.bus_key,
+                request.local_dma_lkey,
             ))
             .map_err(no_room)
     }

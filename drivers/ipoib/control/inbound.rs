@@ -22,7 +22,7 @@ use rdma::{
         Accept, CompletionQueue, Connection, Listener, Progress, QpConfig, Request,
         SharedReceiveQueue,
     },
-    Access, Event, QpAttr, QpCaps, QpFlags, QpState, QpType,
+    Access, Event, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
 /// How many connections may use the shared receive queue.
@@ -153,7 +153,7 @@ impl Accepted {
         }
         let qp = ConnectedQp::new(&QpConfig {
             kind: QpType::Rc,
-            flags: QpFlags::NONE,
+            flags: QpCreateFlags::NONE,
             caps,
             pd: &interface.pd,
             send_cq: &queues.cq,
@@ -162,7 +162,7 @@ impl Accepted {
             work: pass.work,
         })?;
         qp.modify(&QpAttr {
-            access: Some(Access::NONE),
+            qp_access_flags: Some(Access::NONE),
             ..connection.qp_attributes(QpState::Init)?
         })?;
         if let Some(pool) = &mut pool {
@@ -229,9 +229,9 @@ impl Accepted {
             let failed = activity.failed
                 || events.any(&[
                     Event::QpFatal,
-                    Event::QpRequestError,
-                    Event::QpAccessError,
-                    Event::LastWqe,
+                    Event::QpReqErr,
+                    Event::QpAccessErr,
+                    Event::QpLastWqeReached,
                 ]);
             interface
                 .counters
@@ -246,7 +246,7 @@ impl Accepted {
         let Phase::Closing { until } = &mut self.phase else {
             return true;
         };
-        if events.any(&[Event::LastWqe]) {
+        if events.any(&[Event::QpLastWqeReached]) {
             *until = (*until).min(pass.clock.now() + SETTLE);
         }
         let is_over = pass.clock.reached(*until);

@@ -15,7 +15,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
     consumer::{AddressHandle, Connect, Connection, Progress, QpConfig},
-    Access, QpAttr, QpCaps, QpFlags, QpState, QpType,
+    Access, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
 /// About two seconds, in the connection manager's code.
@@ -45,7 +45,7 @@ impl Call {
         let cq = &interface.lanes.get(lane).ok_or(EINVAL)?.cq;
         let qp = ConnectedQp::new(&QpConfig {
             kind: QpType::Rc,
-            flags: QpFlags::NONE,
+            flags: QpCreateFlags::NONE,
             caps: QpCaps {
                 max_send_wr: CONNECTION_DEPTH,
                 max_send_sge: interface.family.limits.send_pieces,
@@ -61,7 +61,7 @@ impl Call {
             qp_state: Some(QpState::Init),
             port_num: Some(pass.port().number()),
             pkey_index: Some(place.pkey_index),
-            access: Some(Access::NONE),
+            qp_access_flags: Some(Access::NONE),
             ..QpAttr::default()
         })?;
         let terms = Connect {

@@ -78,8 +78,7 @@ impl Session {
     fn step(&mut self, pass: &mut Pass<'_>) {
         let (interface, events) = (pass.interface(), self.watch.take_events());
         pass.subnet_changed = has_changed(events);
-        if interface.alarm.take(Signal::Resized)
-            | events.any(&[Event::PortError, Event::DeviceFatal])
+        if interface.alarm.take(Signal::Resized) | events.any(&[Event::PortErr, Event::DeviceFatal])
         {
             self.drop_link(Reason::Joining);
         }

@@ -115,7 +115,7 @@ impl Datagrams {
                 continue;
             };
             let result = match status {
-                WcStatus::Flushed => {
+                WcStatus::WrFlushErr => {
                     healthy = false;
                     continue;
                 }
@@ -126,7 +126,7 @@ impl Datagrams {
                             trusts_checksums && arrival.flags.contains(WcFlags::IP_CSUM_OK);
                         self.accept(packet, &arrival, verified, identity, neighbours, poll)
                     }),
-                WcStatus::LocalLength => Err(EMSGSIZE),
+                WcStatus::LocLenErr => Err(EMSGSIZE),
                 _ => Err(EIO),
             };
             result.unwrap_or_else(|error| count_loss(&self.counters, error));

@@ -180,8 +180,8 @@ impl Streams {
                         poll,
                     )
                 }),
-            WcStatus::Flushed => Ok(()),
-            WcStatus::LocalLength => Err(EMSGSIZE),
+            WcStatus::WrFlushErr => Ok(()),
+            WcStatus::LocLenErr => Err(EMSGSIZE),
             _ => Err(EIO),
         };
         result.unwrap_or_else(|error| count_loss(&self.counters, error));

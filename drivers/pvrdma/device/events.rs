@@ -44,7 +44,7 @@ fn key(kind: Kind, handle: u32) -> u32 {
     (kind as u32) << HANDLE_BITS | handle & ((1 << HANDLE_BITS) - 1)
 }
 
-fn ring_of<T>(pci: &pci::Device, entries: u32) -> Result<(Backing, Ring)> {
+fn ring_of<T>(pci: &pci::PciDev, entries: u32) -> Result<(Backing, Ring)> {
     let shape = Shape::of::<T>((entries, entries))?;
     let (backing, memory) = Backing::allocate(pci, PAGE_SIZE + shape.bytes())?;
     Ok((backing, Ring::second(memory, 0, shape)))
@@ -67,7 +67,7 @@ impl Listener {
 }
 
 impl Events {
-    pub(super) fn new(pci: &pci::Device, port: PortEvents) -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new(pci: &pci::PciDev, port: PortEvents) -> Result<Pin<KBox<Self>>> {
         let (first, events) = ring_of::<[u32; 2]>(pci, EVENT_ENTRIES)?;
         let (second, notices) = ring_of::<u32>(pci, NOTICE_ENTRIES)?;
         let init = pin_init!(Self {
@@ -110,10 +110,10 @@ impl Events {
                 continue;
             };
             let kind = match event {
-                CqError => Kind::Cq,
-                SrqError | SrqLimit => Kind::Srq,
-                QpFatal | QpRequestError | QpAccessError | Established | SqDrained
-                | PathMigrated | PathMigrationError | LastWqe => Kind::Qp,
+                CqErr => Kind::Cq,
+                SrqErr | SrqLimitReached => Kind::Srq,
+                QpFatal | QpReqErr | QpAccessErr | CommEst | SqDrained | PathMig | PathMigErr
+                | QpLastWqeReached => Kind::Qp,
                 _ => {
                     self.port.raise(1, event);
                     continue;

@@ -65,10 +65,10 @@ formats! {
     ModifyQp {
         qp: u32, mask: u32,
         qp_state: u32, cur_qp_state: u32, path_mtu: u32, path_mig_state: u32,
-        qkey: u32, rq_psn: u32, sq_psn: u32, dest_qp_num: u32, access: u32,
+        qkey: u32, rq_psn: u32, sq_psn: u32, dest_qp_num: u32, qp_access_flags: u32,
         pkey_index: u16, alt_pkey_index: u16, en_sqd_async_notify: u8, sq_draining: u8,
         max_rd_atomic: u8, max_dest_rd_atomic: u8, min_rnr_timer: u8, port_num: u8,
-        timeout: u8, retry_cnt: u8, rnr_retry: u8, reserved: [u8; 31], path: Path, alt_path: Path,
+        timeout: u8, retry_cnt: u8, rnr_retry: u8, reserved: [u8; 31], ah_attr: Path, alt_path: Path,
     }
     Path {
         dgid: [u8; 16], flow_label: u32, sgid_index: u8, hop_limit: u8, traffic_class: u8,

@@ -4,7 +4,7 @@
 
 use io::{dma::Paged, pci};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use rdma::provider::Umem;
+use rdma::umem::Umem;
 
 const ENTRY_SIZE: usize = size_of::<u64>();
 const PER_TABLE: usize = PAGE_SIZE / ENTRY_SIZE;
@@ -21,9 +21,9 @@ pub(crate) struct Backing {
 
 impl Backing {
     /// Lists memory of a process, with `second` after `first`.
-    pub(crate) fn pinned(pci: &pci::Device, first: Umem, second: Option<Umem>) -> Result<Self> {
+    pub(crate) fn pinned(pci: &pci::PciDev, first: Umem, second: Option<Umem>) -> Result<Self> {
         let pinned = [Some(first), second];
-        let parts = || pinned.iter().flatten().map(Umem::pages);
+        let parts = || pinned.iter().flatten().map(Umem::dma_blocks);
         let listed = Self::list(pci, parts().map(|part| part.len()).sum(), parts().flatten())?;
         Ok(Self {
             _pinned: pinned,
@@ -32,7 +32,7 @@ impl Backing {
     }
 
     /// Allocates `size` bytes for the kernel's rings.
-    pub(crate) fn allocate(pci: &pci::Device, size: usize) -> Result<(Self, Arc<Paged>)> {
+    pub(crate) fn allocate(pci: &pci::PciDev, size: usize) -> Result<(Self, Arc<Paged>)> {
         let memory = Arc::new(Paged::new(pci, size)?, GFP_KERNEL)?;
         let listed = Self::list(pci, memory.addresses().len(), memory.addresses())?;
         Ok((
@@ -44,7 +44,7 @@ impl Backing {
         ))
     }
 
-    fn list(pci: &pci::Device, count: usize, pages: impl Iterator<Item = u64>) -> Result<Self> {
+    fn list(pci: &pci::PciDev, count: usize, pages: impl Iterator<Item = u64>) -> Result<Self> {
         if count > PER_TABLE * PER_TABLE {
             return Err(EINVAL);
         }

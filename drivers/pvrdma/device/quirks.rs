@@ -45,7 +45,7 @@ impl Drop for Sweep {
 }
 
 impl Quirks {
-    pub(super) fn detect(device: &pci::Device) -> Result<Self> {
+    pub(super) fn detect(device: &pci::PciDev) -> Result<Self> {
         let pci = device.pci();
         if (pci.subsystem_vendor_id(), pci.subsystem_device_id()) != QEMU {
             return Ok(Self(None));

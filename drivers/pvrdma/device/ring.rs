@@ -138,7 +138,7 @@ impl Ring {
         &mut self,
         id: u32,
         middle: &[u8],
-        pieces: &[rdma::provider::Piece],
+        pieces: &[rdma::provider::Sge],
     ) -> Result {
         let (head, count) = self.filling()?;
         if pieces.len() > self.shape.pieces as usize {
@@ -162,10 +162,10 @@ impl Ring {
             .as_bytes(),
         )?;
         append(middle)?;
-        for &rdma::provider::Piece {
-            address,
+        for &rdma::provider::Sge {
+            addr: address,
             length,
-            key,
+            lkey: key,
         } in pieces
         {
             append(

@@ -5,11 +5,14 @@
 use super::{Provider, User};
 use crate::device::{doorbell_page, Kind, Object};
 use io::{
-    mmio::{Caching, Window},
+    mmio::{BarRange, Caching},
     table::Table,
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::provider::{self, MapRequest, Udata};
+use rdma::{
+    provider,
+    uverbs::{self, MmapRequest, Udata},
+};
 
 /// The right to a doorbell page.
 struct Claim(Arc<Table<()>>, u32);
@@ -31,21 +34,21 @@ impl Drop for Claim {
 
 pub(crate) struct Context {
     object: Object,
-    doorbells: Window,
+    doorbells: BarRange,
     _claim: Claim,
 }
 
 /// The handle of the context that a new object belongs to.
 pub(super) fn owner(user: Option<&User<'_>>) -> u32 {
-    user.map_or(0, |user| user.context.object.handle)
+    user.map_or(0, |user| user.ucontext.object.handle)
 }
 
-impl provider::Context<Provider> for Context {
-    fn create(provider: &Provider, data: &Udata<'_>) -> Result<Self> {
+impl uverbs::Ucontext<Provider> for Context {
+    fn alloc_ucontext(provider: &Provider, data: &Udata<'_>) -> Result<Self> {
         let (device, claim) = (&provider.device, Claim::new(provider)?);
         let (doorbells, frame) = doorbell_page(&device.pci, claim.1 as usize)?;
         let object = Object::create(device, Kind::Context, &frame, None)?;
-        data.reply(&device.caps.max_qp)?;
+        data.respond(&device.caps.max_qp)?;
         Ok(Self {
             object,
             doorbells,
@@ -53,8 +56,8 @@ impl provider::Context<Provider> for Context {
         })
     }
 
-    fn mmap(&self, _: &Provider, request: MapRequest<'_>) -> Result {
-        match request.page_offset() {
+    fn mmap(&self, _: &Provider, request: MmapRequest<'_>) -> Result {
+        match request.pgoff() {
             0 => request.map(&self.doorbells, Caching::Uncached),
             _ => Err(EINVAL),
         }
@@ -64,9 +67,9 @@ impl provider::Context<Provider> for Context {
 pub(crate) struct Pd(pub(super) Object);
 
 impl provider::Pd<Provider> for Pd {
-    fn create(provider: &Provider, user: Option<User<'_>>) -> Result<Self> {
+    fn alloc_pd(provider: &Provider, user: Option<User<'_>>) -> Result<Self> {
         let object = Object::create(&provider.device, Kind::Pd, &owner(user.as_ref()), None)?;
-        user.map_or(Ok(()), |user| user.data.reply(&object.handle))?;
+        user.map_or(Ok(()), |user| user.udata.respond(&object.handle))?;
         Ok(Self(object))
     }
 }

@@ -9,7 +9,7 @@ use crate::device::{
 };
 use io::sync::{new_irq_lock, IrqLock};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use rdma::provider::{self, Completions, CqRequest};
+use rdma::provider::{self, CqInitAttr, WcArray};
 
 /// What the kernel needs to poll a queue.
 pub(super) struct Poller {
@@ -33,15 +33,15 @@ impl Cq {
 }
 
 impl provider::Cq<Provider> for Cq {
-    fn create(provider: &Provider, request: CqRequest, user: Option<User<'_>>) -> Result<Self> {
+    fn create_cq(provider: &Provider, request: CqInitAttr, user: Option<User<'_>>) -> Result<Self> {
         let device = &provider.device;
         if request.timestamps || request.ignore_overrun {
             return Err(EOPNOTSUPP);
         }
-        let shape = Shape::of::<Cqe>((request.completions, device.caps.max_cqe))?;
+        let shape = Shape::of::<Cqe>((request.cqe, device.caps.max_cqe))?;
         let size = PAGE_SIZE + shape.bytes();
         let (backing, poller) = if let Some(user) = &user {
-            let buffer: UserBuffer = user.data.read(size_of::<UserBuffer>())?;
+            let buffer: UserBuffer = user.udata.read(size_of::<UserBuffer>())?;
             let memory = pin_ring(user, buffer.address, buffer.size, size)?;
             (Backing::pinned(&device.pci, memory, None)?, None)
         } else {
@@ -65,7 +65,7 @@ impl provider::Cq<Provider> for Cq {
         let object = Object::create(device, Kind::Cq, &command, Some(backing))?;
         object.listen(Listener::Cq(request.events))?;
         user.as_ref()
-            .map_or(Ok(()), |user| user.data.reply(&object.handle))?;
+            .map_or(Ok(()), |user| user.udata.respond(&object.handle))?;
         let _sweep = user.and_then(|_| device.quirks.sweep());
         Ok(Self {
             object,
@@ -75,11 +75,11 @@ impl provider::Cq<Provider> for Cq {
         })
     }
 
-    fn capacity(&self) -> u32 {
+    fn cqe(&self) -> u32 {
         self.entries
     }
 
-    fn poll(&self, out: &mut Completions<'_>) -> Result {
+    fn poll_cq(&self, out: &mut WcArray<'_>) -> Result {
         let mut poller = self.poller()?.lock();
         if poller.ring.len() == 0 {
             self.object.device.ring(Doorbell::POLL, self.object.handle);
@@ -95,7 +95,7 @@ impl provider::Cq<Provider> for Cq {
         Ok(())
     }
 
-    fn arm(&self, solicited_only: bool) -> Result<bool> {
+    fn req_notify_cq(&self, solicited_only: bool) -> Result<bool> {
         let poller = self.poller()?.lock();
         let doorbell = if solicited_only {
             Doorbell::ARM_SOLICITED

@@ -10,10 +10,7 @@ use crate::device::{
 use io::sync::{new_irq_lock, IrqLock};
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    provider::{
-        self, Backlog, Completion, Completions, Operation, QpHandle, QpRequest, ReceiveRequests,
-        SendRequests,
-    },
+    provider::{self, Backlog, QpHandle, QpInitAttr, RecvWrList, SendWrList, Wc, WcArray, WrOp},
     AhAttr, SendFlags, WcFlags, WcOpcode, WcStatus,
 };
 
@@ -22,8 +19,8 @@ const QKEY: u32 = 0x8001_0000;
 
 pub(crate) struct AddressHandle(Route);
 
-impl provider::AddressHandle<Provider> for AddressHandle {
-    fn create(_: &Provider, route: &AhAttr) -> Result<Self> {
+impl provider::Ah<Provider> for AddressHandle {
+    fn create_ah(_: &Provider, route: &AhAttr) -> Result<Self> {
         const IS_GLOBAL: u8 = 0x80;
         const MULTICAST: u8 = 0xff;
 
@@ -62,7 +59,7 @@ pub(super) struct Attached {
 
 impl Attached {
     pub(super) fn new(
-        request: &QpRequest<'_, Provider>,
+        request: &QpInitAttr<'_, Provider>,
         sends: Ring,
         receives: Ring,
     ) -> Result<Self> {
@@ -103,13 +100,13 @@ impl Drop for Attached {
 }
 
 impl Queues {
-    pub(super) fn post_send(&self, requests: &mut SendRequests<'_, Provider>) -> Result {
+    pub(super) fn post_send(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
         const SEND: u32 = 2;
 
         let (ring, backlog) = &mut *self.sends.lock();
         while let Some(request) = requests.peek() {
-            let (flags, to) = (request.flags(), request.destination().ok_or(EINVAL)?);
-            let plain = matches!(request.operation()?, Operation::Send { immediate: None });
+            let (flags, to) = (request.send_flags(), request.ud().ok_or(EINVAL)?);
+            let plain = matches!(request.operation()?, WrOp::Send { imm_data: None });
             if !plain || flags.contains(SendFlags::INLINE) {
                 return Err(EOPNOTSUPP);
             }
@@ -117,46 +114,50 @@ impl Queues {
                 operation: SEND,
                 flags: u32::from(flags.contains(SendFlags::SIGNALED)) << 1
                     | u32::from(flags.contains(SendFlags::SOLICITED)) << 2,
-                qp: to.qp_number,
+                qp: to.remote_qpn,
                 // The top bit asks for the queue pair's own.
-                qkey: if to.qkey >> 31 == 0 { to.qkey } else { QKEY },
-                route: to.handle.0,
+                qkey: if to.remote_qkey >> 31 == 0 {
+                    to.remote_qkey
+                } else {
+                    QKEY
+                },
+                route: to.ah.0,
                 ..Default::default()
             };
             datagram.route.port_and_pd |= self.pd;
-            ring.push(backlog.vacancy()?, datagram.as_bytes(), request.pieces())?;
+            ring.push(backlog.vacancy()?, datagram.as_bytes(), request.sg_list())?;
             backlog.push(request.accept());
         }
         Ok(())
     }
 
-    pub(super) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(super) fn post_receive(&self, requests: &mut RecvWrList<'_>) -> Result {
         let (ring, backlog) = &mut *self.receives.lock();
         while let Some(request) = requests.peek() {
-            ring.push(backlog.vacancy()?, &[], request.pieces())?;
+            ring.push(backlog.vacancy()?, &[], request.sg_list())?;
             backlog.push(request.accept());
         }
         Ok(())
     }
 
     /// Passes on a completion, unless it is of no pending request.
-    pub(super) fn complete(&self, entry: &Cqe, out: &mut Completions<'_>) {
+    pub(super) fn complete(&self, entry: &Cqe, out: &mut WcArray<'_>) {
         const IS_RECEIVE: u32 = 1 << 7;
         const HAS_GRH: u32 = 1;
 
         let (queue, opcode) = match entry.operation & IS_RECEIVE {
             0 => (&self.sends, WcOpcode::Send),
-            _ => (&self.receives, WcOpcode::Receive),
+            _ => (&self.receives, WcOpcode::Recv),
         };
         let ticket =
             (entry.qp & 0xffff == NUMBER).then(|| queue.lock().1.pop_through(entry.id as u32));
-        let completion = Completion {
-            status: WcStatus::from_raw(entry.status).unwrap_or(WcStatus::General),
-            vendor_error: entry.vendor_error,
+        let completion = Wc {
+            status: WcStatus::from_raw(entry.status).unwrap_or(WcStatus::GeneralErr),
+            vendor_err: entry.vendor_error,
             opcode,
-            flags: WcFlags::GRH.when(entry.flags & HAS_GRH != 0),
-            length: entry.length,
-            source_qp: entry.source_qp,
+            wc_flags: WcFlags::GRH.when(entry.flags & HAS_GRH != 0),
+            byte_len: entry.length,
+            src_qp: entry.source_qp,
             ..Default::default()
         };
         if let Some(ticket) = ticket.flatten() {

@@ -7,14 +7,14 @@ use crate::device::{formats::CreateMr, Backing, Kind, Object};
 use io::{task::Caller, warn_limited};
 use kernel::{page::PAGE_SIZE, prelude::*};
 use rdma::{
-    provider::{self, Region},
+    provider::{self, MrRange},
     Access,
 };
 
 pub(crate) struct Mr(Object);
 
 impl provider::Mr<Provider> for Mr {
-    fn for_bus_addresses(provider: &Provider, pd: &Pd, access: Access) -> Result<Self> {
+    fn get_dma_mr(provider: &Provider, pd: &Pd, access: Access) -> Result<Self> {
         const BUS_ADDRESSES: u32 = 1;
 
         if !access.within(Access::LOCAL_WRITE | Access::RELAXED_ORDERING) {
@@ -30,10 +30,10 @@ impl provider::Mr<Provider> for Mr {
         Object::create(&provider.device, Kind::Mr, &command, None).map(Self)
     }
 
-    fn register(
+    fn reg_user_mr(
         provider: &Provider,
         pd: &Pd,
-        region: Region,
+        region: MrRange,
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
@@ -55,8 +55,8 @@ impl provider::Mr<Provider> for Mr {
             );
             return Err(EOPNOTSUPP);
         }
-        let mut memory = user.pin(region.address, region.length, access)?;
-        memory.choose_pages(PAGE_SIZE, region.iova)?;
+        let mut memory = user.umem_get(region.start, region.length, access)?;
+        memory.find_best_page_shift(PAGE_SIZE, region.iova)?;
         let backing = Backing::pinned(&device.pci, memory, None)?;
         let (start, length) = device.quirks.region(region.iova, region.length);
         let command = CreateMr {

@@ -13,8 +13,8 @@ use kernel::{
     sync::{new_mutex, Mutex},
 };
 use rdma::{
-    provider::{self, QpRequest, ReceiveRequests, SendRequests, Srq},
-    Access, AhAttr, QpAttr, QpCaps, QpFlags, QpState, QpType,
+    provider::{self, QpInitAttr, RecvWrList, SendWrList, Srq},
+    Access, AhAttr, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
 /// `struct pvrdma_create_qp`. The send buffer starts with the indices of both rings.
@@ -73,11 +73,11 @@ fn apply(change: &QpAttr, attr: &mut QpAttr) -> Result<ModifyQp> {
         0: qp_state => |state| same(state as u32),
         1: cur_qp_state => |state| same(state as u32),
         2: en_sqd_async_notify => same,
-        3: access => |access| same(access_bits(access)),
+        3: qp_access_flags => |access| same(access_bits(access)),
         4: pkey_index => same,
         5: port_num => u8::try_from,
         6: qkey => same,
-        7: path => |route| path(&route),
+        7: ah_attr => |route| path(&route),
         8: path_mtu => |mtu| same(mtu as u32),
         9: timeout => same,
         10: retry_cnt => same,
@@ -102,18 +102,18 @@ impl Qp {
 }
 
 impl provider::Qp<Provider> for Qp {
-    fn create(
+    fn create_qp(
         provider: &Provider,
-        request: QpRequest<'_, Provider>,
+        request: QpInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
         let (device, most, wanted) = (&provider.device, &provider.device.caps, request.caps);
-        let offered = match request.kind {
+        let offered = match request.qp_type {
             QpType::Rc | QpType::Ud => user.is_some(),
             QpType::Gsi => user.is_none() && request.srq.is_none(),
             _ => false,
         };
-        if !offered || request.flags != QpFlags::NONE {
+        if !offered || request.create_flags != QpCreateFlags::NONE {
             return Err(EOPNOTSUPP);
         }
         let sends = Shape::sends(
@@ -129,7 +129,7 @@ impl provider::Qp<Provider> for Qp {
         };
 
         let (backing, gsi) = if let Some(user) = &user {
-            let buffers: UserBuffers = user.data.read(size_of::<UserBuffers>())?;
+            let buffers: UserBuffers = user.udata.read(size_of::<UserBuffers>())?;
             let first = pin_ring(
                 user,
                 buffers.sends,
@@ -158,7 +158,7 @@ impl provider::Qp<Provider> for Qp {
             pd: request.pd.ok_or(EINVAL)?.0.handle,
             send_cq: request.send_cq.ok_or(EINVAL)?.object.handle,
             receive_cq: request.recv_cq.ok_or(EINVAL)?.object.handle,
-            srq: request.srq.map_or(0, Srq::number),
+            srq: request.srq.map_or(0, Srq::srq_num),
             has_srq: request.srq.is_some().into(),
             sends: sends.entries,
             receives: receives.entries,
@@ -167,8 +167,8 @@ impl provider::Qp<Provider> for Qp {
             access: access_bits(Access::LOCAL_WRITE),
             pages: backing.pages.try_into()?,
             send_pages: (sends.bytes() / PAGE_SIZE).try_into()?,
-            signal_all: request.signal_all.into(),
-            kind: request.kind as u8,
+            signal_all: request.sq_sig_all.into(),
+            kind: request.qp_type as u8,
             ..Default::default()
         };
         let object = Object::create(device, Kind::Qp, &command, Some(backing))?;
@@ -177,7 +177,7 @@ impl provider::Qp<Provider> for Qp {
             return Err(EIO);
         }
         object.listen(Listener::Qp(request.handle))?;
-        user.map_or(Ok(()), |user| user.data.reply(&[object.handle; 2]))?;
+        user.map_or(Ok(()), |user| user.udata.respond(&[object.handle; 2]))?;
         let caps = QpCaps {
             max_send_wr: sends.entries,
             max_recv_wr: receives.entries,
@@ -188,14 +188,14 @@ impl provider::Qp<Provider> for Qp {
         let attr = KBox::pin_init(new_mutex!(QpAttr::default()), GFP_KERNEL)?;
         Ok(Self {
             object,
-            kind: request.kind,
+            kind: request.qp_type,
             caps,
             attr,
             gsi,
         })
     }
 
-    fn number(&self) -> u32 {
+    fn qp_num(&self) -> u32 {
         self.object.handle
     }
 
@@ -203,7 +203,7 @@ impl provider::Qp<Provider> for Qp {
         self.caps
     }
 
-    fn modify(&self, provider: &Provider, change: &QpAttr) -> Result {
+    fn modify_qp(&self, provider: &Provider, change: &QpAttr) -> Result {
         let (caps, mut attr) = (&provider.device.caps, self.attr.lock());
         let from = change
             .cur_qp_state
@@ -218,7 +218,7 @@ impl provider::Qp<Provider> for Qp {
             qp: self.object.handle,
             ..apply(change, &mut changed)?
         };
-        let valid = change.suits_transition(self.kind, from)
+        let valid = change.modify_qp_is_ok(self.kind, from)
             && command.pkey_index < caps.max_pkeys
             && command.min_rnr_timer < 32
             && u32::from(command.max_rd_atomic) <= caps.max_qp_init_rd_atom
@@ -231,7 +231,7 @@ impl provider::Qp<Provider> for Qp {
         Ok(())
     }
 
-    fn query(&self, _: &Provider) -> Result<QpAttr> {
+    fn query_qp(&self, _: &Provider) -> Result<QpAttr> {
         let attr = *self.attr.lock();
         let state = attr.qp_state.or(Some(QpState::Reset));
         Ok(QpAttr {
@@ -241,11 +241,11 @@ impl provider::Qp<Provider> for Qp {
         })
     }
 
-    fn post_send(&self, requests: &mut SendRequests<'_, Provider>) -> Result {
+    fn post_send(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
         self.post(Doorbell::SEND, |queues| queues.post_send(requests))
     }
 
-    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
         self.post(Doorbell::RECEIVE, |queues| queues.post_receive(requests))
     }
 }

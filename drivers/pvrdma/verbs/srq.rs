@@ -8,7 +8,7 @@ use crate::device::{
     Backing, Kind, Listener, Object, Shape,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
-use rdma::provider::{self, ReceiveRequests, SrqAttr, SrqRequest};
+use rdma::provider::{self, RecvWrList, SrqAttr, SrqInitAttr};
 
 pub(crate) struct Srq {
     object: Object,
@@ -16,9 +16,9 @@ pub(crate) struct Srq {
 }
 
 impl provider::Srq<Provider> for Srq {
-    fn create(
+    fn create_srq(
         provider: &Provider,
-        request: SrqRequest<'_, Provider>,
+        request: SrqInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
         let (device, caps, attr) = (&provider.device, &provider.device.caps, request.attr);
@@ -27,7 +27,7 @@ impl provider::Srq<Provider> for Srq {
             (attr.max_wr, caps.max_srq_wr),
             (attr.max_sge, caps.max_srq_sge),
         )?;
-        let buffer: UserBuffer = user.data.read(size_of::<UserBuffer>())?;
+        let buffer: UserBuffer = user.udata.read(size_of::<UserBuffer>())?;
         let memory = pin_ring(
             &user,
             buffer.address,
@@ -45,24 +45,24 @@ impl provider::Srq<Provider> for Srq {
         };
         let object = Object::create(device, Kind::Srq, &command, Some(backing))?;
         object.listen(Listener::Srq(request.events))?;
-        user.data.reply(&object.handle)?;
+        user.udata.respond(&object.handle)?;
         Ok(Self {
             object,
             entries: shape.entries,
         })
     }
 
-    fn number(&self) -> u32 {
+    fn srq_num(&self) -> u32 {
         self.object.handle
     }
 
-    fn capacity(&self) -> u32 {
+    fn max_wr(&self) -> u32 {
         self.entries
     }
 
-    fn query(&self, provider: &Provider) -> Result<SrqAttr> {
+    fn query_srq(&self, provider: &Provider) -> Result<SrqAttr> {
         let [max_wr, max_sge, srq_limit] =
-            provider.device.ask(Command::QuerySrq, &self.number())?;
+            provider.device.ask(Command::QuerySrq, &self.srq_num())?;
         Ok(SrqAttr {
             max_wr,
             max_sge,
@@ -70,7 +70,7 @@ impl provider::Srq<Provider> for Srq {
         })
     }
 
-    fn set_limit(&self, provider: &Provider, limit: u32) -> Result {
+    fn modify_srq(&self, provider: &Provider, limit: u32) -> Result {
         const LIMIT: u32 = 1 << 1;
 
         if limit > self.entries {
@@ -78,10 +78,10 @@ impl provider::Srq<Provider> for Srq {
         }
         provider
             .device
-            .tell(Command::ModifySrq, &[self.number(), LIMIT, 0, 0, limit])
+            .tell(Command::ModifySrq, &[self.srq_num(), LIMIT, 0, 0, limit])
     }
 
-    fn post(&self, _: &mut ReceiveRequests<'_>) -> Result {
+    fn post_srq_recv(&self, _: &mut RecvWrList<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 }

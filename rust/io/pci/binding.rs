@@ -2,7 +2,7 @@
 
 //! A function that is bound to a driver, whether that runs or not.
 
-use super::{restore, Device, Driver, Function};
+use super::{restore, Driver, Function, PciDev};
 use crate::{module::outlast, work::Worker};
 use core::marker::PhantomData;
 use kernel::{
@@ -23,7 +23,7 @@ const LOG_LONGEST_PAUSE: u32 = 5;
 /// The function is enabled, and its BARs are ours.
 pub(super) struct Binding<T: Driver> {
     _restarter: Worker,
-    device: Device,
+    device: PciDev,
     running: Option<T>,
     kept: T::Kept,
     failed_starts: u32,
@@ -36,7 +36,7 @@ impl<T: Driver> Binding<T> {
     /// `raw` must be in the probe of a driver whose data will be a `Binding<T>`.
     pub(super) unsafe fn new(raw: *mut sys::pci_dev) -> Result<Self> {
         // SAFETY: The function is alive. The kernel crate's type wraps it.
-        let device = Device::new(unsafe { &*raw.cast() })?;
+        let device = PciDev::new(unsafe { &*raw.cast() })?;
         let restarted = device.clone();
         // SAFETY: The worker ends with the binding, and so before another driver can bind.
         let _restarter = (device.0.restart).bind(move || unsafe { Self::recover(&restarted) })?;
@@ -84,7 +84,7 @@ impl<T: Driver> Binding<T> {
         }
     }
 
-    fn function(device: &Device) -> Function<'_> {
+    fn function(device: &PciDev) -> Function<'_> {
         // INVARIANT: Whoever has a `Binding`, or makes one, holds the device lock.
         Function {
             device,
@@ -149,7 +149,7 @@ impl<T: Driver> Binding<T> {
     /// # Safety
     ///
     /// The function's driver data must be null or a `Binding<T>`.
-    unsafe fn recover(device: &Device) {
+    unsafe fn recover(device: &PciDev) {
         let raw = device.as_raw_pci();
         // SAFETY: The function is alive. Unbinding holds the lock while it waits for this work,
         // so the lock is only tried.

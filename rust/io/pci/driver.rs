@@ -14,7 +14,7 @@ use kernel::{
 /// A running PCI function. Declare its module with [`module_pci_driver!`](crate::module_pci_driver).
 ///
 /// Binding and resuming start a driver, and unbinding and suspending stop it. A reset, a bus error
-/// or [its own request](super::Device::request_restart) stops it and then starts it anew. The calls
+/// or [its own request](super::PciDev::request_restart) stops it and then starts it anew. The calls
 /// may sleep, and never overlap.
 pub trait Driver: Sized + Send + 'static {
     /// What the driver remembers from a stop to the next start.
@@ -29,7 +29,7 @@ pub trait Driver: Sized + Send + 'static {
     /// Starts the function. It is enabled, with a 64-bit DMA mask, and DMA is off.
     fn start(function: &Function<'_>, kept: &Self::Kept) -> Result<Self>;
 
-    /// Stops the function. After a bus error it [is offline](super::Device::is_offline).
+    /// Stops the function. After a bus error it [is offline](super::PciDev::is_offline).
     fn stop(self, function: &Function<'_>, kept: &mut Self::Kept);
 
     /// Makes the function forget this kernel's memory, before a reboot or a kexec. It must not wait

@@ -170,7 +170,7 @@ impl<'a> Iterator for Completions<'a> {
             queue: self.queue,
             ring: (id >> u32::BITS) as u32,
             position: id as u32,
-            status: WcStatus::from_raw(raw.status).unwrap_or(WcStatus::General),
+            status: WcStatus::from_raw(raw.status).unwrap_or(WcStatus::GeneralErr),
             qp: QpKey(raw.qp as usize),
             length: raw.byte_len,
             flags: WcFlags(raw.wc_flags as u32),

@@ -10,7 +10,7 @@ use super::{
     send::SendRing,
     CompletionQueue, Events, ProtectionDomain, QpKey, Receiver, Sender, SharedReceiveQueue,
 };
-use crate::{Gid, QpAttr, QpCaps, QpFlags, QpState, QpType};
+use crate::{Gid, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
 use core::ptr;
 use io::{new_bh_lock, sync::BhLock, work::Work};
 use kernel::{
@@ -25,7 +25,7 @@ use kernel::{
 pub struct QpConfig<'a, const N: usize> {
     /// RC or UD.
     pub kind: QpType,
-    pub flags: QpFlags,
+    pub flags: QpCreateFlags,
     pub caps: QpCaps,
     pub pd: &'a Arc<ProtectionDomain>,
     pub send_cq: &'a Arc<CompletionQueue>,
@@ -148,12 +148,12 @@ impl<const N: usize> QueuePair<N> {
             sys::rs_client_first_port((*self.raw).device)
                 ..=sys::rs_client_last_port((*self.raw).device)
         };
-        let (path, other) = (attributes.path, attributes.alt_path);
+        let (path, other) = (attributes.ah_attr, attributes.alt_path);
         let named = [
             attributes.port_num,
             path.map(|path| path.port),
             other.map(|other| other.port),
-            other.map(|other| other.route.port),
+            other.map(|other| other.ah_attr.port),
         ];
         if named.iter().flatten().any(|port| !ports.contains(port)) {
             return Err(EINVAL);

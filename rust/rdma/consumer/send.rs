@@ -3,7 +3,7 @@
 //! Send queues.
 
 use super::{AddressHandle, Completion, CompletionQueue, ProtectionDomain};
-use crate::{QpFlags, QpType, SendFlags};
+use crate::{QpCreateFlags, QpType, SendFlags};
 use core::{
     ops::{AddAssign, SubAssign},
     ptr,
@@ -139,7 +139,7 @@ pub(super) struct SendRing {
     /// Marks this ring's completions. There is none while the QP is being reset.
     id: Option<u32>,
     kind: QpType,
-    flags: QpFlags,
+    flags: QpCreateFlags,
     pd: Arc<ProtectionDomain>,
     cq: Arc<CompletionQueue>,
 }
@@ -259,7 +259,7 @@ impl Sender<'_> {
         let skip = segmentation.map_or(0, |segmentation| segmentation.headers);
         let has_route = to.as_ref().map(|to| Arc::ptr_eq(&to.route.pd, &ring.pd));
         if has_route != (ring.kind == QpType::Ud).then_some(true)
-            || (segmentation.is_some() && !ring.flags.contains(QpFlags::IPOIB_UD_LSO))
+            || (segmentation.is_some() && !ring.flags.contains(QpCreateFlags::IPOIB_UD_LSO))
             || skip > MAX_SEGMENT_HEADERS
             || skip >= packet.length() as usize
         {

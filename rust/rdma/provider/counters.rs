@@ -5,7 +5,7 @@
 use super::{
     device::{driver, DeviceObject},
     object::{status, Object},
-    qp, Device, Qp, Unsupported,
+    qp, DeviceOps, Qp, Unsupported,
 };
 use kernel::{error::from_result, prelude::*};
 
@@ -13,37 +13,37 @@ use kernel::{error::from_result, prelude::*};
 const LIFESPAN: c_ulong = 10;
 
 /// Counts the traffic of the queue pairs that are bound to it, for `rdma statistic qp`.
-pub trait CounterSet<D: Device>: Sized + Send + Sync {
+pub trait CounterSet<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a set that reads zero.
-    fn create(device: &D) -> Result<Self>;
+    fn counter_alloc(device: &D) -> Result<Self>;
 
     /// The number by which the operator names the set.
-    fn number(&self) -> u32;
+    fn counter_id(&self) -> u32;
 
-    /// Reads the counters, in the order of [`Device::counter_names`].
-    fn read(&self, device: &D, values: &mut [u64]) -> Result;
+    /// Reads the counters, in the order of [`DeviceOps::hw_stat_names`].
+    fn counter_update_stats(&self, device: &D, values: &mut [u64]) -> Result;
 }
 
-impl<D: Device> CounterSet<D> for Unsupported {
-    fn create(_: &D) -> Result<Self> {
+impl<D: DeviceOps> CounterSet<D> for Unsupported {
+    fn counter_alloc(_: &D) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    fn number(&self) -> u32 {
+    fn counter_id(&self) -> u32 {
         match *self {}
     }
 
-    fn read(&self, _: &D, _: &mut [u64]) -> Result {
+    fn counter_update_stats(&self, _: &D, _: &mut [u64]) -> Result {
         match *self {}
     }
 }
 
 /// The first bind creates the set, before the core lets anyone else see the counter.
-type SetObject<D> = Object<sys::rdma_counter, Option<<D as Device>::CounterSet>>;
+type SetObject<D> = Object<sys::rdma_counter, Option<<D as DeviceOps>::CounterSet>>;
 
-pub(super) fn describe<D: Device>(device: &D) -> Result<KVec<sys::rdma_stat_desc>> {
+pub(crate) fn describe<D: DeviceOps>(device: &D) -> Result<KVec<sys::rdma_stat_desc>> {
     let mut all = KVec::new();
-    for name in device.counter_names() {
+    for name in device.hw_stat_names() {
         let description = sys::rdma_stat_desc {
             name: name.as_char_ptr(),
             ..Default::default()
@@ -53,7 +53,7 @@ pub(super) fn describe<D: Device>(device: &D) -> Result<KVec<sys::rdma_stat_desc
     Ok(all)
 }
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.alloc_hw_port_stats = Some(alloc_hw_port_stats::<D>);
     ops.get_hw_stats = Some(get_hw_stats::<D>);
     ops.size_rdma_counter = SetObject::<D>::SIZE;
@@ -90,7 +90,7 @@ unsafe fn update(
     Ok(count)
 }
 
-unsafe extern "C" fn alloc_hw_port_stats<D: Device>(
+unsafe extern "C" fn alloc_hw_port_stats<D: DeviceOps>(
     raw: *mut sys::ib_device,
     _port: u32,
 ) -> *mut sys::rdma_hw_stats {
@@ -102,7 +102,7 @@ unsafe extern "C" fn alloc_hw_port_stats<D: Device>(
     }
 }
 
-unsafe extern "C" fn get_hw_stats<D: Device>(
+unsafe extern "C" fn get_hw_stats<D: DeviceOps>(
     raw: *mut sys::ib_device,
     stats: *mut sys::rdma_hw_stats,
     port: u32,
@@ -111,22 +111,22 @@ unsafe extern "C" fn get_hw_stats<D: Device>(
     // SAFETY: The callback contract.
     let device = unsafe { driver::<D>(raw) };
     // SAFETY: The core holds the lock of the port's statistics.
-    from_result(|| unsafe { update(stats, |values| device.read_counters(port, values)) })
+    from_result(|| unsafe { update(stats, |values| device.get_hw_stats(port, values)) })
 }
 
-unsafe extern "C" fn counter_init<D: Device>(raw: *mut sys::rdma_counter) {
+unsafe extern "C" fn counter_init<D: DeviceOps>(raw: *mut sys::rdma_counter) {
     // SAFETY: The callback contract; the counter is new.
     unsafe { SetObject::<D>::place(raw).write(None) };
 }
 
-unsafe extern "C" fn counter_alloc_stats<D: Device>(
+unsafe extern "C" fn counter_alloc_stats<D: DeviceOps>(
     raw: *mut sys::rdma_counter,
 ) -> *mut sys::rdma_hw_stats {
     // SAFETY: The callback contract.
     unsafe { alloc_hw_port_stats::<D>((*raw).device, (*raw).port) }
 }
 
-unsafe extern "C" fn counter_update_stats<D: Device>(raw: *mut sys::rdma_counter) -> c_int {
+unsafe extern "C" fn counter_update_stats<D: DeviceOps>(raw: *mut sys::rdma_counter) -> c_int {
     // SAFETY: The callback contract.
     let (device, set, stats) = unsafe {
         (
@@ -135,12 +135,16 @@ unsafe extern "C" fn counter_update_stats<D: Device>(raw: *mut sys::rdma_counter
             (*raw).stats,
         )
     };
-    let read = |values: &mut [u64]| set.as_ref().ok_or(EINVAL)?.read(device, values);
+    let read = |values: &mut [u64]| {
+        set.as_ref()
+            .ok_or(EINVAL)?
+            .counter_update_stats(device, values)
+    };
     // SAFETY: The core holds the counter's lock, which covers its statistics.
     status(|| unsafe { update(stats, read) }.map(drop))
 }
 
-unsafe extern "C" fn counter_bind_qp<D: Device>(
+unsafe extern "C" fn counter_bind_qp<D: DeviceOps>(
     raw: *mut sys::rdma_counter,
     raw_qp: *mut sys::ib_qp,
     _port: u32,
@@ -155,13 +159,13 @@ unsafe extern "C" fn counter_bind_qp<D: Device>(
     };
     status(|| {
         if set.is_some() {
-            qp.count_in(device, set.as_ref())?;
+            qp.counter_bind_qp(device, set.as_ref())?;
         } else {
-            let set = D::CounterSet::create(device)?;
-            qp.count_in(device, Some(&set))?;
+            let set = D::CounterSet::counter_alloc(device)?;
+            qp.counter_bind_qp(device, Some(&set))?;
             // SAFETY: This is the first bind, so nobody else sees the counter.
             unsafe {
-                (*raw).id = set.number();
+                (*raw).id = set.counter_id();
                 SetObject::<D>::place(raw).write(Some(set));
             }
         }
@@ -172,18 +176,18 @@ unsafe extern "C" fn counter_bind_qp<D: Device>(
     })
 }
 
-unsafe extern "C" fn counter_unbind_qp<D: Device>(raw: *mut sys::ib_qp, _port: u32) -> c_int {
+unsafe extern "C" fn counter_unbind_qp<D: DeviceOps>(raw: *mut sys::ib_qp, _port: u32) -> c_int {
     // SAFETY: The callback contract.
     let (device, qp) = unsafe { (driver::<D>((*raw).device), qp::driver::<D>(raw)) };
     status(|| {
-        qp.count_in(device, None)?;
+        qp.counter_bind_qp(device, None)?;
         // SAFETY: The driver clears this field.
         unsafe { (*raw).counter = core::ptr::null_mut() };
         Ok(())
     })
 }
 
-unsafe extern "C" fn counter_dealloc<D: Device>(raw: *mut sys::rdma_counter) -> c_int {
+unsafe extern "C" fn counter_dealloc<D: DeviceOps>(raw: *mut sys::rdma_counter) -> c_int {
     // SAFETY: The callback contract.
     unsafe { SetObject::<D>::destroy(raw) }
 }

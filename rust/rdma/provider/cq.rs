@@ -1,49 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Completion queues.
+//! Wc queues.
 
 use super::{
     device::driver,
     events::Attachment,
     object::{status, Object},
-    CqEvents, Device, QpHandle, Ticket, User,
+    CqEvents, DeviceOps, QpHandle, Ticket,
 };
+use crate::uverbs::User;
 use crate::{WcFlags, WcOpcode, WcStatus};
 use core::mem::MaybeUninit;
 use kernel::{error::from_result, prelude::*};
 
 /// A completion queue.
-pub trait Cq<D: Device>: Sized + Send + Sync {
+pub trait Cq<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a queue.
-    fn create(device: &D, request: CqRequest, user: Option<User<'_, D>>) -> Result<Self>;
+    fn create_cq(device: &D, request: CqInitAttr, user: Option<User<'_, D>>) -> Result<Self>;
 
     /// How many completions the queue holds.
-    fn capacity(&self) -> u32;
+    fn cqe(&self) -> u32;
 
     /// Moves a process's queue to a ring that holds `completions`.
-    fn resize(&self, _device: &D, _completions: u32, _user: User<'_, D>) -> Result {
+    fn resize_cq(&self, _device: &D, _completions: u32, _user: User<'_, D>) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Delays an event until there are `count` completions, or for `period` microseconds.
-    fn moderate(&self, _device: &D, _count: u16, _period: u16) -> Result {
+    fn modify_cq(&self, _device: &D, _count: u16, _period: u16) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Moves completions to `out`, until that is full. May not sleep.
-    fn poll(&self, out: &mut Completions<'_>) -> Result;
+    fn poll_cq(&self, out: &mut WcArray<'_>) -> Result;
 
     /// Asks for an event at the next completion. Returns whether one that is already there may go
     /// without its event. May not sleep.
-    fn arm(&self, solicited_only: bool) -> Result<bool>;
+    fn req_notify_cq(&self, solicited_only: bool) -> Result<bool>;
 }
 
 /// What a new completion queue should be.
-pub struct CqRequest {
+pub struct CqInitAttr {
     /// The least capacity.
-    pub completions: u32,
+    pub cqe: u32,
     /// The interrupt vector, below the number that the device declared.
-    pub vector: u32,
+    pub comp_vector: u32,
     /// Whether the user reads the time of each completion.
     pub timestamps: bool,
     /// Whether new completions overwrite those that nobody has polled.
@@ -55,18 +56,18 @@ pub struct CqRequest {
 /// How a request ended. After an error, only `status` and `vendor_error` count.
 #[derive(Default)]
 #[allow(missing_docs)]
-pub struct Completion {
+pub struct Wc {
     pub status: WcStatus,
-    pub vendor_error: u32,
+    pub vendor_err: u32,
     pub opcode: WcOpcode,
-    pub flags: WcFlags,
-    pub length: u32,
+    pub wc_flags: WcFlags,
+    pub byte_len: u32,
     /// The immediate data or the invalidated key, as `flags` says.
-    pub operand: u32,
-    pub source_qp: u32,
-    pub source_lid: u16,
+    pub ex: u32,
+    pub src_qp: u32,
+    pub slid: u16,
     pub sl: u8,
-    pub path_bits: u8,
+    pub dlid_path_bits: u8,
     /// On QP1, the P_Key that the packet came with.
     pub pkey: Option<u16>,
 }
@@ -76,13 +77,13 @@ pub struct Completion {
 /// # Invariants
 ///
 /// `cq` is live throughout `'a`, and the first `len` entries are initialised.
-pub struct Completions<'a> {
+pub struct WcArray<'a> {
     cq: *mut sys::ib_cq,
     entries: &'a mut [MaybeUninit<sys::ib_wc>],
     len: usize,
 }
 
-impl Completions<'_> {
+impl WcArray<'_> {
     /// Whether there is no more room.
     #[inline]
     pub fn is_full(&self) -> bool {
@@ -94,35 +95,35 @@ impl Completions<'_> {
     /// Fails if there is no room, or if that is no pending request of `qp` for this queue.
     /// A request is no longer pending once a later one of its queue has completed.
     #[inline]
-    pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, completion: &Completion) -> Result {
+    pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, completion: &Wc) -> Result {
         let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
         let (raw_qp, port_num) = qp.redeem(&ticket, self.cq).ok_or(EINVAL)?;
         let wc = entry.write(sys::ib_wc {
             status: completion.status as u32,
             opcode: completion.opcode as u32,
-            vendor_err: completion.vendor_error,
-            byte_len: completion.length,
+            vendor_err: completion.vendor_err,
+            byte_len: completion.byte_len,
             qp: raw_qp,
-            src_qp: completion.source_qp,
-            slid: completion.source_lid.into(),
-            wc_flags: completion.flags.0 as c_int,
+            src_qp: completion.src_qp,
+            slid: completion.slid.into(),
+            wc_flags: completion.wc_flags.0 as c_int,
             sl: completion.sl,
-            dlid_path_bits: completion.path_bits,
+            dlid_path_bits: completion.dlid_path_bits,
             port_num,
             ..Default::default()
         });
         // Users index their buffers by the length. The data of a write has gone elsewhere.
         if completion.status == WcStatus::Success
-            && completion.length > ticket.room()
-            && completion.opcode != WcOpcode::ReceiveWrite
+            && completion.byte_len > ticket.room()
+            && completion.opcode != WcOpcode::RecvRdmaWithImm
         {
-            wc.status = WcStatus::LocalLength as u32;
+            wc.status = WcStatus::LocLenErr as u32;
         }
         wc.__bindgen_anon_1.wr_id = ticket.spend();
-        if completion.flags.contains(WcFlags::WITH_IMM) {
-            wc.ex.imm_data = completion.operand.to_be();
+        if completion.wc_flags.contains(WcFlags::WITH_IMM) {
+            wc.ex.imm_data = completion.ex.to_be();
         } else {
-            wc.ex.invalidate_rkey = completion.operand;
+            wc.ex.invalidate_rkey = completion.ex;
         }
         if let Some(pkey) = completion.pkey {
             // SAFETY: The queue's device is live, and the call checks the port. If the key has just
@@ -137,14 +138,14 @@ impl Completions<'_> {
 }
 
 /// Events stop before the driver's value is dropped.
-pub(super) struct Slot<D: Device> {
+pub(crate) struct Slot<D: DeviceOps> {
     events: Attachment<sys::ib_cq>,
-    pub(super) cq: D::Cq,
+    pub(crate) cq: D::Cq,
 }
 
-pub(super) type CqObject<D> = Object<sys::ib_cq, Slot<D>>;
+pub(crate) type CqObject<D> = Object<sys::ib_cq, Slot<D>>;
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_cq = CqObject::<D>::SIZE;
     ops.create_cq = Some(create_cq::<D>);
     ops.resize_user_cq = Some(resize_user_cq::<D>);
@@ -155,7 +156,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.destroy_cq = Some(destroy_cq::<D>);
 }
 
-unsafe extern "C" fn create_cq<D: Device>(
+unsafe extern "C" fn create_cq<D: DeviceOps>(
     raw: *mut sys::ib_cq,
     attr: *const sys::ib_cq_init_attr,
     attrs: *mut sys::uverbs_attr_bundle,
@@ -187,15 +188,15 @@ unsafe extern "C" fn create_cq<D: Device>(
         if user.is_some() {
             events.start_use();
         }
-        let request = CqRequest {
-            completions: attr.cqe,
-            vector: attr.comp_vector,
+        let request = CqInitAttr {
+            cqe: attr.cqe,
+            comp_vector: attr.comp_vector,
             timestamps: attr.flags & TIMESTAMPS != 0,
             ignore_overrun: attr.flags & IGNORE_OVERRUN != 0,
             events: CqEvents(events.0.clone()),
         };
-        let cq = D::Cq::create(device, request, user)?;
-        let capacity = cq.capacity().try_into()?;
+        let cq = D::Cq::create_cq(device, request, user)?;
+        let capacity = cq.cqe().try_into()?;
         // SAFETY: The driver sets this field.
         unsafe { (*raw).cqe = capacity };
         Ok(Slot { events, cq })
@@ -204,7 +205,7 @@ unsafe extern "C" fn create_cq<D: Device>(
     unsafe { CqObject::<D>::create(raw, create) }
 }
 
-unsafe extern "C" fn resize_user_cq<D: Device>(
+unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
     raw: *mut sys::ib_cq,
     completions: c_uint,
     udata: *mut sys::ib_udata,
@@ -218,21 +219,26 @@ unsafe extern "C" fn resize_user_cq<D: Device>(
         )
     };
     status(|| {
-        slot.cq.resize(device, completions, user.ok_or(EINVAL)?)?;
-        let capacity = slot.cq.capacity().try_into()?;
+        slot.cq
+            .resize_cq(device, completions, user.ok_or(EINVAL)?)?;
+        let capacity = slot.cq.cqe().try_into()?;
         // SAFETY: The driver sets this field, which the core only reports.
         unsafe { (&raw mut (*raw).cqe).write_volatile(capacity) };
         Ok(())
     })
 }
 
-unsafe extern "C" fn modify_cq<D: Device>(raw: *mut sys::ib_cq, count: u16, period: u16) -> c_int {
+unsafe extern "C" fn modify_cq<D: DeviceOps>(
+    raw: *mut sys::ib_cq,
+    count: u16,
+    period: u16,
+) -> c_int {
     // SAFETY: The callback contract.
     let (device, slot) = unsafe { (driver::<D>((*raw).device), CqObject::<D>::get(raw)) };
-    status(|| slot.cq.moderate(device, count, period))
+    status(|| slot.cq.modify_cq(device, count, period))
 }
 
-unsafe extern "C" fn poll_cq<D: Device>(
+unsafe extern "C" fn poll_cq<D: DeviceOps>(
     raw: *mut sys::ib_cq,
     room: c_int,
     wc: *mut sys::ib_wc,
@@ -247,18 +253,18 @@ unsafe extern "C" fn poll_cq<D: Device>(
             core::slice::from_raw_parts_mut(wc.cast(), room as usize),
         )
     };
-    let mut out = Completions {
+    let mut out = WcArray {
         cq: raw,
         entries,
         len: 0,
     };
-    match slot.cq.poll(&mut out) {
+    match slot.cq.poll_cq(&mut out) {
         Err(error) if out.len == 0 => error.to_errno(),
         _ => out.len as c_int,
     }
 }
 
-unsafe extern "C" fn req_notify_cq<D: Device>(
+unsafe extern "C" fn req_notify_cq<D: DeviceOps>(
     raw: *mut sys::ib_cq,
     flags: sys::ib_cq_notify_flags,
 ) -> c_int {
@@ -267,17 +273,20 @@ unsafe extern "C" fn req_notify_cq<D: Device>(
     slot.events.start_use();
     let solicited_only = flags & sys::ib_cq_notify_flags_IB_CQ_NEXT_COMP == 0;
     let report = flags & sys::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
-    from_result(|| Ok((slot.cq.arm(solicited_only)? && report).into()))
+    from_result(|| Ok((slot.cq.req_notify_cq(solicited_only)? && report).into()))
 }
 
 /// The core now stops the work that polls the queue, which no event may then start again.
-unsafe extern "C" fn pre_destroy_cq<D: Device>(raw: *mut sys::ib_cq) -> c_int {
+unsafe extern "C" fn pre_destroy_cq<D: DeviceOps>(raw: *mut sys::ib_cq) -> c_int {
     // SAFETY: The callback contract.
     unsafe { CqObject::<D>::get(raw) }.events.cut();
     0
 }
 
-unsafe extern "C" fn destroy_cq<D: Device>(raw: *mut sys::ib_cq, _: *mut sys::ib_udata) -> c_int {
+unsafe extern "C" fn destroy_cq<D: DeviceOps>(
+    raw: *mut sys::ib_cq,
+    _: *mut sys::ib_udata,
+) -> c_int {
     // SAFETY: The callback contract.
     unsafe { CqObject::<D>::destroy(raw) }
 }

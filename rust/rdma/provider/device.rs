@@ -4,10 +4,10 @@
 
 use super::{
     events::Attachment,
-    ioctl,
     object::{status, Object},
-    roce, AddressHandle, Context, CounterSet, Cq, Mr, Pd, Qp, Srq, SysfsFile, Window, Xrcd,
+    roce, Ah, CounterSet, Cq, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
 };
+use crate::uverbs::{ioctl, Ucontext};
 use crate::{DeviceAttr, Gid, PortAttr};
 use core::fmt::Write;
 use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
@@ -16,15 +16,15 @@ use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
 const MAD_SIZE: usize = 256;
 
 /// An RDMA adapter. Ports count from 1, and the core has checked the number.
-pub trait Device: Sized + Send + Sync + 'static {
+pub trait DeviceOps: Sized + Send + Sync + 'static {
     /// A process's use of the device.
-    type Context: Context<Self>;
+    type Ucontext: Ucontext<Self>;
     /// A protection domain.
     type Pd: Pd<Self>;
     /// An XRC domain.
     type Xrcd: Xrcd<Self>;
     /// An address handle of a kernel user.
-    type Ah: AddressHandle<Self>;
+    type Ah: Ah<Self>;
     /// A completion queue.
     type Cq: Cq<Self>;
     /// A queue pair.
@@ -34,7 +34,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// A memory region.
     type Mr: Mr<Self>;
     /// A memory window.
-    type Mw: Window<Self>;
+    type Mw: Mw<Self>;
     /// Counters to which queue pairs can be bound.
     type CounterSet: CounterSet<Self>;
     /// The driver's own kind of ioctl object.
@@ -45,49 +45,49 @@ pub trait Device: Sized + Send + Sync + 'static {
     /// The `enum rdma_driver_id` by which rdma-core picks its provider.
     const DRIVER_ID: u32;
     /// The version of the interface to that provider.
-    const ABI_VERSION: u32;
+    const UVERBS_ABI_VER: u32;
     /// What the ports are attached to.
-    const LINK: Link = Link::InfiniBand;
+    const LINK: LinkLayer = LinkLayer::InfiniBand;
     /// Read-only files in the device's sysfs folder.
-    const FILES: &'static [SysfsFile<Self>] = &[];
+    const SYSFS_FILES: &'static [SysfsFile<Self>] = &[];
 
     /// Describes the device, once, before it is registered.
     fn identity(&self) -> Result<Identity>;
 
     /// Reports the device's limits.
-    fn attributes(&self) -> Result<DeviceAttr>;
+    fn query_device(&self) -> Result<DeviceAttr>;
 
     /// Writes the firmware's version.
-    fn firmware_version(&self, out: &mut dyn Write) -> fmt::Result;
+    fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result;
 
     /// Changes the text that the node reports to the subnet.
-    fn set_description(&self, _text: &[u8; 64]) -> Result {
+    fn modify_device(&self, _text: &[u8; 64]) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Reports what never changes about a port.
-    fn port_constants(&self, port: u32) -> Result<PortConstants>;
+    fn get_port_immutable(&self, port: u32) -> Result<PortImmutable>;
 
     /// Reports the state of a port.
-    fn port(&self, port: u32) -> Result<PortAttr>;
+    fn query_port(&self, port: u32) -> Result<PortAttr>;
 
     /// Sets and clears bits of an InfiniBand port's capability mask.
-    fn change_port_capabilities(&self, _port: u32, _set: u32, _clear: u32) -> Result {
+    fn modify_port(&self, _port: u32, _set: u32, _clear: u32) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Reads an entry of an InfiniBand port's GID table.
-    fn gid(&self, _port: u32, _index: u16) -> Result<Gid> {
+    fn query_gid(&self, _port: u32, _index: u16) -> Result<Gid> {
         Err(EOPNOTSUPP)
     }
 
     /// The parent of the net device from whose addresses a RoCE port gets its GIDs.
-    fn net_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
+    fn netdev_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
         None
     }
 
     /// Says that this net device has been brought up. The RTNL is held.
-    fn net_up(&self, _port: u32) {}
+    fn netdev_up(&self, _port: u32) {}
 
     /// Fills an entry of a RoCE port's GID table.
     fn add_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
@@ -95,12 +95,12 @@ pub trait Device: Sized + Send + Sync + 'static {
     }
 
     /// Undoes [`Self::add_gid`].
-    fn remove_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
+    fn del_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Reads an entry of a port's P_Key table.
-    fn pkey(&self, port: u32, index: u16) -> Result<u16>;
+    fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
 
     /// Offers a management datagram to the device's agents.
     fn process_mad(
@@ -112,19 +112,19 @@ pub trait Device: Sized + Send + Sync + 'static {
     }
 
     /// Names the hardware counters of each port and of each [`CounterSet`].
-    fn counter_names(&self) -> impl Iterator<Item = &'static CStr> {
+    fn hw_stat_names(&self) -> impl Iterator<Item = &'static CStr> {
         core::iter::empty()
     }
 
     /// Reads a port's hardware counters, in the order of their names.
-    fn read_counters(&self, _port: u32, _values: &mut [u64]) -> Result {
+    fn get_hw_stats(&self, _port: u32, _values: &mut [u64]) -> Result {
         Err(EOPNOTSUPP)
     }
 }
 
 /// The link layer of a device's ports.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Link {
+pub enum LinkLayer {
     /// A subnet manager assigns the addresses.
     InfiniBand,
     /// InfiniBand's transport in Ethernet frames.
@@ -136,21 +136,21 @@ pub struct Identity {
     /// The node's GUID.
     pub node_guid: u64,
     /// The text that the node reports to the subnet.
-    pub description: [u8; 64],
+    pub node_desc: [u8; 64],
     /// The number of ports.
-    pub ports: u8,
+    pub phys_port_cnt: u8,
     /// The number of interrupt vectors among which completion queues choose.
-    pub completion_vectors: u16,
-    /// Whether the core should tune [`Cq::moderate`] to the load on its own queues.
-    pub adaptive_moderation: bool,
+    pub num_comp_vectors: u16,
+    /// Whether the core should tune [`Cq::modify_cq`] to the load on its own queues.
+    pub use_cq_dim: bool,
 }
 
 /// What never changes about a port.
-pub struct PortConstants {
+pub struct PortImmutable {
     /// The size of the GID table.
-    pub gids: u16,
+    pub gid_tbl_len: u16,
     /// The size of the P_Key table.
-    pub pkeys: u16,
+    pub pkey_tbl_len: u16,
     /// Whether every packet needs a global route header.
     pub grh_required: bool,
 }
@@ -162,7 +162,7 @@ pub struct MadRequest<'a> {
     /// The datagram.
     pub mad: &'a [u8; MAD_SIZE],
     /// The sender's LID, unless the datagram comes from the kernel itself.
-    pub source_lid: Option<u16>,
+    pub slid: Option<u16>,
     /// Whether to skip the check of the M_Key.
     pub ignore_mkey: bool,
     /// Whether to skip the check of the B_Key.
@@ -180,24 +180,24 @@ pub enum MadOutcome {
 }
 
 /// What follows the `ib_device`.
-pub(super) struct Slot<D> {
-    pub(super) events: Attachment<sys::ib_device>,
-    pub(super) counters: KVec<sys::rdma_stat_desc>,
-    pub(super) driver: D,
-    pub(super) parent: io::pci::Device,
+pub(crate) struct Slot<D> {
+    pub(crate) events: Attachment<sys::ib_device>,
+    pub(crate) counters: KVec<sys::rdma_stat_desc>,
+    pub(crate) driver: D,
+    pub(crate) parent: io::pci::PciDev,
 }
 
-pub(super) type DeviceObject<D> = Object<sys::ib_device, Slot<D>>;
+pub(crate) type DeviceObject<D> = Object<sys::ib_device, Slot<D>>;
 
 /// # Safety
 ///
 /// `raw` must be a device that is registered for `D`, or being registered, throughout `'a`.
-pub(super) unsafe fn driver<'a, D: Device>(raw: *mut sys::ib_device) -> &'a D {
+pub(crate) unsafe fn driver<'a, D: DeviceOps>(raw: *mut sys::ib_device) -> &'a D {
     // SAFETY: Such a device holds its value.
     &unsafe { DeviceObject::<D>::get(raw) }.driver
 }
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.enable_driver = Some(enable_driver::<D>);
     ops.query_device = Some(query_device::<D>);
     ops.modify_device = Some(modify_device::<D>);
@@ -206,33 +206,33 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.query_port = Some(query_port::<D>);
     ops.query_pkey = Some(query_pkey::<D>);
     match D::LINK {
-        Link::InfiniBand => {
+        LinkLayer::InfiniBand => {
             ops.modify_port = Some(modify_port::<D>);
             ops.query_gid = Some(query_gid::<D>);
             ops.process_mad = Some(process_mad::<D>);
         }
-        Link::RoceV1 => roce::add_operations::<D>(ops),
+        LinkLayer::RoceV1 => roce::add_operations::<D>(ops),
     }
 }
 
-unsafe extern "C" fn enable_driver<D: Device>(raw: *mut sys::ib_device) -> c_int {
+unsafe extern "C" fn enable_driver<D: DeviceOps>(raw: *mut sys::ib_device) -> c_int {
     // SAFETY: The callback contract. The core has set up its caches, and the registration cuts
     // the link before it unregisters.
     unsafe { DeviceObject::<D>::get(raw).events.connect(raw) };
     0
 }
 
-unsafe extern "C" fn query_device<D: Device>(
+unsafe extern "C" fn query_device<D: DeviceOps>(
     raw: *mut sys::ib_device,
     attr: *mut sys::ib_device_attr,
     _udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract. The core has zeroed `attr`.
     let (device, attr) = unsafe { (driver::<D>(raw), &mut *attr) };
-    status(|| device.attributes().map(|found| found.fill(attr)))
+    status(|| device.query_device().map(|found| found.fill(attr)))
 }
 
-unsafe extern "C" fn modify_device<D: Device>(
+unsafe extern "C" fn modify_device<D: DeviceOps>(
     raw: *mut sys::ib_device,
     mask: c_int,
     change: *mut sys::ib_device_modify,
@@ -243,19 +243,19 @@ unsafe extern "C" fn modify_device<D: Device>(
         if mask as u32 != sys::ib_device_modify_flags_IB_DEVICE_MODIFY_NODE_DESC {
             return Err(EOPNOTSUPP);
         }
-        device.set_description(text)?;
+        device.modify_device(text)?;
         // SAFETY: The driver keeps this copy, which the core only prints, with a bound.
         unsafe { (&raw mut (*raw).node_desc).write_volatile(*text) };
         Ok(())
     })
 }
 
-unsafe extern "C" fn get_dev_fw_str<D: Device>(raw: *mut sys::ib_device, out: *mut c_char) {
+unsafe extern "C" fn get_dev_fw_str<D: DeviceOps>(raw: *mut sys::ib_device, out: *mut c_char) {
     let mut text = [0; sys::IB_FW_VERSION_NAME_MAX as usize];
     if let Some(mut formatter) = NullTerminatedFormatter::new(&mut text) {
         // A version that is too long is cut short.
         // SAFETY: The callback contract.
-        let _ = unsafe { driver::<D>(raw) }.firmware_version(&mut formatter);
+        let _ = unsafe { driver::<D>(raw) }.get_dev_fw_str(&mut formatter);
     }
     if let Some(last) = text.last_mut() {
         *last = 0;
@@ -264,7 +264,7 @@ unsafe extern "C" fn get_dev_fw_str<D: Device>(raw: *mut sys::ib_device, out: *m
     unsafe { out.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
 }
 
-unsafe extern "C" fn get_port_immutable<D: Device>(
+unsafe extern "C" fn get_port_immutable<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
     out: *mut sys::ib_port_immutable,
@@ -272,19 +272,19 @@ unsafe extern "C" fn get_port_immutable<D: Device>(
     // SAFETY: The callback contract.
     let (device, out) = unsafe { (driver::<D>(raw), &mut *out) };
     status(|| {
-        let constants = device.port_constants(port)?;
+        let constants = device.get_port_immutable(port)?;
         let grh = if constants.grh_required {
             sys::RDMA_CORE_CAP_IB_GRH_REQUIRED
         } else {
             0
         };
         let link = match D::LINK {
-            Link::InfiniBand => sys::RDMA_CORE_PORT_IBA_IB,
-            Link::RoceV1 => sys::RDMA_CORE_PORT_IBA_ROCE,
+            LinkLayer::InfiniBand => sys::RDMA_CORE_PORT_IBA_IB,
+            LinkLayer::RoceV1 => sys::RDMA_CORE_PORT_IBA_ROCE,
         };
         *out = sys::ib_port_immutable {
-            pkey_tbl_len: constants.pkeys.into(),
-            gid_tbl_len: constants.gids.into(),
+            pkey_tbl_len: constants.pkey_tbl_len.into(),
+            gid_tbl_len: constants.gid_tbl_len.into(),
             core_cap_flags: link | grh,
             max_mad_size: MAD_SIZE as u32,
         };
@@ -292,7 +292,7 @@ unsafe extern "C" fn get_port_immutable<D: Device>(
     })
 }
 
-unsafe extern "C" fn query_port<D: Device>(
+unsafe extern "C" fn query_port<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
     attr: *mut sys::ib_port_attr,
@@ -306,8 +306,8 @@ unsafe extern "C" fn query_port<D: Device>(
         )
     };
     status(|| {
-        device.port(port)?.fill(attr);
-        attr.set_ip_gids((D::LINK == Link::RoceV1).into());
+        device.query_port(port)?.fill(attr);
+        attr.set_ip_gids((D::LINK == LinkLayer::RoceV1).into());
         // The core sizes its tables once and indexes them by these ever after.
         attr.gid_tbl_len = constants.gid_tbl_len;
         attr.pkey_tbl_len = constants.pkey_tbl_len as u16;
@@ -315,7 +315,7 @@ unsafe extern "C" fn query_port<D: Device>(
     })
 }
 
-unsafe extern "C" fn modify_port<D: Device>(
+unsafe extern "C" fn modify_port<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
     mask: c_int,
@@ -330,12 +330,12 @@ unsafe extern "C" fn modify_port<D: Device>(
         )
     };
     status(|| match mask {
-        0 => device.change_port_capabilities(port, set, clear),
+        0 => device.modify_port(port, set, clear),
         _ => Err(EOPNOTSUPP),
     })
 }
 
-unsafe extern "C" fn query_gid<D: Device>(
+unsafe extern "C" fn query_gid<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
     index: c_int,
@@ -344,14 +344,14 @@ unsafe extern "C" fn query_gid<D: Device>(
     // SAFETY: The callback contract.
     let device = unsafe { driver::<D>(raw) };
     status(|| {
-        let gid = device.gid(port, index.try_into()?)?;
+        let gid = device.query_gid(port, index.try_into()?)?;
         // SAFETY: The callback contract.
         unsafe { out.write(gid.to_raw()) };
         Ok(())
     })
 }
 
-unsafe extern "C" fn query_pkey<D: Device>(
+unsafe extern "C" fn query_pkey<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
     index: u16,
@@ -360,13 +360,13 @@ unsafe extern "C" fn query_pkey<D: Device>(
     // SAFETY: The callback contract.
     status(|| unsafe {
         driver::<D>(raw)
-            .pkey(port, index)
+            .query_pkey(port, index)
             .map(|pkey| out.write(pkey))
     })
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C" fn process_mad<D: Device>(
+unsafe extern "C" fn process_mad<D: DeviceOps>(
     raw: *mut sys::ib_device,
     flags: c_int,
     port: u32,
@@ -387,7 +387,7 @@ unsafe extern "C" fn process_mad<D: Device>(
     let request = MadRequest {
         port,
         mad,
-        source_lid,
+        slid: source_lid,
         ignore_mkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_MKEY),
         ignore_bkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_BKEY),
     };

@@ -22,7 +22,7 @@ use kernel::{
 /// The pointer is null, or to an object that is ready for events and stays so while the lock is
 /// held.
 #[pin_data]
-pub(super) struct Link<C> {
+pub(crate) struct Link<C> {
     #[pin]
     target: IrqLock<Connection<C>>,
     /// The core finishes setting up a queue after it is created, so events wait for its first use.
@@ -39,13 +39,13 @@ struct Connection<C> {
 unsafe impl<C> Send for Connection<C> {}
 
 /// Cuts its link when dropped, after any handler that is running.
-pub(super) struct Attachment<C>(pub(super) Arc<Link<C>>);
+pub(crate) struct Attachment<C>(pub(crate) Arc<Link<C>>);
 
 impl<C> Attachment<C> {
     /// # Safety
     ///
     /// `raw` must be null, or ready for events until the result is dropped.
-    pub(super) unsafe fn new(raw: *mut C) -> Result<Self> {
+    pub(crate) unsafe fn new(raw: *mut C) -> Result<Self> {
         let link = pin_init!(Link {
          target <- new_irq_lock!(Connection { raw, missed: 0 }),
          in_use: AtomicFlag::new(false),
@@ -53,11 +53,11 @@ impl<C> Attachment<C> {
         Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
     }
 
-    pub(super) fn start_use(&self) {
+    pub(crate) fn start_use(&self) {
         self.0.in_use.store(true, Release);
     }
 
-    pub(super) fn cut(&self) {
+    pub(crate) fn cut(&self) {
         self.0.target.lock().raw = core::ptr::null_mut();
     }
 }
@@ -80,7 +80,7 @@ impl<C> Link<C> {
 type Element = sys::ib_event__bindgen_ty_1;
 
 /// A queue of the core's that has a handler for events.
-pub(super) trait Target: Sized {
+pub(crate) trait Target: Sized {
     /// The events that the handler takes.
     const EVENTS: &[Event];
 
@@ -109,13 +109,13 @@ macro_rules! target {
     };
 }
 
-target!(ib_cq, cq, cq_context, CqError);
-target!(ib_srq, srq, srq_context, SrqError | SrqLimit);
+target!(ib_cq, cq, cq_context, CqErr);
+target!(ib_srq, srq, srq_context, SrqErr | SrqLimitReached);
 // In the order in which they can happen.
 target! {
     ib_qp, qp, qp_context,
-    Established | PathMigrated | PathMigrationError | SqDrained | QpRequestError | QpAccessError
-        | QpFatal | LastWqe
+    CommEst | PathMig | PathMigErr | SqDrained | QpReqErr | QpAccessErr
+        | QpFatal | QpLastWqeReached
 }
 
 impl<C: Target> Link<C> {
@@ -128,15 +128,15 @@ impl<C: Target> Link<C> {
 }
 
 /// Reaches the user of a queue pair.
-pub(super) struct QpEvents {
+pub(crate) struct QpEvents {
     link: Arc<Link<sys::ib_qp>>,
     /// A kernel user's handler may sleep, so its events wait here, by bit, for the work.
     deferred: Option<(Arc<Atomic<u32>>, Work)>,
 }
 
 /// Ends the events of a queue pair when dropped, after any handler that is running.
-pub(super) struct QpAttachment {
-    pub(super) link: Attachment<sys::ib_qp>,
+pub(crate) struct QpAttachment {
+    pub(crate) link: Attachment<sys::ib_qp>,
     _worker: Option<Worker>,
 }
 
@@ -144,7 +144,7 @@ impl QpEvents {
     /// # Safety
     ///
     /// `raw` must be ready for events from its first use until the attachment is dropped.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         raw: *mut sys::ib_qp,
         may_sleep: bool,
     ) -> Result<(Self, QpAttachment)> {
@@ -180,7 +180,7 @@ impl QpEvents {
         ))
     }
 
-    pub(super) fn raise(&self, event: Event) {
+    pub(crate) fn raise(&self, event: Event) {
         if !self.link.in_use.load(Acquire) {
             return;
         }
@@ -201,7 +201,7 @@ fn bit(event: Event) -> u32 {
 
 /// Reaches the user of a completion queue.
 #[derive(Clone)]
-pub struct CqEvents(pub(super) Arc<Link<sys::ib_cq>>);
+pub struct CqEvents(pub(crate) Arc<Link<sys::ib_cq>>);
 
 impl CqEvents {
     /// Says that the armed queue has a completion.
@@ -219,13 +219,13 @@ impl CqEvents {
 
     /// Says that the queue has overrun or failed.
     pub fn failed(&self) {
-        self.0.raise(Event::CqError);
+        self.0.raise(Event::CqErr);
     }
 }
 
 /// Reaches the user of a shared receive queue.
 #[derive(Clone)]
-pub struct SrqEvents(pub(super) Arc<Link<sys::ib_srq>>);
+pub struct SrqEvents(pub(crate) Arc<Link<sys::ib_srq>>);
 
 impl SrqEvents {
     /// Reports an event of the queue.
@@ -237,21 +237,21 @@ impl SrqEvents {
 const PORT_EVENTS: [Event; 9] = {
     use Event::*;
     [
-        PortError,
+        PortErr,
         PortActive,
         LidChange,
         PkeyChange,
         GidChange,
         SmChange,
         ClientReregister,
-        SpeedChange,
+        DeviceSpeedChange,
         DeviceFatal,
     ]
 };
 
 /// Reaches all users of a device.
 #[derive(Clone)]
-pub struct PortEvents(pub(super) Arc<Link<sys::ib_device>>);
+pub struct PortEvents(pub(crate) Arc<Link<sys::ib_device>>);
 
 impl PortEvents {
     /// Reports an event of a port. For one of the whole device, name any port.
@@ -276,7 +276,7 @@ impl Attachment<sys::ib_device> {
     /// # Safety
     ///
     /// `raw` must be ready for events until this is cut.
-    pub(super) unsafe fn connect(&self, raw: *mut sys::ib_device) {
+    pub(crate) unsafe fn connect(&self, raw: *mut sys::ib_device) {
         let mut target = self.0.target.lock();
         target.raw = raw;
         let missed = core::mem::take(&mut target.missed);

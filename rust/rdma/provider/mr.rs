@@ -4,10 +4,11 @@
 
 use super::{
     device::driver,
-    domain::PdObject,
     object::{status, Object},
-    Device, Piece, Unsupported, User,
+    pd::PdObject,
+    DeviceOps, Sge, Unsupported,
 };
+use crate::uverbs::User;
 use crate::Access;
 use kernel::{
     prelude::*,
@@ -15,30 +16,30 @@ use kernel::{
 };
 
 /// A memory region.
-pub trait Mr<D: Device>: Sized + Send + Sync {
+pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a region whose addresses are bus addresses.
-    fn for_bus_addresses(device: &D, pd: &D::Pd, access: Access) -> Result<Self>;
+    fn get_dma_mr(device: &D, pd: &D::Pd, access: Access) -> Result<Self>;
 
     /// Registers memory of a process.
-    fn register(
+    fn reg_user_mr(
         device: &D,
         pd: &D::Pd,
-        region: Region,
+        region: MrRange,
         access: Access,
         user: User<'_, D>,
     ) -> Result<Self>;
 
     /// Changes the rights and keeps the keys, if the device can. Tells whether it did.
-    fn change_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
+    fn rereg_mr_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
         Ok(false)
     }
 
     /// Creates the region that replaces this one, by default over the same memory.
-    fn reregister(
+    fn rereg_user_mr(
         &self,
         _device: &D,
         _pd: &D::Pd,
-        _region: Option<Region>,
+        _region: Option<MrRange>,
         _access: Access,
         _user: User<'_, D>,
     ) -> Result<Self> {
@@ -46,22 +47,17 @@ pub trait Mr<D: Device>: Sized + Send + Sync {
     }
 
     /// Creates an invalid region of up to `entries`, which a send request will make valid.
-    fn for_fast_registration(
-        _device: &D,
-        _pd: &D::Pd,
-        _layout: FastLayout,
-        _entries: u32,
-    ) -> Result<Self> {
+    fn alloc_mr(_device: &D, _pd: &D::Pd, _layout: MrType, _entries: u32) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    /// Sets an entry of a [`FastLayout::Pages`] region, if it has room. May not sleep.
+    /// Sets an entry of a [`MrType::MemReg`] region, if it has room. May not sleep.
     fn set_page(&self, _index: u32, _address: u64) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Sets an entry of a [`FastLayout::Pieces`] region, if it has room. May not sleep.
-    fn set_piece(&self, _index: u32, _piece: Piece) -> Result {
+    /// Sets an entry of a [`MrType::SgGaps`] region, if it has room. May not sleep.
+    fn set_sge(&self, _index: u32, _piece: Sge) -> Result {
         Err(EOPNOTSUPP)
     }
 
@@ -72,49 +68,49 @@ pub trait Mr<D: Device>: Sized + Send + Sync {
 /// Memory of a process, and the address at which the device sees it.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Region {
-    pub address: u64,
+pub struct MrRange {
+    pub start: u64,
     pub length: u64,
     pub iova: u64,
 }
 
 /// What the entries of a region for fast registration are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FastLayout {
+pub enum MrType {
     /// Whole pages of one size.
-    Pages,
+    MemReg,
     /// Any pieces, with gaps between them.
-    Pieces,
+    SgGaps,
 }
 
 /// A memory window, which its process binds through a queue pair.
-pub trait Window<D: Device>: Sized + Send + Sync {
+pub trait Mw<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a window that is not bound. One of type 2 is tied to the queue pair that binds it.
-    fn create(device: &D, pd: &D::Pd, type_2: bool, user: User<'_, D>) -> Result<Self>;
+    fn alloc_mw(device: &D, pd: &D::Pd, type_2: bool, user: User<'_, D>) -> Result<Self>;
 
     /// The remote key.
-    fn key(&self) -> u32;
+    fn rkey(&self) -> u32;
 }
 
-impl<D: Device> Window<D> for Unsupported {
-    fn create(_: &D, _: &D::Pd, _: bool, _: User<'_, D>) -> Result<Self> {
+impl<D: DeviceOps> Mw<D> for Unsupported {
+    fn alloc_mw(_: &D, _: &D::Pd, _: bool, _: User<'_, D>) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    fn key(&self) -> u32 {
+    fn rkey(&self) -> u32 {
         match *self {}
     }
 }
 
-pub(super) struct Slot<D: Device> {
-    pub(super) mr: D::Mr,
+pub(crate) struct Slot<D: DeviceOps> {
+    pub(crate) mr: D::Mr,
     access: Atomic<u32>,
     entries: Atomic<u32>,
 }
 
-impl<D: Device> Slot<D> {
+impl<D: DeviceOps> Slot<D> {
     /// How many entries the latest mapping set.
-    pub(super) fn entries(&self) -> u32 {
+    pub(crate) fn entries(&self) -> u32 {
         self.entries.load(Relaxed)
     }
 
@@ -125,10 +121,10 @@ impl<D: Device> Slot<D> {
     }
 }
 
-pub(super) type MrObject<D> = Object<sys::ib_mr, Slot<D>>;
-type MwObject<D> = Object<sys::ib_mw, <D as Device>::Mw>;
+pub(crate) type MrObject<D> = Object<sys::ib_mr, Slot<D>>;
+type MwObject<D> = Object<sys::ib_mw, <D as DeviceOps>::Mw>;
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.get_dma_mr = Some(get_dma_mr::<D>);
     ops.reg_user_mr = Some(reg_user_mr::<D>);
     ops.rereg_user_mr = Some(rereg_user_mr::<D>);
@@ -145,7 +141,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
 /// # Safety
 ///
 /// `pd` must be a live domain of a device of `D`.
-unsafe fn publish<D: Device>(
+unsafe fn publish<D: DeviceOps>(
     pd: *mut sys::ib_pd,
     (iova, length): (u64, u64),
     access: Access,
@@ -169,14 +165,17 @@ unsafe fn publish<D: Device>(
     boxed.unwrap_or_else(Error::to_ptr)
 }
 
-unsafe extern "C" fn get_dma_mr<D: Device>(pd: *mut sys::ib_pd, access: c_int) -> *mut sys::ib_mr {
+unsafe extern "C" fn get_dma_mr<D: DeviceOps>(
+    pd: *mut sys::ib_pd,
+    access: c_int,
+) -> *mut sys::ib_mr {
     let access = Access(access as u32);
-    let create = |device: &D, pd: &_| D::Mr::for_bus_addresses(device, pd, access);
+    let create = |device: &D, pd: &_| D::Mr::get_dma_mr(device, pd, access);
     // SAFETY: The callback contract.
     unsafe { publish(pd, (0, 0), access, create) }
 }
 
-unsafe extern "C" fn reg_user_mr<D: Device>(
+unsafe extern "C" fn reg_user_mr<D: DeviceOps>(
     pd: *mut sys::ib_pd,
     address: u64,
     length: u64,
@@ -188,21 +187,22 @@ unsafe extern "C" fn reg_user_mr<D: Device>(
     // SAFETY: The callback contract.
     let user = unsafe { User::from_raw(udata) };
     let (region, access) = (
-        Region {
-            address,
+        MrRange {
+            start: address,
             length,
             iova,
         },
         Access(access as u32),
     );
-    let create =
-        |device: &D, pd: &_| D::Mr::register(device, pd, region, access, user.ok_or(EOPNOTSUPP)?);
+    let create = |device: &D, pd: &_| {
+        D::Mr::reg_user_mr(device, pd, region, access, user.ok_or(EOPNOTSUPP)?)
+    };
     // SAFETY: The callback contract.
     unsafe { publish(pd, (iova, length), access, create) }
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C" fn rereg_user_mr<D: Device>(
+unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
     old: *mut sys::ib_mr,
     flags: c_int,
     address: u64,
@@ -221,8 +221,8 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
         )
     };
     let changes = |flag| flags as u32 & flag != 0;
-    let region = changes(sys::ib_mr_rereg_flags_IB_MR_REREG_TRANS).then_some(Region {
-        address,
+    let region = changes(sys::ib_mr_rereg_flags_IB_MR_REREG_TRANS).then_some(MrRange {
+        start: address,
         length,
         iova,
     });
@@ -234,7 +234,7 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
     if region.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
         // SAFETY: The callback contract.
         let device = unsafe { driver::<D>((*pd).device) };
-        match slot.mr.change_access(device, old_access, access) {
+        match slot.mr.rereg_mr_access(device, old_access, access) {
             Ok(false) => {}
             Ok(true) => {
                 slot.access.store(access.0, Relaxed);
@@ -245,7 +245,7 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
     }
     let create = |device: &D, pd: &_| {
         slot.mr
-            .reregister(device, pd, region, access, user.ok_or(EINVAL)?)
+            .rereg_user_mr(device, pd, region, access, user.ok_or(EINVAL)?)
     };
     // SAFETY: The callback contract. The core destroys the old region once it has the new one.
     unsafe {
@@ -258,28 +258,28 @@ unsafe extern "C" fn rereg_user_mr<D: Device>(
     }
 }
 
-unsafe extern "C" fn alloc_mr<D: Device>(
+unsafe extern "C" fn alloc_mr<D: DeviceOps>(
     pd: *mut sys::ib_pd,
     kind: sys::ib_mr_type,
     entries: u32,
 ) -> *mut sys::ib_mr {
     let layout = match kind {
-        sys::ib_mr_type_IB_MR_TYPE_MEM_REG => FastLayout::Pages,
-        sys::ib_mr_type_IB_MR_TYPE_SG_GAPS => FastLayout::Pieces,
+        sys::ib_mr_type_IB_MR_TYPE_MEM_REG => MrType::MemReg,
+        sys::ib_mr_type_IB_MR_TYPE_SG_GAPS => MrType::SgGaps,
         _ => return EINVAL.to_ptr(),
     };
-    let create = |device: &D, pd: &_| D::Mr::for_fast_registration(device, pd, layout, entries);
+    let create = |device: &D, pd: &_| D::Mr::alloc_mr(device, pd, layout, entries);
     // SAFETY: The callback contract.
     unsafe { publish(pd, (0, 0), Access::NONE, create) }
 }
 
-unsafe extern "C" fn set_page<D: Device>(raw: *mut sys::ib_mr, address: u64) -> c_int {
+unsafe extern "C" fn set_page<D: DeviceOps>(raw: *mut sys::ib_mr, address: u64) -> c_int {
     // SAFETY: `map_mr_sg` passes its region.
     let slot = unsafe { MrObject::<D>::get(raw) };
     status(|| slot.append(|index| slot.mr.set_page(index, address)))
 }
 
-unsafe extern "C" fn map_mr_sg<D: Device>(
+unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
     raw: *mut sys::ib_mr,
     mut list: *mut sys::scatterlist,
     count: c_int,
@@ -307,18 +307,15 @@ unsafe extern "C" fn map_mr_sg<D: Device>(
         let Some(length) = length.checked_sub(skip) else {
             return EINVAL.to_errno();
         };
-        let piece = Piece {
-            address: address.wrapping_add(skip.into()),
+        let piece = Sge {
+            addr: address.wrapping_add(skip.into()),
             length,
-            key,
+            lkey: key,
         };
-        if slot
-            .append(|index| slot.mr.set_piece(index, piece))
-            .is_err()
-        {
+        if slot.append(|index| slot.mr.set_sge(index, piece)).is_err() {
             break;
         }
-        iova.get_or_insert(piece.address);
+        iova.get_or_insert(piece.addr);
         (total, skip) = (total + u64::from(length), 0);
         // SAFETY: As above.
         list = unsafe { sys::sg_next(list) };
@@ -334,13 +331,16 @@ unsafe extern "C" fn map_mr_sg<D: Device>(
     slot.entries() as c_int
 }
 
-unsafe extern "C" fn dereg_mr<D: Device>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
+unsafe extern "C" fn dereg_mr<D: DeviceOps>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
     // SAFETY: The callback contract; `publish` boxed the region.
     unsafe { MrObject::<D>::free(raw) };
     0
 }
 
-unsafe extern "C" fn alloc_mw<D: Device>(raw: *mut sys::ib_mw, udata: *mut sys::ib_udata) -> c_int {
+unsafe extern "C" fn alloc_mw<D: DeviceOps>(
+    raw: *mut sys::ib_mw,
+    udata: *mut sys::ib_udata,
+) -> c_int {
     // SAFETY: The callback contract.
     let (device, pd, kind, user) = unsafe {
         (
@@ -351,13 +351,13 @@ unsafe extern "C" fn alloc_mw<D: Device>(raw: *mut sys::ib_mw, udata: *mut sys::
         )
     };
     let create = || {
-        let window = D::Mw::create(
+        let window = D::Mw::alloc_mw(
             device,
             pd,
             kind == sys::ib_mw_type_IB_MW_TYPE_2,
             user.ok_or(EINVAL)?,
         )?;
-        let key = window.key();
+        let key = window.rkey();
         // SAFETY: The driver sets this field.
         unsafe { (*raw).rkey = key };
         Ok(window)
@@ -366,7 +366,7 @@ unsafe extern "C" fn alloc_mw<D: Device>(raw: *mut sys::ib_mw, udata: *mut sys::
     unsafe { MwObject::<D>::create(raw, create) }
 }
 
-unsafe extern "C" fn dealloc_mw<D: Device>(raw: *mut sys::ib_mw) -> c_int {
+unsafe extern "C" fn dealloc_mw<D: DeviceOps>(raw: *mut sys::ib_mw) -> c_int {
     // SAFETY: The callback contract.
     unsafe { MwObject::<D>::destroy(raw) }
 }

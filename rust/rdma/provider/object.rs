@@ -7,14 +7,14 @@ use kernel::{error::from_result, prelude::*, types::Opaque};
 
 /// A structure of the core's, followed by a Rust value.
 #[repr(C)]
-pub(super) struct Object<C, T> {
+pub(crate) struct Object<C, T> {
     core: Opaque<C>,
     value: MaybeUninit<T>,
 }
 
 impl<C, T> Object<C, T> {
     /// The size to have the core allocate. Its allocator aligns to a word and no more.
-    pub(super) const SIZE: usize = {
+    pub(crate) const SIZE: usize = {
         assert!(align_of::<T>() <= align_of::<u64>());
         size_of::<Self>()
     };
@@ -22,7 +22,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must start an allocation of [`Self::SIZE`] bytes.
-    pub(super) unsafe fn place(raw: *mut C) -> *mut T {
+    pub(crate) unsafe fn place(raw: *mut C) -> *mut T {
         // SAFETY: The field lies within the allocation.
         unsafe { &raw mut (*raw.cast::<Self>()).value }.cast()
     }
@@ -32,7 +32,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must start an allocation of [`Self::SIZE`] bytes, whose value nobody uses.
-    pub(super) unsafe fn create(raw: *mut C, create: impl FnOnce() -> Result<T>) -> c_int {
+    pub(crate) unsafe fn create(raw: *mut C, create: impl FnOnce() -> Result<T>) -> c_int {
         // SAFETY: The place is ours to write.
         status(|| create().map(|value| unsafe { Self::place(raw).write(value) }))
     }
@@ -40,7 +40,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must hold a value throughout `'a`.
-    pub(super) unsafe fn get<'a>(raw: *mut C) -> &'a T {
+    pub(crate) unsafe fn get<'a>(raw: *mut C) -> &'a T {
         // SAFETY: By the requirement.
         unsafe { &*Self::place(raw) }
     }
@@ -48,7 +48,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must be null, or hold a value throughout `'a`.
-    pub(super) unsafe fn get_optional<'a>(raw: *mut C) -> Option<&'a T> {
+    pub(crate) unsafe fn get_optional<'a>(raw: *mut C) -> Option<&'a T> {
         // SAFETY: By the requirement.
         (!raw.is_null()).then(|| unsafe { Self::get(raw) })
     }
@@ -58,14 +58,14 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must hold a value that nobody uses, now or later.
-    pub(super) unsafe fn destroy(raw: *mut C) -> c_int {
+    pub(crate) unsafe fn destroy(raw: *mut C) -> c_int {
         // SAFETY: By the requirement.
         unsafe { Self::place(raw).drop_in_place() };
         0
     }
 
     /// Allocates a zeroed `C` with `value`, for the kinds that the core does not allocate.
-    pub(super) fn boxed(value: T) -> Result<*mut C> {
+    pub(crate) fn boxed(value: T) -> Result<*mut C> {
         let object = Self {
             core: Opaque::zeroed(),
             value: MaybeUninit::uninit(),
@@ -78,7 +78,7 @@ impl<C, T> Object<C, T> {
     /// # Safety
     ///
     /// `raw` must come from [`Self::boxed`], and nobody may use it, now or later.
-    pub(super) unsafe fn free(raw: *mut C) {
+    pub(crate) unsafe fn free(raw: *mut C) {
         // SAFETY: By the requirement.
         unsafe {
             Self::destroy(raw);
@@ -88,6 +88,6 @@ impl<C, T> Object<C, T> {
 }
 
 /// Runs an operation, and gives its status for the core.
-pub(super) fn status(operation: impl FnOnce() -> Result) -> c_int {
+pub(crate) fn status(operation: impl FnOnce() -> Result) -> c_int {
     from_result(|| operation().map(|()| 0))
 }

@@ -5,15 +5,16 @@
 use super::{
     cq::CqObject,
     device,
-    domain::{PdObject, XrcdObject},
     events::{QpAttachment, QpEvents},
-    groups::Groups,
+    mcast::Groups,
     object::{status, Object},
+    pd::{PdObject, XrcdObject},
     srq::SrqObject,
     ticket::{Ledger, LedgerId},
-    Device, ReceiveRequests, SendRequests, Ticket, User,
+    DeviceOps, RecvWrList, SendWrList, Ticket,
 };
-use crate::{Event, Gid, QpAttr, QpCaps, QpFlags, QpState, QpType};
+use crate::uverbs::User;
+use crate::{Event, Gid, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
 use kernel::{
     prelude::*,
     sync::{
@@ -23,48 +24,49 @@ use kernel::{
 };
 
 /// A queue pair.
-pub trait Qp<D: Device>: Sized + Send + Sync {
+pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a queue pair in the reset state.
-    fn create(device: &D, request: QpRequest<'_, D>, user: Option<User<'_, D>>) -> Result<Self>;
+    fn create_qp(device: &D, request: QpInitAttr<'_, D>, user: Option<User<'_, D>>)
+        -> Result<Self>;
 
     /// The number on the wire. QP0 and QP1 are shown as 0 and 1 whatever this says.
-    fn number(&self) -> u32;
+    fn qp_num(&self) -> u32;
 
     /// What the queues hold.
     fn caps(&self) -> QpCaps;
 
-    /// Changes the state or attributes. [`QpAttr::suits_transition`] checks the combination.
-    fn modify(&self, device: &D, attr: &QpAttr) -> Result;
+    /// Changes the state or attributes. [`QpAttr::modify_qp_is_ok`] checks the combination.
+    fn modify_qp(&self, device: &D, attr: &QpAttr) -> Result;
 
     /// Reports the state and attributes.
-    fn query(&self, device: &D) -> Result<QpAttr>;
+    fn query_qp(&self, device: &D) -> Result<QpAttr>;
 
     /// Starts to take the datagrams of a multicast group that it does not take yet.
-    fn attach(&self, _device: &D, _group: Gid) -> Result {
+    fn attach_mcast(&self, _device: &D, _group: Gid) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Undoes [`Self::attach`]. The verb succeeds even if this fails, as a destroy does.
-    fn detach(&self, _device: &D, _group: Gid) -> Result {
+    /// Undoes [`Self::attach_mcast`]. The verb succeeds even if this fails, as a destroy does.
+    fn detach_mcast(&self, _device: &D, _group: Gid) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Counts traffic in `set` from now on, or with the port's if there is none.
-    fn count_in(&self, _device: &D, _set: Option<&D::CounterSet>) -> Result {
+    fn counter_bind_qp(&self, _device: &D, _set: Option<&D::CounterSet>) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
-    fn post_send(&self, requests: &mut SendRequests<'_, D>) -> Result;
+    fn post_send(&self, requests: &mut SendWrList<'_, D>) -> Result;
 
     /// Like [`Self::post_send`].
-    fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result;
 }
 
 /// What a new queue pair should be. An XRC target has `xrcd`, and no domain or queues.
 #[allow(missing_docs)]
-pub struct QpRequest<'a, D: Device> {
-    pub kind: QpType,
+pub struct QpInitAttr<'a, D: DeviceOps> {
+    pub qp_type: QpType,
     pub pd: Option<&'a D::Pd>,
     pub xrcd: Option<&'a D::Xrcd>,
     pub send_cq: Option<&'a D::Cq>,
@@ -72,11 +74,11 @@ pub struct QpRequest<'a, D: Device> {
     pub srq: Option<&'a D::Srq>,
     /// The least sizes.
     pub caps: QpCaps,
-    pub flags: QpFlags,
+    pub create_flags: QpCreateFlags,
     /// Whether every send has a completion.
-    pub signal_all: bool,
+    pub sq_sig_all: bool,
     /// The port of QP0 or QP1.
-    pub port: u32,
+    pub port_num: u32,
     pub handle: QpHandle,
 }
 
@@ -112,7 +114,7 @@ impl QpHandle {
 
     /// Returns the queue pair and its port, if its user awaits `ticket` on `cq`.
     #[inline]
-    pub(super) fn redeem(
+    pub(crate) fn redeem(
         &self,
         ticket: &Ticket,
         cq: *mut sys::ib_cq,
@@ -140,10 +142,10 @@ impl Drop for Presence {
 }
 
 /// The presence ends before the driver's value is dropped.
-struct Slot<D: Device> {
+struct Slot<D: DeviceOps> {
     presence: Presence,
     kind: QpType,
-    flags: QpFlags,
+    flags: QpCreateFlags,
     signal_all: bool,
     /// Present for UD.
     groups: Option<Groups>,
@@ -155,13 +157,13 @@ type QpObject<D> = Object<sys::ib_qp, Slot<D>>;
 /// # Safety
 ///
 /// `raw` must be a queue pair of a device of `D` throughout `'a`.
-pub(super) unsafe fn driver<'a, D: Device>(raw: *mut sys::ib_qp) -> &'a D::Qp {
+pub(crate) unsafe fn driver<'a, D: DeviceOps>(raw: *mut sys::ib_qp) -> &'a D::Qp {
     // SAFETY: A process that opens a shared XRC target gets a bare `ib_qp` that points to the real
     // one. Every other points to itself.
     &unsafe { QpObject::<D>::get((*raw).real_qp) }.qp
 }
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_qp = QpObject::<D>::SIZE;
     ops.create_qp = Some(create_qp::<D>);
     ops.modify_qp = Some(modify_qp::<D>);
@@ -173,7 +175,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.destroy_qp = Some(destroy_qp::<D>);
 }
 
-unsafe extern "C" fn create_qp<D: Device>(
+unsafe extern "C" fn create_qp<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     init: *mut sys::ib_qp_init_attr,
     udata: *mut sys::ib_udata,
@@ -212,27 +214,27 @@ unsafe extern "C" fn create_qp<D: Device>(
             events: attachment,
         };
         let groups = (kind == QpType::Ud).then(Groups::new).transpose()?;
-        let flags = QpFlags(init.create_flags);
+        let flags = QpCreateFlags(init.create_flags);
         let signal_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
-        let request = QpRequest {
-            kind,
+        let request = QpInitAttr {
+            qp_type: kind,
             pd,
             xrcd,
             send_cq: send_cq.map(|slot| &slot.cq),
             recv_cq: recv_cq.map(|slot| &slot.cq),
             srq: srq.map(|slot| &slot.srq),
             caps: QpCaps::from_raw(&init.cap),
-            flags,
-            signal_all,
-            port: init.port_num,
+            create_flags: flags,
+            sq_sig_all: signal_all,
+            port_num: init.port_num,
             handle: presence.handle.clone(),
         };
-        let qp = D::Qp::create(device, request, user)?;
+        let qp = D::Qp::create_qp(device, request, user)?;
         qp.caps().fill(&mut init.cap);
         let number = match kind {
             QpType::Smi => 0,
             QpType::Gsi => 1,
-            _ => qp.number(),
+            _ => qp.qp_num(),
         };
         // SAFETY: The driver sets this field.
         unsafe { (*raw).qp_num = number };
@@ -249,7 +251,7 @@ unsafe extern "C" fn create_qp<D: Device>(
     unsafe { QpObject::<D>::create(raw, create) }
 }
 
-unsafe extern "C" fn modify_qp<D: Device>(
+unsafe extern "C" fn modify_qp<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     attr: *mut sys::ib_qp_attr,
     mask: c_int,
@@ -261,7 +263,7 @@ unsafe extern "C" fn modify_qp<D: Device>(
         // SAFETY: The callback contract.
         let attr = unsafe { QpAttr::from_raw(attr, mask as u32) }?;
         slot.presence.events.link.start_use();
-        slot.qp.modify(device, &attr)?;
+        slot.qp.modify_qp(device, &attr)?;
         if attr.qp_state == Some(QpState::Reset) {
             slot.presence.handle.0.sends.void();
             slot.presence.handle.0.receives.void();
@@ -270,7 +272,7 @@ unsafe extern "C" fn modify_qp<D: Device>(
     })
 }
 
-unsafe extern "C" fn query_qp<D: Device>(
+unsafe extern "C" fn query_qp<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     out: *mut sys::ib_qp_attr,
     _mask: c_int,
@@ -280,7 +282,7 @@ unsafe extern "C" fn query_qp<D: Device>(
     let (device, slot) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
     status(|| {
         let mut attr = sys::ib_qp_attr::default();
-        slot.qp.query(device)?.fill(&mut attr);
+        slot.qp.query_qp(device)?.fill(&mut attr);
         slot.qp.caps().fill(&mut attr.cap);
         // SAFETY: The callback contract.
         unsafe {
@@ -308,7 +310,7 @@ unsafe extern "C" fn query_qp<D: Device>(
     })
 }
 
-unsafe extern "C" fn change_mcast<D: Device, const ATTACH: bool>(
+unsafe extern "C" fn change_mcast<D: DeviceOps, const ATTACH: bool>(
     raw: *mut sys::ib_qp,
     gid: *mut sys::ib_gid,
     _lid: u16,
@@ -322,13 +324,13 @@ unsafe extern "C" fn change_mcast<D: Device, const ATTACH: bool>(
         )
     };
     status(|| match (&slot.groups, ATTACH) {
-        (Some(groups), true) => groups.add(group, || slot.qp.attach(device, group)),
-        (Some(groups), false) => groups.remove(group, || slot.qp.detach(device, group)),
+        (Some(groups), true) => groups.add(group, || slot.qp.attach_mcast(device, group)),
+        (Some(groups), false) => groups.remove(group, || slot.qp.detach_mcast(device, group)),
         (None, _) => Err(EINVAL),
     })
 }
 
-unsafe extern "C" fn post_send<D: Device>(
+unsafe extern "C" fn post_send<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     first: *const sys::ib_send_wr,
     bad: *mut *const sys::ib_send_wr,
@@ -336,12 +338,12 @@ unsafe extern "C" fn post_send<D: Device>(
     // SAFETY: The callback contract.
     let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
     let ledger = &slot.presence.handle.0.sends;
-    let post = |requests: &mut SendRequests<'_, D>| slot.qp.post_send(requests);
+    let post = |requests: &mut SendWrList<'_, D>| slot.qp.post_send(requests);
     // SAFETY: The callback contract; the requests are for a queue pair of this kind.
-    unsafe { SendRequests::offer(ledger, slot.kind, slot.signal_all, first, bad, post) }
+    unsafe { SendWrList::offer(ledger, slot.kind, slot.signal_all, first, bad, post) }
 }
 
-unsafe extern "C" fn post_recv<D: Device>(
+unsafe extern "C" fn post_recv<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     first: *const sys::ib_recv_wr,
     bad: *mut *const sys::ib_recv_wr,
@@ -350,14 +352,13 @@ unsafe extern "C" fn post_recv<D: Device>(
     let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
     let ledger = &slot.presence.handle.0.receives;
     // SAFETY: The callback contract.
-    unsafe {
-        ReceiveRequests::offer(ledger, first, bad, |requests| {
-            slot.qp.post_receive(requests)
-        })
-    }
+    unsafe { RecvWrList::offer(ledger, first, bad, |requests| slot.qp.post_recv(requests)) }
 }
 
-unsafe extern "C" fn destroy_qp<D: Device>(raw: *mut sys::ib_qp, _: *mut sys::ib_udata) -> c_int {
+unsafe extern "C" fn destroy_qp<D: DeviceOps>(
+    raw: *mut sys::ib_qp,
+    _: *mut sys::ib_udata,
+) -> c_int {
     // SAFETY: The callback contract. The core passes the real queue pair.
     unsafe { QpObject::<D>::destroy(raw) }
 }

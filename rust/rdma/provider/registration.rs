@@ -3,48 +3,48 @@
 //! Registering a device with the core.
 
 use super::{
-    address_handle, context, counters, cq,
+    ah, counters, cq,
     device::{self, DeviceObject, Slot},
-    domain,
     events::Attachment,
-    ioctl, mr, qp,
+    mr, pd, qp,
     roce::NetTie,
-    srq, sysfs, Device, Link, PortEvents,
+    srq, sysfs, DeviceOps, LinkLayer, PortEvents,
 };
+use crate::uverbs::{ioctl, ucontext};
 use core::ptr::NonNull;
-use io::{module::Hold, pci::Bound};
+use io::{module::Hold, pci::BindingHold};
 use kernel::{error::to_result, prelude::*, str::CString};
 
 /// A registered device. Dropping it detaches every user, which destroys their objects, and then
 /// drops the driver's value.
-pub struct Registration<D: Device> {
+pub struct Registration<D: DeviceOps> {
     device: Allocation<D>,
     tie: Option<NetTie>,
     /// The core and its clients map memory for the function.
-    _bound: Bound,
+    _bound: BindingHold,
     _module: Hold,
 }
 
 /// # Invariants
 ///
 /// `raw` is a device that this value owns. It holds a `Slot<D>`, and points into the tables.
-struct Allocation<D: Device> {
+struct Allocation<D: DeviceOps> {
     raw: NonNull<sys::ib_device>,
     files: sysfs::Table<D>,
     methods: KBox<ioctl::Table>,
 }
 
 // SAFETY: Any task may unregister a device, and `D` is `Send`.
-unsafe impl<D: Device> Send for Registration<D> {}
+unsafe impl<D: DeviceOps> Send for Registration<D> {}
 
-impl<D: Device> Registration<D> {
+impl<D: DeviceOps> Registration<D> {
     /// Registers the device that `create` returns, below the PCI function that does its DMA.
     ///
-    /// It gets `name` if that is free, and else one from [`Device::NAME`]. The core's clients
+    /// It gets `name` if that is free, and else one from [`DeviceOps::NAME`]. The core's clients
     /// start to use the device before this returns.
     pub fn new(
         module: &'static ThisModule,
-        parent: &io::pci::Device,
+        parent: &io::pci::PciDev,
         name: Option<&CStr>,
         create: impl FnOnce(PortEvents) -> Result<D>,
     ) -> Result<Self> {
@@ -54,7 +54,7 @@ impl<D: Device> Registration<D> {
         let driver = create(PortEvents(events.0.clone()))?;
         let identity = driver.identity()?;
         let stem = D::NAME.to_bytes().strip_suffix(b"%d").ok_or(EINVAL)?;
-        if stem.contains(&b'%') || identity.ports == 0 || identity.completion_vectors == 0 {
+        if stem.contains(&b'%') || identity.phys_port_cnt == 0 || identity.num_comp_vectors == 0 {
             return Err(EINVAL);
         }
         let counters = counters::describe(&driver)?;
@@ -69,13 +69,13 @@ impl<D: Device> Registration<D> {
         let mut ops = KBox::<sys::ib_device_ops>::new(Default::default(), GFP_KERNEL)?;
         ops.owner = module.as_ptr();
         ops.driver_id = D::DRIVER_ID;
-        ops.uverbs_abi_ver = D::ABI_VERSION;
+        ops.uverbs_abi_ver = D::UVERBS_ABI_VER;
         ops.device_group = device.files.as_raw();
         device::add_operations::<D>(&mut ops);
-        context::add_operations::<D>(&mut ops);
+        ucontext::add_operations::<D>(&mut ops);
         ioctl::add_operations::<D>(&mut ops);
-        domain::add_operations::<D>(&mut ops);
-        address_handle::add_operations::<D>(&mut ops);
+        pd::add_operations::<D>(&mut ops);
+        ah::add_operations::<D>(&mut ops);
         cq::add_operations::<D>(&mut ops);
         qp::add_operations::<D>(&mut ops);
         srq::add_operations::<D>(&mut ops);
@@ -89,18 +89,18 @@ impl<D: Device> Registration<D> {
         unsafe {
             (*raw).node_type = sys::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = identity.node_guid.to_be();
-            (*raw).node_desc = identity.description;
-            (*raw).phys_port_cnt = identity.ports.into();
-            (*raw).num_comp_vectors = identity.completion_vectors.into();
-            (*raw).set_use_cq_dim(identity.adaptive_moderation.into());
+            (*raw).node_desc = identity.node_desc;
+            (*raw).phys_port_cnt = identity.phys_port_cnt.into();
+            (*raw).num_comp_vectors = identity.num_comp_vectors.into();
+            (*raw).set_use_cq_dim(identity.use_cq_dim.into());
             (*raw).driver_def = device.methods.as_raw();
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
         }
         let tie = match D::LINK {
-            Link::InfiniBand => None,
+            LinkLayer::InfiniBand => None,
             // SAFETY: The device is filled in. On every path the tie is dropped first.
-            Link::RoceV1 => Some(unsafe { NetTie::new::<D>(raw) }?),
+            LinkLayer::RoceV1 => Some(unsafe { NetTie::new::<D>(raw) }?),
         };
         let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
         // SAFETY: The device is filled in, and each name is a format that takes at most one
@@ -141,7 +141,7 @@ impl<D: Device> Registration<D> {
     }
 }
 
-impl<D: Device> Drop for Registration<D> {
+impl<D: DeviceOps> Drop for Registration<D> {
     fn drop(&mut self) {
         self.tie = None;
         self.device.slot().events.cut();
@@ -151,12 +151,12 @@ impl<D: Device> Drop for Registration<D> {
 }
 
 /// The `struct device` inside an `ib_device`.
-pub(super) fn generic_device(raw: *mut sys::ib_device) -> *mut sys::device {
+pub(crate) fn generic_device(raw: *mut sys::ib_device) -> *mut sys::device {
     raw.wrapping_byte_add(core::mem::offset_of!(sys::ib_device, __bindgen_anon_1))
         .cast()
 }
 
-impl<D: Device> Allocation<D> {
+impl<D: DeviceOps> Allocation<D> {
     fn new(slot: Slot<D>) -> Result<Self> {
         let (files, methods) = (sysfs::Table::new()?, ioctl::Table::new::<D>()?);
         // SAFETY: The size covers an `ib_device`, and the initial namespace lives for ever.
@@ -179,7 +179,7 @@ impl<D: Device> Allocation<D> {
     }
 }
 
-impl<D: Device> Drop for Allocation<D> {
+impl<D: DeviceOps> Drop for Allocation<D> {
     fn drop(&mut self) {
         // SAFETY: The device is not registered, so the core calls no operation any more.
         unsafe {

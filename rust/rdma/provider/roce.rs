@@ -2,12 +2,12 @@
 
 //! RoCE ports: their net devices, and the GID tables that the core derives from those.
 
-use super::{device::driver, object::status, Device};
+use super::{device::driver, object::status, DeviceOps};
 use crate::Gid;
 use core::ptr;
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.get_link_layer = Some(get_link_layer);
     ops.add_gid = Some(add_gid::<D>);
     ops.del_gid = Some(del_gid::<D>);
@@ -17,7 +17,7 @@ extern "C" fn get_link_layer(_: *mut sys::ib_device, _port: u32) -> sys::rdma_li
     sys::rdma_link_layer_IB_LINK_LAYER_ETHERNET
 }
 
-unsafe extern "C" fn add_gid<D: Device>(
+unsafe extern "C" fn add_gid<D: DeviceOps>(
     entry: *const sys::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
@@ -26,13 +26,13 @@ unsafe extern "C" fn add_gid<D: Device>(
     status(|| device.add_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
 }
 
-unsafe extern "C" fn del_gid<D: Device>(
+unsafe extern "C" fn del_gid<D: DeviceOps>(
     entry: *const sys::ib_gid_attr,
     _context: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: As for `add_gid`.
     let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
-    status(|| device.remove_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
+    status(|| device.del_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
 }
 
 /// Ties each port to its net device whenever that exists. Dropping it unties them.
@@ -40,7 +40,7 @@ unsafe extern "C" fn del_gid<D: Device>(
 /// # Invariants
 ///
 /// The block is registered.
-pub(super) struct NetTie(KBox<Watcher>);
+pub(crate) struct NetTie(KBox<Watcher>);
 
 #[repr(C)]
 struct Watcher {
@@ -53,7 +53,7 @@ impl NetTie {
     ///
     /// `device` must be filled in for `D`. The result must be dropped before the device is
     /// unregistered or freed.
-    pub(super) unsafe fn new<D: Device>(device: *mut sys::ib_device) -> Result<Self> {
+    pub(crate) unsafe fn new<D: DeviceOps>(device: *mut sys::ib_device) -> Result<Self> {
         // The core makes its table of ports at first use, with no lock. A notification could
         // otherwise race with registration for that.
         // SAFETY: The device is filled in, and nobody else sees it yet.
@@ -80,7 +80,7 @@ impl Drop for NetTie {
 /// # Safety
 ///
 /// Only the notifier chain may call this, with the block of a `NetTie` for `D`.
-unsafe extern "C" fn notify<D: Device>(
+unsafe extern "C" fn notify<D: DeviceOps>(
     block: *mut sys::notifier_block,
     event: c_ulong,
     info: *mut c_void,
@@ -94,7 +94,7 @@ unsafe extern "C" fn notify<D: Device>(
         (raw, driver::<D>(raw), ports, net, (*net).dev.parent)
     };
     for port in 1..=ports {
-        let wanted = device.net_parent(port);
+        let wanted = device.netdev_parent(port);
         let Some(parent) = wanted.filter(|&wanted| ptr::eq(wanted, parent.cast())) else {
             continue;
         };
@@ -102,7 +102,7 @@ unsafe extern "C" fn notify<D: Device>(
             sys::netdev_cmd_NETDEV_REGISTER => net,
             sys::netdev_cmd_NETDEV_UNREGISTER => ptr::null_mut(),
             sys::netdev_cmd_NETDEV_UP => {
-                device.net_up(port);
+                device.netdev_up(port);
                 continue;
             }
             _ => continue,

@@ -5,33 +5,38 @@
 use super::{
     cq::CqObject,
     device::driver,
-    domain::{PdObject, XrcdObject},
     events::Attachment,
     object::{status, Object},
+    pd::{PdObject, XrcdObject},
     ticket::Ledger,
-    Device, ReceiveRequests, SrqEvents, User,
+    DeviceOps, RecvWrList, SrqEvents,
 };
+use crate::uverbs::User;
 use kernel::prelude::*;
 
 /// A shared receive queue.
-pub trait Srq<D: Device>: Sized + Send + Sync {
+pub trait Srq<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a queue.
-    fn create(device: &D, request: SrqRequest<'_, D>, user: Option<User<'_, D>>) -> Result<Self>;
+    fn create_srq(
+        device: &D,
+        request: SrqInitAttr<'_, D>,
+        user: Option<User<'_, D>>,
+    ) -> Result<Self>;
 
     /// The number by which XRC senders name the queue.
-    fn number(&self) -> u32;
+    fn srq_num(&self) -> u32;
 
     /// How many requests the queue holds.
-    fn capacity(&self) -> u32;
+    fn max_wr(&self) -> u32;
 
     /// Reports the sizes and the limit.
-    fn query(&self, device: &D) -> Result<SrqAttr>;
+    fn query_srq(&self, device: &D) -> Result<SrqAttr>;
 
     /// Asks for an event when fewer than `limit` requests are left.
-    fn set_limit(&self, device: &D, limit: u32) -> Result;
+    fn modify_srq(&self, device: &D, limit: u32) -> Result;
 
     /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
-    fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result;
+    fn post_srq_recv(&self, requests: &mut RecvWrList<'_>) -> Result;
 }
 
 c_struct! {
@@ -46,7 +51,7 @@ c_struct! {
 }
 
 /// What a new shared receive queue should be.
-pub struct SrqRequest<'a, D: Device> {
+pub struct SrqInitAttr<'a, D: DeviceOps> {
     /// The domain of its buffers.
     pub pd: &'a D::Pd,
     /// The least sizes.
@@ -58,15 +63,15 @@ pub struct SrqRequest<'a, D: Device> {
 }
 
 /// Events stop before the driver's value is dropped.
-pub(super) struct Slot<D: Device> {
+pub(crate) struct Slot<D: DeviceOps> {
     _events: Attachment<sys::ib_srq>,
-    pub(super) ledger: Ledger,
-    pub(super) srq: D::Srq,
+    pub(crate) ledger: Ledger,
+    pub(crate) srq: D::Srq,
 }
 
-pub(super) type SrqObject<D> = Object<sys::ib_srq, Slot<D>>;
+pub(crate) type SrqObject<D> = Object<sys::ib_srq, Slot<D>>;
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_srq = SrqObject::<D>::SIZE;
     ops.create_srq = Some(create_srq::<D>);
     ops.modify_srq = Some(modify_srq::<D>);
@@ -75,7 +80,7 @@ pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
     ops.destroy_srq = Some(destroy_srq::<D>);
 }
 
-unsafe extern "C" fn create_srq<D: Device>(
+unsafe extern "C" fn create_srq<D: DeviceOps>(
     raw: *mut sys::ib_srq,
     init: *mut sys::ib_srq_init_attr,
     udata: *mut sys::ib_udata,
@@ -102,9 +107,9 @@ unsafe extern "C" fn create_srq<D: Device>(
         // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
         let link = unsafe { Attachment::new(raw) }?;
         let (attr, events) = (SrqAttr::from_raw(&init.attr), SrqEvents(link.0.clone()));
-        let srq = D::Srq::create(
+        let srq = D::Srq::create_srq(
             device,
-            SrqRequest {
+            SrqInitAttr {
                 pd,
                 attr,
                 xrc,
@@ -112,8 +117,8 @@ unsafe extern "C" fn create_srq<D: Device>(
             },
             user,
         )?;
-        init.attr.max_wr = srq.capacity();
-        let number = srq.number();
+        init.attr.max_wr = srq.max_wr();
+        let number = srq.srq_num();
         // SAFETY: The driver sets this field.
         unsafe { (*raw).ext.__bindgen_anon_1.xrc.srq_num = number };
         Ok(Slot {
@@ -126,7 +131,7 @@ unsafe extern "C" fn create_srq<D: Device>(
     unsafe { SrqObject::<D>::create(raw, create) }
 }
 
-unsafe extern "C" fn modify_srq<D: Device>(
+unsafe extern "C" fn modify_srq<D: DeviceOps>(
     raw: *mut sys::ib_srq,
     attr: *mut sys::ib_srq_attr,
     mask: sys::ib_srq_attr_mask,
@@ -139,13 +144,13 @@ unsafe extern "C" fn modify_srq<D: Device>(
         sys::ib_srq_attr_mask_IB_SRQ_LIMIT => {
             // SAFETY: The callback contract, and the mask says that the field is set.
             let limit = unsafe { (*attr).srq_limit };
-            slot.srq.set_limit(device, limit)
+            slot.srq.modify_srq(device, limit)
         }
         _ => Err(EINVAL),
     })
 }
 
-unsafe extern "C" fn query_srq<D: Device>(
+unsafe extern "C" fn query_srq<D: DeviceOps>(
     raw: *mut sys::ib_srq,
     out: *mut sys::ib_srq_attr,
 ) -> c_int {
@@ -153,14 +158,14 @@ unsafe extern "C" fn query_srq<D: Device>(
     let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
     status(|| {
         let mut attr = Default::default();
-        slot.srq.query(device)?.fill(&mut attr);
+        slot.srq.query_srq(device)?.fill(&mut attr);
         // SAFETY: The callback contract.
         unsafe { out.write(attr) };
         Ok(())
     })
 }
 
-unsafe extern "C" fn post_srq_recv<D: Device>(
+unsafe extern "C" fn post_srq_recv<D: DeviceOps>(
     raw: *mut sys::ib_srq,
     first: *const sys::ib_recv_wr,
     bad: *mut *const sys::ib_recv_wr,
@@ -168,10 +173,17 @@ unsafe extern "C" fn post_srq_recv<D: Device>(
     // SAFETY: The callback contract.
     let slot = unsafe { SrqObject::<D>::get(raw) };
     // SAFETY: The callback contract.
-    unsafe { ReceiveRequests::offer(&slot.ledger, first, bad, |requests| slot.srq.post(requests)) }
+    unsafe {
+        RecvWrList::offer(&slot.ledger, first, bad, |requests| {
+            slot.srq.post_srq_recv(requests)
+        })
+    }
 }
 
-unsafe extern "C" fn destroy_srq<D: Device>(raw: *mut sys::ib_srq, _: *mut sys::ib_udata) -> c_int {
+unsafe extern "C" fn destroy_srq<D: DeviceOps>(
+    raw: *mut sys::ib_srq,
+    _: *mut sys::ib_udata,
+) -> c_int {
     // SAFETY: The callback contract.
     unsafe { SrqObject::<D>::destroy(raw) }
 }

@@ -2,7 +2,7 @@
 
 //! A driver's files in its device's sysfs folder.
 
-use super::{device::driver, Device};
+use super::{device::driver, DeviceOps};
 use core::{fmt::Write, ptr};
 use kernel::{fmt, page::PAGE_SIZE, prelude::*, str::Formatter};
 
@@ -20,17 +20,17 @@ struct Attribute<D: 'static> {
     file: &'static SysfsFile<D>,
 }
 
-/// The attribute group for [`Device::FILES`]. Its parts are on the heap, so it can move.
-pub(super) struct Table<D: Device> {
+/// The attribute group for [`DeviceOps::SYSFS_FILES`]. Its parts are on the heap, so it can move.
+pub(crate) struct Table<D: DeviceOps> {
     _attributes: KVec<Attribute<D>>,
     _pointers: KVec<*mut sys::attribute>,
     group: KBox<sys::attribute_group>,
 }
 
-impl<D: Device> Table<D> {
-    pub(super) fn new() -> Result<Self> {
+impl<D: DeviceOps> Table<D> {
+    pub(crate) fn new() -> Result<Self> {
         let mut attributes = KVec::new();
-        for file in D::FILES {
+        for file in D::SYSFS_FILES {
             let mut raw = sys::device_attribute::default();
             raw.attr.name = file.name.as_char_ptr();
             raw.attr.mode = 0o444;
@@ -53,12 +53,12 @@ impl<D: Device> Table<D> {
         })
     }
 
-    pub(super) fn as_raw(&self) -> *const sys::attribute_group {
+    pub(crate) fn as_raw(&self) -> *const sys::attribute_group {
         &*self.group
     }
 }
 
-unsafe extern "C" fn show<D: Device>(
+unsafe extern "C" fn show<D: DeviceOps>(
     device: *mut sys::device,
     attribute: *mut sys::device_attribute,
     page: *mut c_char,

@@ -20,27 +20,27 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(super) fn spend(self) -> u64 {
+    pub(crate) fn spend(self) -> u64 {
         self.wr_id
     }
 
     /// The most bytes that the completion may report.
-    pub(super) fn room(&self) -> u32 {
+    pub(crate) fn room(&self) -> u32 {
         self.room
     }
 
-    pub(super) fn ledger(&self) -> LedgerId {
+    pub(crate) fn ledger(&self) -> LedgerId {
         self.ledger
     }
 }
 
 /// Tells a ledger from all others, past and present.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct LedgerId(NonZeroU64);
+pub(crate) struct LedgerId(NonZeroU64);
 
 /// Issues the tickets of one queue.
-pub(super) struct Ledger {
-    pub(super) id: LedgerId,
+pub(crate) struct Ledger {
+    pub(crate) id: LedgerId,
     next: Atomic<u64>,
     /// Tickets below this were issued before a reset.
     void_below: Atomic<u64>,
@@ -51,7 +51,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(in_order: bool) -> Self {
+    pub(crate) fn new(in_order: bool) -> Self {
         // Each module has its own copy, which does no harm: tickets never leave their module.
         static LEDGERS: Atomic<u64> = Atomic::new(0);
         Self {
@@ -64,7 +64,7 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn issue(&self, wr_id: u64, signaled: bool, room: u32) -> Ticket {
+    pub(crate) fn issue(&self, wr_id: u64, signaled: bool, room: u32) -> Ticket {
         let serial = self.next.fetch_add(2, Relaxed) | u64::from(signaled);
         Ticket {
             wr_id,
@@ -75,13 +75,13 @@ impl Ledger {
     }
 
     /// Voids every ticket issued so far.
-    pub(super) fn void(&self) {
+    pub(crate) fn void(&self) {
         self.void_below.store(self.next.load(Relaxed), Relaxed);
     }
 
     /// Notes that a ticket of this ledger completes, and tells whether its user still expects that.
     #[inline]
-    pub(super) fn settle(&self, ticket: &Ticket) -> bool {
+    pub(crate) fn settle(&self, ticket: &Ticket) -> bool {
         if ticket.serial < self.void_below.load(Relaxed) {
             return false;
         }

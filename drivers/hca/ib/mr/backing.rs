@@ -12,10 +12,7 @@ use kernel::{
         Arc,
     },
 };
-use rdma::{
-    provider::{Region, Umem},
-    Access,
-};
+use rdma::{provider::MrRange, umem::Umem, Access};
 
 /// Memory of a process, which a region shares with the one that replaces it.
 pub(super) struct Pinned {
@@ -29,12 +26,12 @@ pub(super) struct Pinned {
 impl Pinned {
     pub(super) fn new(
         device: &Provider,
-        region: Region,
+        region: MrRange,
         access: Access,
         user: &User<'_>,
     ) -> Result<Arc<Self>> {
-        let mut memory = user.pin(region.address, region.length, access)?;
-        let log_page_size = memory.choose_pages(PAGE_SIZES, region.iova)?;
+        let mut memory = user.umem_get(region.start, region.length, access)?;
+        let log_page_size = memory.find_best_page_shift(PAGE_SIZES, region.iova)?;
         let pinned = Self {
             memory,
             iova: region.iova,
@@ -54,9 +51,9 @@ impl Pinned {
         self.memory.is_writable() || !access.needs_writable_memory()
     }
 
-    pub(super) fn region(&self) -> Region {
-        Region {
-            address: self.memory.address(),
+    pub(super) fn region(&self) -> MrRange {
+        MrRange {
+            start: self.memory.address(),
             length: self.memory.length(),
             iova: self.iova,
         }

@@ -104,7 +104,7 @@ pub(super) struct Lease {
 
 impl Lease {
     fn suits(device: &Provider, pinned: &Pinned, access: Access) -> bool {
-        pinned.memory.pages().len() <= PageList::MOST_PAGES
+        pinned.memory.dma_blocks().len() <= PageList::MOST_PAGES
             && !device.cap(GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED)
             && device.can_change_rights(Access::NONE, access)
     }
@@ -120,7 +120,7 @@ impl Lease {
         if !Self::suits(device, pinned, access) {
             return None;
         }
-        let (changer, pages) = (device.key_changer()?, pinned.memory.pages());
+        let (changer, pages) = (device.key_changer()?, pinned.memory.dma_blocks());
         let capacity = pages.len().max(LEAST_PAGES).next_power_of_two();
         let list = PageList::new(&device.hca, &changer.short_lists, pages).ok()?;
         let mut key = match spares.take(capacity) {

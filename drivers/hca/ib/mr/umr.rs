@@ -109,7 +109,7 @@ impl KeyChanger {
         } else {
             0
         };
-        let bus_key = Key::for_bus_addresses(device, &home, Access::NONE)?;
+        let bus_key = Key::get_dma_mr(device, &home, Access::NONE)?;
         let short_lists = PageList::pool(hca)?;
         let changer = pin_init!(Self {
             hca: hca.clone(),

@@ -30,8 +30,8 @@ use kernel::{
     sync::{atomic::AtomicFlag, new_mutex, Arc},
 };
 use rdma::{
-    provider::{QpHandle, QpRequest},
-    Access, Event, QpCaps, QpFlags, QpState, QpType,
+    provider::{QpHandle, QpInitAttr},
+    Access, Event, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
 /// A checked request, with fillers for what it leaves out.
@@ -43,7 +43,7 @@ pub(super) struct Plan {
     pub(super) parents: Parents,
     pub(super) receives_shared: bool,
     pub(super) caps: QpCaps,
-    pub(super) flags: QpFlags,
+    pub(super) flags: QpCreateFlags,
     pub(super) signal_all: bool,
     pub(super) port: u32,
     pub(super) handle: QpHandle,
@@ -78,28 +78,29 @@ impl Rings {
 }
 
 impl Plan {
-    pub(super) fn new(device: &Provider, request: QpRequest<'_, Provider>) -> Result<Self> {
-        let (kind, fillers) = (request.kind, &device.fillers);
+    pub(super) fn new(device: &Provider, request: QpInitAttr<'_, Provider>) -> Result<Self> {
+        let (kind, fillers) = (request.qp_type, &device.fillers);
         let service = match kind {
-            QpType::Smi => device.port_numbered(request.port).map(|_| Service::Qp0),
-            QpType::Gsi => device.port_numbered(request.port).map(|_| Service::Qp1),
+            QpType::Smi => device.port_numbered(request.port_num).map(|_| Service::Qp0),
+            QpType::Gsi => device.port_numbered(request.port_num).map(|_| Service::Qp1),
             QpType::Rc => Ok(Service::Rc),
             QpType::Uc => Ok(Service::Uc),
             QpType::Ud => Ok(Service::Ud),
-            QpType::XrcInitiator | QpType::XrcTarget => {
+            QpType::XrcIni | QpType::XrcTgt => {
                 device.require(GeneralCaps::XRC).map(|()| Service::Xrc)
             }
         }?;
-        let possible = QpFlags::BLOCK_MULTICAST_LOOPBACK.when(device.cap(GeneralCaps::BLOCK_LB_MC))
-            | QpFlags::PCI_WRITE_END_PADDING.when(device.cap(GeneralCaps::END_PAD))
-            | QpFlags::IPOIB_UD_LSO
+        let possible = QpCreateFlags::BLOCK_MULTICAST_LOOPBACK
+            .when(device.cap(GeneralCaps::BLOCK_LB_MC))
+            | QpCreateFlags::PCI_WRITE_END_PADDING.when(device.cap(GeneralCaps::END_PAD))
+            | QpCreateFlags::IPOIB_UD_LSO
                 .when(kind == QpType::Ud && device.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS));
-        if !request.flags.within(possible) {
+        if !request.create_flags.within(possible) {
             return Err(EOPNOTSUPP);
         }
         let (xrcd, srq) = match (kind, request.srq) {
-            (QpType::XrcTarget, _) => (request.xrcd.ok_or(EINVAL)?, &fillers.xrc_srq),
-            (QpType::XrcInitiator, _) => (&fillers.empty_domain, &fillers.xrc_srq),
+            (QpType::XrcTgt, _) => (request.xrcd.ok_or(EINVAL)?, &fillers.xrc_srq),
+            (QpType::XrcIni, _) => (&fillers.empty_domain, &fillers.xrc_srq),
             (_, Some(srq)) if srq.link.is_xrc() => return Err(EINVAL),
             (_, Some(srq)) => (&fillers.srq_domain, &srq.link),
             (_, None) => (&fillers.empty_domain, &fillers.srq),
@@ -118,13 +119,13 @@ impl Plan {
             parents,
             receives_shared: service == Service::Xrc || request.srq.is_some(),
             caps: request.caps,
-            flags: request.flags,
-            signal_all: request.signal_all,
-            port: request.port,
+            flags: request.create_flags,
+            signal_all: request.sq_sig_all,
+            port: request.port_num,
             handle: request.handle,
         };
         // The filler must never get a completion.
-        let sends = kind != QpType::XrcTarget && request.send_cq.is_none();
+        let sends = kind != QpType::XrcTgt && request.send_cq.is_none();
         let receives = service != Service::Xrc && (plan.receives_shared || plan.has_receive_ring());
         if sends || (receives && request.recv_cq.is_none()) {
             return Err(EINVAL);
@@ -137,7 +138,7 @@ impl Plan {
     }
 
     fn has_offloads(&self) -> bool {
-        self.flags.contains(QpFlags::IPOIB_UD_LSO)
+        self.flags.contains(QpCreateFlags::IPOIB_UD_LSO)
     }
 
     fn wanted_sends(&self) -> SendCapacity {
@@ -256,11 +257,13 @@ impl Plan {
             .with(Qpc::DBR_ADDR, backing.record_address())
             .with(
                 Qpc::BLOCK_LB_MC,
-                self.flags.contains(QpFlags::BLOCK_MULTICAST_LOOPBACK),
+                self.flags.contains(QpCreateFlags::BLOCK_MULTICAST_LOOPBACK),
             )
             .with(
                 Qpc::END_PADDING_MODE,
-                self.flags.contains(QpFlags::PCI_WRITE_END_PADDING).into(),
+                self.flags
+                    .contains(QpCreateFlags::PCI_WRITE_END_PADDING)
+                    .into(),
             )
     }
 
@@ -327,7 +330,7 @@ impl CardQp {
     pub(super) fn for_kernel(device: &Provider, plan: Plan) -> Result<Self> {
         // Processes share an XRC target, so the core creates it in the name of none. It has no
         // rings, and none of the kernel's privileges.
-        if plan.kind == QpType::XrcTarget {
+        if plan.kind == QpType::XrcTgt {
             let _room = device.hca.room_for_user(Kind::Qp)?;
             let resources = Resources {
                 backing: Backing::None,
@@ -380,15 +383,15 @@ impl CardQp {
             | Request::NAMES_DOORBELL_PAGE;
 
         let _room = device.hca.room_for_user(Kind::Qp)?;
-        let data: Request = user.data.read(offset_of!(Request, doorbell_page))?;
+        let data: Request = user.udata.read(offset_of!(Request, doorbell_page))?;
         if data.flags & !KNOWN_FLAGS != 0 || matches!(plan.kind, QpType::Smi | QpType::Gsi) {
             return Err(EOPNOTSUPP);
         }
-        let user_index = user.context.user_index(data.user_index)?;
+        let user_index = user.ucontext.user_index(data.user_index)?;
         if data.flags & Request::NAMES_DOORBELL_PAGE == 0 {
             return Err(EINVAL);
         }
-        let page = user.context.doorbell_pages.find(data.doorbell_page)?;
+        let page = user.ucontext.doorbell_pages.find(data.doorbell_page)?;
         let rings = plan.user_rings(device, &data)?;
         let pin = || UserRing::pin(user, data.rings, rings.bytes(), Access::NONE);
         let ring = (rings.bytes() > 0).then(pin).transpose()?;
@@ -401,7 +404,7 @@ impl CardQp {
             _doorbell_page: Some(page),
         };
         // The reply would name a register on a static doorbell page, and there are none.
-        user.data.reply(&(1u32 << 31))?;
+        user.udata.respond(&(1u32 << 31))?;
         Self::new(device, &plan, options, user_index, &rings, resources)
     }
 
@@ -451,13 +454,13 @@ impl CardQp {
 
 fn translate(event: QpEvent) -> Event {
     match event {
-        QpEvent::PathMigrated => Event::PathMigrated,
-        QpEvent::MigrationFailed => Event::PathMigrationError,
-        QpEvent::Established => Event::Established,
+        QpEvent::PathMigrated => Event::PathMig,
+        QpEvent::MigrationFailed => Event::PathMigErr,
+        QpEvent::Established => Event::CommEst,
         QpEvent::SendQueueDrained => Event::SqDrained,
-        QpEvent::LastWqeReached => Event::LastWqe,
+        QpEvent::LastWqeReached => Event::QpLastWqeReached,
         QpEvent::Fatal => Event::QpFatal,
-        QpEvent::InvalidRequest => Event::QpRequestError,
-        QpEvent::AccessError => Event::QpAccessError,
+        QpEvent::InvalidRequest => Event::QpReqErr,
+        QpEvent::AccessError => Event::QpAccessErr,
     }
 }

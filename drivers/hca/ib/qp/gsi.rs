@@ -7,7 +7,7 @@ use crate::ib::Provider;
 use connectx::qp::Service;
 use io::{table::Table, warn_limited};
 use kernel::{prelude::*, sync::Arc};
-use rdma::{provider::SendRequests, QpAttr, QpCaps, QpState, QpType};
+use rdma::{provider::SendWrList, QpAttr, QpCaps, QpState, QpType};
 
 const QP1_QKEY: u32 = 0x8001_0000;
 /// The rest of a P_Key is its kind of membership.
@@ -86,9 +86,9 @@ impl Senders {
         self.qps.insert(index.into(), qp)
     }
 
-    pub(super) fn post(&self, requests: &mut SendRequests<'_, Provider>) -> Result {
+    pub(super) fn post(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
         while let Some(request) = requests.peek() {
-            let index = request.destination().ok_or(EINVAL)?.pkey_index;
+            let index = request.ud().ok_or(EINVAL)?.pkey_index;
             self.qps
                 .with(index.into(), |qp| qp.send(|batch| batch.post(request)))
                 .ok_or(EINVAL)??;

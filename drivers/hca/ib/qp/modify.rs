@@ -19,8 +19,8 @@ fn card_state(state: QpState) -> State {
         QpState::Init => State::Init,
         QpState::Rtr => State::Rtr,
         QpState::Rts => State::Rts,
-        QpState::SqDrained => State::SqDrained,
-        QpState::SqError => State::SqError,
+        QpState::Sqd => State::SqDrained,
+        QpState::Sqe => State::SqError,
         QpState::Error => State::Error,
     }
 }
@@ -30,7 +30,7 @@ fn optional_fields(attr: &QpAttr) -> u32 {
     let given = [
         (attr.alt_path.is_some(), optional::ALT_PATH),
         (
-            attr.access.is_some() || attr.max_dest_rd_atomic.is_some(),
+            attr.qp_access_flags.is_some() || attr.max_dest_rd_atomic.is_some(),
             optional::ACCESS,
         ),
         (attr.pkey_index.is_some(), optional::PKEY_INDEX),
@@ -96,7 +96,7 @@ impl CardQp {
         let settings = &mut *self.settings.lock();
         let from = settings.state;
         let to = attr.qp_state.unwrap_or(from);
-        if !attr.suits_transition(self.kind, from) {
+        if !attr.modify_qp_is_ok(self.kind, from) {
             return Err(EINVAL);
         }
         if (from, to) == (QpState::Reset, QpState::Reset) {
@@ -127,7 +127,7 @@ impl CardQp {
 
         settings.state = to;
         settings.port = attr.port_num.unwrap_or(settings.port);
-        settings.access = attr.access.unwrap_or(settings.access);
+        settings.access = attr.qp_access_flags.unwrap_or(settings.access);
         settings.responder_depth = attr.max_dest_rd_atomic.unwrap_or(settings.responder_depth);
         match (from, to) {
             (_, QpState::Reset) => self.empty_queues(),
@@ -198,7 +198,7 @@ impl CardQp {
             Some(MigState::Migrated) | None => MIGRATED,
         };
         let route = attr
-            .path
+            .ah_attr
             .map_or(Ok(AddressPath::ZERO), |route| encode_path(device, &route))?;
         let port = attr.port_num.unwrap_or(settings.port);
         let mut path = locate(
@@ -209,21 +209,21 @@ impl CardQp {
             attr.timeout.unwrap_or(0),
         )?;
         let is_special = matches!(self.service, Service::Qp0 | Service::Qp1);
-        if attr.port_num.is_none() && attr.path.is_none() && !is_special {
+        if attr.port_num.is_none() && attr.ah_attr.is_none() && !is_special {
             path.set(AddressPath::VHCA_PORT_NUM, 0);
         }
         let alternate = attr.alt_path.map_or(Ok(AddressPath::ZERO), |alt| {
             locate(
                 device,
-                encode_path(device, &alt.route)?,
+                encode_path(device, &alt.ah_attr)?,
                 alt.port,
                 alt.pkey_index,
                 alt.timeout,
             )
         })?;
         let (send_cq, recv_cq) = match self.kind {
-            QpType::XrcTarget => (0, 0),
-            QpType::XrcInitiator => (parents.send_cq.number(), 0),
+            QpType::XrcTgt => (0, 0),
+            QpType::XrcIni => (parents.send_cq.number(), 0),
             _ => (parents.send_cq.number(), parents.recv_cq.number()),
         };
         let mut context = Qpc::ZERO
@@ -261,7 +261,7 @@ impl CardQp {
             );
 
         if optional_fields(attr) & optional::ACCESS != 0 {
-            let access = attr.access.unwrap_or(settings.access);
+            let access = attr.qp_access_flags.unwrap_or(settings.access);
             // The card's least depth is 1, so a depth of 0 is had by refusing the requests.
             let responds = attr.max_dest_rd_atomic.unwrap_or(settings.responder_depth) > 0;
             context.set(Qpc::RWE, access.contains(Access::REMOTE_WRITE));

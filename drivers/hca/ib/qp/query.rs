@@ -29,8 +29,8 @@ impl CardQp {
             State::Init => QpState::Init,
             State::Rtr => QpState::Rtr,
             State::Rts => QpState::Rts,
-            State::SqDrained => QpState::SqDrained,
-            State::SqError => QpState::SqError,
+            State::SqDrained => QpState::Sqd,
+            State::SqError => QpState::Sqe,
             State::Error => QpState::Error,
         };
         let (path, alternate) = (
@@ -60,14 +60,14 @@ impl CardQp {
             max_dest_rd_atomic: Some(1 << context.get(Qpc::LOG_RRA_MAX)),
             min_rnr_timer: Some(context.get(Qpc::MIN_RNR_NAK)),
             dest_qp_num: Some(context.get(Qpc::REMOTE_QPN)),
-            access: Some(
+            qp_access_flags: Some(
                 Access::REMOTE_READ.when(context.get(Qpc::RRE))
                     | Access::REMOTE_WRITE.when(context.get(Qpc::RWE))
                     | Access::REMOTE_ATOMIC.when(context.get(Qpc::RAE)),
             ),
-            path: is_connected.then(|| decode_path(&path)),
+            ah_attr: is_connected.then(|| decode_path(&path)),
             alt_path: is_connected.then(|| AltPath {
-                route: decode_path(&alternate),
+                ah_attr: decode_path(&alternate),
                 port: alternate.get(AddressPath::VHCA_PORT_NUM).into(),
                 pkey_index: alternate.get(AddressPath::PKEY_INDEX),
                 timeout: alternate.get(AddressPath::ACK_TIMEOUT),

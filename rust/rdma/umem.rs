@@ -2,7 +2,7 @@
 
 //! Pinned memory of a process.
 
-use super::registration::generic_device;
+use crate::provider::registration::generic_device;
 use crate::Access;
 use core::ptr::{self, NonNull};
 use io::task::Caller;
@@ -17,7 +17,7 @@ pub struct Umem {
     raw: NonNull<sys::ib_umem>,
     log_page_size: Option<u8>,
     _device: ARef<Device>,
-    parent: io::pci::Device,
+    parent: io::pci::PciDev,
 }
 
 // SAFETY: Any task may release pinned memory.
@@ -47,9 +47,9 @@ impl Umem {
     /// # Safety
     ///
     /// `device` must be registered, below `parent`.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         device: *mut sys::ib_device,
-        parent: &io::pci::Device,
+        parent: &io::pci::PciDev,
         address: u64,
         length: u64,
         access: Access,
@@ -77,7 +77,7 @@ impl Umem {
     }
 
     fn raw(&self) -> &sys::ib_umem {
-        // SAFETY: By the invariant. Only `choose_pages` changes it.
+        // SAFETY: By the invariant. Only `find_best_page_shift` changes it.
         unsafe { self.raw.as_ref() }
     }
 
@@ -105,15 +105,15 @@ impl Umem {
 
     /// Picks the largest page size in the mask `sizes` with which the device can see the first
     /// byte at `iova`. Returns its base-2 logarithm.
-    pub fn choose_pages(&mut self, sizes: usize, iova: u64) -> Result<u8> {
+    pub fn find_best_page_shift(&mut self, sizes: usize, iova: u64) -> Result<u8> {
         // SAFETY: The memory is ours alone.
         let size = unsafe { sys::ib_umem_find_best_pgsz(self.raw.as_ptr(), sizes, iova) };
         self.log_page_size = size.checked_ilog2().map(|log| log as u8);
         self.log_page_size.ok_or(EINVAL)
     }
 
-    /// The bus addresses of the pages that [`Self::choose_pages`] chose.
-    pub fn pages(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+    /// The bus addresses of the pages that [`Self::find_best_page_shift`] chose.
+    pub fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
         let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
         let size = 1 << self.log_page_size.unwrap_or(0);
         if self.log_page_size.is_some() {

@@ -2,15 +2,18 @@
 
 //! A process's use of a device, and the private data that its verbs carry.
 
-use super::{
-    device::{driver, DeviceObject},
-    ioctl,
-    object::{status, Object},
-    Device, Umem,
+use super::ioctl;
+use crate::{
+    provider::{
+        device::{driver, DeviceObject},
+        object::{status, Object},
+        DeviceOps,
+    },
+    umem::Umem,
+    Access,
 };
-use crate::Access;
 use core::{marker::PhantomData, ptr};
-use io::mmio::{Caching, Window};
+use io::mmio::{BarRange, Caching};
 use kernel::{
     error::to_result,
     mm::virt::{flags, VmaRef},
@@ -20,24 +23,24 @@ use kernel::{
 use zerocopy::Immutable;
 
 /// What a process holds while it has the device open.
-pub trait Context<D: Device>: Sized + Send + Sync {
+pub trait Ucontext<D: DeviceOps>: Sized + Send + Sync {
     /// The driver's attribute in the reply to a process that imports the context.
     const QUERY_REPLY: Option<ioctl::Attribute> = None;
 
     /// Opens the device.
-    fn create(device: &D, data: &Udata<'_>) -> Result<Self>;
+    fn alloc_ucontext(device: &D, data: &Udata<'_>) -> Result<Self>;
 
     /// Fills in [`Self::QUERY_REPLY`].
-    fn query(&self, _device: &D, _call: &ioctl::Call<'_>) -> Result {
+    fn query_ucontext(&self, _device: &D, _call: &ioctl::Call<'_>) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Serves an `mmap` at a page offset below [`ioctl::FIRST_OBJECT_PAGE`]. Once the request
     /// has been mapped, the call succeeds whatever this returns.
-    fn mmap(&self, device: &D, request: MapRequest<'_>) -> Result;
+    fn mmap(&self, device: &D, request: MmapRequest<'_>) -> Result;
 }
 
-pub(super) type ContextObject<D> = Object<sys::ib_ucontext, <D as Device>::Context>;
+pub(crate) type UcontextObject<D> = Object<sys::ib_ucontext, <D as DeviceOps>::Ucontext>;
 
 /// The data that the driver's library adds to a verb, and the room for the reply.
 ///
@@ -51,7 +54,7 @@ pub struct Udata<'a> {
 
 impl Udata<'_> {
     /// The room for the reply in bytes.
-    pub fn reply_size(&self) -> usize {
+    pub fn outlen(&self) -> usize {
         // SAFETY: By the invariant.
         unsafe { (*self.raw).outlen }
     }
@@ -69,7 +72,7 @@ impl Udata<'_> {
     }
 
     /// Copies as much of `reply` as there is room for, and clears the rest of the room.
-    pub fn reply<T: IntoBytes + Immutable>(&self, reply: &T) -> Result {
+    pub fn respond<T: IntoBytes + Immutable>(&self, reply: &T) -> Result {
         let bytes = reply.as_bytes();
         // SAFETY: The call reads `bytes`.
         to_result(unsafe { sys::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len()) })
@@ -77,20 +80,20 @@ impl Udata<'_> {
 }
 
 /// The process on whose behalf a verb runs.
-pub struct User<'a, D: Device> {
+pub struct User<'a, D: DeviceOps> {
     /// Its context.
-    pub context: &'a D::Context,
+    pub ucontext: &'a D::Ucontext,
     /// The data from its library.
-    pub data: Udata<'a>,
+    pub udata: Udata<'a>,
     device: *mut sys::ib_device,
 }
 
-impl<D: Device> User<'_, D> {
+impl<D: DeviceOps> User<'_, D> {
     /// # Safety
     ///
     /// `raw` must be null, or the data of a running verb that creates or changes an object of a
     /// device of `D`. The result must not outlive that verb.
-    pub(super) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Option<Self> {
+    pub(crate) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Option<Self> {
         // SAFETY: The core has looked up the context of such a verb, and keeps it alive.
         (!raw.is_null()).then(|| unsafe {
             let context = sys::rs_rdma_udata_to_context(raw);
@@ -99,15 +102,15 @@ impl<D: Device> User<'_, D> {
                 call: PhantomData,
             };
             Self {
-                context: ContextObject::<D>::get(context),
-                data,
+                ucontext: UcontextObject::<D>::get(context),
+                udata: data,
                 device: (*context).device,
             }
         })
     }
 
     /// Pins memory of the process, counts it against its limit and maps it for the device.
-    pub fn pin(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
+    pub fn umem_get(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
         // SAFETY: The device is registered while its verb runs.
         unsafe {
             let parent = &DeviceObject::<D>::get(self.device).parent;
@@ -121,21 +124,21 @@ impl<D: Device> User<'_, D> {
 /// # Invariants
 ///
 /// `vma` is being set up for `context`, throughout `'a`. `entry` is null or one of that context's.
-pub struct MapRequest<'a> {
+pub struct MmapRequest<'a> {
     context: *mut sys::ib_ucontext,
     vma: &'a VmaRef,
     entry: *mut sys::rdma_user_mmap_entry,
 }
 
-impl MapRequest<'_> {
+impl MmapRequest<'_> {
     /// The offset that the process passed, in pages.
-    pub fn page_offset(&self) -> usize {
+    pub fn pgoff(&self) -> usize {
         // SAFETY: By the invariant.
         unsafe { (*self.vma.as_ptr()).vm_pgoff }
     }
 
     /// Maps the whole of `window`. The core takes the mapping away when the device goes.
-    pub fn map(self, window: &Window, caching: Caching) -> Result {
+    pub fn map(self, window: &BarRange, caching: Caching) -> Result {
         let (vma, first) = (
             self.vma.as_ptr(),
             (window.physical() >> PAGE_SHIFT) as usize,
@@ -159,7 +162,7 @@ impl MapRequest<'_> {
     }
 
     /// Like [`Self::map`], for registers that the process may never write.
-    pub fn map_read_only(self, window: &Window) -> Result {
+    pub fn map_read_only(self, window: &BarRange) -> Result {
         if self.vma.flags() & flags::WRITE != 0 {
             return Err(EPERM);
         }
@@ -169,15 +172,15 @@ impl MapRequest<'_> {
     }
 }
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
-    ops.size_ib_ucontext = ContextObject::<D>::SIZE;
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
+    ops.size_ib_ucontext = UcontextObject::<D>::SIZE;
     ops.alloc_ucontext = Some(alloc_ucontext::<D>);
     ops.dealloc_ucontext = Some(dealloc_ucontext::<D>);
     ops.disassociate_ucontext = Some(disassociate_ucontext);
     ops.mmap = Some(mmap::<D>);
 }
 
-unsafe extern "C" fn alloc_ucontext<D: Device>(
+unsafe extern "C" fn alloc_ucontext<D: DeviceOps>(
     raw: *mut sys::ib_ucontext,
     udata: *mut sys::ib_udata,
 ) -> c_int {
@@ -188,18 +191,18 @@ unsafe extern "C" fn alloc_ucontext<D: Device>(
         call: PhantomData,
     };
     // SAFETY: The context is new.
-    unsafe { ContextObject::<D>::create(raw, || D::Context::create(device, &data)) }
+    unsafe { UcontextObject::<D>::create(raw, || D::Ucontext::alloc_ucontext(device, &data)) }
 }
 
-unsafe extern "C" fn dealloc_ucontext<D: Device>(raw: *mut sys::ib_ucontext) {
+unsafe extern "C" fn dealloc_ucontext<D: DeviceOps>(raw: *mut sys::ib_ucontext) {
     // SAFETY: The callback contract.
-    unsafe { ContextObject::<D>::destroy(raw) };
+    unsafe { UcontextObject::<D>::destroy(raw) };
 }
 
 /// Its presence lets the core remove the device while processes have it open.
 extern "C" fn disassociate_ucontext(_: *mut sys::ib_ucontext) {}
 
-unsafe extern "C" fn mmap<D: Device>(
+unsafe extern "C" fn mmap<D: DeviceOps>(
     raw: *mut sys::ib_ucontext,
     vma: *mut sys::vm_area_struct,
 ) -> c_int {
@@ -207,17 +210,17 @@ unsafe extern "C" fn mmap<D: Device>(
     let (device, context, area) = unsafe {
         (
             driver::<D>((*raw).device),
-            ContextObject::<D>::get(raw),
+            UcontextObject::<D>::get(raw),
             VmaRef::from_raw(vma),
         )
     };
-    let mut request = MapRequest {
+    let mut request = MmapRequest {
         context: raw,
         vma: area,
         entry: ptr::null_mut(),
     };
     status(|| {
-        if request.page_offset() < ioctl::FIRST_OBJECT_PAGE as usize {
+        if request.pgoff() < ioctl::FIRST_OBJECT_PAGE as usize {
             let outcome = context.mmap(device, request);
             // SAFETY: The callback contract. The core sets this field as it lists the mapping.
             let is_listed = !unsafe { (*vma).vm_private_data }.is_null();

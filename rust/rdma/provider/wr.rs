@@ -7,9 +7,7 @@
 //!
 //! C callers set only the fields that an operation needs, so requests are read field by field.
 
-use super::{
-    address_handle::AhObject, mr::MrObject, object::status, ticket::Ledger, Device, Ticket,
-};
+use super::{ah::AhObject, mr::MrObject, object::status, ticket::Ledger, DeviceOps, Ticket};
 use crate::{Access, QpType, SendFlags};
 use core::{marker::PhantomData, slice};
 use kernel::prelude::*;
@@ -18,19 +16,19 @@ use kernel::prelude::*;
 #[derive(Clone, Copy)]
 #[repr(C)]
 #[allow(missing_docs)]
-pub struct Piece {
-    pub address: u64,
+pub struct Sge {
+    pub addr: u64,
     pub length: u32,
-    pub key: u32,
+    pub lkey: u32,
 }
 
-kernel::static_assert!(size_of::<Piece>() == size_of::<sys::ib_sge>());
+kernel::static_assert!(size_of::<Sge>() == size_of::<sys::ib_sge>());
 
 /// # Safety
 ///
 /// `list` must have `count` entries throughout `'a`, if that is positive.
 #[inline]
-unsafe fn pieces<'a>(list: *const sys::ib_sge, count: c_int) -> &'a [Piece] {
+unsafe fn sg_list<'a>(list: *const sys::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: By the requirement.
         Ok(count @ 1..) => unsafe { slice::from_raw_parts(list.cast(), count) },
@@ -58,26 +56,26 @@ unsafe fn conclude<T>(outcome: Result, left: *const T, bad: *mut *const T) -> c_
 /// # Invariants
 ///
 /// `next` is null or starts a list that is valid throughout `'a`.
-pub struct ReceiveRequests<'a> {
+pub struct RecvWrList<'a> {
     next: *const sys::ib_recv_wr,
     ledger: &'a Ledger,
 }
 
 /// The first receive request that is not yet accepted.
-pub struct ReceiveRequest<'r, 'a>(&'r mut ReceiveRequests<'a>);
+pub struct RecvWr<'r, 'a>(&'r mut RecvWrList<'a>);
 
-impl<'a> ReceiveRequests<'a> {
+impl<'a> RecvWrList<'a> {
     /// # Safety
     ///
     /// `first` and `bad` must be the arguments of a post to the queue that has `ledger`.
     #[inline]
-    pub(super) unsafe fn offer(
+    pub(crate) unsafe fn offer(
         ledger: &Ledger,
         first: *const sys::ib_recv_wr,
         bad: *mut *const sys::ib_recv_wr,
-        post: impl FnOnce(&mut ReceiveRequests<'_>) -> Result,
+        post: impl FnOnce(&mut RecvWrList<'_>) -> Result,
     ) -> c_int {
-        let mut requests = ReceiveRequests {
+        let mut requests = RecvWrList {
             next: first,
             ledger,
         };
@@ -88,17 +86,17 @@ impl<'a> ReceiveRequests<'a> {
 
     /// Returns the first request that is not yet accepted.
     #[inline]
-    pub fn peek(&mut self) -> Option<ReceiveRequest<'_, 'a>> {
-        (!self.next.is_null()).then_some(ReceiveRequest(self))
+    pub fn peek(&mut self) -> Option<RecvWr<'_, 'a>> {
+        (!self.next.is_null()).then_some(RecvWr(self))
     }
 }
 
-impl ReceiveRequest<'_, '_> {
+impl RecvWr<'_, '_> {
     /// Where the message goes.
     #[inline]
-    pub fn pieces(&self) -> &[Piece] {
+    pub fn sg_list(&self) -> &[Sge] {
         // SAFETY: `peek` found a request.
-        unsafe { pieces((*self.0.next).sg_list, (*self.0.next).num_sge) }
+        unsafe { sg_list((*self.0.next).sg_list, (*self.0.next).num_sge) }
     }
 
     /// Takes on the request.
@@ -106,7 +104,7 @@ impl ReceiveRequest<'_, '_> {
     pub fn accept(self) -> Ticket {
         let raw = self.0.next;
         let room = self
-            .pieces()
+            .sg_list()
             .iter()
             .fold(0, |sum, piece| piece.length.saturating_add(sum));
         // SAFETY: `peek` found a request.
@@ -119,69 +117,69 @@ impl ReceiveRequest<'_, '_> {
 /// Memory of the peer.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Remote {
-    pub address: u64,
-    pub key: u32,
+pub struct RemoteAddr {
+    pub addr: u64,
+    pub rkey: u32,
 }
 
 /// Where a datagram goes.
 #[allow(missing_docs)]
-pub struct Destination<'a, D: Device> {
-    pub handle: &'a D::Ah,
-    pub qp_number: u32,
-    pub qkey: u32,
+pub struct UdWr<'a, D: DeviceOps> {
+    pub ah: &'a D::Ah,
+    pub remote_qpn: u32,
+    pub remote_qkey: u32,
     /// The partition in which QP1 sends it. Zero on other queue pairs.
     pub pkey_index: u16,
 }
 
 /// Makes a region valid, with the memory last mapped to it.
 #[allow(missing_docs)]
-pub struct FastRegistration<'a, D: Device> {
-    pub region: &'a D::Mr,
+pub struct RegWr<'a, D: DeviceOps> {
+    pub mr: &'a D::Mr,
     pub key: u32,
     pub access: Access,
     pub iova: u64,
     pub length: u64,
     pub page_size: u32,
     /// How many pages or pieces were set.
-    pub entries: u32,
+    pub ndescs: u32,
     /// The key with which the region's domain reads bus addresses.
-    pub bus_key: u32,
+    pub local_dma_lkey: u32,
 }
 
 /// What a send request does.
 #[allow(missing_docs)]
-pub enum Operation<'a, D: Device> {
+pub enum WrOp<'a, D: DeviceOps> {
     Send {
-        immediate: Option<u32>,
+        imm_data: Option<u32>,
     },
-    SendAndInvalidate {
-        key: u32,
+    SendWithInv {
+        rkey: u32,
     },
     /// Sends a TCP payload in packets of `mss` bytes, each after its own form of `header`.
-    Segment {
+    Lso {
         header: &'a [u8],
         mss: u16,
     },
-    Write {
-        remote: Remote,
-        immediate: Option<u32>,
+    RdmaWrite {
+        remote: RemoteAddr,
+        imm_data: Option<u32>,
     },
-    Read {
-        remote: Remote,
+    RdmaRead {
+        remote: RemoteAddr,
     },
-    CompareSwap {
-        remote: Remote,
+    AtomicCmpAndSwp {
+        remote: RemoteAddr,
         compare: u64,
         swap: u64,
     },
-    FetchAdd {
-        remote: Remote,
+    AtomicFetchAndAdd {
+        remote: RemoteAddr,
         add: u64,
     },
-    Register(FastRegistration<'a, D>),
-    Invalidate {
-        key: u32,
+    RegMr(RegWr<'a, D>),
+    LocalInv {
+        rkey: u32,
     },
 }
 
@@ -191,7 +189,7 @@ pub enum Operation<'a, D: Device> {
 ///
 /// `next` is null or starts a list that is valid throughout `'a`, for a `kind` of queue pair of a
 /// device of `D`.
-pub struct SendRequests<'a, D> {
+pub struct SendWrList<'a, D> {
     next: *const sys::ib_send_wr,
     ledger: &'a Ledger,
     kind: QpType,
@@ -200,23 +198,23 @@ pub struct SendRequests<'a, D> {
 }
 
 /// The first send request that is not yet accepted.
-pub struct SendRequest<'r, 'a, D>(&'r mut SendRequests<'a, D>);
+pub struct SendWr<'r, 'a, D>(&'r mut SendWrList<'a, D>);
 
-impl<'a, D: Device> SendRequests<'a, D> {
+impl<'a, D: DeviceOps> SendWrList<'a, D> {
     /// # Safety
     ///
     /// `first` and `bad` must be the arguments of a post to the queue pair of a device of `D` that
     /// the other arguments describe.
     #[inline]
-    pub(super) unsafe fn offer(
+    pub(crate) unsafe fn offer(
         ledger: &Ledger,
         kind: QpType,
         signal_all: bool,
         first: *const sys::ib_send_wr,
         bad: *mut *const sys::ib_send_wr,
-        post: impl FnOnce(&mut SendRequests<'_, D>) -> Result,
+        post: impl FnOnce(&mut SendWrList<'_, D>) -> Result,
     ) -> c_int {
-        let mut requests = SendRequests {
+        let mut requests = SendWrList {
             next: first,
             ledger,
             kind,
@@ -230,15 +228,15 @@ impl<'a, D: Device> SendRequests<'a, D> {
 
     /// Returns the first request that is not yet accepted.
     #[inline]
-    pub fn peek(&mut self) -> Option<SendRequest<'_, 'a, D>> {
-        (!self.next.is_null()).then_some(SendRequest(self))
+    pub fn peek(&mut self) -> Option<SendWr<'_, 'a, D>> {
+        (!self.next.is_null()).then_some(SendWr(self))
     }
 }
 
-impl<D: Device> SendRequest<'_, '_, D> {
+impl<D: DeviceOps> SendWr<'_, '_, D> {
     /// The request's options, with `SIGNALED` if the queue pair implies that.
     #[inline]
-    pub fn flags(&self) -> SendFlags {
+    pub fn send_flags(&self) -> SendFlags {
         // SAFETY: `peek` found a request.
         SendFlags(unsafe { (*self.0.next).send_flags } as u32)
             | SendFlags::SIGNALED.when(self.0.signal_all)
@@ -257,9 +255,9 @@ impl<D: Device> SendRequest<'_, '_, D> {
 
     /// What the request does. Fails if the kind of queue pair has no such operation.
     #[inline]
-    pub fn operation(&self) -> Result<Operation<'_, D>> {
+    pub fn operation(&self) -> Result<WrOp<'_, D>> {
         let (raw, kind) = (self.0.next, self.0.kind);
-        let reliable = matches!(kind, QpType::Rc | QpType::XrcInitiator);
+        let reliable = matches!(kind, QpType::Rc | QpType::XrcIni);
         let connected = reliable || kind == QpType::Uc;
         let (rdma, atomic) = (
             raw.cast::<sys::ib_rdma_wr>(),
@@ -269,21 +267,21 @@ impl<D: Device> SendRequest<'_, '_, D> {
         // structure it starts and which fields are set. The caller keeps what those point to alive.
         unsafe {
             let immediate = || Some(u32::from_be((*raw).ex.imm_data));
-            let remote = || Remote {
-                address: (*rdma).remote_addr,
-                key: (*rdma).rkey,
+            let remote = || RemoteAddr {
+                addr: (*rdma).remote_addr,
+                rkey: (*rdma).rkey,
             };
-            let operand = || Remote {
-                address: (*atomic).remote_addr,
-                key: (*atomic).rkey,
+            let operand = || RemoteAddr {
+                addr: (*atomic).remote_addr,
+                rkey: (*atomic).rkey,
             };
             Ok(match self.opcode() {
-                sys::ib_wr_opcode_IB_WR_SEND => Operation::Send { immediate: None },
-                sys::ib_wr_opcode_IB_WR_SEND_WITH_IMM => Operation::Send {
-                    immediate: immediate(),
+                sys::ib_wr_opcode_IB_WR_SEND => WrOp::Send { imm_data: None },
+                sys::ib_wr_opcode_IB_WR_SEND_WITH_IMM => WrOp::Send {
+                    imm_data: immediate(),
                 },
-                sys::ib_wr_opcode_IB_WR_SEND_WITH_INV if reliable => Operation::SendAndInvalidate {
-                    key: (*raw).ex.invalidate_rkey,
+                sys::ib_wr_opcode_IB_WR_SEND_WITH_INV if reliable => WrOp::SendWithInv {
+                    rkey: (*raw).ex.invalidate_rkey,
                 },
                 sys::ib_wr_opcode_IB_WR_LSO if kind == QpType::Ud => {
                     let ud = raw.cast::<sys::ib_ud_wr>();
@@ -291,48 +289,50 @@ impl<D: Device> SendRequest<'_, '_, D> {
                         .ok()
                         .filter(|&length| length > 0);
                     let header = slice::from_raw_parts((*ud).header.cast(), length.ok_or(EINVAL)?);
-                    Operation::Segment {
+                    WrOp::Lso {
                         header,
                         mss: (*ud).mss.try_into()?,
                     }
                 }
-                sys::ib_wr_opcode_IB_WR_RDMA_WRITE if connected => Operation::Write {
+                sys::ib_wr_opcode_IB_WR_RDMA_WRITE if connected => WrOp::RdmaWrite {
                     remote: remote(),
-                    immediate: None,
+                    imm_data: None,
                 },
-                sys::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM if connected => Operation::Write {
+                sys::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM if connected => WrOp::RdmaWrite {
                     remote: remote(),
-                    immediate: immediate(),
+                    imm_data: immediate(),
                 },
                 sys::ib_wr_opcode_IB_WR_RDMA_READ if reliable => {
-                    Operation::Read { remote: remote() }
+                    WrOp::RdmaRead { remote: remote() }
                 }
-                sys::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP if reliable => Operation::CompareSwap {
+                sys::ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP if reliable => WrOp::AtomicCmpAndSwp {
                     remote: operand(),
                     compare: (*atomic).compare_add,
                     swap: (*atomic).swap,
                 },
-                sys::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD if reliable => Operation::FetchAdd {
-                    remote: operand(),
-                    add: (*atomic).compare_add,
-                },
+                sys::ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD if reliable => {
+                    WrOp::AtomicFetchAndAdd {
+                        remote: operand(),
+                        add: (*atomic).compare_add,
+                    }
+                }
                 sys::ib_wr_opcode_IB_WR_REG_MR if reliable => {
                     let registration = raw.cast::<sys::ib_reg_wr>();
                     let mr = (*registration).mr;
                     let slot = MrObject::<D>::get(mr);
-                    Operation::Register(FastRegistration {
-                        region: &slot.mr,
+                    WrOp::RegMr(RegWr {
+                        mr: &slot.mr,
                         key: (*registration).key,
                         access: Access((*registration).access as u32),
                         iova: (*mr).iova,
                         length: (*mr).length,
                         page_size: (*mr).page_size,
-                        entries: slot.entries(),
-                        bus_key: (*(*mr).pd).local_dma_lkey,
+                        ndescs: slot.entries(),
+                        local_dma_lkey: (*(*mr).pd).local_dma_lkey,
                     })
                 }
-                sys::ib_wr_opcode_IB_WR_LOCAL_INV if reliable => Operation::Invalidate {
-                    key: (*raw).ex.invalidate_rkey,
+                sys::ib_wr_opcode_IB_WR_LOCAL_INV if reliable => WrOp::LocalInv {
+                    rkey: (*raw).ex.invalidate_rkey,
                 },
                 _ => return Err(EOPNOTSUPP),
             })
@@ -341,14 +341,14 @@ impl<D: Device> SendRequest<'_, '_, D> {
 
     /// Where the request goes, if it is a datagram.
     #[inline]
-    pub fn destination(&self) -> Option<Destination<'_, D>> {
+    pub fn ud(&self) -> Option<UdWr<'_, D>> {
         let ud = self.0.next.cast::<sys::ib_ud_wr>();
         // SAFETY: Every request on such a queue pair is an `ib_ud_wr` with a live handle.
         self.is_datagram().then(|| unsafe {
-            Destination {
-                handle: &AhObject::<D>::get((*ud).ah).0,
-                qp_number: (*ud).remote_qpn,
-                qkey: (*ud).remote_qkey,
+            UdWr {
+                ah: &AhObject::<D>::get((*ud).ah).0,
+                remote_qpn: (*ud).remote_qpn,
+                remote_qkey: (*ud).remote_qkey,
                 pkey_index: if self.0.kind == QpType::Gsi {
                     (*ud).pkey_index
                 } else {
@@ -360,11 +360,11 @@ impl<D: Device> SendRequest<'_, '_, D> {
 
     /// The local memory. For an inline request, use [`Self::inline_data`].
     #[inline]
-    pub fn pieces(&self) -> &[Piece] {
+    pub fn sg_list(&self) -> &[Sge] {
         match self.opcode() {
             sys::ib_wr_opcode_IB_WR_REG_MR | sys::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
             // SAFETY: `peek` found a request, and it is of a kind that has a list.
-            _ => unsafe { pieces((*self.0.next).sg_list, (*self.0.next).num_sge) },
+            _ => unsafe { sg_list((*self.0.next).sg_list, (*self.0.next).num_sge) },
         }
     }
 
@@ -379,16 +379,14 @@ impl<D: Device> SendRequest<'_, '_, D> {
                 | sys::ib_wr_opcode_IB_WR_RDMA_WRITE
                 | sys::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM
         );
-        (sends_data && self.flags().contains(SendFlags::INLINE)).then(|| {
-            self.pieces()
+        (sends_data && self.send_flags().contains(SendFlags::INLINE)).then(|| {
+            self.sg_list()
                 .iter()
                 .filter(|piece| piece.length > 0)
                 .map(|piece| {
                     // SAFETY: The pieces of an inline request are kernel memory, lent for the call.
                     // No process can post through the kernel: that command is never enabled.
-                    unsafe {
-                        slice::from_raw_parts(piece.address as *const u8, piece.length as usize)
-                    }
+                    unsafe { slice::from_raw_parts(piece.addr as *const u8, piece.length as usize) }
                 })
         })
     }
@@ -396,7 +394,7 @@ impl<D: Device> SendRequest<'_, '_, D> {
     /// Takes on the request.
     #[inline]
     pub fn accept(self) -> Ticket {
-        let (raw, signaled) = (self.0.next, self.flags().contains(SendFlags::SIGNALED));
+        let (raw, signaled) = (self.0.next, self.send_flags().contains(SendFlags::SIGNALED));
         // SAFETY: `peek` found a request.
         let (wr_id, next) = unsafe { ((*raw).__bindgen_anon_1.wr_id, (*raw).next) };
         self.0.next = next;

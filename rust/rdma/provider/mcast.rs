@@ -12,14 +12,14 @@ use kernel::{
 };
 
 /// Lists a group once for each attachment. A process can attach to one under several LIDs.
-pub(super) struct Groups(Pin<KBox<Mutex<KVec<Gid>>>>);
+pub(crate) struct Groups(Pin<KBox<Mutex<KVec<Gid>>>>);
 
 impl Groups {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 
-    pub(super) fn add(&self, group: Gid, attach: impl FnOnce() -> Result) -> Result {
+    pub(crate) fn add(&self, group: Gid, attach: impl FnOnce() -> Result) -> Result {
         let mut groups = self.0.lock();
         groups.reserve(1, GFP_KERNEL)?;
         if !groups.contains(&group) {
@@ -28,7 +28,7 @@ impl Groups {
         Ok(groups.push_within_capacity(group)?)
     }
 
-    pub(super) fn remove(&self, group: Gid, detach: impl FnOnce() -> Result) -> Result {
+    pub(crate) fn remove(&self, group: Gid, detach: impl FnOnce() -> Result) -> Result {
         let mut groups = self.0.lock();
         let index = groups.iter().position(|&known| known == group);
         groups.remove(index.ok_or(EINVAL)?)?;

@@ -2,15 +2,15 @@
 
 //! A driver's additions to the ioctl interface.
 
-use super::{
-    context::ContextObject,
+use super::{ucontext::UcontextObject, Ucontext};
+use crate::provider::{
     device::driver,
-    domain::PdObject,
     object::{self, status},
-    Context, Device, Pd, Unsupported,
+    pd::PdObject,
+    DeviceOps, Pd, Unsupported,
 };
 use core::{marker::PhantomData, ptr};
-use io::mmio::{Caching, Window};
+use io::mmio::{BarRange, Caching};
 use kernel::{
     error::{from_err_ptr, to_result},
     page::PAGE_SHIFT,
@@ -49,31 +49,31 @@ pub enum Attribute {
 ///
 /// Its methods are create and destroy, numbered from [`DRIVER`], and the first attribute of both
 /// is the handle. The value lives until the handle is destroyed and the last mapping is gone.
-pub trait Object<D: Device>: Sized + Send + Sync {
+pub trait Object<D: DeviceOps>: Sized + Send + Sync {
     /// The kind's number, or none if the driver has no such objects.
     const ID: Option<u16>;
     /// The other attributes of the create method, at most seven.
     const ATTRIBUTES: &'static [Attribute];
 
     /// Creates an object.
-    fn create(device: &D, context: &D::Context, call: &Call<'_>) -> Result<Self>;
+    fn create(device: &D, context: &D::Ucontext, call: &Call<'_>) -> Result<Self>;
 
     /// The registers, and how to map them.
-    fn mapping(&self) -> (&Window, Caching);
+    fn mapping(&self) -> (&BarRange, Caching);
 
     /// Gives the results of the create method. `offset` is what to pass to `mmap`.
     fn reply(&self, offset: u64, call: &Call<'_>) -> Result;
 }
 
-impl<D: Device> Object<D> for Unsupported {
+impl<D: DeviceOps> Object<D> for Unsupported {
     const ID: Option<u16> = None;
     const ATTRIBUTES: &'static [Attribute] = &[];
 
-    fn create(_: &D, _: &D::Context, _: &Call<'_>) -> Result<Self> {
+    fn create(_: &D, _: &D::Ucontext, _: &Call<'_>) -> Result<Self> {
         Err(EOPNOTSUPP)
     }
 
-    fn mapping(&self) -> (&Window, Caching) {
+    fn mapping(&self) -> (&BarRange, Caching) {
         match *self {}
     }
 
@@ -133,41 +133,41 @@ impl Call<'_> {
     }
 }
 
-type Entry<D> = object::Object<sys::rdma_user_mmap_entry, <D as Device>::IoctlObject>;
+type Entry<D> = object::Object<sys::rdma_user_mmap_entry, <D as DeviceOps>::IoctlObject>;
 
 /// # Safety
 ///
 /// `entry` must be one of a device of `D`, with a reference held throughout `'a`.
-pub(super) unsafe fn object_of<'a, D: Device>(
+pub(crate) unsafe fn object_of<'a, D: DeviceOps>(
     entry: *mut sys::rdma_user_mmap_entry,
 ) -> &'a D::IoctlObject {
     // SAFETY: `create` makes every entry, with its value.
     unsafe { Entry::<D>::get(entry) }
 }
 
-pub(super) fn add_operations<D: Device>(ops: &mut sys::ib_device_ops) {
+pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.mmap_free = Some(mmap_free::<D>);
-    if D::Context::QUERY_REPLY.is_some() {
+    if D::Ucontext::QUERY_REPLY.is_some() {
         ops.query_ucontext = Some(query_ucontext::<D>);
     }
 }
 
-unsafe extern "C" fn query_ucontext<D: Device>(
+unsafe extern "C" fn query_ucontext<D: DeviceOps>(
     raw: *mut sys::ib_ucontext,
     attrs: *mut sys::uverbs_attr_bundle,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, context) = unsafe { (driver::<D>((*raw).device), ContextObject::<D>::get(raw)) };
-    let declared = D::Context::QUERY_REPLY;
+    let (device, context) = unsafe { (driver::<D>((*raw).device), UcontextObject::<D>::get(raw)) };
+    let declared = D::Ucontext::QUERY_REPLY;
     let call = Call {
         raw: attrs,
         declared: declared.as_slice(),
         task: PhantomData,
     };
-    status(|| context.query(device, &call))
+    status(|| context.query_ucontext(device, &call))
 }
 
-unsafe extern "C" fn query_pd<D: Device>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
+unsafe extern "C" fn query_pd<D: DeviceOps>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
     // SAFETY: The method's handle is mandatory and names a domain of this device, which the core
     // holds during the call.
     let pd = unsafe {
@@ -186,7 +186,7 @@ unsafe extern "C" fn query_pd<D: Device>(attrs: *mut sys::uverbs_attr_bundle) ->
     status(|| pd.query(&call))
 }
 
-unsafe extern "C" fn create<D: Device>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
+unsafe extern "C" fn create<D: DeviceOps>(attrs: *mut sys::uverbs_attr_bundle) -> c_int {
     let call = Call {
         raw: attrs,
         declared: D::IoctlObject::ATTRIBUTES,
@@ -197,7 +197,7 @@ unsafe extern "C" fn create<D: Device>(attrs: *mut sys::uverbs_attr_bundle) -> c
         let raw = from_err_ptr(unsafe { sys::rs_ib_uverbs_get_ucontext(attrs) })?;
         // SAFETY: The core keeps the context alive during the call.
         let (device, context) =
-            unsafe { (driver::<D>((*raw).device), ContextObject::<D>::get(raw)) };
+            unsafe { (driver::<D>((*raw).device), UcontextObject::<D>::get(raw)) };
         let value = D::IoctlObject::create(device, context, &call)?;
         let size = value.mapping().0.size();
         let entry = Entry::<D>::boxed(value)?;
@@ -231,7 +231,7 @@ unsafe extern "C" fn destroy(
     0
 }
 
-unsafe extern "C" fn mmap_free<D: Device>(entry: *mut sys::rdma_user_mmap_entry) {
+unsafe extern "C" fn mmap_free<D: DeviceOps>(entry: *mut sys::rdma_user_mmap_entry) {
     // SAFETY: `create` boxed the entry, and its last reference is gone.
     unsafe { Entry::<D>::free(entry) };
 }
@@ -263,7 +263,7 @@ struct ObjectDefinition {
 }
 
 /// The definitions that the core reads. They point to each other, so they stay in their box.
-pub(super) struct Table {
+pub(crate) struct Table {
     /// Ends with an entry of zeros.
     root: [sys::uapi_definition; 4],
     objects: [ObjectDefinition; 3],
@@ -271,7 +271,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn new<D: Device>() -> Result<KBox<Self>> {
+    pub(crate) fn new<D: DeviceOps>() -> Result<KBox<Self>> {
         // SAFETY: It holds only numbers, raw pointers and optional functions, which may be zero.
         let mut table = unsafe { KBox::<Self>::new_uninit(GFP_KERNEL | __GFP_ZERO)?.assume_init() };
         if let Some(kind) = D::IoctlObject::ID {
@@ -287,7 +287,7 @@ impl Table {
             ];
             table.add(kind, &methods)?;
         }
-        if let Some(reply) = D::Context::QUERY_REPLY {
+        if let Some(reply) = D::Ucontext::QUERY_REPLY {
             let device = sys::uverbs_default_objects_UVERBS_OBJECT_DEVICE as u16;
             let query = sys::uverbs_methods_device_UVERBS_METHOD_QUERY_CONTEXT as u16;
             table.add(device, &[(query, None, None, &[reply])])?;
@@ -300,7 +300,7 @@ impl Table {
         Ok(table)
     }
 
-    pub(super) fn as_raw(&self) -> *const sys::uapi_definition {
+    pub(crate) fn as_raw(&self) -> *const sys::uapi_definition {
         self.root.as_ptr()
     }
 

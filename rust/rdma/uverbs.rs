@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What a provider needs for processes: ucontexts, udata, `mmap`, and its own ioctl methods.
+//!
+//! The [callback contract](crate::provider#safety) holds here too.
+
+#![allow(clippy::missing_safety_doc)]
+
+pub mod ioctl;
+pub(crate) mod ucontext;
+
+pub use ucontext::{MmapRequest, Ucontext, Udata, User};
