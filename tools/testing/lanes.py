@@ -94,7 +94,7 @@ DEBUG = Lane(
         "bad-requests-many": "bad_requests::*many*",
         "bad-requests": "bad_requests",
         "timeouts": "recovery::TestCommandTimeout::* recovery::*firmware_hang*",
-        "recovery-in-use": "recovery::*in_use* recovery::*nonsense* recovery::*two_cards*",
+        "recovery-in-use": "recovery::*in_use* recovery::*garbled* recovery::*two_cards*",
         "recovery": "recovery",
         "registration": "registration tuning",
         "strays": "strays",

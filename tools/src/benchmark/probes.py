@@ -55,7 +55,7 @@ def _overlap(what: str) -> Callable[[Node], float]:
     return measure
 
 
-# These go before the workloads, whose keys and pages a driver may keep and use again.
+# These go before the workloads, whose MKeys and UARs a driver may keep and use again.
 PROBES = [
     Probe("open_doorbell_pages", "pages", _held("device", lambda card: card["objects"]["uar"])),
     Probe("mtt_128m", "entries", _held(f"mr {128 * MIB}", lambda card: card["mtt_entries"])),

@@ -120,7 +120,7 @@ static int close_device(void *object) { return ibv_close_device(object); }
 static int destroy_cq(void *object) { return ibv_destroy_cq(object); }
 static int destroy_qp(void *object) { return ibv_destroy_qp(object); }
 static int deregister(void *object) { return ibv_dereg_mr(object); }
-/* So that no key is free to be used again. */
+/* So that no MKey is free to be used again. */
 static int keep(void *object) { (void)object; return 0; }
 
 static const struct kind kinds[] = {
@@ -246,9 +246,9 @@ static double measure_growth(void)
 	/* By how many others there are meanwhile. */
 	double *made = must(calloc(count, sizeof(*made)), "allocate");
 	double *destroyed = must(calloc(count, sizeof(*destroyed)), "allocate");
-	int window = count / 20, few = window, many = count - window;
+	int sample = count / 20, few = sample, many = count - sample;
 
-	if (!window)
+	if (!sample)
 		errx(2, "growth takes at least 20 objects");
 	for (int i = 0; i < count; i++) {
 		double start = now();
@@ -262,8 +262,8 @@ static double measure_growth(void)
 		check(kind->destroy(objects[i]), "destroy");
 		destroyed[count - 1 - i] = now() - start;
 	}
-	return (median(made + many, window) + median(destroyed + many, window)) /
-	       (median(made + few, window) + median(destroyed + few, window));
+	return (median(made + many, sample) + median(destroyed + many, sample)) /
+	       (median(made + few, sample) + median(destroyed + few, sample));
 }
 
 static void create_many(int number)

@@ -43,7 +43,7 @@ def restore_manager_later(fabric: Fabric) -> None:
 
 
 def carry_traffic(pair: Pair) -> None:
-    """IP, and verbs along the path that the subnet administrator gives, in both directions."""
+    """IP, and verbs along the path that the SA gives, in both directions."""
     options = "-a {server} -p {port} -C 3 -S 20000 -V"
     for each in pair, Pair(pair.client, pair.server):
         reach(each.client, each.server.ip, "-s 9000")

@@ -27,7 +27,7 @@ in_a_cluster = stock_first(
     sm_files=Path(__file__).with_name("cluster"),
     pcap=True,
 )
-MKEY = "-y 0x5ec2e7"
+M_KEY = "-y 0x5ec2e7"
 
 
 def both_ways(pair):
@@ -41,9 +41,9 @@ def start_stream(pair, options):
     return pair.client.spawn(f"{command} {pair.server.ip}".replace("{port}", str(port)))
 
 
-def wait_for_bytes(stream, node, lane, count):
-    goal = node.stats()["lane_bytes"][lane] + count
-    stream.wait_until(lambda: node.stats()["lane_bytes"][lane] > goal, f"traffic on lane {lane}")
+def wait_for_bytes(stream, node, vl, count):
+    goal = node.stats()["lane_bytes"][vl] + count
+    stream.wait_until(lambda: node.stats()["lane_bytes"][vl] > goal, f"traffic on VL {vl}")
 
 
 @on_a_tree
@@ -93,14 +93,14 @@ def test_a_standby_takes_over_and_hands_back_to_a_higher_priority(fabric, pair):
 
 
 @on_a_tree
-def test_two_saturated_lanes_share_a_link_by_their_weights(fabric, pair):
+def test_two_saturated_vls_share_a_link_by_their_weights(fabric, pair):
     restore_manager_later(fabric)
     # A packet takes 65 blocks.
     (fabric.share / "weights.conf").write_text("qos_vlarb_low 0:65,1:195,2:65\n")
     manage_from(fabric, pair.server, "--qos --config /share/weights.conf")
     for each in both_ways(pair):
         reach(each.client, each.server.ip)
-        # Gigabytes are posted at once, so that a slow guest cannot let a lane run dry.
+        # Gigabytes are posted at once, so that a slow guest cannot let a VL run dry.
         options = "-s 8388608 -t 2048 -S"
         with start_stream(each, f"{options} 1") as one, start_stream(each, f"{options} 2") as two:
             wait_for_bytes(one, each.client, 1, 1 << 24)
@@ -108,7 +108,7 @@ def test_two_saturated_lanes_share_a_link_by_their_weights(fabric, pair):
             before = each.client.stats()
             wait_for_bytes(two, each.client, 2, 1 << 27)
             after = each.client.stats()
-        sent = [after["lane_bytes"][lane] - before["lane_bytes"][lane] for lane in (1, 2)]
+        sent = [after["lane_bytes"][vl] - before["lane_bytes"][vl] for vl in (1, 2)]
         assert sent[0] / sent[1] == pytest.approx(3, rel=0.05)
         taken = after["fabric_time_ns"] - before["fabric_time_ns"]
         assert 8 * sum(sent) / taken == pytest.approx(100, rel=0.05)
@@ -143,22 +143,22 @@ def test_traffic_crosses_a_narrow_path_under_another_prefix(pair):
 
 
 @in_a_cluster
-def test_the_clusters_keys_and_lmc_are_in_force(pair):
+def test_the_clusters_pkeys_m_key_and_lmc_are_in_force(pair):
     server, client = pair
     tables = [node.run(f"cat {PORT}/pkeys/[0-3]").stdout.split() for node in pair]
     assert ["0x8010" in table for table in tables] == [True, False]
     for node, other in both_ways(pair):
         assert node.read(f"{PORT}/lid_mask_count") == "1"
-        assert "MT4115" in node.run(f"smpquery {MKEY} ND {lid(other) + 1}").stdout
+        assert "MT4115" in node.run(f"smpquery {M_KEY} ND {lid(other) + 1}").stdout
         assert not node.succeeds(f"smpquery -t 200 ND {lid(other)}")
     server.wait_until(f"grep -a 'num:256 .*from LID:{lid(client)} ' {SM_LOG}")
-    assert "1xDDR" in server.run(f"ibnetdiscover {MKEY}").stdout
+    assert "1xDDR" in server.run(f"ibnetdiscover {M_KEY}").stdout
     assert re.search(
-        r'^Ca\t1 "H-0002c903000b0032"', client.run(f"ibnetdiscover {MKEY}").stdout, re.M
+        r'^Ca\t1 "H-0002c903000b0032"', client.run(f"ibnetdiscover {M_KEY}").stdout, re.M
     )
 
 
-def levels_and_lanes(fabric, source, start, condition):
+def sls_and_vls(fabric, source, start, condition):
     capture = shutil.copy(fabric.pcap, fabric.folder / "snapshot.pcap").relative_to(CHECKOUT)
     condition = f"infiniband.lrh.slid in {{{source}..{source + 1}}} && {condition}"
     condition += f" && frame.time_epoch > {start:.3f}"
@@ -169,10 +169,10 @@ def levels_and_lanes(fabric, source, start, condition):
 
 
 @in_a_cluster
-def test_the_policys_service_levels_are_on_the_wire(fabric, pair):
+def test_the_policys_sls_are_on_the_wire(fabric, pair):
     start = time.time()
     carry_traffic(pair)
     for node in pair:
         ipoib, connected = "infiniband.deth.q_key == 0xb1b", "infiniband.bth.opcode < 32"
-        assert levels_and_lanes(fabric, lid(node), start, ipoib) == {(1, 2)}
-        assert levels_and_lanes(fabric, lid(node), start, connected) == {(2, 3)}
+        assert sls_and_vls(fabric, lid(node), start, ipoib) == {(1, 2)}
+        assert sls_and_vls(fabric, lid(node), start, connected) == {(2, 3)}

@@ -102,9 +102,9 @@ def test_every_attribute_is_read_alike(pair):
 
 
 @on_a_tree
-def test_the_administrator_answers_alike(pair):
+def test_the_sa_answers_alike(pair):
     ends = [lid(node) for node in pair]
-    # Most of these answers take many packets.
+    # Most of these answers take several RMPP segments.
     for query, word, count in [
         ("NR", "NodeRecord dump", 14),
         ("LR", "LinkRecord dump", 32),

@@ -29,7 +29,7 @@ FIRMWARE_COMMANDS = {
     "create_qp": ["CREATE_QP"],
     "query_qp": ["QUERY_QP"],
 }
-# These can succeed without one: on a spare key, and with a mask that names nothing.
+# These can succeed without one: on a cached MKey, and with a mask that names nothing.
 MAY_SEND_NONE = {"reg_mr", "modify_srq"}
 
 
@@ -61,7 +61,7 @@ def send(node, seed, requests, threads):
 
 def send_alone_and_racing(pair, requests):
     node = pair.server
-    # The driver makes the QP that changes keys on first use, and keeps it.
+    # The driver creates its UMR QP on first use, and keeps it.
     check(pair, "reregister_access")
     before = held(node)
     runs = send(node, 1, requests // 2, threads=1), send(node, 2, requests // 2, threads=4)
@@ -92,20 +92,20 @@ def test_unbinding_amid_bad_requests(pair):
     driver = "/sys/bus/pci/drivers/mlx5_rs"
     pinned = pinned_pages(node)
 
-    def queue_pairs_made():
+    def qps_created():
         return node.stats()["commands"]["CREATE_QP"]
 
     for seed in range(10):
-        busy = queue_pairs_made() + 10
+        busy = qps_created() + 10
         racing = node.spawn(f"{bad_requests()} {seed} 100000000 4")
-        racing.wait_until(lambda busy=busy: queue_pairs_made() > busy, "some QPs")
+        racing.wait_until(lambda busy=busy: qps_created() > busy, "some QPs")
         node.run(f"echo {function} >{driver}/unbind")
         assert "the device is unusable" in racing.wait(check=False).stderr
         objects, entries, still_pinned = held(node)
         assert (sum(objects.values()), entries, still_pinned) == (0, 0, pinned)
         node.run(f"echo {function} >{driver}/bind")
         node.wait_ib0()
-    # The node's link address has changed with its QP number.
+    # The node's hardware address has changed with its QPN.
     pair.server.run("ip neighbour flush dev ib0")
     check(pair, "fence")
 
@@ -116,8 +116,8 @@ def test_a_failed_umr_fails_no_other_process(node):
     log, before = Log(node), node.stats()["commands"]
     check_locally(node, "failed_umr", UNPRIVILEGED)
     sent = Counter(node.stats()["commands"]) - Counter(before)
-    # Each of the 20 rounds has two QPs of its own, and stops the driver's.
+    # Each of the 20 rounds has two QPs of its own, and stops the UMR QP.
     assert sent["RTR2RTS_QP"] == 20 * 3
-    # What was flushed has been posted again: a round makes three keys, and the rest are few.
+    # The flushed UMRs have been posted again: a round creates three MKeys, and the rest are few.
     assert sent["CREATE_MKEY"] <= 20 * 3 + 6
     assert not log.lines("mlx5_rs")

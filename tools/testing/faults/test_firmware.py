@@ -74,7 +74,7 @@ def test_a_slow_command_holds_up_no_other(running):
 
 
 @pytest.mark.full
-def test_processes_cannot_take_the_slots_of_management_and_ip(running):
+def test_processes_cannot_take_the_command_slots_of_management_and_ip(running):
     resets = running.stats()["resets"]
     running.fault("cmd-only ALLOC_UAR")
     for count in range(1, 33):
@@ -83,7 +83,7 @@ def test_processes_cannot_take_the_slots_of_management_and_ip(running):
         running.wait_until(f"[ $(pgrep -c -r D -x ibv_devinfo) = {count} ]")
     attached = running.stats()["commands"]["ATTACH_TO_MCG"]
     running.run("ip address add 239.1.1.1/32 dev ib0 autojoin")
-    wait_for(lambda: running.stats()["commands"]["ATTACH_TO_MCG"] > attached, "a group", 20)
+    wait_for(lambda: running.stats()["commands"]["ATTACH_TO_MCG"] > attached, "an MCG attach", 20)
     assert "Channel Adapter" in running.run("smpquery -D nodeinfo 0", timeout=20).stdout
     running.fault("fatal")
     wait_recovered(running, resets)
@@ -178,7 +178,7 @@ def test_a_card_that_keeps_refusing_to_let_go_is_cut_off(running, command):
     wait_recovered(running, resets)
 
 
-def test_a_protection_domain_that_stays_is_worth_no_reset(running):
+def test_a_pd_that_stays_is_worth_no_reset(running):
     resets = running.stats()["resets"]
     running.fault("cmd-only DEALLOC_PD")
     running.fault("cmd-fail 1 --times 4")

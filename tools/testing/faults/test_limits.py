@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Running out of keys, doorbell pages, QPs, groups and locked memory, on a card that has few."""
+"""Running out of MKeys, UARs, QPs, multicast groups and locked memory, on a card that has few."""
 
 import re
 
@@ -33,18 +33,18 @@ def roles(fabric, number):
 @pytest.mark.full
 @small
 @stock_then_rust
-def test_keys_run_out(fabric, number):
+def test_mkeys_run_out(fabric, number):
     pair = roles(fabric, number)
     node = pair.client
     warm_up(node)
     log, before = Log(node), holdings(node)
-    scenario = Scenario(pair, "keys_run_out")
-    assert 1800 < scenario.reach("keys") < 2048
+    scenario = Scenario(pair, "mkeys_run_out")
+    assert 1800 < scenario.reach("mkeys") < 2048
     if node.driver == "rust":
         assert_explained(log, "memory keys", 2048)
         assert usage(node, "memory keys") == node.stats()["objects"]["mkey"]
     scenario.finish()
-    # The stock driver keeps every freed key for later, and so has none for a window.
+    # The stock driver keeps every freed MKey in its cache, and so has none for an MW.
     fabric.spent = node.driver == "stock"
     if node.driver == "rust":
         wait_clean(node, before)
@@ -52,12 +52,12 @@ def test_keys_run_out(fabric, number):
 
 @pytest.mark.full
 @small
-def test_doorbells_run_out(fabric):
+def test_uars_run_out(fabric):
     counts = {}
     for node in reversed(fabric.nodes):
         warm_up(node)
         log, before = Log(node), holdings(node)
-        scenario = Scenario(node, "doorbells_run_out")
+        scenario = Scenario(node, "uars_run_out")
         counts[node.driver] = scenario.reach("contexts")
         reach(roles(fabric, node.number).server, node.ip)
         scenario.finish()

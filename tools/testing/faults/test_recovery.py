@@ -57,6 +57,7 @@ def victim(pair):
 
 @pytest.fixture
 def impatient(victim):
+    """The victim, with a command time-out of TIMEOUT."""
     set_command_timeout(victim, TIMEOUT)
     warm_up(victim)
     return victim
@@ -179,12 +180,12 @@ def test_a_bus_error(victim):
 
 @full
 @both
-def test_a_card_that_talks_nonsense(pair, victim):
+def test_garbled_eqes_and_cqes(pair, victim):
     log, before = Log(victim), victim.stats()
     victim.fault("garble 20")
     flood = pair.server.spawn(f"ping -q -i 0.01 -s 3000 {victim.ip}")
     tours = victim.spawn(f"while :; do {program('verbs-tour')} || sleep 1; done")
-    flood.wait_until(lambda: victim.stats()["injected"] > before["injected"] + 200, "more nonsense")
+    flood.wait_until(lambda: victim.stats()["injected"] > before["injected"] + 200, "more garbling")
     log.wait("matches no request")
     flood.kill()
     tours.kill()
@@ -260,7 +261,7 @@ def test_unbind_in_use(fabric, pair, victim):
     scenario.reach("device")
     victim.run("pkill -STOP -x verbs-check")
 
-    # The core takes a process's doorbells away only after it has destroyed its QPs.
+    # The core unmaps a process's UARs only after it has destroyed its QPs.
     fabric.allow_violation(r"UAR \d+ does not serve QP")
     log = Log(victim)
     victim.run(f"echo unbinding >/dev/kmsg; {UNBIND}; echo unbound >/dev/kmsg")

@@ -34,7 +34,7 @@ def test_load_cycles(pair, cycles):
         node.run(f"fabric-load {node.driver} {node.ipoib}")
         ask_for_sweep(pair.server)
         node.wait_ib0()
-        # The node's link address has changed with its QP number.
+        # The node's hardware address has changed with its QPN.
         pair.server.run("ip neighbour flush dev ib0")
         node.run(f"ping -c1 -i0.2 -w60 {pair.server.ip}")
         check(pair, "fence")

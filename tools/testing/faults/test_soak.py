@@ -58,7 +58,7 @@ STRIKES = {
     "late": until_counted("cmd-late 2", "injected"),
     "refusal": until_counted("cmd-fail 30", "injected"),
     "lost interrupt": until_counted("lose-interrupts 1", "injected", RESET),
-    "nonsense": until_counted("garble 10", "injected", RESET),
+    "garble": until_counted("garble 10", "injected", RESET),
 }
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""CQEs that match no request of the kernel's. They cost their QP at most, and never the card."""
+"""CQEs that match no WR of the kernel's. They cost their QP at most, and never the card."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def garble_until(node, percent, condition):
     log, resets = Log(node), node.stats()["resets"]
     node.fault(f"garble {percent}")
     log.wait("matches no request")
-    wait_for(condition, "enough nonsense")
+    wait_for(condition, "enough garbled CQEs")
     node.fault("clear")
     assert not log.lines("the card has failed")
     assert node.stats()["resets"] == resets
@@ -43,7 +43,7 @@ def test_management_and_ip_carry_on(fabric, pair, mode):
     for load in loads:
         load.kill()
 
-    # The first asks through QP0, and the second through QP1.
+    # The first asks through the SMI QP, and the second through the GSI QP.
     node.wait_until(f"smpquery nodedesc {lid(peer)} | grep -q MT4115")
     node.wait_until("saquery | grep -q NodeRecord")
     node.wait_ib0()

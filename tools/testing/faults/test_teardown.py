@@ -117,7 +117,7 @@ def commands_of(pair, teardown):
             before = Counter(node.stats()["commands"])
             node.run(script)
             counts = Counter(node.stats()["commands"]) - before
-    # Beyond a few, they are the keys of a pool.
+    # Beyond a few, they are the MKeys of an MR pool.
     return [
         (name, nth)
         for name, count in sorted(counts.items())

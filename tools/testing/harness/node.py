@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from .process import PATIENCE, TIMEOUT, Process, Result, wait_for
 
 Transport = Literal["tcp", "udp", "cm"]
-"""Where a server listens: on a socket, or with the RDMA connection manager."""
+"""Where a server listens: on a socket, or with the RDMA CM."""
 
 # Below the ephemeral range. A port is never reused, since a closed one stays busy for a while.
 _ports = itertools.count(21000)

@@ -77,7 +77,7 @@ def test_dhcp_gives_the_same_address_after_a_reload(pair, client, network, prefi
 
     reload(node, node.ipoib)
     assert attribute(node, "address") != address
-    # The server would answer to the old QP until its entry aged, while the client backed off.
+    # The server would answer to the old QPN until its entry aged, while the client backed off.
     forget_neighbours(peer)
     assert lease(node, client, network) == first
 

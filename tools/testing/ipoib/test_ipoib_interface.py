@@ -22,22 +22,22 @@ from harness.ipoib import (
 )
 from harness.marks import on
 
-# Sends one datagram with the verbs, past the sender's own IPoIB. Takes a LID, a QP and a length.
+# Sends one datagram with the verbs, past the sender's own IPoIB. Takes a LID, a QPN and a length.
 DATAGRAM = b"""
 import sys
 from pyverbs import addr, cq, device, enums, mr, pd, qp, wr
-lid, number, length = (int(word, 0) for word in sys.argv[1:])
+lid, qpn, length = (int(word, 0) for word in sys.argv[1:])
 context = device.Context(name="mlx5_0")
-domain, queue = pd.PD(context), cq.CQ(context, 4)
-wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=queue, rcq=queue, cap=qp.QPCap())
-sender = qp.QP(domain, wanted, qp.QPAttr())
-memory = mr.MR(domain, length, enums.IBV_ACCESS_LOCAL_WRITE)
-memory.write(b"\\x08" + bytes(length - 1), length)
-handle = addr.AH(domain, attr=addr.AHAttr(dlid=lid))
-request = wr.SendWR(num_sge=1, sg=[wr.SGE(memory.buf, length, memory.lkey)])
-request.set_wr_ud(handle, number, 0xB1B)
-sender.post_send(request)
-while not queue.poll()[0]:
+send_pd, send_cq = pd.PD(context), cq.CQ(context, 4)
+wanted = qp.QPInitAttr(enums.IBV_QPT_UD, scq=send_cq, rcq=send_cq, cap=qp.QPCap())
+sender = qp.QP(send_pd, wanted, qp.QPAttr())
+send_mr = mr.MR(send_pd, length, enums.IBV_ACCESS_LOCAL_WRITE)
+send_mr.write(b"\\x08" + bytes(length - 1), length)
+ah = addr.AH(send_pd, attr=addr.AHAttr(dlid=lid))
+send_wr = wr.SendWR(num_sge=1, sg=[wr.SGE(send_mr.buf, length, send_mr.lkey)])
+send_wr.set_wr_ud(ah, qpn, 0xB1B)
+sender.post_send(send_wr)
+while not send_cq.poll()[0]:
     pass
 """
 

@@ -70,7 +70,7 @@ def test_connected_mode_carries_the_longest_packets(pair):
     assert not node.succeeds("ip link set ib0 mtu 65521")
     reach(node, peer.ip, LONGEST_PING)
     reach(peer, node.ip, LONGEST_PING)
-    # Multicast stays on datagrams.
+    # Multicast stays on the UD QP.
     node.wait_until("ping -c 2 -W 3 -L ff02::1%ib0")
 
     node.run("echo datagram >/sys/class/net/ib0/mode")
@@ -130,7 +130,7 @@ def test_transfers_are_exact_with_each_offload_off(pair, off, size):
 def test_transfers_are_exact_while_mode_and_mtu_change(fabric, pair, size):
     node = pair.server
     if node.ipoib == "stock":
-        # ib_ipoib shares one work request between the modes, and a connection inherits its LSO.
+        # ib_ipoib shares one WR between the modes, and a connection inherits its LSO.
         fabric.allow_violation("service type does not have its opcode")
     node.defer("echo datagram >/sys/class/net/ib0/mode; ip link set ib0 mtu 2044")
     set_mode(pair.client, "connected")
@@ -169,7 +169,7 @@ def test_packets_share_doorbells_and_spread_over_queues(pair):
     send_in_parallel(node, peer, streams=16)
     grown = {name: count - before[name] for name, count in counters(node).items()}
     assert 2 * grown["tx_doorbells"] < grown["tx_packets"]
-    # The card also counts the doorbells that ask for interrupts.
+    # The card also counts the doorbells that arm a CQ.
     assert grown["tx_doorbells"] <= node.stats()["doorbells"] - rung < grown["tx_packets"]
 
     limits = node.run("cat /sys/class/net/ib0/queues/tx-*/byte_queue_limits/limit").stdout.split()

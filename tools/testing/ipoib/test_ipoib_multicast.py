@@ -219,7 +219,7 @@ def test_traffic_outlasts_a_change_of_subnet_manager(fabric):
     ping.wait_until(lambda: ping.output.count("icmp_seq") > answered + 20, "more answers")
     numbers = {int(number) for number in re.findall(r"icmp_seq=(\d+) ", ping.kill().stdout)}
     assert attribute(node, "carrier_changes") == changes
-    # The stock driver holds only three packets while it asks for the path again.
+    # The stock driver holds only three packets while it queries the SA for the path again.
     if node.ipoib == peer.ipoib == "rust":
         assert numbers >= set(range(1, max(numbers) - 10))
 

@@ -52,12 +52,12 @@ def test_a_limited_member_reaches_only_full_members(fabric):
     sent = int(attribute(node, "statistics/tx_packets", "ib0.0123"))
     assert not node.succeeds("ping -c 2 -W 1 10.1.23.3")
     assert int(attribute(node, "statistics/tx_packets", "ib0.0123")) > sent
-    # Had the question arrived, its receiver would know the sender.
+    # Had the ARP request arrived, its receiver would know the sender.
     assert other.run("ip neigh show 10.1.23.2").stdout == ""
 
 
 @against_stock()
-def test_a_key_without_the_member_bit_is_no_duplicate(pair):
+def test_a_pkey_without_the_member_bit_is_no_duplicate(pair):
     node, peer = pair
     write = "echo {} >/sys/class/net/ib0/{}_child".format
     node.run(write(0x7FFF, "create"))
@@ -108,15 +108,15 @@ def test_a_child_follows_the_pkey_table(fabric):
     first = pkey_index(node, 0x8130)
 
     set_partitions(manager)
-    wait_for(lambda: not pkey_index(node, 0x8130), "the key to go")
+    wait_for(lambda: not pkey_index(node, 0x8130), "the P_Key to go")
     wait_carrier(node, "late", on=False)
     wait_reason(node, "late", "partition absent")
 
-    # OpenSM gives a key its old index back unless it has been restarted.
+    # OpenSM gives a P_Key its old index back unless it has been restarted.
     others = "".join(f"Other{key}={key:#06x}:ALL=full;\n" for key in range(0x100, 0x110))
     manager.run("fabric-sm stop")
     manager.run(f"cat >>{PARTITIONS}; fabric-sm start", stdin=f"{others}{wanted};\n".encode())
-    assert wait_for(lambda: pkey_index(node, 0x8130), "the key to return") != first
+    assert wait_for(lambda: pkey_index(node, 0x8130), "the P_Key to return") != first
     reach(node, "10.1.30.3")
     reach(node, peer.ip)
 

@@ -27,7 +27,7 @@ TO_PORT = f"{ALIAS} + {DATA}"
 TO_GROUP = (
     f'bytes.fromhex("00ffffffff12401bffff0000000000000f090000")[:18] + n.to_bytes(2) + {DATA}'
 )
-QUESTIONS = "path_queries", "joins"
+SA_QUERIES = "path_queries", "joins"
 
 
 def send_all(node, peer, frames, count, timeout=120, **options):
@@ -69,7 +69,7 @@ def test_the_interfaces_behind_a_port_share_its_path(quiet):
     ("ports", "groups"),
     [(1500, 300), pytest.param(49000, 4000, marks=pytest.mark.full)],
 )
-def test_a_crowd_loses_no_packet_and_is_asked_for_once(fabric, quiet, ports, groups):
+def test_many_destinations_lose_no_packet_and_are_resolved_once(fabric, quiet, ports, groups):
     node, peer = quiet
     # OpenSM would be busy with the leaving for minutes.
     fabric.spent = groups > 1000
@@ -87,7 +87,7 @@ def test_a_crowd_loses_no_packet_and_is_asked_for_once(fabric, quiet, ports, gro
     arrived = peer.stats()["rx_packets"]
     frames = f"(frame for i in range({ports}) for frame in ({both}))"
     change = send_all(node, peer, frames, 2 * ports, timeout)
-    assert [change[name] for name in QUESTIONS] == [0, 0]
+    assert [change[name] for name in SA_QUERIES] == [0, 0]
     wait_for(lambda: peer.stats()["rx_packets"] >= arrived + ports, "the packets to arrive")
 
 

@@ -90,8 +90,8 @@ with socket.socket(type=socket.SOCK_DGRAM) as udp:
 """
 
 
-def lift_byte_limits(node):
-    """A queue that its limit has stopped frees its packets early, which would hide a fault."""
+def lift_bql_limits(node):
+    """A queue that BQL has stopped frees its packets early, which would hide a fault."""
     script = "for file in /sys/class/net/ib0/queues/tx-*/byte*/limit_min; do echo {} >$file; done"
     node.defer(script.format(0))
     node.run(script.format(16 * MIB))
@@ -103,7 +103,7 @@ def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
     node, peer = pair
     set_mode(node, mode)
     reach(node, peer.ip, "-s 9000")
-    lift_byte_limits(node)
+    lift_bql_limits(node)
     _, port = peer.serve("exec socat -u TCP-LISTEN:{port} /dev/null")
     waits = node.run(f"python3 -IS - {peer.ip} {port}", stdin=ZERO_COPY).stdout.split()
     # Left to the driver's tick, all but the first would take a second, however idle the host.
@@ -113,7 +113,7 @@ def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
 @on("rust,stock")
 def test_a_stream_that_changes_cpus_stays_in_order(pair):
     node, peer = pair
-    lift_byte_limits(node)
+    lift_bql_limits(node)
     steer = "cd /sys/class/net/ib0/queues; echo {} >tx-0/xps_cpus; echo {} >tx-1/xps_cpus"
     # The stack itself would move a busy stream once a second, whatever that does to the order.
     moves = "/proc/sys/net/core/txq_reselection_ms"

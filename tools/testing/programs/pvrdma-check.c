@@ -2,7 +2,7 @@
 /*
  * Checks of a pvrdma device that no packaged tool makes. Both ends are in this process.
  *
- * Usage: pvrdma-check bytes|bounds|sizes|counts|attributes|rights
+ * Usage: pvrdma-check bytes|bounds|sizes|counts|attributes|access
  */
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -14,7 +14,7 @@
 
 #define PAGE 4096
 #define MIB (1 << 20)
-#define PIECES 4
+#define SGES 4
 
 #define check(condition)                                                                \
 	do {                                                                            \
@@ -51,15 +51,15 @@ static struct ibv_qp *make_qp(enum ibv_qp_type type, struct ibv_qp_cap cap)
 	return ibv_create_qp(pd, &init);
 }
 
-static struct ibv_qp *make_rc(int sends, int receives, int send_pieces, int receive_pieces)
+static struct ibv_qp *make_rc(int sends, int receives, int send_sges, int receive_sges)
 {
 	return make_qp(IBV_QPT_RC,
-		       (struct ibv_qp_cap){ sends, receives, send_pieces, receive_pieces, 0 });
+		       (struct ibv_qp_cap){ sends, receives, send_sges, receive_sges, 0 });
 }
 
-static struct ibv_srq *make_srq(int requests, int pieces)
+static struct ibv_srq *make_srq(int wrs, int sges)
 {
-	struct ibv_srq_init_attr init = { .attr = { requests, pieces, 0 } };
+	struct ibv_srq_init_attr init = { .attr = { wrs, sges, 0 } };
 
 	return ibv_create_srq(pd, &init);
 }
@@ -86,11 +86,11 @@ static void connect_to(struct ibv_qp *qp, struct ibv_qp *peer)
 }
 
 /* Sends one message over a new connection, and returns the receiver's completion. */
-static struct ibv_wc transfer(struct ibv_sge *from, struct ibv_sge *to, int pieces)
+static struct ibv_wc transfer(struct ibv_sge *from, struct ibv_sge *to, int sges)
 {
-	struct ibv_qp *sender = make_rc(1, 1, pieces, pieces), *receiver = make_rc(1, 1, pieces, pieces);
-	struct ibv_recv_wr receive = { .wr_id = 1, .sg_list = to, .num_sge = pieces }, *bad_receive;
-	struct ibv_send_wr send = { .sg_list = from, .num_sge = pieces, .opcode = IBV_WR_SEND,
+	struct ibv_qp *sender = make_rc(1, 1, sges, sges), *receiver = make_rc(1, 1, sges, sges);
+	struct ibv_recv_wr receive = { .wr_id = 1, .sg_list = to, .num_sge = sges }, *bad_receive;
+	struct ibv_send_wr send = { .sg_list = from, .num_sge = sges, .opcode = IBV_WR_SEND,
 				    .send_flags = IBV_SEND_SIGNALED }, *bad_send;
 	struct ibv_wc done[2];
 
@@ -106,30 +106,30 @@ static struct ibv_wc transfer(struct ibv_sge *from, struct ibv_sge *to, int piec
 	return done[done[1].wr_id];
 }
 
-/* Four pieces to four others, in regions that take several page tables. */
+/* Four SGEs to four others, in MRs that take several page tables. */
 static void bytes(void)
 {
-	static const unsigned int sent[PIECES] = { 1, 3 * MIB, 4097, MIB - 4098 };
-	static const unsigned int room[PIECES] = { MIB + 7, 13, 2 * MIB, MIB };
+	static const unsigned int sent[SGES] = { 1, 3 * MIB, 4097, MIB - 4098 };
+	static const unsigned int room[SGES] = { MIB + 7, 13, 2 * MIB, MIB };
 	const size_t size = 5 * MIB, gap = 101;
 	unsigned char *source = map(size), *target = map(size), *message = map(size);
 	unsigned char *expected = map(size);
 	struct ibv_mr *source_mr = reg(source, size), *target_mr = reg(target, size);
-	struct ibv_sge from[PIECES], to[PIECES];
+	struct ibv_sge from[SGES], to[SGES];
 	size_t length = 0, placed = 0;
 
 	check(source_mr && target_mr);
 	for (size_t i = 0; i < size; i++)
 		source[i] = (i * 2654435761u) >> 13;
-	for (size_t i = 0, at = gap; i < PIECES; at += sent[i] + gap, length += sent[i++]) {
+	for (size_t i = 0, at = gap; i < SGES; at += sent[i] + gap, length += sent[i++]) {
 		from[i] = (struct ibv_sge){ (uintptr_t)source + at, sent[i], source_mr->lkey };
 		memcpy(message + length, source + at, sent[i]);
 	}
-	for (size_t i = 0, at = gap; i < PIECES; at += room[i] + gap, placed += room[i++]) {
+	for (size_t i = 0, at = gap; i < SGES; at += room[i] + gap, placed += room[i++]) {
 		to[i] = (struct ibv_sge){ (uintptr_t)target + at, room[i], target_mr->lkey };
 		memcpy(expected + at, message + placed, room[i]);
 	}
-	struct ibv_wc done = transfer(from, to, PIECES);
+	struct ibv_wc done = transfer(from, to, SGES);
 
 	check(done.status == IBV_WC_SUCCESS && done.byte_len == length);
 	check(!memcmp(target, expected, size));
@@ -155,21 +155,21 @@ static void bounds(void)
 	check(receive_at(100, 200, 100) == IBV_WC_SUCCESS);
 	check(receive_at(100, 200, 99) == IBV_WC_LOC_PROT_ERR);
 	check(receive_at(100, 200, 199) == IBV_WC_LOC_PROT_ERR);
-	/* QEMU takes this region only if it is extended back. Its end must stay exact. */
+	/* QEMU takes this MR only if it is extended back. Its end must stay exact. */
 	check(receive_at(PAGE - 50, PAGE + 50, PAGE - 1) == IBV_WC_SUCCESS);
 	check(receive_at(PAGE - 50, PAGE + 50, PAGE + 49) == IBV_WC_LOC_PROT_ERR);
 }
 
 static void sizes(void)
 {
-	int requests = limits.max_qp_wr, pieces = limits.max_sge;
+	int wrs = limits.max_qp_wr, sges = limits.max_sge;
 	unsigned char *memory = map(limits.max_mr_size + 2 * PAGE);
 
-	check(make_rc(requests, requests, pieces, pieces));
-	refused(make_rc(requests + 1, 1, 1, 1), EINVAL);
-	refused(make_rc(1, requests + 1, 1, 1), EINVAL);
-	refused(make_rc(1, 1, pieces + 1, 1), EINVAL);
-	refused(make_rc(1, 1, 1, pieces + 1), EINVAL);
+	check(make_rc(wrs, wrs, sges, sges));
+	refused(make_rc(wrs + 1, 1, 1, 1), EINVAL);
+	refused(make_rc(1, wrs + 1, 1, 1), EINVAL);
+	refused(make_rc(1, 1, sges + 1, 1), EINVAL);
+	refused(make_rc(1, 1, 1, sges + 1), EINVAL);
 	refused(make_qp(IBV_QPT_UC, (struct ibv_qp_cap){ 1, 1, 1, 1, 0 }), EOPNOTSUPP);
 
 	check(ibv_create_cq(context, limits.max_cqe, NULL, NULL, 0));
@@ -183,7 +183,7 @@ static void sizes(void)
 	refused(reg(memory, limits.max_mr_size + 1), EINVAL);
 }
 
-/* `taken` are those of this program and of the kernel's QP1. */
+/* `taken` are those of this program and of the kernel's GSI QP. */
 #define exhaust(create, destroy, most, taken)                           \
 	do {                                                            \
 		void **made = calloc(most, sizeof(*made));              \
@@ -211,7 +211,7 @@ static void attributes(void)
 {
 	struct ibv_qp *qp = make_rc(1, 1, 1, 1);
 	struct ibv_srq *srq = make_srq(16, 2);
-	struct ibv_srq_attr shared = { .srq_limit = 5 };
+	struct ibv_srq_attr srq_attr = { .srq_limit = 5 };
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
 	struct ibv_qp_init_attr init;
 
@@ -222,13 +222,13 @@ static void attributes(void)
 	check(attr.qp_state == IBV_QPS_RTS && attr.timeout == 14 && attr.retry_cnt == 6);
 	check(attr.dest_qp_num == qp->qp_num && attr.ah_attr.is_global);
 
-	check(!ibv_modify_srq(srq, &shared, IBV_SRQ_LIMIT));
-	memset(&shared, 0, sizeof(shared));
-	check(!ibv_query_srq(srq, &shared));
-	check(shared.max_wr == 16 && shared.max_sge == 2 && shared.srq_limit == 5);
+	check(!ibv_modify_srq(srq, &srq_attr, IBV_SRQ_LIMIT));
+	memset(&srq_attr, 0, sizeof(srq_attr));
+	check(!ibv_query_srq(srq, &srq_attr));
+	check(srq_attr.max_wr == 16 && srq_attr.max_sge == 2 && srq_attr.srq_limit == 5);
 }
 
-static void rights(void)
+static void remote_access(void)
 {
 	static const int remote[] = { IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
 				      IBV_ACCESS_REMOTE_ATOMIC };
@@ -247,7 +247,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} checks[] = {
 		{ "bytes", bytes },   { "bounds", bounds },         { "sizes", sizes },
-		{ "counts", counts }, { "attributes", attributes }, { "rights", rights },
+		{ "counts", counts }, { "attributes", attributes }, { "access", remote_access },
 	};
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
@@ -261,6 +261,6 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	fprintf(stderr, "usage: pvrdma-check bytes|bounds|sizes|counts|attributes|rights\n");
+	fprintf(stderr, "usage: pvrdma-check bytes|bounds|sizes|counts|attributes|access\n");
 	return 2;
 }

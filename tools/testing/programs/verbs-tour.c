@@ -47,23 +47,23 @@ static void visit_port(struct ibv_context *context)
 	DO(ibv_query_port(context, 1, &port));
 }
 
-static void visit_keys(struct ibv_pd *pd, int access)
+static void visit_mkeys(struct ibv_pd *pd, int access)
 {
 	static char memory[256 * PAGE] __attribute__((aligned(PAGE)));
 	struct ibv_mr *mr = MAKE(ibv_reg_mr(pd, memory, sizeof(memory), access));
-	struct ibv_mw *window = MAKE(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
+	struct ibv_mw *mw = MAKE(ibv_alloc_mw(pd, IBV_MW_TYPE_2));
 
 	DO(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
 	DO(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, memory, PAGE, 0));
-	DO(ibv_dealloc_mw(window));
+	DO(ibv_dealloc_mw(mw));
 	DO(ibv_dereg_mr(mr));
 }
 
-static void visit_connection(struct ibv_pd *pd, struct ibv_cq *cq)
+static void visit_rc(struct ibv_pd *pd, struct ibv_cq *cq)
 {
-	struct ibv_srq_init_attr shared = { .attr = { .max_wr = 8, .max_sge = 1 } };
-	struct ibv_srq *srq = MAKE(ibv_create_srq(pd, &shared));
+	struct ibv_srq_init_attr srq_init = { .attr = { .max_wr = 8, .max_sge = 1 } };
+	struct ibv_srq *srq = MAKE(ibv_create_srq(pd, &srq_init));
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .srq = srq, .cap = { 8, 0, 1, 0, 0 }
 	};
@@ -89,21 +89,21 @@ static void visit_connection(struct ibv_pd *pd, struct ibv_cq *cq)
 		DO(ibv_modify_qp(qp, &attr, IBV_QP_STATE | steps[step][1]));
 	}
 	DO(ibv_query_qp(qp, &attr, IBV_QP_STATE, &init));
-	shared.attr.srq_limit = 1;
-	DO(ibv_modify_srq(srq, &shared.attr, IBV_SRQ_LIMIT));
-	DO(ibv_query_srq(srq, &shared.attr));
+	srq_init.attr.srq_limit = 1;
+	DO(ibv_modify_srq(srq, &srq_init.attr, IBV_SRQ_LIMIT));
+	DO(ibv_query_srq(srq, &srq_init.attr));
 	DO(ibv_destroy_qp(qp));
 	DO(ibv_destroy_srq(srq));
 }
 
-static void visit_datagrams(struct ibv_pd *pd, struct ibv_cq *cq)
+static void visit_ud(struct ibv_pd *pd, struct ibv_cq *cq)
 {
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_UD, .send_cq = cq, .recv_cq = cq, .cap = { 8, 8, 1, 1, 0 }
 	};
 	struct ibv_qp *qp = MAKE(ibv_create_qp(pd, &init));
-	struct ibv_ah_attr path = { .dlid = 1, .port_num = 1 };
-	struct ibv_ah *ah = MAKE(ibv_create_ah(pd, &path));
+	struct ibv_ah_attr ah_attr = { .dlid = 1, .port_num = 1 };
+	struct ibv_ah *ah = MAKE(ibv_create_ah(pd, &ah_attr));
 	union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
 
 	DO(ibv_attach_mcast(qp, &group, 0xc100));
@@ -114,17 +114,17 @@ static void visit_datagrams(struct ibv_pd *pd, struct ibv_cq *cq)
 
 static void visit_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
 {
-	struct ibv_xrcd_init_attr domain = {
+	struct ibv_xrcd_init_attr xrcd_init = {
 		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT
 	};
-	struct ibv_xrcd *xrcd = MAKE(ibv_open_xrcd(pd->context, &domain));
-	struct ibv_srq_init_attr_ex shared = {
+	struct ibv_xrcd *xrcd = MAKE(ibv_open_xrcd(pd->context, &xrcd_init));
+	struct ibv_srq_init_attr_ex srq_init = {
 		.attr = { .max_wr = 8, .max_sge = 1 },
 		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
 			     IBV_SRQ_INIT_ATTR_CQ,
 		.srq_type = IBV_SRQT_XRC, .pd = pd, .xrcd = xrcd, .cq = cq,
 	};
-	struct ibv_srq *srq = MAKE(ibv_create_srq_ex(pd->context, &shared));
+	struct ibv_srq *srq = MAKE(ibv_create_srq_ex(pd->context, &srq_init));
 	struct ibv_qp_init_attr_ex init = {
 		.qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd
 	};
@@ -135,7 +135,7 @@ static void visit_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
 	DO(ibv_close_xrcd(xrcd));
 }
 
-/* libmlx5 opens a context even without a doorbell page, but then cannot make a queue. */
+/* libmlx5 opens a context even without a UAR, but then cannot create a CQ or a QP. */
 static struct ibv_cq *open_with_cq(struct ibv_device *device)
 {
 	struct ibv_context *context = ibv_open_device(device);
@@ -156,11 +156,11 @@ static void tour(struct ibv_device *device)
 	DO(ibv_resize_cq(cq, 200));
 	DO(ibv_modify_cq(cq, &moderation));
 	visit_port(context);
-	/* Commands make and destroy the first region's key, and work requests bind the second's. */
-	visit_keys(pd, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
-	visit_keys(pd, IBV_ACCESS_LOCAL_WRITE);
-	visit_connection(pd, cq);
-	visit_datagrams(pd, cq);
+	/* Commands make and destroy the first MR's MKey, and UMRs load and revoke the second's. */
+	visit_mkeys(pd, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
+	visit_mkeys(pd, IBV_ACCESS_LOCAL_WRITE);
+	visit_rc(pd, cq);
+	visit_ud(pd, cq);
 	visit_xrc(pd, cq);
 	DO(ibv_destroy_cq(cq));
 	DO(ibv_dealloc_pd(pd));

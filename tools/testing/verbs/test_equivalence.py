@@ -23,7 +23,7 @@ from .equivalence import complaint, differences, shapes
 PROVIDERS = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}
 CASES = (
     "every_transition send_queue_recovers every_region xrc_objects srq_limit "
-    "solicited_events reregister_translation reregister_access reregister_domain"
+    "solicited_events reregister_translation reregister_access reregister_pd"
 )
 OPTIONAL_CASES = (
     "query_qp path_migration cq_resize cq_moderation cq_ignore_overrun local_invalidate"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""The kernel's own users of the verbs: fio over each storage protocol, and RDS.
+"""The kernel's ULPs: fio over each storage protocol, and RDS.
 
 The server of a pairing is the target, and the client the initiator.
 """

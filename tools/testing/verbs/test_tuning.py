@@ -39,14 +39,14 @@ def test_reads_are_relaxed_where_pcie_allows_it(fabric, number, is_allowed):
     if not is_allowed:
         node.after_test(lambda: node.run(config, stdin=bytes([control])))
         node.run(config, stdin=bytes([control & ~0x10]))
-    # The kernel's own keys always ask for relaxed ordering.
+    # The kernel's own MKeys always ask for relaxed ordering.
     node.defer("ip link del child")
     lines = traced(fabric, node, lambda: node.run("ip link add link ib0 child up type ipoib"))
-    keys = [line["input"]["context"] for line in lines if line.get("command") == "CREATE_MKEY"]
-    assert keys
-    for key in keys:
-        assert "relaxed_ordering_write" in key
-        assert ("relaxed_ordering_read" in key) == is_allowed
+    mkeys = [line["input"]["context"] for line in lines if line.get("command") == "CREATE_MKEY"]
+    assert mkeys
+    for mkey in mkeys:
+        assert "relaxed_ordering_write" in mkey
+        assert ("relaxed_ordering_read" in mkey) == is_allowed
 
 
 @on("rust,stock")
@@ -57,7 +57,7 @@ def test_a_storage_target_is_tuned(fabric, number):
     export_nvme(fabric, target)
     before = target.stats()
     disk = connect_nvme(pair)
-    # With max_sgl_rd, the core gives each QP regions through which to read long lists.
+    # With max_sgl_rd, the core gives each QP a pool of MRs, for RDMA reads with more SGEs.
     assert target.stats()["objects"]["mkey"] > before["objects"]["mkey"] + 100
 
     def is_moderated():

@@ -73,7 +73,7 @@ def test_tshark_decodes_every_packet(fabric, pair):
     _, opcodes, classes = dissect(capture, "--disable-heuristic=eth_over_ib")
     # Every RC send, write, read and acknowledgement, and both UD sends.
     assert opcodes >= {*range(0x12), 0x64, 0x65}
-    # Subnet management by LID and by directed route, administration, connection management.
+    # LID-routed SMPs, directed-route SMPs, the SA and the CM.
     assert classes >= {"0x01", "0x81", "0x03", "0x07"}
 
     # Where the Q_Key is IPoIB's, the guess of an Ethernet type is right.

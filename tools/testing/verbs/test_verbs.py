@@ -15,10 +15,10 @@ between_nodes = pairings("rust-stock", "stock-rust", full=("stock-stock",))
 FEATURES = {
     "uc": "uc_data",
     "srq": "srq_data srq_limit last_wqe",
-    "atomics": "atomics missing_atomic_right misaligned_atomic",
-    "regions": "iova_data relaxed_ordering_data long_regions",
-    "rereg": "reregister_translation reregister_access reregister_domain reregister_read_only",
-    "windows": "window_bounds local_invalidate send_with_invalidate",
+    "atomics": "atomics missing_atomic_access misaligned_atomic",
+    "mrs": "iova_data relaxed_ordering_data long_mrs",
+    "rereg": "reregister_translation reregister_access reregister_pd reregister_read_only",
+    "mws": "window_bounds local_invalidate send_with_invalidate",
     "qp_events": "communication_established query_qp path_migration",
     "cq": "solicited_events cq_resize cq_moderation cq_time_stamps cq_ignore_overrun",
 }
@@ -83,7 +83,7 @@ def test_a_raw_packet_qp_is_refused(node):
 
 
 @on("rust,stock")
-def test_an_srq_ring_that_the_card_cannot_find_is_refused(node):
+def test_an_srq_buffer_that_the_card_cannot_find_is_refused(node):
     check_locally(node, "srq_offsets")
 
 
@@ -92,18 +92,18 @@ UNPRIVILEGED = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 @each_driver
 def test_processes_cannot_use_each_others_objects(node):
-    check_locally(node, "foreign_memory foreign_handles foreign_doorbell_mapping", UNPRIVILEGED)
+    check_locally(node, "foreign_memory foreign_handles foreign_uar_mapping", UNPRIVILEGED)
 
 
 @each_driver
-def test_a_doorbell_counts_only_on_its_own_page(fabric, node):
+def test_a_doorbell_counts_only_on_its_own_uar(fabric, node):
     fabric.expect_violation(r"UAR \d+ does not serve QP")
     check_locally(node, "foreign_doorbell", UNPRIVILEGED)
 
 
 @on("rust,stock")
-def test_a_queue_cannot_name_a_foreign_doorbell_page(node):
-    check_locally(node, "foreign_doorbell_page", UNPRIVILEGED)
+def test_a_cq_cannot_name_a_foreign_uar(node):
+    check_locally(node, "foreign_uar_index", UNPRIVILEGED)
 
 
 @on("rust,stock")
@@ -126,15 +126,15 @@ def test_reading_a_p_key_costs_at_most_one_command(node):
         return counts.get("MAD_IFC", 0) + counts.get("QUERY_HCA_VPORT_PKEY", 0)
 
     before = commands()
-    keys = node.run(f"cat $(yes {PORT}/pkeys/0 | head -n 100)").stdout.split()
-    assert keys == ["0xffff"] * 100
+    pkeys = node.run(f"cat $(yes {PORT}/pkeys/0 | head -n 100)").stdout.split()
+    assert pkeys == ["0xffff"] * 100
     # The subnet manager may sweep meanwhile.
     assert commands() - before < (120 if node.driver == "stock" else 20)
 
 
 @pytest.mark.full
 @on("rust,stock", "stock,stock")
-def test_a_kernel_user_learns_the_length_of_a_write_with_immediate_data(node):
+def test_a_kernel_ulp_learns_the_length_of_a_write_with_immediate_data(node):
     log = Log(node)
     node.run(f"insmod {program('kernel-check/kernel_check.ko')}; rmmod kernel_check")
     assert log.lines("kernel_check: write with immediate: success, 1000 bytes")

@@ -13,7 +13,7 @@ def every_byte_arrives(pair: Pair) -> None:
 
 
 def errors_complete_as_on_stock(pair: Pair) -> None:
-    check(pair, "wrong_rkey out_of_range missing_right deregistered_rkey wrong_lkey")
+    check(pair, "wrong_rkey out_of_range missing_access deregistered_rkey wrong_lkey")
     check(pair, "missing_receive short_receive silent_peer flush wrong_qkey")
 
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Contexts, queries, doorbell pages and mappings. */
+/* Contexts, queries, UARs and mappings. */
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -59,17 +59,17 @@ VERB(query_port, 1)
 
 VERB(alloc_uar, 3)
 {
-	struct object page = {};
+	struct object uar = {};
 	uint32_t length;
 
 	if (!CALL(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC,
-		  MAKES(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, page.handle),
+		  MAKES(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, uar.handle),
 		  CONSTANT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE, below(2)),
-		  OUT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page.map_offset),
+		  OUT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, uar.map_offset),
 		  OUT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, length),
-		  OUT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page.number)))
+		  OUT(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, uar.number)))
 		return false;
-	remember(UAR, page);
+	remember(UAR, uar);
 	return true;
 }
 
@@ -107,7 +107,7 @@ VERB(map, 4)
 	return true;
 }
 
-/* The provider relies on the core never to pass it a process's work request. */
+/* The provider relies on the core never to pass it a process's WR. */
 VERB(not_offered, 1)
 {
 	uint32_t command = ONE_OF(IB_USER_VERBS_CMD_POST_SEND, IB_USER_VERBS_CMD_POST_RECV,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Domains, regions and windows. */
+/* PDs, XRCDs, MRs and MWs. */
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -44,17 +44,17 @@ VERB(dealloc_pd, 2)
 	return destroy(PD, IB_USER_VERBS_CMD_DEALLOC_PD);
 }
 
-/* The file that names a shared XRC domain. */
-static int domain_file;
+/* The file that names a shared XRCD. */
+static int xrcd_file;
 
-__attribute__((constructor)) static void make_domain_file(void)
+__attribute__((constructor)) static void make_xrcd_file(void)
 {
-	domain_file = memfd_create("domain", 0);
+	xrcd_file = memfd_create("xrcd", 0);
 }
 
 VERB(open_xrcd, 1)
 {
-	struct ib_uverbs_open_xrcd request = { .fd = ONE_OF(-1, domain_file), .oflags = O_CREAT };
+	struct ib_uverbs_open_xrcd request = { .fd = ONE_OF(-1, xrcd_file), .oflags = O_CREAT };
 	struct ib_uverbs_open_xrcd_resp reply;
 
 	if (!COMMAND(IB_USER_VERBS_CMD_OPEN_XRCD, REQUEST(request), REPLY(reply)))
@@ -68,17 +68,17 @@ VERB(close_xrcd, 1)
 	return destroy(XRCD, IB_USER_VERBS_CMD_CLOSE_XRCD);
 }
 
-struct region {
+struct range {
 	uint64_t start, length, iova;
 };
 
-static struct region some_region(void)
+static struct range some_range(void)
 {
 	uint64_t offset = ONE_OF(0, below(PAGE));
 	/* A doorbell record's page is read-only. */
-	uint64_t page = one_in(8) ? some_record() & -PAGE : some_page();
+	uint64_t page = one_in(8) ? some_db_record() & -PAGE : some_page();
 
-	return (struct region){
+	return (struct range){
 		.start = page + offset,
 		.length = ONE_OF(0, 1, PAGE, 1 + below(4 * PAGE), 1 + below(80 * PAGE)),
 		.iova = ONE_OF(page, page, 0, random_word() & -PAGE, -PAGE, INT64_MIN - UINT64_C(4096)) +
@@ -88,21 +88,21 @@ static struct region some_region(void)
 
 static uint32_t some_access(void)
 {
-	const uint32_t rights = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+	const uint32_t optional = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 				IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND |
 				IBV_ACCESS_RELAXED_ORDERING;
 
 	return one_in(4) ? IBV_ACCESS_REMOTE_READ :
-			   IBV_ACCESS_LOCAL_WRITE | (random_word() & rights);
+			   IBV_ACCESS_LOCAL_WRITE | (random_word() & optional);
 }
 
 VERB(reg_mr, 6)
 {
-	struct region region = some_region();
+	struct range range = some_range();
 	struct ib_uverbs_reg_mr request = {
-		.start = region.start,
-		.length = region.length,
-		.hca_va = region.iova,
+		.start = range.start,
+		.length = range.length,
+		.hca_va = range.iova,
 		.pd_handle = pick(PD).handle,
 		.access_flags = some_access(),
 	};
@@ -116,13 +116,13 @@ VERB(reg_mr, 6)
 
 VERB(rereg_mr, 4)
 {
-	struct region region = some_region();
+	struct range range = some_range();
 	struct ib_uverbs_rereg_mr request = {
 		.mr_handle = pick(MR).handle,
 		.flags = ONE_OF(IBV_REREG_MR_CHANGE_ACCESS, 1 + below(7)),
-		.start = region.start,
-		.length = region.length,
-		.hca_va = region.iova,
+		.start = range.start,
+		.length = range.length,
+		.hca_va = range.iova,
 		.pd_handle = pick(PD).handle,
 		.access_flags = some_access(),
 	};

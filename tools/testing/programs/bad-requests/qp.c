@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Queue pairs. */
+/* QPs. */
 
 #include "requests.h"
 
-static struct mlx5_ib_create_qp some_rings(bool receives)
+static struct mlx5_ib_create_qp some_wqs(bool receives)
 {
 	return (struct mlx5_ib_create_qp){
 		.buf_addr = some_page() + ONE_OF(0, 0, below(64) * 64),
-		.db_addr = some_record(),
+		.db_addr = some_db_record(),
 		.sq_wqe_count = one_in(8) ? 0 : 1 << below(8),
 		.rq_wqe_count = receives && !one_in(8) ? 1 << below(7) : 0,
 		.rq_wqe_shift = 4 + below(6),
@@ -54,8 +54,8 @@ VERB(create_qp, 10)
 	uint8_t type = ONE_OF(IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_UD,
 			      IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV);
 	bool is_xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
-	bool shares = one_in(is_xrc ? 16 : 4);
-	struct mlx5_ib_create_qp data = some_rings(!shares && !is_xrc);
+	bool has_srq = one_in(is_xrc ? 16 : 4);
+	struct mlx5_ib_create_qp data = some_wqs(!has_srq && !is_xrc);
 	struct ib_uverbs_create_qp request = {
 		.pd_handle = pick(type == IBV_QPT_XRC_RECV ? XRCD : PD).handle,
 		.send_cq_handle = pick(CQ).handle,
@@ -66,7 +66,7 @@ VERB(create_qp, 10)
 		.max_send_sge = 1,
 		.max_recv_sge = 1,
 		.qp_type = type,
-		.is_srq = shares,
+		.is_srq = has_srq,
 	};
 	struct ib_uverbs_create_qp_resp reply;
 	struct mlx5_ib_create_qp_resp driver_reply;
@@ -101,7 +101,7 @@ VERB(open_qp, 6)
 /* The attributes that a QP needs on its way up into `state`. */
 static uint32_t required(uint32_t type, uint32_t state)
 {
-	const uint32_t route = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+	const uint32_t path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
 	bool retries = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
 
@@ -110,7 +110,7 @@ static uint32_t required(uint32_t type, uint32_t state)
 		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 	case IBV_QPS_RTR:
-		return (type == IBV_QPT_UD ? 0 : route) |
+		return (type == IBV_QPT_UD ? 0 : path) |
 		       (responds ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
 	default:
 		return IBV_QP_SQ_PSN | (responds || retries ? IBV_QP_TIMEOUT : 0) |
@@ -118,7 +118,7 @@ static uint32_t required(uint32_t type, uint32_t state)
 	}
 }
 
-static struct ib_uverbs_qp_dest some_route(void)
+static struct ib_uverbs_qp_dest some_av(void)
 {
 	return (struct ib_uverbs_qp_dest){
 		.dgid = { 0xfe, 0x80 },
@@ -134,8 +134,8 @@ VERB(modify_qp, 24)
 {
 	struct object qp = pick(QP);
 	struct ib_uverbs_modify_qp request = {
-		.dest = some_route(),
-		.alt_dest = some_route(),
+		.dest = some_av(),
+		.alt_dest = some_av(),
 		.qp_handle = qp.handle,
 		.attr_mask = IBV_QP_STATE,
 		.qkey = below(1000),
@@ -179,7 +179,7 @@ VERB(query_qp, 2)
 	return COMMAND(IB_USER_VERBS_CMD_QUERY_QP, REQUEST(request), REPLY(reply));
 }
 
-/* Two groups that nothing sends to, each under two LIDs. Detaching has the same request. */
+/* Two MGIDs that nothing sends to, each under two MLIDs. Detaching has the same request. */
 static bool change_membership(uint32_t command)
 {
 	struct ib_uverbs_attach_mcast request = {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Completion queues and shared receive queues. */
+/* CQs and SRQs. */
 
 #include "requests.h"
 
@@ -8,7 +8,7 @@ VERB(create_cq, 6)
 	struct ib_uverbs_create_cq request = { .cqe = 1 + below(200), .comp_channel = -1 };
 	struct mlx5_ib_create_cq data = {
 		.buf_addr = some_page(),
-		.db_addr = some_record(),
+		.db_addr = some_db_record(),
 		.cqe_size = ONE_OF(64, 128),
 		.flags = MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX,
 		.uar_page_index = pick(UAR).number,
@@ -78,7 +78,7 @@ VERB(create_srq, 5)
 	};
 	struct mlx5_ib_create_srq data = {
 		.buf_addr = some_page() + ONE_OF(0, below(64) * 64),
-		.db_addr = some_record(),
+		.db_addr = some_db_record(),
 		.flags = one_in(8) ? MLX5_SRQ_FLAG_SIGNATURE : 0,
 		.uidx = below(1000),
 	};

@@ -58,9 +58,9 @@ enum kind { UAR, PD, XRCD, MR, MW, CQ, SRQ, QP, KINDS };
 /* What is believed of an object. A race or a spoiled request can make it untrue. */
 struct object {
 	uint32_t handle;
-	/* Of a doorbell page or a QP. */
+	/* A UAR's index or a QPN. */
 	uint32_t number;
-	/* A QP's or an SRQ's type, or the size of a CQ's entries. */
+	/* A QP's or an SRQ's type, or a CQ's CQE size. */
 	uint32_t type;
 	uint32_t state;
 	uint64_t map_offset;
@@ -86,8 +86,8 @@ void keep_mapping(void *address, size_t length);
 
 /* The start of a page of writable memory, which ends in a hole after at most 1 MiB. */
 uint64_t some_page(void);
-/* A doorbell record. It always reads zero, so the card never finds work in a ring. */
-uint64_t some_record(void);
+/* A doorbell record. It always reads zero, so the card never finds a WQE to run. */
+uint64_t some_db_record(void);
 
 /* send.c */
 

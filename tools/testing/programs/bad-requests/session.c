@@ -50,7 +50,7 @@ uint64_t some_page(void)
 	return MEMORY + below(MEMORY_PAGES) * PAGE;
 }
 
-uint64_t some_record(void)
+uint64_t some_db_record(void)
 {
 	return RECORDS + below(RECORD_PAGES * PAGE / 8) * 8;
 }
@@ -69,7 +69,7 @@ void begin_session(void)
 	device = open_device();
 	if (!get_context(device) || !alloc_uar() || !alloc_pd() || !open_xrcd())
 		fail("the device is unusable: a valid request: %m");
-	/* Its ring may run into the hole. */
+	/* Its buffer may run into the hole. */
 	create_cq();
 }
 

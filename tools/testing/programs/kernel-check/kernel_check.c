@@ -32,7 +32,7 @@ static int connect_to_itself(struct ib_qp *qp)
 						IB_QP_MAX_QP_RD_ATOMIC);
 }
 
-/* Copies the first part of `memory` to the second, with a receive that has no buffer. */
+/* Copies the first part of `memory` to the second, and consumes a receive WR that has no SGE. */
 static int write_with_immediate(struct ib_qp *qp, struct ib_mr *mr, struct scatterlist *memory)
 {
 	struct ib_sge from = { sg_dma_address(memory), LENGTH, qp->pd->local_dma_lkey };

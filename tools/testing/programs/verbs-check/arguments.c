@@ -60,19 +60,19 @@ CASE(invalid_regions)
 CASE(invalid_queues)
 {
 	struct end *end = create_end((struct options){});
-	uint32_t requests = 1 << 20, pieces = 4 * limits().max_sge;
+	uint32_t wrs = 1 << 20, sges = 4 * limits().max_sge;
 
 	REFUSED(ibv_create_cq(context, 0, NULL, NULL, 0), EINVAL);
 	REFUSED(ibv_create_cq(context, 1 << 25, NULL, NULL, 0), EINVAL);
 	REFUSED(ibv_create_cq(context, 1, NULL, NULL, context->num_comp_vectors), EINVAL);
-	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ requests, 1, 1, 1, 0 }), EINVAL);
-	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, requests, 1, 1, 0 }), EINVAL);
-	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, pieces, 1, 0 }), EINVAL);
-	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, pieces, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ wrs, 1, 1, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, wrs, 1, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, sges, 1, 0 }), EINVAL);
+	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, sges, 0 }), EINVAL);
 	REFUSED(create_qp(end, IBV_QPT_RC, (struct ibv_qp_cap){ 1, 1, 1, 1, 1 << 20 }), EINVAL);
 }
 
-/* Gives each ring the offset in its page that is the domain's context. */
+/* Gives each SRQ buffer the offset in its page that is the parent domain's pd_context. */
 static void *allocate_at(struct ibv_pd *pd, void *offset, size_t size, size_t alignment,
 			 uint64_t type)
 {
@@ -87,7 +87,7 @@ static void keep(struct ibv_pd *pd, void *offset, void *memory, uint64_t type)
 	(void)pd, (void)offset, (void)memory, (void)type;
 }
 
-static struct ibv_pd *domain_with_offset(uintptr_t offset)
+static struct ibv_pd *pd_with_offset(uintptr_t offset)
 {
 	struct ibv_parent_domain_init_attr init = {
 		.pd = MUST(ibv_alloc_pd(context)),
@@ -105,8 +105,8 @@ CASE(srq_offsets)
 {
 	struct ibv_srq_init_attr init = { .attr = { .max_wr = 8, .max_sge = 1 } };
 
-	deliver(connected(.pd = domain_with_offset(PAGE / 2 - 64), .shared_receives = true), 3, 0);
-	REFUSED(ibv_create_srq(domain_with_offset(PAGE / 2), &init), EINVAL);
+	deliver(connected(.pd = pd_with_offset(PAGE / 2 - 64), .use_srq = true), 3, 0);
+	REFUSED(ibv_create_srq(pd_with_offset(PAGE / 2), &init), EINVAL);
 }
 
 #define MODIFY(end, mask, ...) \
@@ -169,7 +169,7 @@ CASE(objects_in_use)
 CASE(unsupported_verbs)
 {
 	struct end *end = create_end((struct options){});
-	struct ibv_sge sge = span(end, 0, PAGE);
+	struct ibv_sge sge = sge_at(end, 0, PAGE);
 
 	REFUSED(ibv_reg_mr(end->pd, end->memory, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	EQUAL(ibv_advise_mr(end->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &sge, 1), EOPNOTSUPP);

@@ -37,15 +37,15 @@ static void spin(struct end *end)
 CASE(no_system_calls)
 {
 	struct end *end = connected_in_process();
-	struct ibv_sge sge = span(end, PAGE, 1000);
+	struct ibv_sge sge = sge_at(end, PAGE, 1000);
 
 	if (initiator) {
 		forbid_system_calls();
 		for (int round = 0; round < 2 * QUEUE_DEPTH; round++) {
-			post_receive(end->twin, round, span(end->twin, PAGE, PAGE));
-			post(end, request(end, IBV_WR_RDMA_WRITE, &sge));
-			post(end, request(end, IBV_WR_RDMA_READ, &sge));
-			post(end, request(end, IBV_WR_SEND, &sge));
+			post_receive(end->twin, round, sge_at(end->twin, PAGE, PAGE));
+			post(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge));
+			post(end, send_wr(end, IBV_WR_RDMA_READ, &sge));
+			post(end, send_wr(end, IBV_WR_SEND, &sge));
 			OK(ibv_req_notify_cq(end->cq, 1));
 			for (int count = 0; count < 4; count++)
 				spin(end);

@@ -77,7 +77,7 @@ void meet(void);
 
 /* end.c */
 
-/* How to make one end of a connection. Zero asks for the default. */
+/* How to make one end of a connection: a QP with its PD, CQ and MR. Zero asks for the default. */
 struct options {
 	enum ibv_qp_type type;
 	enum ibv_mtu mtu;
@@ -88,7 +88,7 @@ struct options {
 	struct ibv_cq *cq;
 	bool huge_pages;
 	bool global;
-	bool shared_receives;
+	bool use_srq;
 	bool no_rnr_retries;
 	bool stay_in_rtr;
 };
@@ -133,13 +133,13 @@ void connect_end(struct end *end);
 		connect_end(end_);                                                \
 		end_;                                                             \
 	})
-struct ibv_ah_attr path_to_peer(const struct end *end);
+struct ibv_ah_attr peer_ah_attr(const struct end *end);
 struct ibv_qp_attr query(const struct end *end);
 void move_to(struct end *end, enum ibv_qp_state state);
 
-struct ibv_sge span(const struct end *end, size_t offset, uint32_t length);
-/* A signalled request for the start of the peer's memory. */
-struct ibv_send_wr request(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge);
+struct ibv_sge sge_at(const struct end *end, size_t offset, uint32_t length);
+/* A signalled WR for the start of the peer's MR. */
+struct ibv_send_wr send_wr(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge);
 void post(struct end *end, struct ibv_send_wr wr);
 void post_receive_list(struct end *end, uint64_t id, struct ibv_sge *list, int count);
 void post_receive(struct end *end, uint64_t id, struct ibv_sge sge);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Completion queues. */
+/* CQs: events, moderation, resizing, time stamps and overruns. */
 
 #include "check.h"
 
@@ -65,7 +65,7 @@ CASE(cq_moderation)
 	EQUAL(ibv_modify_cq(end->cq, &attr), EINVAL);
 }
 
-/* Completions that wait in the queue survive in order, as it grows and shrinks. */
+/* CQEs that wait in the CQ survive in order, as it grows and shrinks. */
 CASE(cq_resize)
 {
 	static const int sizes[] = { 500, 15, 40 };
@@ -109,7 +109,7 @@ CASE(cq_time_stamps)
 	for (int round = 0; round < 3; round++) {
 		uint64_t before = card_clock(), stamp;
 
-		post(end, request(end, IBV_WR_RDMA_WRITE, NULL));
+		post(end, send_wr(end, IBV_WR_RDMA_WRITE, NULL));
 		while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}) == ENOENT)
 			usleep(200);
 		OK(cq->status);
@@ -137,6 +137,6 @@ CASE(cq_overrun)
 	if (!initiator)
 		return;
 	for (int count = 0; count < 2 * (end->cq->cqe + 1); count++)
-		post(end, request(end, IBV_WR_RDMA_WRITE, NULL));
+		post(end, send_wr(end, IBV_WR_RDMA_WRITE, NULL));
 	MUST(await_event(IBV_EVENT_CQ_ERR).element.cq == end->cq);
 }

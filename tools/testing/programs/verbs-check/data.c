@@ -15,7 +15,8 @@
 #define BATCH 24
 #define LARGEST (160 << 10)
 
-struct piece {
+/* An SGE, by its offset in the MR. */
+struct segment {
 	size_t offset;
 	uint32_t length;
 };
@@ -25,7 +26,7 @@ struct message {
 	bool is_inline;
 	uint32_t length, immediate;
 	int source_count, sink_count;
-	struct piece source[MAX_SGE], sink[MAX_SGE];
+	struct segment source[MAX_SGE], sink[MAX_SGE];
 };
 
 static uint64_t plan = 7;
@@ -62,14 +63,14 @@ static uint32_t draw_length(const struct end *end)
 	return end->ah ? length % (mtu + 1) : length;
 }
 
-/* Cuts `length` into at most `most` pieces, none of them empty. */
-static int cut(struct piece *pieces, uint32_t length, int most)
+/* Cuts `length` into at most `most` segments, none of them empty. */
+static int cut(struct segment *segments, uint32_t length, int most)
 {
 	int count = 0;
 
 	for (int left = 1 + below(most); length; left--) {
-		pieces[count].length = left == 1 ? length : 1 + below(length);
-		length -= pieces[count++].length;
+		segments[count].length = left == 1 ? length : 1 + below(length);
+		length -= segments[count++].length;
 	}
 	return count;
 }
@@ -77,9 +78,9 @@ static int cut(struct piece *pieces, uint32_t length, int most)
 static struct message draw(const struct end *end, bool last, size_t *sink)
 {
 	static const enum ibv_wr_opcode opcodes[] = {
-		IBV_WR_SEND,	   IBV_WR_SEND_WITH_IMM,       /* every transport */
-		IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, /* connected ones */
-		IBV_WR_RDMA_READ,  IBV_WR_RDMA_READ,	       /* reliable ones */
+		IBV_WR_SEND,	   IBV_WR_SEND_WITH_IMM,       /* RC, UC and UD */
+		IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, /* RC and UC */
+		IBV_WR_RDMA_READ,  IBV_WR_RDMA_READ,	       /* RC */
 	};
 	int choices = last || end->ah ? 2 : end->options.type == IBV_QPT_UC ? 4 : 6;
 	struct message message = { .opcode = opcodes[below(choices)] };
@@ -102,18 +103,19 @@ static struct message draw(const struct end *end, bool last, size_t *sink)
 	return message;
 }
 
-static void list(const struct end *end, const struct piece *pieces, int count, struct ibv_sge *sges)
+static void to_sges(const struct end *end, const struct segment *segments, int count,
+		    struct ibv_sge *sges)
 {
 	for (int index = 0; index < count; index++)
-		sges[index] = span(end, pieces[index].offset, pieces[index].length);
+		sges[index] = sge_at(end, segments[index].offset, segments[index].length);
 }
 
 static void start(struct end *end, const struct message *message, uint64_t id, bool signalled)
 {
-	const struct piece *local = is_read(message) ? message->sink : message->source;
-	const struct piece *remote = is_read(message) ? message->source : message->sink;
+	const struct segment *local = is_read(message) ? message->sink : message->source;
+	const struct segment *remote = is_read(message) ? message->source : message->sink;
 	struct ibv_sge sges[MAX_SGE];
-	struct ibv_send_wr wr = request(end, message->opcode, sges);
+	struct ibv_send_wr wr = send_wr(end, message->opcode, sges);
 
 	wr.wr_id = id;
 	wr.num_sge = is_read(message) ? message->sink_count : message->source_count;
@@ -121,7 +123,7 @@ static void start(struct end *end, const struct message *message, uint64_t id, b
 	wr.send_flags = (signalled ? IBV_SEND_SIGNALED : 0) | (message->is_inline ? IBV_SEND_INLINE : 0);
 	if (!is_send(message))
 		wr.wr.rdma.remote_addr += remote->offset;
-	list(end, local, wr.num_sge, sges);
+	to_sges(end, local, wr.num_sge, sges);
 	post(end, wr);
 }
 
@@ -152,8 +154,9 @@ static void predict(const struct end *end, const struct message *message, const 
 
 	if (end->ah) {
 		/* The space for a GRH is undefined, but for the two GIDs of one that came. */
-		for (const struct piece *piece = message->sink; at < stream + GRH_SIZE; piece++)
-			at = mempcpy(at, end->memory + piece->offset, piece->length);
+		for (const struct segment *segment = message->sink; at < stream + GRH_SIZE;
+		     segment++)
+			at = mempcpy(at, end->memory + segment->offset, segment->length);
 		at = stream + GRH_SIZE;
 		if (end->options.global)
 			memcpy(mempcpy(stream + 8, &end->remote.gid, 16), &end->local.gid, 16);
@@ -181,7 +184,7 @@ static void run_batch(struct end *end, const uint8_t *peer_memory, uint8_t *expe
 		batch[count] = draw(end, last, &sink);
 	}
 	for (int id = 0; !initiator && id < count; id++) {
-		list(end, batch[id].sink, batch[id].sink_count, sges);
+		to_sges(end, batch[id].sink, batch[id].sink_count, sges);
 		if (is_send(&batch[id]) || has_immediate(&batch[id]))
 			post_receive_list(end, id, sges, is_send(&batch[id]) ? batch[id].sink_count : 0);
 	}
@@ -221,14 +224,14 @@ TRAFFIC(rc_global_data, .global = true, .mtu = IBV_MTU_1024)
 TRAFFIC(ud_data, .type = IBV_QPT_UD)
 TRAFFIC(ud_global_data, .type = IBV_QPT_UD, .global = true)
 TRAFFIC(uc_data, .type = IBV_QPT_UC, .mtu = IBV_MTU_2048)
-TRAFFIC(srq_data, .shared_receives = true)
+TRAFFIC(srq_data, .use_srq = true)
 TRAFFIC(iova_data, .iova = 0x123400000000 + 7 * PAGE)
 TRAFFIC(huge_page_data, .huge_pages = true)
 /* The IOVA's alignment rules out the page size that the memory would allow. */
 TRAFFIC(huge_page_iova_data, .huge_pages = true, .iova = 3 * PAGE)
 TRAFFIC(relaxed_ordering_data, .extra_access = IBV_ACCESS_RELAXED_ORDERING)
 
-/* A thread domain gives its QPs a doorbell register of their own. */
+/* A thread domain gives its QPs a BlueFlame register of their own. */
 CASE(thread_domain_data)
 {
 	struct ibv_parent_domain_init_attr parent = {
@@ -243,9 +246,9 @@ CASE(thread_domain_data)
 CASE(atomics)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, sizeof(uint64_t));
-	struct ibv_send_wr add = request(end, IBV_WR_ATOMIC_FETCH_AND_ADD, &sge);
-	struct ibv_send_wr swap = request(end, IBV_WR_ATOMIC_CMP_AND_SWP, &sge);
+	struct ibv_sge sge = sge_at(end, 0, sizeof(uint64_t));
+	struct ibv_send_wr add = send_wr(end, IBV_WR_ATOMIC_FETCH_AND_ADD, &sge);
+	struct ibv_send_wr swap = send_wr(end, IBV_WR_ATOMIC_CMP_AND_SWP, &sge);
 	uint64_t *word = (uint64_t *)end->memory, first;
 
 	exchange(word, &first, sizeof(first));
@@ -272,9 +275,9 @@ CASE(atomics)
 CASE(fence)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, 2 * PAGE);
-	struct ibv_send_wr fetch = request(end, IBV_WR_RDMA_READ, &sge);
-	struct ibv_send_wr store = request(end, IBV_WR_RDMA_WRITE, &sge);
+	struct ibv_sge sge = sge_at(end, 0, 2 * PAGE);
+	struct ibv_send_wr fetch = send_wr(end, IBV_WR_RDMA_READ, &sge);
+	struct ibv_send_wr store = send_wr(end, IBV_WR_RDMA_WRITE, &sge);
 
 	fetch.next = &store;
 	store.send_flags |= IBV_SEND_FENCE;
@@ -289,37 +292,37 @@ CASE(fence)
 		SAME_BYTES(end->memory + sge.length, end->memory, sge.length);
 }
 
-/* Guests are small, so one piece of memory is mapped over and over. */
+/* Guests are small, so one chunk of memory is mapped over and over. */
 CASE(largest_message)
 {
-	const size_t piece = 4 << 20;
+	const size_t chunk = 4 << 20;
 	struct end *end = create_end((struct options){});
-	int fd = memfd_create("piece", 0);
+	int fd = memfd_create("chunk", 0);
 	struct ibv_port_attr port;
 
 	OK(ibv_query_port(context, PORT, &port));
-	OK(ftruncate(fd, 2 * piece));
+	OK(ftruncate(fd, 2 * chunk));
 	uint8_t *memory = mmap(NULL, port.max_msg_sz, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	uint8_t *tail = memory + port.max_msg_sz - piece;
+	uint8_t *tail = memory + port.max_msg_sz - chunk;
 
-	for (uint8_t *at = memory; at <= tail; at += piece)
-		MUST(mmap(at, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-			  at == tail ? piece : 0) == at);
-	fill(memory, piece, own_seed());
-	fill(tail, piece, 10 + own_seed());
+	for (uint8_t *at = memory; at <= tail; at += chunk)
+		MUST(mmap(at, chunk, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+			  at == tail ? chunk : 0) == at);
+	fill(memory, chunk, own_seed());
+	fill(tail, chunk, 10 + own_seed());
 	end->mr = MUST(ibv_reg_mr(end->pd, memory, port.max_msg_sz, FULL_ACCESS));
 	end->local.memory = (uintptr_t)memory;
 	connect_end(end);
 
-	struct ibv_sge sge = span(end, 0, port.max_msg_sz);
+	struct ibv_sge sge = sge_at(end, 0, port.max_msg_sz);
 
 	if (initiator) {
-		post(end, request(end, IBV_WR_SEND, &sge));
+		post(end, send_wr(end, IBV_WR_SEND, &sge));
 		SUCCEEDS(end);
 		return;
 	}
 	post_receive(end, 0, sge);
 	EQUAL(SUCCEEDS(end).byte_len, port.max_msg_sz);
-	SAME_BYTES(memory, filled(piece, peer_seed()), piece);
-	SAME_BYTES(tail, filled(piece, 10 + peer_seed()), piece);
+	SAME_BYTES(memory, filled(chunk, peer_seed()), chunk);
+	SAME_BYTES(tail, filled(chunk, 10 + peer_seed()), chunk);
 }

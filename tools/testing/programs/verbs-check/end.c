@@ -74,7 +74,7 @@ static void create_qp(struct end *end)
 	OK(ibv_query_device(context, &device));
 	if (device.atomic_cap == IBV_ATOMIC_NONE)
 		attr.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
-	if (end->options.shared_receives)
+	if (end->options.use_srq)
 		end->srq = init.srq = MUST(ibv_create_srq(end->pd, &srq));
 	end->qp = MUST(ibv_create_qp(end->pd, &init));
 	OK(ibv_modify_qp(end->qp, &attr,
@@ -108,12 +108,12 @@ struct end *create_end(struct options options)
 	end->local.lid = port.lid;
 	end->local.rkey = end->mr->rkey;
 	end->local.qpn = end->qp->qp_num;
-	/* Close below the point where sequence numbers wrap. */
+	/* Close below the point where PSNs wrap. */
 	end->local.psn = 0xffffff - 20 * own_seed();
 	return end;
 }
 
-struct ibv_ah_attr path_to_peer(const struct end *end)
+struct ibv_ah_attr peer_ah_attr(const struct end *end)
 {
 	return (struct ibv_ah_attr){
 		.dlid = end->remote.lid,
@@ -128,7 +128,7 @@ static void connect_to_remote(struct end *end)
 	int rtr = IBV_QP_STATE, rts = IBV_QP_STATE | IBV_QP_SQ_PSN;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.ah_attr = path_to_peer(end),
+		.ah_attr = peer_ah_attr(end),
 		.path_mtu = end->options.mtu,
 		.dest_qp_num = end->remote.qpn,
 		.rq_psn = end->remote.psn,
@@ -188,12 +188,12 @@ void move_to(struct end *end, enum ibv_qp_state state)
 	OK(ibv_modify_qp(end->qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE));
 }
 
-struct ibv_sge span(const struct end *end, size_t offset, uint32_t length)
+struct ibv_sge sge_at(const struct end *end, size_t offset, uint32_t length)
 {
 	return (struct ibv_sge){ end->local.memory + offset, length, end->mr->lkey };
 }
 
-struct ibv_send_wr request(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge)
+struct ibv_send_wr send_wr(const struct end *end, enum ibv_wr_opcode opcode, struct ibv_sge *sge)
 {
 	struct ibv_send_wr wr = {
 		.opcode = opcode,
@@ -237,12 +237,12 @@ void post_receive(struct end *end, uint64_t id, struct ibv_sge sge)
 
 void deliver(struct end *end, int count, unsigned int flags)
 {
-	struct ibv_sge sge = span(end, 0, 100);
-	struct ibv_send_wr wr = request(end, IBV_WR_SEND, &sge);
+	struct ibv_sge sge = sge_at(end, 0, 100);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_SEND, &sge);
 
 	wr.send_flags |= flags;
 	for (int index = 0; !initiator && index < count; index++)
-		post_receive(end, index, span(end, 0, PAGE));
+		post_receive(end, index, sge_at(end, 0, PAGE));
 	meet();
 	for (int index = 0; initiator && index < count; index++) {
 		post(end, wr);

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Work requests that must fail, with the completions that the stock driver gives. */
+/* WRs that must fail, with the completions that the stock driver gives. */
 
 #include "check.h"
 
-/* The request fails, the one behind it is flushed, and neither memory changes. */
+/* The WR fails, the one behind it is flushed, and neither memory changes. */
 static void expect_failure(struct end *end, struct ibv_send_wr wr, enum ibv_wc_status status)
 {
-	struct ibv_sge sge = span(end, 0, 8);
-	struct ibv_send_wr behind = request(end, IBV_WR_RDMA_WRITE, &sge);
+	struct ibv_sge sge = sge_at(end, 0, 8);
+	struct ibv_send_wr behind = send_wr(end, IBV_WR_RDMA_WRITE, &sge);
 
 	wr.wr_id = 1;
 	wr.next = &behind;
@@ -25,9 +25,9 @@ static void expect_failure(struct end *end, struct ibv_send_wr wr, enum ibv_wc_s
 
 static void expect_access_error(struct end *end, enum ibv_wr_opcode opcode)
 {
-	struct ibv_sge sge = span(end, 0, opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 8 : 300);
+	struct ibv_sge sge = sge_at(end, 0, opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 8 : 300);
 
-	expect_failure(end, request(end, opcode, &sge), IBV_WC_REM_ACCESS_ERR);
+	expect_failure(end, send_wr(end, opcode, &sge), IBV_WC_REM_ACCESS_ERR);
 	if (!initiator) {
 		MUST(await_event(IBV_EVENT_QP_ACCESS_ERR).element.qp == end->qp);
 		EQUAL(query(end).qp_state, IBV_QPS_ERR);
@@ -38,7 +38,7 @@ static const enum ibv_wr_opcode rdma_opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDM
 
 CASE(wrong_rkey)
 {
-	/* Another variant of the right key, and a key that does not exist. */
+	/* The right MKey index with another variant byte, and an index that does not exist. */
 	static const uint32_t changes[] = { 0x01, 0x55550000 };
 
 	for (size_t index = 0; index < 4; index++) {
@@ -69,7 +69,7 @@ static struct end *connected_with_access(int access)
 	return end;
 }
 
-CASE(missing_right)
+CASE(missing_access)
 {
 	expect_access_error(connected_with_access(FULL_ACCESS & ~IBV_ACCESS_REMOTE_WRITE),
 			    IBV_WR_RDMA_WRITE);
@@ -77,7 +77,7 @@ CASE(missing_right)
 			    IBV_WR_RDMA_READ);
 }
 
-CASE(missing_atomic_right)
+CASE(missing_atomic_access)
 {
 	expect_access_error(connected_with_access(FULL_ACCESS & ~IBV_ACCESS_REMOTE_ATOMIC),
 			    IBV_WR_ATOMIC_FETCH_AND_ADD);
@@ -98,18 +98,18 @@ CASE(deregistered_rkey)
 CASE(wrong_lkey)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, 300);
+	struct ibv_sge sge = sge_at(end, 0, 300);
 
 	sge.lkey ^= 1;
-	expect_failure(end, request(end, IBV_WR_RDMA_WRITE, &sge), IBV_WC_LOC_PROT_ERR);
+	expect_failure(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge), IBV_WC_LOC_PROT_ERR);
 }
 
 CASE(missing_receive)
 {
 	struct end *end = connected(.no_rnr_retries = true);
-	struct ibv_sge sge = span(end, 0, 300);
+	struct ibv_sge sge = sge_at(end, 0, 300);
 
-	expect_failure(end, request(end, IBV_WR_SEND, &sge), IBV_WC_RNR_RETRY_EXC_ERR);
+	expect_failure(end, send_wr(end, IBV_WR_SEND, &sge), IBV_WC_RNR_RETRY_EXC_ERR);
 	if (!initiator)
 		EQUAL(query(end).qp_state, IBV_QPS_RTS);
 }
@@ -117,10 +117,10 @@ CASE(missing_receive)
 CASE(late_receive)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, 2 * PAGE + 1);
+	struct ibv_sge sge = sge_at(end, 0, 2 * PAGE + 1);
 
 	if (initiator)
-		post(end, request(end, IBV_WR_SEND, &sge));
+		post(end, send_wr(end, IBV_WR_SEND, &sge));
 	meet();
 	if (!initiator)
 		post_receive(end, 0, sge);
@@ -132,12 +132,12 @@ CASE(late_receive)
 CASE(short_receive)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, 300);
+	struct ibv_sge sge = sge_at(end, 0, 300);
 
 	if (initiator)
-		post(end, request(end, IBV_WR_SEND, &sge));
+		post(end, send_wr(end, IBV_WR_SEND, &sge));
 	else
-		post_receive(end, 0, span(end, 0, 299));
+		post_receive(end, 0, sge_at(end, 0, 299));
 	COMPLETES(end, initiator ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_LOC_LEN_ERR);
 	EQUAL(end->memory[299], filled(PAGE, own_seed())[299]);
 }
@@ -145,12 +145,12 @@ CASE(short_receive)
 CASE(silent_peer)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, 300);
+	struct ibv_sge sge = sge_at(end, 0, 300);
 
 	if (!initiator)
 		move_to(end, IBV_QPS_RESET);
 	meet();
-	expect_failure(end, request(end, IBV_WR_RDMA_WRITE, &sge), IBV_WC_RETRY_EXC_ERR);
+	expect_failure(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge), IBV_WC_RETRY_EXC_ERR);
 }
 
 CASE(flush)
@@ -158,23 +158,23 @@ CASE(flush)
 	struct end *end = connected();
 
 	for (int id = 0; id < 3; id++)
-		post_receive(end, id, span(end, 0, PAGE));
+		post_receive(end, id, sge_at(end, 0, PAGE));
 	move_to(end, IBV_QPS_ERR);
 	for (int id = 0; id < 3; id++)
 		EQUAL(COMPLETES(end, IBV_WC_WR_FLUSH_ERR).wr_id, id);
-	post(end, request(end, IBV_WR_SEND, NULL));
+	post(end, send_wr(end, IBV_WR_SEND, NULL));
 	COMPLETES(end, IBV_WC_WR_FLUSH_ERR);
 }
 
-/* A datagram with the wrong Q_Key is dropped, and takes no receive. */
+/* A datagram with the wrong Q_Key is dropped, and consumes no receive WR. */
 CASE(wrong_qkey)
 {
 	struct end *end = connected(.type = IBV_QPT_UD);
-	struct ibv_sge sge = span(end, 0, 7);
-	struct ibv_send_wr wr = request(end, IBV_WR_SEND, &sge);
+	struct ibv_sge sge = sge_at(end, 0, 7);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_SEND, &sge);
 
 	if (!initiator)
-		post_receive(end, 9, span(end, 0, PAGE));
+		post_receive(end, 9, sge_at(end, 0, PAGE));
 	meet();
 	if (initiator) {
 		wr.wr.ud.remote_qkey++;

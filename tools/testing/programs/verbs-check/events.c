@@ -15,11 +15,11 @@ CASE(communication_established)
 CASE(misaligned_atomic)
 {
 	struct end *end = connected();
-	struct ibv_sge sge = span(end, 0, sizeof(uint64_t));
+	struct ibv_sge sge = sge_at(end, 0, sizeof(uint64_t));
 
 	end->remote.memory += 4;
 	if (initiator) {
-		post(end, request(end, IBV_WR_ATOMIC_FETCH_AND_ADD, &sge));
+		post(end, send_wr(end, IBV_WR_ATOMIC_FETCH_AND_ADD, &sge));
 		COMPLETES(end, IBV_WC_REM_INV_REQ_ERR);
 	} else {
 		MUST(await_event(IBV_EVENT_QP_REQ_ERR).element.qp == end->qp);
@@ -37,16 +37,16 @@ static uint32_t srq_limit_of(struct end *end)
 
 CASE(srq_limit)
 {
-	struct end *end = connected(.shared_receives = true);
+	struct end *end = connected(.use_srq = true);
 	struct ibv_srq_attr attr = { .srq_limit = 16 };
 
 	for (int id = 0; id < 20; id++)
-		post_receive(end, id, span(end, 0, PAGE));
+		post_receive(end, id, sge_at(end, 0, PAGE));
 	OK(ibv_modify_srq(end->srq, &attr, IBV_SRQ_LIMIT));
 	meet();
 	for (int sent = 1; sent <= 5; sent++) {
 		if (initiator)
-			post(end, request(end, IBV_WR_SEND, NULL));
+			post(end, send_wr(end, IBV_WR_SEND, NULL));
 		SUCCEEDS(end);
 		if (!initiator && sent == 3)
 			EQUAL(srq_limit_of(end), attr.srq_limit);
@@ -60,18 +60,18 @@ CASE(srq_limit)
 
 CASE(last_wqe)
 {
-	struct end *end = connected(.shared_receives = true);
+	struct end *end = connected(.use_srq = true);
 
 	move_to(end, IBV_QPS_ERR);
 	MUST(await_event(IBV_EVENT_QP_LAST_WQE_REACHED).element.qp == end->qp);
 }
 
-/* The alternate path differs in its service level. */
+/* The alternate path differs in its SL. */
 static void arm_alternate_path(struct end *end)
 {
 	struct ibv_qp_attr attr = {
 		.path_mig_state = IBV_MIG_REARM,
-		.alt_ah_attr = path_to_peer(end),
+		.alt_ah_attr = peer_ah_attr(end),
 		.alt_port_num = PORT,
 		.alt_timeout = ACK_TIMEOUT,
 	};

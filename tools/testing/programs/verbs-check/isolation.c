@@ -11,11 +11,11 @@
 
 #include "check.h"
 
-static void use_foreign_key(enum ibv_wr_opcode opcode, bool as_lkey)
+static void use_foreign_mr(enum ibv_wr_opcode opcode, bool as_lkey)
 {
 	struct end *end = connected_in_process();
-	struct ibv_sge sge = span(end, PAGE, 300), foreign;
-	struct ibv_send_wr wr = request(end, opcode, &sge);
+	struct ibv_sge sge = sge_at(end, PAGE, 300), foreign;
+	struct ibv_send_wr wr = send_wr(end, opcode, &sge);
 
 	exchange(&sge, &foreign, sizeof(sge));
 	if (initiator && as_lkey) {
@@ -40,8 +40,8 @@ static void use_foreign_key(enum ibv_wr_opcode opcode, bool as_lkey)
 CASE(foreign_memory)
 {
 	for (int as_lkey = 0; as_lkey < 2; as_lkey++) {
-		use_foreign_key(IBV_WR_RDMA_WRITE, as_lkey);
-		use_foreign_key(IBV_WR_RDMA_READ, as_lkey);
+		use_foreign_mr(IBV_WR_RDMA_WRITE, as_lkey);
+		use_foreign_mr(IBV_WR_RDMA_READ, as_lkey);
 	}
 }
 
@@ -67,9 +67,9 @@ CASE(foreign_handles)
 	}
 	meet();
 	if (!initiator) {
-		struct ibv_sge sge = span(end, PAGE, 300);
+		struct ibv_sge sge = sge_at(end, PAGE, 300);
 
-		post(end, request(end, IBV_WR_RDMA_WRITE, &sge));
+		post(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge));
 		SUCCEEDS(end);
 	}
 }
@@ -95,7 +95,7 @@ CASE(blueflame_is_withheld)
 	deliver(end, 3, IBV_SEND_INLINE);
 }
 
-/* The target prepares a request, and only its own doorbell page can start it. */
+/* The target writes a WQE, which only a doorbell on its own UAR can start. */
 CASE(foreign_doorbell)
 {
 	struct end *end = connected_in_process();
@@ -120,7 +120,7 @@ CASE(foreign_doorbell)
 	}
 }
 
-CASE(foreign_doorbell_mapping)
+CASE(foreign_uar_mapping)
 {
 	off_t mine = initiator ? 0 : layout_of(connected_in_process()).uar_mmap_offset, theirs;
 
@@ -130,8 +130,8 @@ CASE(foreign_doorbell_mapping)
 			EINVAL);
 }
 
-/* libmlx5 never names a page that is not its own, so this writes the command itself. */
-static bool create_cq_on_page(uint16_t page)
+/* libmlx5 never names a UAR that is not its own, so this writes the command itself. */
+static bool create_cq_on_uar(uint16_t uar_index)
 {
 	struct {
 		struct ib_uverbs_create_cq_resp common;
@@ -149,19 +149,19 @@ static bool create_cq_on_page(uint16_t page)
 			.db_addr = (uintptr_t)memset(filled(PAGE, 0), 0, PAGE),
 			.cqe_size = 64,
 			.flags = MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX,
-			.uar_page_index = page,
+			.uar_page_index = uar_index,
 		},
 	};
 
 	return write(context->cmd_fd, &command, sizeof(command)) == sizeof(command);
 }
 
-/* The stock driver takes any page number on trust, and so fails this case. */
-CASE(foreign_doorbell_page)
+/* The stock driver takes any UAR index on trust, and so fails this case. */
+CASE(foreign_uar_index)
 {
 	uint16_t mine = MUST(mlx5dv_devx_alloc_uar(context, MLX5DV_UAR_ALLOC_TYPE_NC))->page_id, theirs;
 
 	exchange(&mine, &theirs, sizeof(mine));
-	MUST(create_cq_on_page(mine));
-	REFUSED(create_cq_on_page(theirs), EINVAL);
+	MUST(create_cq_on_uar(mine));
+	REFUSED(create_cq_on_uar(theirs), EINVAL);
 }

@@ -73,8 +73,8 @@ CASE(failed_umr)
 		OK(ibv_rereg_mr(end->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 				IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
 		end->twin->remote.rkey = end->mr->rkey;
-		sge = span(end->twin, 0, 100);
-		post(end->twin, request(end->twin, IBV_WR_RDMA_WRITE, &sge));
+		sge = sge_at(end->twin, 0, 100);
+		post(end->twin, send_wr(end->twin, IBV_WR_RDMA_WRITE, &sge));
 		SUCCEEDS(end);
 	}
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* Re-registration and memory windows. */
+/* Long MRs, re-registration and MWs. */
 
 #include <sys/mman.h>
 
@@ -7,12 +7,12 @@
 
 #define LENGTH 1000
 
-/* Has the initiator write to the address and key that the target names. */
+/* Has the initiator write to the address and rkey that the target names. */
 static void write_to(struct end *end, const void *address, uint32_t rkey, enum ibv_wc_status status)
 {
 	struct address mine = { .memory = (uintptr_t)address, .rkey = rkey }, theirs;
-	struct ibv_sge sge = span(end, 0, LENGTH);
-	struct ibv_send_wr wr = request(end, IBV_WR_RDMA_WRITE, &sge);
+	struct ibv_sge sge = sge_at(end, 0, LENGTH);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_RDMA_WRITE, &sge);
 
 	exchange(&mine, &theirs, sizeof(mine));
 	wr.wr.rdma.remote_addr = theirs.memory;
@@ -26,8 +26,8 @@ static void write_to(struct end *end, const void *address, uint32_t rkey, enum i
 		EQUAL(!memcmp(address, filled(PAGE, peer_seed()), LENGTH), status == IBV_WC_SUCCESS);
 }
 
-/* At the lengths where a driver changes the way in which the card gets the pages. */
-CASE(long_regions)
+/* At the lengths where a driver changes the way in which it loads the MKey's MTTs. */
+CASE(long_mrs)
 {
 	static const size_t pages[] = { 512, 513, 1 << 16, (1 << 16) + 1 };
 	size_t size = pages[ARRAY_SIZE(pages) - 1] * PAGE;
@@ -81,7 +81,7 @@ CASE(reregister_read_only)
 	MUST(errno == EACCES || errno == EFAULT);
 }
 
-CASE(reregister_domain)
+CASE(reregister_pd)
 {
 	struct end *end = connected();
 	struct ibv_pd *other = MUST(ibv_alloc_pd(context));
@@ -93,15 +93,15 @@ CASE(reregister_domain)
 	write_to(end, end->memory + PAGE, mr->rkey, IBV_WC_REM_ACCESS_ERR);
 }
 
-/* Binds a window over the second page and a little more, and returns its key. */
-static uint32_t bind_window(struct end *end, enum ibv_mw_type type)
+/* Binds an MW over the second page and a little more, and returns its rkey. */
+static uint32_t bind_mw(struct end *end, enum ibv_mw_type type)
 {
 	struct ibv_mw *mw = MUST(ibv_alloc_mw(end->pd, type));
 	struct ibv_mw_bind bind = {
 		.send_flags = IBV_SEND_SIGNALED,
 		.bind_info = { end->mr, end->local.memory + PAGE - 3, PAGE + 6, IBV_ACCESS_REMOTE_WRITE },
 	};
-	struct ibv_send_wr wr = request(end, IBV_WR_BIND_MW, NULL);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_BIND_MW, NULL);
 
 	if (type == IBV_MW_TYPE_1) {
 		OK(ibv_bind_mw(end->qp, mw, &bind));
@@ -121,7 +121,7 @@ CASE(window_bounds)
 	for (enum ibv_mw_type type = IBV_MW_TYPE_1; type <= IBV_MW_TYPE_2; type++) {
 		struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
 
-		write_to(end, end->memory + 2 * PAGE + 4 - LENGTH, bind_window(end, type),
+		write_to(end, end->memory + 2 * PAGE + 4 - LENGTH, bind_mw(end, type),
 			 IBV_WC_REM_ACCESS_ERR);
 	}
 }
@@ -129,9 +129,9 @@ CASE(window_bounds)
 CASE(local_invalidate)
 {
 	struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
-	struct ibv_send_wr wr = request(end, IBV_WR_LOCAL_INV, NULL);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_LOCAL_INV, NULL);
 
-	wr.invalidate_rkey = bind_window(end, IBV_MW_TYPE_2);
+	wr.invalidate_rkey = bind_mw(end, IBV_MW_TYPE_2);
 	post(end, wr);
 	EQUAL(SUCCEEDS(end).opcode, IBV_WC_LOCAL_INV);
 	write_to(end, end->memory + PAGE + LENGTH, wr.invalidate_rkey, IBV_WC_REM_ACCESS_ERR);
@@ -140,14 +140,14 @@ CASE(local_invalidate)
 CASE(send_with_invalidate)
 {
 	struct end *end = connected(.extra_access = IBV_ACCESS_MW_BIND);
-	struct ibv_send_wr wr = request(end, IBV_WR_SEND_WITH_INV, NULL);
-	uint32_t rkey = bind_window(end, IBV_MW_TYPE_2);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_SEND_WITH_INV, NULL);
+	uint32_t rkey = bind_mw(end, IBV_MW_TYPE_2);
 
 	exchange(&rkey, &wr.invalidate_rkey, sizeof(rkey));
 	if (initiator)
 		post(end, wr);
 	else
-		post_receive(end, 0, span(end, 0, PAGE));
+		post_receive(end, 0, sge_at(end, 0, PAGE));
 	struct ibv_wc wc = SUCCEEDS(end);
 
 	if (!initiator) {

@@ -7,14 +7,14 @@
 
 #define OTHER_QKEY 0x55667788
 
-/* Changes the rights of a connected QP, or the Q_Key of a datagram QP, in the state that it has. */
+/* Changes the access flags of a connected QP, or the Q_Key of a UD QP, in the state that it has. */
 static void change_in_place(struct end *end, int more)
 {
-	bool is_datagram = end->options.type == IBV_QPT_UD;
+	bool is_ud = end->options.type == IBV_QPT_UD;
 	struct ibv_qp_attr attr = { .port_num = PORT, .qkey = OTHER_QKEY, .min_rnr_timer = 5 };
 
-	OK(ibv_modify_qp(end->qp, &attr, more | (is_datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)));
-	if (is_datagram)
+	OK(ibv_modify_qp(end->qp, &attr, more | (is_ud ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)));
+	if (is_ud)
 		EQUAL(query(end).qkey, OTHER_QKEY);
 	else
 		EQUAL(query(end).qp_access_flags & IBV_ACCESS_REMOTE_WRITE, 0);
@@ -40,10 +40,10 @@ CASE(every_transition)
 CASE(send_queue_recovers)
 {
 	struct end *end = connected(.type = IBV_QPT_UD);
-	struct ibv_sge sge = span(end, 0, 100);
+	struct ibv_sge sge = sge_at(end, 0, 100);
 
 	sge.lkey ^= 1;
-	post(end, request(end, IBV_WR_SEND, &sge));
+	post(end, send_wr(end, IBV_WR_SEND, &sge));
 	COMPLETES(end, IBV_WC_LOC_PROT_ERR);
 	EQUAL(query(end).qp_state, IBV_QPS_SQE);
 	move_to(end, IBV_QPS_RTS);
@@ -53,31 +53,32 @@ CASE(send_queue_recovers)
 CASE(xrc_objects)
 {
 	struct end *end = create_end((struct options){});
-	struct ibv_xrcd_init_attr domain = {
+	struct ibv_xrcd_init_attr xrcd_init = {
 		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
 		.fd = -1,
 		.oflags = O_CREAT,
 	};
-	struct ibv_srq_init_attr_ex shared = {
+	struct ibv_srq_init_attr_ex srq_init = {
 		.attr = { .max_wr = QUEUE_DEPTH, .max_sge = 1 },
 		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
 			     IBV_SRQ_INIT_ATTR_CQ,
 		.srq_type = IBV_SRQT_XRC,
 		.pd = end->pd,
-		.xrcd = MUST(ibv_open_xrcd(context, &domain)),
+		.xrcd = MUST(ibv_open_xrcd(context, &xrcd_init)),
 		.cq = end->cq,
 	};
 	struct ibv_qp_init_attr_ex qps[] = {
-		{ .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = shared.xrcd },
+		{ .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+		  .xrcd = srq_init.xrcd },
 		{ .qp_type = IBV_QPT_XRC_SEND, .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = end->pd,
 		  .send_cq = end->cq, .cap = { .max_send_wr = QUEUE_DEPTH, .max_send_sge = 1 } },
 	};
-	struct ibv_srq *srq = MUST(ibv_create_srq_ex(context, &shared));
+	struct ibv_srq *srq = MUST(ibv_create_srq_ex(context, &srq_init));
 	struct ibv_srq_attr limit = { .srq_limit = 8 };
 
 	OK(ibv_modify_srq(srq, &limit, IBV_SRQ_LIMIT));
-	OK(ibv_query_srq(srq, &shared.attr));
-	EQUAL(shared.attr.srq_limit, 8);
+	OK(ibv_query_srq(srq, &srq_init.attr));
+	EQUAL(srq_init.attr.srq_limit, 8);
 
 	end->remote = end->local;
 	for (size_t index = 0; index < ARRAY_SIZE(qps); index++) {
@@ -86,7 +87,7 @@ CASE(xrc_objects)
 			.qp_state = IBV_QPS_INIT,
 			.port_num = PORT,
 			.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
-			.ah_attr = path_to_peer(end),
+			.ah_attr = peer_ah_attr(end),
 			.path_mtu = IBV_MTU_1024,
 			.dest_qp_num = end->remote.qpn,
 			.max_dest_rd_atomic = RD_ATOMIC,

@@ -20,8 +20,8 @@ static void hold(const char *stage, int count)
 
 static void write_page(struct end *end, int page)
 {
-	struct ibv_sge sge = span(end, page * PAGE, PAGE);
-	struct ibv_send_wr wr = request(end, IBV_WR_RDMA_WRITE, &sge);
+	struct ibv_sge sge = sge_at(end, page * PAGE, PAGE);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_RDMA_WRITE, &sge);
 
 	wr.wr.rdma.remote_addr += page * PAGE;
 	post(end, wr);
@@ -43,12 +43,12 @@ static void carry_data(struct end *end)
 	compare_at_target(end, 1);
 }
 
-static struct ibv_mr *another_key(struct end *end)
+static struct ibv_mr *another_mr(struct end *end)
 {
 	return ibv_reg_mr(end->pd, end->memory, PAGE, IBV_ACCESS_LOCAL_WRITE);
 }
 
-CASE(keys_run_out)
+CASE(mkeys_run_out)
 {
 	struct end *end = connected();
 	struct ibv_mr *freed[100];
@@ -56,22 +56,22 @@ CASE(keys_run_out)
 
 	if (initiator) {
 		for (; count < (int)ARRAY_SIZE(freed); count++)
-			freed[count] = MUST(another_key(end));
-		while (another_key(end))
+			freed[count] = MUST(another_mr(end));
+		while (another_mr(end))
 			count++;
 		EQUAL(errno, ENOMEM);
 		for (int again = 0; again < 100; again++)
-			REFUSED(another_key(end), ENOMEM);
-		hold("keys", count);
+			REFUSED(another_mr(end), ENOMEM);
+		hold("mkeys", count);
 	}
 	carry_data(end);
 	for (size_t index = 0; initiator && index < ARRAY_SIZE(freed); index++)
 		OK(ibv_dereg_mr(freed[index]));
 	for (size_t index = 0; initiator && index < ARRAY_SIZE(freed); index++)
-		MUST(another_key(end));
+		MUST(another_mr(end));
 }
 
-/* libmlx5 opens a context even without a doorbell page, but then cannot make a queue. */
+/* libmlx5 opens a context even without a UAR, but then cannot create a CQ or a QP. */
 static struct ibv_context *open_usable(void)
 {
 	struct ibv_context *opened = ibv_open_device(context->device);
@@ -84,7 +84,7 @@ static struct ibv_context *open_usable(void)
 	return cq ? opened : NULL;
 }
 
-CASE(doorbells_run_out)
+CASE(uars_run_out)
 {
 	struct ibv_context *last = NULL, *next;
 	int count = 0;
@@ -145,7 +145,7 @@ static union ibv_gid nth_group(int nth)
 	return (union ibv_gid){ .raw = { 0xff, 0x12, [14] = nth >> 8, nth } };
 }
 
-static struct ibv_qp *datagram_qp(struct end *end)
+static struct ibv_qp *create_ud_qp(struct end *end)
 {
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_UD, .send_cq = end->cq, .recv_cq = end->cq, .cap = { 1, 1, 1, 1, 0 }
@@ -165,8 +165,8 @@ CASE(groups_run_out)
 	while (!(error = ibv_attach_mcast(end->qp, &group, 0xc100)))
 		group = nth_group(++count);
 	EQUAL(error, ENOMEM);
-	/* A group that exists takes no more of the table. */
-	struct ibv_qp *second = datagram_qp(end);
+	/* A group that exists takes no more of the MCG table. */
+	struct ibv_qp *second = create_ud_qp(end);
 
 	OK(ibv_attach_mcast(second, &first, 0xc100));
 	hold("groups", count);
@@ -178,7 +178,7 @@ CASE(groups_run_out)
 	OK(ibv_attach_mcast(end->qp, &group, 0xc100));
 }
 
-/* Fills the group through which the address 2001:db8::77 is resolved. */
+/* Fills the multicast group through which the address 2001:db8::77 is resolved. */
 CASE(members_run_out)
 {
 	struct end *end = create_end((struct options){ .type = IBV_QPT_UD });
@@ -187,7 +187,7 @@ CASE(members_run_out)
 
 	if (!initiator)
 		return;
-	while (!(error = ibv_attach_mcast(datagram_qp(end), &group, 0xc100)))
+	while (!(error = ibv_attach_mcast(create_ud_qp(end), &group, 0xc100)))
 		count++;
 	EQUAL(error, ENOMEM);
 	hold("members", count);
@@ -198,7 +198,7 @@ CASE(locked_memory_runs_out)
 	struct end *end = create_end((struct options){});
 
 	REFUSED(ibv_reg_mr(end->pd, filled(4 << 20, 0), 4 << 20, 0), ENOMEM);
-	MUST(another_key(end));
+	MUST(another_mr(end));
 }
 
 CASE(fork_then_open)
@@ -273,7 +273,7 @@ CASE(long_outage)
 CASE(device_goes)
 {
 	struct end *end = connected_in_process();
-	struct ibv_sge sge = span(end, 0, PAGE);
+	struct ibv_sge sge = sge_at(end, 0, PAGE);
 
 	meet();
 	if (initiator)
@@ -282,6 +282,6 @@ CASE(device_goes)
 	if (initiator)
 		hold("fatal", 0);
 	meet();
-	post(end, request(end, IBV_WR_RDMA_WRITE, &sge));
+	post(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge));
 	EQUAL(!ibv_alloc_pd(context), true);
 }
