@@ -26,10 +26,10 @@ mod user_db;
 
 use crate::core::{DeviceEvent, Hca, Subscription};
 use connectx::{
-    event::PortEvent,
-    geometry::Limits,
+    eqe::PortEvent,
     ifc::GeneralCaps,
     layout::{Field, Value},
+    wq::WqLimits,
     Layout,
 };
 use io::work::Queue;
@@ -61,7 +61,7 @@ pub(crate) fn register(hca: &Arc<Hca>, name: Option<&CStr>) -> Result<Registrati
 pub(crate) struct Provider {
     _events: Subscription,
     hca: Arc<Hca>,
-    limits: Limits,
+    limits: WqLimits,
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
     key_changer: Pin<KBox<Mutex<Option<Arc<mr::umr::KeyChanger>>>>>,
@@ -83,7 +83,7 @@ pub(crate) struct Provider {
 
 impl Provider {
     fn new(hca: &Arc<Hca>, events: PortEvents) -> Result<Self> {
-        let limits = Limits::new(&hca.caps.general);
+        let limits = WqLimits::new(&hca.caps.general);
         let node = port::Node::query(hca)?;
         let mut ports = KVec::new();
         for number in 1..=hca.caps.general.get(GeneralCaps::NUM_PORTS) {
@@ -141,10 +141,10 @@ fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
     let event = match event {
         PortEvent::Active => Event::PortActive,
         PortEvent::Down | PortEvent::Initialized => Event::PortErr,
-        PortEvent::LidChanged => Event::LidChange,
-        PortEvent::PkeyChanged => Event::PkeyChange,
-        PortEvent::GuidChanged => Event::GidChange,
-        PortEvent::Reregister => Event::ClientReregister,
+        PortEvent::Lid => Event::LidChange,
+        PortEvent::Pkey => Event::PkeyChange,
+        PortEvent::Guid => Event::GidChange,
+        PortEvent::ClientRereg => Event::ClientReregister,
     };
     events.raise(number.into(), event);
 }

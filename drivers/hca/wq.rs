@@ -21,7 +21,7 @@ pub(crate) use self::{
 };
 
 use crate::core::{DoorbellRecord, Hca};
-use connectx::cqe::Kind;
+use connectx::cqe::CqeOpcode;
 use io::{dma::Paged, work::Work};
 use kernel::{
     prelude::*,
@@ -101,9 +101,9 @@ impl WorkQueues {
     }
 
     /// Tells whether a CQE that names no QP is one that this QP waits for.
-    fn awaits(&self, cq: u32, kind: Kind, counter: u16) -> bool {
+    fn awaits(&self, cq: u32, kind: CqeOpcode, counter: u16) -> bool {
         let (sends, receives) = self.completing_on(cq);
-        match kind.is_send() {
+        match kind.is_requester() {
             true => sends.is_some_and(|sends| sends.awaits(counter)),
             false => receives.is_some_and(|receives| receives.awaits(counter)),
         }

@@ -3,7 +3,7 @@
 //! The slots in which commands wait for the card.
 
 use super::init_seg::Segment;
-use connectx::{command::Descriptor, ifc::Header, Layout};
+use connectx::{cmd::CmdQueueEntry, ifc::MboxIn, Layout};
 use io::{
     barrier::{dma_mb, Read},
     dma::Buffer,
@@ -144,7 +144,7 @@ impl CommandQueue {
     }
 
     /// Frees an [abandoned](Slot::abandon) slot if its answer has come at last, and returns that.
-    pub(super) fn recover(&self, index: u32) -> Option<Descriptor> {
+    pub(super) fn recover(&self, index: u32) -> Option<CmdQueueEntry> {
         self.answer(index).inspect(|_| self.release(index))
     }
 
@@ -156,8 +156,8 @@ impl CommandQueue {
     pub(super) fn in_flight(&self) -> impl Iterator<Item = (u32, u16, Delta)> + '_ {
         (0..self.count).filter_map(|index| {
             let slots = self.slots.lock();
-            let descriptor = Descriptor(self.descriptors.read(self.offset(index)).ok()?);
-            let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
+            let descriptor = CmdQueueEntry(self.descriptors.read(self.offset(index)).ok()?);
+            let opcode = MboxIn(descriptor.get(CmdQueueEntry::INPUT_INLINE)).get(MboxIn::OPCODE);
             let age = slots.claimed_at[index as usize].elapsed();
             (slots.free & (1 << index) == 0).then_some((index, opcode, age))
         })
@@ -176,14 +176,14 @@ impl CommandQueue {
         index as usize * self.stride
     }
 
-    fn answer(&self, index: u32) -> Option<Descriptor> {
+    fn answer(&self, index: u32) -> Option<CmdQueueEntry> {
         let offset = self.offset(index);
-        let ownership = offset + Descriptor::OWNERSHIP.byte_offset();
-        if Descriptor::card_owns(self.descriptors.load_u8(ownership).ok()?) {
+        let ownership = offset + CmdQueueEntry::OWNERSHIP.byte_offset();
+        if CmdQueueEntry::is_hw_owned(self.descriptors.load_u8(ownership).ok()?) {
             return None;
         }
         dma_mb(Read);
-        self.descriptors.read(offset).map(Descriptor).ok()
+        self.descriptors.read(offset).map(CmdQueueEntry).ok()
     }
 }
 
@@ -203,7 +203,7 @@ pub(super) struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    pub(super) fn send(&self, segment: &Segment, descriptor: &Descriptor) -> Result {
+    pub(super) fn send(&self, segment: &Segment, descriptor: &CmdQueueEntry) -> Result {
         let offset = self.queue.offset(self.index);
         self.queue.finished[self.index as usize].clear();
         self.queue
@@ -228,7 +228,7 @@ impl Slot<'_> {
     }
 
     /// The descriptor, once the card has given it back.
-    pub(super) fn answer(&self) -> Option<Descriptor> {
+    pub(super) fn answer(&self) -> Option<CmdQueueEntry> {
         self.queue.answer(self.index)
     }
 

@@ -4,7 +4,7 @@
 
 use super::{events::Events, pages::Pages, Doorbells, Hca, Object, LOG_PAGE_SIZE};
 use connectx::{
-    event::{self, Eqe},
+    eqe::{self, Eqe},
     ifc::{CreateEq, Eqc, GeneralCaps, Opcode},
     Layout,
 };
@@ -35,10 +35,10 @@ impl Purpose {
     /// The name, the event mask and the logarithm of the entries.
     fn describe(&self) -> (&'static str, u64, u8) {
         match self {
-            Self::Commands => ("cmd", event::COMMAND_MASK, 8),
-            Self::Async => ("async", event::ASYNC_MASK, 13),
-            Self::Pages(_) => ("pages", event::PAGE_MASK, 8),
-            Self::WcArray(_) => ("comp", event::COMPLETION_MASK, 11),
+            Self::Commands => ("cmd", eqe::CMD_MASK, 8),
+            Self::Async => ("async", eqe::ASYNC_MASK, 13),
+            Self::Pages(_) => ("pages", eqe::PAGE_REQUEST_MASK, 8),
+            Self::WcArray(_) => ("comp", eqe::COMP_MASK, 11),
         }
     }
 }
@@ -66,8 +66,8 @@ impl Ring {
                 break;
             };
             *index = index.wrapping_add(1);
-            let (kind, subtype) = (entry.get(Eqe::TYPE), entry.get(Eqe::SUBTYPE));
-            let (queue, number) = (self.object.number(), entry.get(Eqe::NUMBER));
+            let (kind, subtype) = (entry.get(Eqe::TYPE), entry.get(Eqe::SUB_TYPE));
+            let (queue, number) = (self.object.number(), entry.get(Eqe::QUEUE_NUMBER));
             io::trace::event(self.events.firmware.device(), queue, kind, subtype, number);
             if let Some(event) = entry.decode() {
                 self.events.dispatch(event, self.pages.as_deref());
@@ -148,7 +148,7 @@ impl EventQueue {
         let size = Eqe::SIZE << log_size;
         let buffer = Paged::new(hca.device(), size)?;
         for entry in (0..size).step_by(Eqe::SIZE) {
-            buffer.write(entry + Eqe::OWNER.byte_offset(), &[Eqe::UNUSED])?;
+            buffer.write(entry + Eqe::OWNER.byte_offset(), &[Eqe::OWNER_INIT])?;
         }
         let context = Eqc::ZERO
             .with(Eqc::LOG_EQ_SIZE, log_size)

@@ -2,7 +2,7 @@
 
 //! Why a command failed.
 
-use connectx::command::status;
+use connectx::cmd::status;
 use kernel::{alloc::AllocError, prelude::*};
 
 /// Why a command failed. `?` turns it into an errno.
@@ -29,7 +29,7 @@ impl CommandError {
         matches!(
             self,
             Self::Refused {
-                status: status::OVER_LIMIT | status::EXHAUSTED,
+                status: status::LIM_ERR | status::NO_RES_ERR,
                 ..
             }
         )
@@ -69,17 +69,17 @@ impl From<CommandError> for Error {
             CommandError::NotSent(error) | CommandError::Unanswered { error, .. } => error,
             CommandError::NotDelivered(_) => EIO,
             CommandError::Refused { status, .. } => match status {
-                status::BAD_OPCODE
-                | status::BAD_PARAMETER
-                | status::BAD_RESOURCE
-                | status::BAD_RESOURCE_STATE
-                | status::BAD_INDEX
-                | status::BAD_QP_STATE
-                | status::BAD_PACKET
-                | status::TOO_MANY_CQES => EINVAL,
-                status::RESOURCE_BUSY => EBUSY,
-                status::NOT_READY | status::EXHAUSTED => EAGAIN,
-                status::OVER_LIMIT => ENOMEM,
+                status::BAD_OP_ERR
+                | status::BAD_PARAM_ERR
+                | status::BAD_RES_ERR
+                | status::BAD_RES_STATE_ERR
+                | status::IX_ERR
+                | status::BAD_QP_STATE_ERR
+                | status::BAD_PKT_ERR
+                | status::BAD_SIZE_OUTS_CQES_ERR => EINVAL,
+                status::RES_BUSY => EBUSY,
+                status::NOT_READY | status::NO_RES_ERR => EAGAIN,
+                status::LIM_ERR => ENOMEM,
                 _ => EIO,
             },
         }

@@ -3,7 +3,7 @@
 //! Takes each event to whoever it concerns.
 
 use super::{firmware::Firmware, pages::Pages};
-use connectx::event::{Event, PortEvent, QpEvent, SrqEvent};
+use connectx::eqe::{Event, PortEvent, QpEvent, SrqEvent};
 use io::{table::Table, warn_limited};
 use kernel::{prelude::*, sync::Arc};
 
@@ -129,7 +129,7 @@ impl Events {
     #[inline]
     pub(super) fn dispatch(&self, event: Event, pages: Option<&Pages>) {
         match event {
-            Event::Completion(cq) => self.cqs.deliver(cq, CqEvent::Completion),
+            Event::Comp(cq) => self.cqs.deliver(cq, CqEvent::Completion),
             Event::CqError(cq, syndrome) => {
                 let device = self.firmware.device();
                 warn_limited!(device, "CQ {:#x} failed: syndrome {:#x}\n", cq, syndrome);
@@ -137,9 +137,11 @@ impl Events {
             }
             Event::Qp(qp, event) => self.qps.deliver(qp, event),
             Event::Srq(srq, event) => self.srqs.deliver(srq, event),
-            Event::Port(port, event) => self.device.deliver(0, DeviceEvent::Port(port, event)),
-            Event::Commands(slots) => self.firmware.queue.wake(slots),
-            Event::Pages(function, count) => {
+            Event::PortChange(port, event) => {
+                self.device.deliver(0, DeviceEvent::Port(port, event))
+            }
+            Event::Cmd(slots) => self.firmware.queue.wake(slots),
+            Event::PageRequest(function, count) => {
                 if let Some(pages) = pages {
                     pages.request(function, count);
                 }

@@ -13,9 +13,9 @@ use super::{
     CommandError,
 };
 use connectx::{
-    command::{MAILBOX_ALIGN, MAILBOX_SIZE},
+    cmd::{MAILBOX_ALIGN, MAILBOX_SIZE},
     ifc::{AccessReg, Register},
-    segment::INTERFACE_REVISION,
+    init_seg::CMDIF_REV,
     Command, Layout,
 };
 use io::{dma::Pool, pci::PciDev};
@@ -69,7 +69,7 @@ impl Firmware {
             .wait_until_ready(device, BOOT_LIMIT)
             .inspect_err(|error| dev_err!(device, "the firmware has not booted: {error:?}\n"))?;
         let shape = segment.queue_shape().slots_and_stride();
-        let (Some(shape), INTERFACE_REVISION) = (shape, segment.interface_revision()) else {
+        let (Some(shape), CMDIF_REV) = (shape, segment.interface_revision()) else {
             dev_err!(device, "the firmware has an unknown command interface\n");
             return Err(ENODEV);
         };

@@ -9,8 +9,8 @@ use super::{
     Caps, Doorbells, Uar,
 };
 use connectx::{
-    ifc::{Adapter, GeneralCaps, QueryAdapter},
-    segment, Layout,
+    ifc::{GeneralCaps, QueryAdapter, QueryAdapterOut},
+    init_seg, Layout,
 };
 use core::ops::Deref;
 use io::{dma::Pool, irq::Vectors, mmio::BarRange, pci::Function, CACHE_LINE};
@@ -78,7 +78,7 @@ impl Hca {
             doorbells: Arc::new(Doorbells::map(uar)?, GFP_KERNEL)?,
             records: Pool::new(device, c"doorbell records", CACHE_LINE, CACHE_LINE)?,
             firmware: firmware.clone(),
-            board_id: adapter.get(Adapter::BOARD_ID),
+            board_id: adapter.get(QueryAdapterOut::BOARD_ID),
             completion_vectors,
             completions <- new_mutex!(Some(completions)),
         });
@@ -94,7 +94,12 @@ impl Hca {
     /// The page that starts with the free-running clock. Fails if the host's pages are so large
     /// that it would hold other registers.
     pub(crate) fn clock_page(&self) -> Result<BarRange> {
-        BarRange::new(self.device(), 0, segment::CLOCK as u64, PAGE_SIZE)
+        BarRange::new(
+            self.device(),
+            0,
+            init_seg::INTERNAL_TIMER_H as u64,
+            PAGE_SIZE,
+        )
     }
 
     /// The number of completion vectors.

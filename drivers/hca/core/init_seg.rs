@@ -3,7 +3,7 @@
 //! The registers at the start of BAR 0.
 
 use connectx::{
-    segment::{self, Progress, QueueShape, Revision, Severity, Syndrome, Timeout},
+    init_seg::{self, CmdifRevFwSub, CmdqAddrLSz, HealthSynd, Initializing, RfrSeverity, Timeout},
     Layout,
 };
 use io::{
@@ -81,7 +81,7 @@ pub(super) struct Segment(Mapping);
 
 impl Segment {
     pub(super) fn map(device: &PciDev) -> Result<Self> {
-        let window = BarRange::new(device, 0, 0, segment::SIZE)?;
+        let window = BarRange::new(device, 0, 0, init_seg::SIZE)?;
         Ok(Self(window.map(Caching::Uncached)?))
     }
 
@@ -91,62 +91,64 @@ impl Segment {
     }
 
     pub(super) fn version(&self) -> Version {
-        let version = segment::Version(self.read(segment::VERSION));
+        let version = init_seg::FwRev(self.read(init_seg::FW_REV));
         Version {
-            major: version.get(segment::Version::MAJOR),
-            minor: version.get(segment::Version::MINOR),
-            subminor: Revision(self.read(segment::REVISION)).get(Revision::SUBMINOR),
+            major: version.get(init_seg::FwRev::MAJOR),
+            minor: version.get(init_seg::FwRev::MINOR),
+            subminor: CmdifRevFwSub(self.read(init_seg::CMDIF_REV_FW_SUB))
+                .get(CmdifRevFwSub::SUBMINOR),
         }
     }
 
     pub(super) fn interface_revision(&self) -> u16 {
-        Revision(self.read(segment::REVISION)).get(Revision::INTERFACE)
+        CmdifRevFwSub(self.read(init_seg::CMDIF_REV_FW_SUB)).get(CmdifRevFwSub::CMDIF_REV)
     }
 
-    pub(super) fn queue_shape(&self) -> QueueShape {
-        QueueShape(self.read(segment::QUEUE_LOW))
+    pub(super) fn queue_shape(&self) -> CmdqAddrLSz {
+        CmdqAddrLSz(self.read(init_seg::CMDQ_ADDR_L_SZ))
     }
 
     /// The time that the firmware wants for a command, or zero.
     pub(super) fn command_timeout(&self) -> Delta {
-        let is_offered = self.read(segment::START_TIMEOUT) != [0; 4];
-        let millis = Timeout(self.read(segment::COMMAND_TIMEOUT)).millis();
+        let is_offered = self.read(init_seg::CMD_Q_INIT_TO) != [0; 4];
+        let millis = Timeout(self.read(init_seg::CMD_EXEC_TO)).millis();
         Delta::from_millis(if is_offered { millis as i64 } else { 0 })
     }
 
     /// Waits until the firmware has finished starting.
     pub(super) fn wait_until_ready(&self, device: &PciDev, limit: Delta) -> Result {
-        let progress = || match self.read(segment::PROGRESS) {
+        let progress = || match self.read(init_seg::INITIALIZING) {
             // A card that is being reset gives all ones too.
             [0xff, 0xff, 0xff, 0xff] if !device.is_present() => Err(ENODEV),
-            word => Ok(Progress(word)),
+            word => Ok(Initializing(word)),
         };
-        let ready = |progress: &Progress| !progress.get(Progress::INITIALIZING);
+        let ready = |progress: &Initializing| !progress.get(Initializing::INITIALIZING);
         read_poll_timeout(progress, ready, Delta::from_millis(2), limit)?;
         Ok(())
     }
 
     pub(super) fn set_queue_address(&self, address: u64) -> Result {
         self.0
-            .write_be32(segment::QUEUE_HIGH, (address >> 32) as u32)?;
-        self.0.write_be32(segment::QUEUE_LOW, address as u32)
+            .write_be32(init_seg::CMDQ_ADDR_H, (address >> 32) as u32)?;
+        self.0.write_be32(init_seg::CMDQ_ADDR_L_SZ, address as u32)
     }
 
     pub(super) fn ring(&self, slot: u32) -> Result {
-        self.0.write_be32(segment::COMMAND_DOORBELL, 1 << slot)
+        self.0.write_be32(init_seg::CMD_DBELL, 1 << slot)
     }
 
     pub(super) fn heartbeat(&self) -> [u8; 4] {
-        self.read(segment::HEALTH_COUNTER)
+        self.read(init_seg::HEALTH_COUNTER)
     }
 
     pub(super) fn health(&self) -> Health {
-        let syndrome = Syndrome(self.read(segment::HEALTH_SYNDROME));
+        let syndrome = HealthSynd(self.read(init_seg::HEALTH_SYND));
         Health {
-            code: syndrome.get(Syndrome::CODE),
-            detail: syndrome.get(Syndrome::DETAIL),
-            address: u32::from_be_bytes(self.read(segment::HEALTH_ASSERT_ADDRESS)),
-            wants_reset: Severity(self.read(segment::HEALTH_SEVERITY)).get(Severity::WANTS_RESET),
+            code: syndrome.get(HealthSynd::SYND),
+            detail: syndrome.get(HealthSynd::EXT_SYND),
+            address: u32::from_be_bytes(self.read(init_seg::HEALTH_ASSERT_EXIT_PTR)),
+            wants_reset: RfrSeverity(self.read(init_seg::HEALTH_RFR_SEVERITY))
+                .get(RfrSeverity::RFR),
         }
     }
 
@@ -158,26 +160,27 @@ impl Segment {
     /// Restarts firmware that has asked for it. A reset of the function would not do, since the
     /// firmware itself carries that out.
     pub(super) fn reset_if_wanted(&self) {
-        let is_offered = Progress(self.read(segment::PROGRESS)).get(Progress::OFFERS_RESET);
+        let is_offered =
+            Initializing(self.read(init_seg::INITIALIZING)).get(Initializing::SW_RESET_SUPPORTED);
         if !is_offered || !self.wants_reset() || self.queue_shape().is_stopped() {
             return;
         }
         // Whatever comes of it, the function is reset next.
-        let _ = self.stop_with(QueueShape::RESETTING);
+        let _ = self.stop_with(CmdqAddrLSz::SW_RESET);
     }
 
     /// Writes the interface's state, and waits until the function is disabled.
     pub(super) fn stop_with(&self, state: u8) -> Result {
         let request = self
             .queue_shape()
-            .with(QueueShape::STATE, state)
-            .with(QueueShape::LOG_SLOTS, 0)
-            .with(QueueShape::LOG_STRIDE, 0);
+            .with(CmdqAddrLSz::NIC_INTERFACE, state)
+            .with(CmdqAddrLSz::LOG_CMDQ_SIZE, 0)
+            .with(CmdqAddrLSz::LOG_CMDQ_STRIDE, 0);
         self.0
-            .write_be32(segment::QUEUE_LOW, u32::from_be_bytes(request.0))?;
+            .write_be32(init_seg::CMDQ_ADDR_L_SZ, u32::from_be_bytes(request.0))?;
         read_poll_timeout(
             || Ok(self.queue_shape()),
-            |shape| shape.get(QueueShape::STATE) == QueueShape::DISABLED,
+            |shape| shape.get(CmdqAddrLSz::NIC_INTERFACE) == CmdqAddrLSz::DISABLED,
             Delta::from_millis(20),
             DISABLE_LIMIT,
         )?;
@@ -186,7 +189,7 @@ impl Segment {
 
     /// Says why the card cannot go on, if it cannot.
     pub(super) fn fatal_condition(&self) -> Option<&'static str> {
-        if self.read(segment::HEALTH_VERSION) == [0xff; 4] {
+        if self.read(init_seg::HEALTH_FW_VER) == [0xff; 4] {
             Some("it does not answer on the bus")
         } else if self.wants_reset() {
             Some("its firmware asks for a reset")

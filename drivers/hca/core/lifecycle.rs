@@ -13,10 +13,10 @@ use super::{
 };
 use connectx::{
     ifc::{
-        DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, Issi, QueryIssi,
-        SetDriverVersion, SetIssi, TeardownHca, TornDown,
+        DisableHca, EnableHca, GeneralCaps, HostEndianness, InitHca, QueryIssi, QueryIssiOut,
+        SetDriverVersion, SetIssi, TeardownHca, TeardownHcaOut,
     },
-    segment::QueueShape,
+    init_seg::CmdqAddrLSz,
     Layout,
 };
 use io::{pci::Function, work::Worker};
@@ -126,7 +126,7 @@ impl Session {
         self.stage = Stage::Enabled;
 
         let revisions = firmware.exec(&QueryIssi::default())?;
-        if revisions.get(Issi::SUPPORTED_ISSI_DW0) & (1 << ISSI) == 0 {
+        if revisions.get(QueryIssiOut::SUPPORTED_ISSI_DW0) & (1 << ISSI) == 0 {
             dev_err!(firmware.device(), "the firmware is too old\n");
             return Err(ENODEV);
         }
@@ -192,8 +192,9 @@ impl Session {
     /// Disables the function with all its objects and pages in one step.
     fn tear_down_fast(&self) -> Result {
         let firmware = &*self.firmware;
-        let command = TeardownHca::default().with(TeardownHca::PROFILE, TeardownHca::PREPARE_FAST);
-        let mut reply = TornDown::ZERO;
+        let command =
+            TeardownHca::default().with(TeardownHca::PROFILE, TeardownHca::PREPARE_FAST_TEARDOWN);
+        let mut reply = TeardownHcaOut::ZERO;
         let output = [reply.as_bytes_mut(), &mut []];
         firmware.is_enabled.xchg(false, Full);
         firmware.call(
@@ -202,11 +203,11 @@ impl Session {
             Tail::Bytes(&[]),
             output,
         )?;
-        if reply.get(TornDown::STATE) {
+        if reply.get(TeardownHcaOut::STATE) {
             return Err(EIO);
         }
         firmware.queue.shut();
-        firmware.segment.stop_with(QueueShape::DISABLED)
+        firmware.segment.stop_with(CmdqAddrLSz::DISABLED)
     }
 
     fn close(&self) -> Result {

@@ -3,7 +3,7 @@
 //! A command or a reply, spread over a descriptor and mailboxes.
 
 use connectx::{
-    command::{self, Extent, Link, INLINE_SIZE, MAILBOX_DATA},
+    cmd::{self, CmdMsg, MailboxTrailer, INLINE_SIZE, MAILBOX_DATA_SIZE},
     Layout,
 };
 use io::dma::{Block, Pool};
@@ -20,18 +20,18 @@ impl Message {
     /// Makes a message of `length` zeros. A short one allocates nothing.
     pub(super) fn new(pool: &Pool, length: usize, token: u8) -> Result<Self> {
         let length = u32::try_from(length).map_err(|_| E2BIG)?;
-        let count = command::mailbox_count(length as usize);
+        let count = cmd::mailbox_count(length as usize);
         let mut mailboxes = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
             mailboxes.push(pool.alloc()?, GFP_KERNEL)?;
         }
         for (number, mailbox) in mailboxes.iter().enumerate() {
             let next = mailboxes.get(number + 1).map_or(0, |next| next.address());
-            let link = Link::ZERO
-                .with(Link::NEXT, next)
-                .with(Link::BLOCK_NUMBER, number as u32)
-                .with(Link::TOKEN, token);
-            mailbox.write(MAILBOX_DATA, link.as_bytes())?;
+            let link = MailboxTrailer::ZERO
+                .with(MailboxTrailer::NEXT, next)
+                .with(MailboxTrailer::BLOCK_NUM, number as u32)
+                .with(MailboxTrailer::TOKEN, token);
+            mailbox.write(MAILBOX_DATA_SIZE, link.as_bytes())?;
         }
         Ok(Self {
             inline: [0; INLINE_SIZE],
@@ -40,31 +40,31 @@ impl Message {
         })
     }
 
-    pub(super) fn extent(&self) -> Extent {
-        Extent {
+    pub(super) fn extent(&self) -> CmdMsg {
+        CmdMsg {
             length: self.length,
-            first: self.mailboxes.first().map_or(0, |first| first.address()),
+            mailbox: self.mailboxes.first().map_or(0, |first| first.address()),
         }
     }
 
     #[inline]
     pub(super) fn write(&mut self, start: usize, bytes: &[u8]) -> Result {
-        for piece in command::pieces(start, bytes.len()) {
-            let bytes = &bytes[piece.bytes];
-            match piece.mailbox {
-                None => self.inline[piece.offset..][..bytes.len()].copy_from_slice(bytes),
-                Some(number) => self.mailbox(number)?.write(piece.offset, bytes)?,
+        for chunk in cmd::msg_chunks(start, bytes.len()) {
+            let bytes = &bytes[chunk.bytes];
+            match chunk.mailbox {
+                None => self.inline[chunk.offset..][..bytes.len()].copy_from_slice(bytes),
+                Some(number) => self.mailbox(number)?.write(chunk.offset, bytes)?,
             }
         }
         Ok(())
     }
 
     pub(super) fn read(&self, start: usize, bytes: &mut [u8]) -> Result {
-        for piece in command::pieces(start, bytes.len()) {
-            let bytes = &mut bytes[piece.bytes];
-            match piece.mailbox {
-                None => bytes.copy_from_slice(&self.inline[piece.offset..][..bytes.len()]),
-                Some(number) => self.mailbox(number)?.read_into(piece.offset, bytes)?,
+        for chunk in cmd::msg_chunks(start, bytes.len()) {
+            let bytes = &mut bytes[chunk.bytes];
+            match chunk.mailbox {
+                None => bytes.copy_from_slice(&self.inline[chunk.offset..][..bytes.len()]),
+                Some(number) => self.mailbox(number)?.read_into(chunk.offset, bytes)?,
             }
         }
         Ok(())

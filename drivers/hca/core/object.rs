@@ -4,7 +4,7 @@
 
 use super::{firmware::Firmware, overdue::Unwanted, CommandError, Hca};
 use connectx::{
-    ifc::{Allocate, Created, Opcode},
+    ifc::{AllocObj, CreateOut, Opcode},
     Layout,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -27,7 +27,7 @@ impl<R: Send + Sync + 'static> Object<R> {
         hca: &Hca,
         destroy: Opcode,
         resources: R,
-        create: impl FnOnce(&R) -> Result<Created, CommandError>,
+        create: impl FnOnce(&R) -> Result<CreateOut, CommandError>,
     ) -> Result<Self, CommandError> {
         Self::create_in(&hca.firmware, destroy, resources, create)
     }
@@ -36,7 +36,7 @@ impl<R: Send + Sync + 'static> Object<R> {
         firmware: &Arc<Firmware>,
         destroy: Opcode,
         resources: R,
-        create: impl FnOnce(&R) -> Result<Created, CommandError>,
+        create: impl FnOnce(&R) -> Result<CreateOut, CommandError>,
     ) -> Result<Self, CommandError> {
         let resources = Arc::new(resources, GFP_KERNEL)?;
         let created = create(&resources).inspect_err(|error| {
@@ -46,7 +46,7 @@ impl<R: Send + Sync + 'static> Object<R> {
             }
         })?;
         Ok(Self {
-            number: created.get(Created::NUMBER),
+            number: created.get(CreateOut::NUMBER),
             destroy,
             resources,
             firmware: firmware.clone(),
@@ -73,7 +73,7 @@ impl Object {
         allocate: Opcode,
         destroy: Opcode,
     ) -> Result<Self, CommandError> {
-        Self::create(hca, destroy, (), |()| hca.exec(&Allocate::new(allocate)))
+        Self::create(hca, destroy, (), |()| hca.exec(&AllocObj::new(allocate)))
     }
 }
 

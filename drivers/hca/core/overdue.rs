@@ -9,8 +9,8 @@ use super::{
     quarantine::Resources,
 };
 use connectx::{
-    command::Descriptor,
-    ifc::{Created, Opcode},
+    cmd::CmdQueueEntry,
+    ifc::{CreateOut, Opcode},
     Layout,
 };
 use kernel::{
@@ -85,13 +85,13 @@ impl Firmware {
         while let Some((command, answer)) = self.take_answered() {
             let outcome = self.conclude(command.slot, command.opcode, &answer);
             if let (Some(object), Ok(reply)) = (command.makes, outcome) {
-                let number = Created(reply).get(Created::NUMBER);
+                let number = CreateOut(reply).get(CreateOut::NUMBER);
                 self.destroy(object.destroy, number, object.resources);
             }
         }
     }
 
-    fn take_answered(&self) -> Option<(Abandoned, Descriptor)> {
+    fn take_answered(&self) -> Option<(Abandoned, CmdQueueEntry)> {
         let mut commands = self.overdue.commands.lock();
         let mut places = commands.iter().enumerate();
         let (place, answer) =

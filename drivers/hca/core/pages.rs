@@ -6,7 +6,7 @@
 
 use super::{firmware::Firmware, CommandError};
 use connectx::{
-    ifc::{ManagePages, PagesReturned, PagesWanted, QueryPages},
+    ifc::{ManagePages, ManagePagesOut, QueryPages, QueryPagesOut},
     Layout,
 };
 use io::{
@@ -90,9 +90,9 @@ impl Pages {
     pub(super) fn supply(&self, need: Need) -> Result {
         let query = QueryPages::default().with(QueryPages::OP_MOD, need as u16);
         let wanted = self.firmware.exec(&query)?;
-        match wanted.get(PagesWanted::NUM_PAGES) as i32 {
+        match wanted.get(QueryPagesOut::NUM_PAGES) as i32 {
             ..=0 => Ok(()),
-            count => Ok(self.give(wanted.get(PagesWanted::FUNCTION_ID), count as u32)?),
+            count => Ok(self.give(wanted.get(QueryPagesOut::FUNCTION_ID), count as u32)?),
         }
     }
 
@@ -215,7 +215,7 @@ impl Pages {
         let mut lent = self.lent.lock();
         let command = Action::Take.command(function, count);
         let reply = self.firmware.exec_with_tails(&command, &[], &mut list)?;
-        let returned = reply.get(PagesReturned::OUTPUT_NUM_ENTRIES) as usize;
+        let returned = reply.get(ManagePagesOut::OUTPUT_NUM_ENTRIES) as usize;
 
         let addresses = list.chunks_exact(size_of::<u64>()).take(returned);
         let freed = addresses

@@ -9,7 +9,7 @@ use super::{
     command_queue::Lane, firmware::Firmware, quarantine::Resources, transaction::Tail, CommandError,
 };
 use connectx::{
-    ifc::{OnObject, Opcode, Status},
+    ifc::{MboxOut, ObjCmd, Opcode},
     Command, Layout,
 };
 use kernel::{
@@ -26,14 +26,14 @@ const HOLDS_ON: &str = "it does not let go of an object";
 
 impl Firmware {
     /// Runs a command after which the card must not use something. This cannot fail.
-    pub(crate) fn release(&self, command: &impl Command<Reply = Status>) {
+    pub(crate) fn release(&self, command: &impl Command<Reply = MboxOut>) {
         if self.insist(command.as_bytes()).is_err() {
             self.fail(HOLDS_ON);
         }
     }
 
     /// Like [`Firmware::release`], for a caller that can act on a refusal.
-    pub(crate) fn undo(&self, command: &impl Command<Reply = Status>) -> Result {
+    pub(crate) fn undo(&self, command: &impl Command<Reply = MboxOut>) -> Result {
         match self.insist(command.as_bytes()) {
             Err(error) if !self.is_dead() => Err(error.into()),
             _ => Ok(()),
@@ -44,10 +44,7 @@ impl Firmware {
     pub(super) fn destroy(&self, opcode: Opcode, number: u32, resources: Resources) {
         use Opcode::{DeallocPd, DeallocQCounter, DeallocUar, DeallocXrcd};
 
-        if self
-            .insist(OnObject::new(opcode, number).as_bytes())
-            .is_ok()
-        {
+        if self.insist(ObjCmd::new(opcode, number).as_bytes()).is_ok() {
             return;
         }
         // These reach no memory, so losing one is not worth a reset.
@@ -64,7 +61,7 @@ impl Firmware {
     fn insist(&self, command: &[u8]) -> Result<(), CommandError> {
         let (start, mut refusals, mut lane) = (Instant::<Monotonic>::now(), 0, None);
         loop {
-            let reply = [&mut [0; Status::SIZE][..], &mut []];
+            let reply = [&mut [0; MboxOut::SIZE][..], &mut []];
             let Err(error) = self.call(lane, command, Tail::Bytes(&[]), reply) else {
                 return Ok(());
             };

@@ -9,8 +9,8 @@ use super::{
     CommandError,
 };
 use connectx::{
-    command::{Descriptor, INLINE_SIZE, MAILBOX_ALIGN, MAILBOX_DATA, MAILBOX_SIZE},
-    ifc::{Header, OnObject, Opcode, Status},
+    cmd::{CmdQueueEntry, INLINE_SIZE, MAILBOX_ALIGN, MAILBOX_DATA_SIZE, MAILBOX_SIZE},
+    ifc::{MboxIn, MboxOut, ObjCmd, Opcode},
     Layout,
 };
 use io::{dma::Pool, task, trace};
@@ -65,9 +65,9 @@ impl Firmware {
         match tail {
             Tail::Bytes(bytes) => input.write(head.len(), bytes)?,
             Tail::Words(_, words) => {
-                let mut run = [0; MAILBOX_DATA];
+                let mut run = [0; MAILBOX_DATA_SIZE];
                 for at in (head.len()..size).step_by(run.len()) {
-                    let run = &mut run[..MAILBOX_DATA.min(size - at)];
+                    let run = &mut run[..MAILBOX_DATA_SIZE.min(size - at)];
                     for word in run.chunks_exact_mut(size_of::<u64>()) {
                         word.copy_from_slice(&words.next().unwrap_or(0).to_be_bytes());
                     }
@@ -78,7 +78,7 @@ impl Firmware {
         let reply_size = reply.len() + reply_tail.len();
         let output = Message::new(&self.mailboxes, reply_size, token(serial))?;
 
-        let opcode = Header(input.inline).get(Header::OPCODE);
+        let opcode = MboxIn(input.inline).get(MboxIn::OPCODE);
         let lane = lane.unwrap_or_else(|| usual_lane(opcode));
         let output = self
             .transact(lane, opcode, serial, input, output)
@@ -97,7 +97,7 @@ impl Firmware {
     ) -> Result<Message, CommandError> {
         let slot = self.claim(lane)?;
         let descriptor =
-            Descriptor::new(input.inline, input.extent(), output.extent(), token(serial));
+            CmdQueueEntry::new(input.inline, input.extent(), output.extent(), token(serial));
         trace::command(self.device(), slot.index(), opcode);
         slot.send(&self.segment, &descriptor)?;
 
@@ -139,13 +139,13 @@ impl Firmware {
         &self,
         slot: u32,
         opcode: u16,
-        answer: &Descriptor,
+        answer: &CmdQueueEntry,
     ) -> Result<[u8; INLINE_SIZE], CommandError> {
         self.answers.add(1, Relaxed);
-        let reply = Status(answer.get(Descriptor::OUTPUT));
-        let (status, syndrome) = (reply.get(Status::STATUS), reply.get(Status::SYNDROME));
+        let reply = MboxOut(answer.get(CmdQueueEntry::OUTPUT_INLINE));
+        let (status, syndrome) = (reply.get(MboxOut::STATUS), reply.get(MboxOut::SYNDROME));
         trace::reply(self.device(), slot, status, syndrome);
-        match (answer.get(Descriptor::STATUS), status) {
+        match (answer.get(CmdQueueEntry::STATUS), status) {
             (0, 0) => {
                 self.usage.count(opcode);
                 Ok(reply.0)
@@ -169,7 +169,7 @@ impl Firmware {
     /// Sends a `NOP`, and tells whether the card answers it or any other within the time-out.
     pub(super) fn is_answering(&self) -> bool {
         let answers = self.answers.load(Relaxed);
-        self.exec(&OnObject::new(Opcode::Nop, 0)).is_ok() || self.answers.load(Relaxed) != answers
+        self.exec(&ObjCmd::new(Opcode::Nop, 0)).is_ok() || self.answers.load(Relaxed) != answers
     }
 
     /// Lists the commands that the card has not answered yet.

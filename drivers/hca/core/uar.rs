@@ -6,7 +6,7 @@
 
 use super::{firmware::Firmware, Hca, Object};
 use connectx::{
-    ifc::{Allocate, Opcode},
+    ifc::{AllocObj, Opcode},
     uar::{self, EqDoorbell},
     Layout,
 };
@@ -30,7 +30,7 @@ impl Uar {
 
     pub(super) fn new_in(firmware: &Arc<Firmware>) -> Result<Self> {
         let object = Object::create_in(firmware, Opcode::DeallocUar, (), |()| {
-            firmware.exec(&Allocate::new(Opcode::AllocUar))
+            firmware.exec(&AllocObj::new(Opcode::AllocUar))
         })?;
         let offset = u64::from(object.number()) * PAGE_SIZE as u64;
         let window = BarRange::new(firmware.device(), 0, offset, PAGE_SIZE)?;
@@ -74,7 +74,7 @@ impl Doorbells {
     /// Starts a send queue, given the first eight bytes of its last WQE.
     #[inline]
     pub(crate) fn ring_send(&self, control: [u8; 8]) {
-        self.ring_send_at(uar::SEND, control);
+        self.ring_send_at(uar::BF_OFFSET, control);
     }
 
     /// Likewise, through the BlueFlame register at `offset`.
@@ -89,16 +89,16 @@ impl Doorbells {
     pub(crate) fn arm_cq(&self, cq: u32, request: u32) {
         mb(Write);
         let doorbell = (u64::from(request) << 32) | u64::from(cq);
-        let _ = self.page.write_64(uar::CQ_ARM, doorbell.to_be_bytes());
+        let _ = self.page.write_64(uar::CQ_DOORBELL, doorbell.to_be_bytes());
     }
 
     /// Frees the entries of EQ number `eq` before `index`, and asks for an interrupt at the next.
     pub(super) fn arm_eq(&self, eq: u32, index: u32) {
         let doorbell = EqDoorbell::ZERO
-            .with(EqDoorbell::NUMBER, eq)
-            .with(EqDoorbell::CONSUMER_INDEX, index);
+            .with(EqDoorbell::EQN, eq)
+            .with(EqDoorbell::CONS_INDEX, index);
         let _ = self
             .page
-            .write_be32(uar::EQ_ARM, u32::from_be_bytes(doorbell.0));
+            .write_be32(uar::EQ_DOORBELL_ARM, u32::from_be_bytes(doorbell.0));
     }
 }

@@ -4,8 +4,8 @@
 
 use super::firmware::Firmware;
 use connectx::{
-    geometry::count,
     ifc::{GeneralCaps, Opcode},
+    wq::from_log_cap,
     Layout,
 };
 use io::{log::RateLimit, task::Caller};
@@ -99,7 +99,7 @@ impl Usage {
             caps.get(GeneralCaps::UAR_SZ) + 20 - PAGE_SHIFT as u8,
         ];
         for (account, log_limit) in self.0.iter().zip(log_limits) {
-            account.limit.store(count(log_limit), Relaxed);
+            account.limit.store(from_log_cap(log_limit), Relaxed);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::wq::Route;
 use connectx::{
     ifc::{AddressPath, GeneralCaps},
     rate,
-    wqe::Datagram,
+    wqe::Av,
     Layout,
 };
 use kernel::prelude::*;
@@ -32,17 +32,17 @@ fn check(device: &Provider, route: &AhAttr) -> Result<u8> {
 impl Ah<Provider> for Route {
     fn create_ah(device: &Provider, route: &AhAttr) -> Result<Self> {
         let grh = route.grh.unwrap_or_default();
-        let datagram = Datagram::ZERO
-            .with(Datagram::STATIC_RATE, check(device, route)?)
-            .with(Datagram::SL, route.sl)
-            .with(Datagram::PATH_BITS, route.src_path_bits)
-            .with(Datagram::DLID, route.dlid)
-            .with(Datagram::GRH, route.grh.is_some())
-            .with(Datagram::TRAFFIC_CLASS, grh.traffic_class)
-            .with(Datagram::HOP_LIMIT, grh.hop_limit)
-            .with(Datagram::SGID_INDEX, grh.sgid_index)
-            .with(Datagram::FLOW_LABEL, grh.flow_label)
-            .with(Datagram::DGID, grh.dgid.0);
+        let datagram = Av::ZERO
+            .with(Av::STAT_RATE, check(device, route)?)
+            .with(Av::SL, route.sl)
+            .with(Av::MLID, route.src_path_bits)
+            .with(Av::RLID, route.dlid)
+            .with(Av::GRH, route.grh.is_some())
+            .with(Av::TCLASS, grh.traffic_class)
+            .with(Av::HOP_LIMIT, grh.hop_limit)
+            .with(Av::SRC_ADDR_INDEX, grh.sgid_index)
+            .with(Av::FLOW_LABEL, grh.flow_label)
+            .with(Av::RGID, grh.dgid.0);
         Ok(Self(datagram))
     }
 }

@@ -12,11 +12,11 @@ use crate::{
     wq::{CompletionQueue, QueueMemory},
 };
 use connectx::{
-    cqe::{Cqe, Kind},
-    geometry::count,
-    ifc::{CreateSq, GeneralCaps, ModifySq, Opcode, WorkQueue},
+    cqe::{Cqe, CqeOpcode},
+    ifc::{CreateSq, GeneralCaps, ModifySq, Opcode, Wq},
     uar,
-    wqe::{self, Control, BLOCK},
+    wq::from_log_cap,
+    wqe::{CtrlSeg, WqeOpcode, WQEBB},
     Layout,
 };
 use io::{
@@ -69,16 +69,16 @@ fn create_sq(device: &Provider) -> Result<Object<Resources>> {
     let resources = Resources {
         page: Uar::new(hca)?,
         cq: CqLink::for_kernel(device, NOPS.into(), 0)?,
-        memory: QueueMemory::new(hca, BLOCK << LOG_RING_BLOCKS)?,
+        memory: QueueMemory::new(hca, WQEBB << LOG_RING_BLOCKS)?,
     };
     let backing = Backing::Kernel(resources.memory.clone());
-    let ring = WorkQueue::ZERO
-        .with(WorkQueue::WQ_TYPE, CYCLIC)
-        .with(WorkQueue::UAR_PAGE, resources.page.number())
-        .with(WorkQueue::DBR_ADDR, backing.record_address())
-        .with(WorkQueue::LOG_WQ_STRIDE, BLOCK.ilog2() as u8)
-        .with(WorkQueue::LOG_WQ_PG_SZ, backing.paging().log_page_size)
-        .with(WorkQueue::LOG_WQ_SZ, LOG_RING_BLOCKS);
+    let ring = Wq::ZERO
+        .with(Wq::WQ_TYPE, CYCLIC)
+        .with(Wq::UAR_PAGE, resources.page.number())
+        .with(Wq::DBR_ADDR, backing.record_address())
+        .with(Wq::LOG_WQ_STRIDE, WQEBB.ilog2() as u8)
+        .with(Wq::LOG_WQ_PG_SZ, backing.paging().log_page_size)
+        .with(Wq::LOG_WQ_SZ, LOG_RING_BLOCKS);
     let has_real_time = device.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
     let command = CreateSq::default()
         .with(CreateSq::FLUSH_IN_ERROR_EN, true)
@@ -102,26 +102,28 @@ fn test(device: &Provider) -> Result<bool> {
     let sq = create_sq(device)?;
     let Resources { memory, cq, page } = sq.resources();
     let registers = page.window().map(Caching::WriteCombined)?;
-    let half = count(device.cap(GeneralCaps::LOG_BF_REG_SIZE)) as usize / 2;
+    let half = from_log_cap(device.cap(GeneralCaps::LOG_BF_REG_SIZE)) as usize / 2;
     for index in 0..NOPS {
         // The last one completes either way, and so ends the wait.
-        let nop = Control::ZERO
-            .with(Control::OPCODE, wqe::Opcode::Nop as u8)
-            .with(Control::INDEX, index)
-            .with(Control::QPN, sq.number())
-            .with(Control::UNITS, 1)
-            .with(Control::SIGNALED, index == NOPS - 1);
-        memory.buffer.write(usize::from(index) * BLOCK, &nop.0)?;
+        let nop = CtrlSeg::ZERO
+            .with(CtrlSeg::OPCODE, WqeOpcode::Nop as u8)
+            .with(CtrlSeg::WQE_INDEX, index)
+            .with(CtrlSeg::QPN, sq.number())
+            .with(CtrlSeg::DS, 1)
+            .with(CtrlSeg::CQ_UPDATE, index == NOPS - 1);
+        memory.buffer.write(usize::from(index) * WQEBB, &nop.0)?;
         dma_mb(Write);
         memory.record.store::<1>(u32::from(index) + 1);
         let mut copy = [0u64; 8];
-        copy.as_mut_bytes()[..Control::SIZE].copy_from_slice(&nop.with(Control::SIGNALED, true).0);
+        copy.as_mut_bytes()[..CtrlSeg::SIZE].copy_from_slice(&nop.with(CtrlSeg::CQ_UPDATE, true).0);
         mb(Write);
-        registers.write_block(uar::SEND + usize::from(index % 2) * half, &copy)?;
+        registers.write_block(uar::BF_OFFSET + usize::from(index % 2) * half, &copy)?;
     }
     mb(Write);
     let first = first_completion(cq.queue.as_ref().ok_or(EINVAL)?);
-    Ok(first.is_some_and(|cqe| cqe.kind() == Some(Kind::Sent) && cqe.get(Cqe::COUNTER) < NOPS - 1))
+    Ok(first.is_some_and(|cqe| {
+        cqe.opcode() == Some(CqeOpcode::Req) && cqe.get(Cqe::WQE_COUNTER) < NOPS - 1
+    }))
 }
 
 fn first_completion(queue: &CompletionQueue) -> Option<Cqe> {

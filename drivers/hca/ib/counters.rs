@@ -5,64 +5,73 @@
 use super::Provider;
 use crate::core::{Hca, Object};
 use connectx::{
-    ifc::{GeneralCaps, Opcode, QueryQCounter, QueueCounters},
+    ifc::{GeneralCaps, Opcode, QueryQCounter, QueryQCounterOut},
     layout::Field,
     Layout,
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::provider;
 
-type Counter = (&'static CStr, Field<QueueCounters, u32>);
+type Counter = (&'static CStr, Field<QueryQCounterOut, u32>);
 
 const BASIC: &[Counter] = &[
-    (c"rx_write_requests", QueueCounters::RX_WRITE_REQUESTS),
-    (c"rx_read_requests", QueueCounters::RX_READ_REQUESTS),
-    (c"rx_atomic_requests", QueueCounters::RX_ATOMIC_REQUESTS),
-    (c"rx_dct_connect", QueueCounters::RX_DCT_CONNECT),
-    (c"out_of_buffer", QueueCounters::OUT_OF_BUFFER),
+    (c"rx_write_requests", QueryQCounterOut::RX_WRITE_REQUESTS),
+    (c"rx_read_requests", QueryQCounterOut::RX_READ_REQUESTS),
+    (c"rx_atomic_requests", QueryQCounterOut::RX_ATOMIC_REQUESTS),
+    (c"rx_dct_connect", QueryQCounterOut::RX_DCT_CONNECT),
+    (c"out_of_buffer", QueryQCounterOut::OUT_OF_BUFFER),
 ];
 
-const SEQUENCE: &[Counter] = &[(c"out_of_sequence", QueueCounters::OUT_OF_SEQUENCE)];
+const SEQUENCE: &[Counter] = &[(c"out_of_sequence", QueryQCounterOut::OUT_OF_SEQUENCE)];
 
 const RETRANSMISSION: &[Counter] = &[
-    (c"duplicate_request", QueueCounters::DUPLICATE_REQUEST),
-    (c"rnr_nak_retry_err", QueueCounters::RNR_NAK_RETRY_ERR),
-    (c"packet_seq_err", QueueCounters::PACKET_SEQ_ERR),
-    (c"implied_nak_seq_err", QueueCounters::IMPLIED_NAK_SEQ_ERR),
+    (c"duplicate_request", QueryQCounterOut::DUPLICATE_REQUEST),
+    (c"rnr_nak_retry_err", QueryQCounterOut::RNR_NAK_RETRY_ERR),
+    (c"packet_seq_err", QueryQCounterOut::PACKET_SEQ_ERR),
+    (
+        c"implied_nak_seq_err",
+        QueryQCounterOut::IMPLIED_NAK_SEQ_ERR,
+    ),
     (
         c"local_ack_timeout_err",
-        QueueCounters::LOCAL_ACK_TIMEOUT_ERR,
+        QueryQCounterOut::LOCAL_ACK_TIMEOUT_ERR,
     ),
 ];
 
 const ERRORS: &[Counter] = &[
     (
         c"resp_local_length_error",
-        QueueCounters::RESP_LOCAL_LENGTH_ERROR,
+        QueryQCounterOut::RESP_LOCAL_LENGTH_ERROR,
     ),
-    (c"resp_cqe_error", QueueCounters::RESP_CQE_ERROR),
-    (c"req_cqe_error", QueueCounters::REQ_CQE_ERROR),
+    (c"resp_cqe_error", QueryQCounterOut::RESP_CQE_ERROR),
+    (c"req_cqe_error", QueryQCounterOut::REQ_CQE_ERROR),
     (
         c"req_remote_invalid_request",
-        QueueCounters::REQ_REMOTE_INVALID_REQUEST,
+        QueryQCounterOut::REQ_REMOTE_INVALID_REQUEST,
     ),
     (
         c"req_remote_access_errors",
-        QueueCounters::REQ_REMOTE_ACCESS_ERRORS,
+        QueryQCounterOut::REQ_REMOTE_ACCESS_ERRORS,
     ),
     (
         c"resp_remote_access_errors",
-        QueueCounters::RESP_REMOTE_ACCESS_ERRORS,
+        QueryQCounterOut::RESP_REMOTE_ACCESS_ERRORS,
     ),
-    (c"resp_cqe_flush_error", QueueCounters::RESP_CQE_FLUSH_ERROR),
-    (c"req_cqe_flush_error", QueueCounters::REQ_CQE_FLUSH_ERROR),
+    (
+        c"resp_cqe_flush_error",
+        QueryQCounterOut::RESP_CQE_FLUSH_ERROR,
+    ),
+    (
+        c"req_cqe_flush_error",
+        QueryQCounterOut::REQ_CQE_FLUSH_ERROR,
+    ),
     (
         c"req_transport_retries_exceeded",
-        QueueCounters::REQ_TRANSPORT_RETRIES_EXCEEDED,
+        QueryQCounterOut::REQ_TRANSPORT_RETRIES_EXCEEDED,
     ),
     (
         c"req_rnr_retries_exceeded",
-        QueueCounters::REQ_RNR_RETRIES_EXCEEDED,
+        QueryQCounterOut::REQ_RNR_RETRIES_EXCEEDED,
     ),
 ];
 

@@ -13,8 +13,8 @@ use crate::{
     wq::CompletionQueue,
 };
 use connectx::{
-    geometry::{Limits, Shape},
     ifc::{Cqc, CreateCq, GeneralCaps, ModifyCq, Opcode},
+    wq::{WqLimits, WqSize},
     Layout,
 };
 use core::mem::offset_of;
@@ -34,7 +34,7 @@ pub(super) const MAX_MODERATION_COUNT: u16 = u16::MAX;
 pub(super) const MAX_MODERATION_PERIOD: u16 = (1 << Cqc::CQ_PERIOD.width()) - 1;
 
 struct Rings {
-    shape: Shape,
+    shape: WqSize,
     current: Backing,
     /// Those of resize commands that got no answer. The card may have moved to any.
     doubtful: KVec<UserRing>,
@@ -60,15 +60,15 @@ pub(crate) struct Cq {
     pub(super) link: CqLink,
 }
 
-fn ring_context(shape: Shape, paging: Paging) -> Cqc {
+fn ring_context(shape: WqSize, paging: Paging) -> Cqc {
     Cqc::ZERO
-        .with(Cqc::LOG_CQ_SIZE, shape.log_entries)
+        .with(Cqc::LOG_CQ_SIZE, shape.log_size)
         .with(Cqc::CQE_SZ, u8::from(shape.log_stride > 6))
         .with(Cqc::LOG_PAGE_SIZE, paging.log_page_size)
 }
 
 /// The card takes no offset into the first page of a completion ring.
-fn pin_ring(user: &User<'_>, address: u64, shape: Shape) -> Result<UserRing> {
+fn pin_ring(user: &User<'_>, address: u64, shape: WqSize) -> Result<UserRing> {
     let ring = UserRing::pin(user, address, shape.bytes(), Access::LOCAL_WRITE)?;
     (ring.paging.page_offset == 0).then_some(ring).ok_or(EINVAL)
 }
@@ -76,7 +76,7 @@ fn pin_ring(user: &User<'_>, address: u64, shape: Shape) -> Result<UserRing> {
 impl CqLink {
     fn new(
         hca: &Hca,
-        shape: Shape,
+        shape: WqSize,
         backing: Backing,
         doorbell_page: Option<Arc<Uar>>,
         vector: u32,
@@ -114,10 +114,8 @@ impl CqLink {
     }
 
     /// A queue on which nothing ever completes.
-    pub(super) fn filler(hca: &Hca, limits: &Limits) -> Result<Self> {
-        let shape = limits
-            .plan_completions(1, KERNEL_ENTRY_SIZE)
-            .ok_or(EINVAL)?;
+    pub(super) fn filler(hca: &Hca, limits: &WqLimits) -> Result<Self> {
+        let shape = limits.size_cq(1, KERNEL_ENTRY_SIZE).ok_or(EINVAL)?;
         Self::new(
             hca,
             shape,
@@ -132,7 +130,7 @@ impl CqLink {
         let hca = &device.hca;
         let shape = device
             .limits
-            .plan_completions(completions, KERNEL_ENTRY_SIZE)
+            .size_cq(completions, KERNEL_ENTRY_SIZE)
             .ok_or(EINVAL)?;
         let memory = CompletionQueue::memory(hca, shape)?;
         let link = Self::new(
@@ -162,7 +160,7 @@ impl CqLink {
         }
         let shape = device
             .limits
-            .plan_completions(request.cqe, data.entry_size)
+            .size_cq(request.cqe, data.entry_size)
             .ok_or(EINVAL)?;
         let page = user
             .ucontext
@@ -253,7 +251,7 @@ impl provider::Cq<Provider> for Cq {
         uapi::check_reserved(&data.reserved)?;
         let shape = device
             .limits
-            .plan_completions(completions, data.entry_size.into())
+            .size_cq(completions, data.entry_size.into())
             .ok_or(EINVAL)?;
         let rings = &mut *self.link.object.resources().rings.lock();
         let Backing::User(current, _) = &mut rings.current else {

@@ -9,7 +9,7 @@ use super::{
     srq::SrqLink,
 };
 use crate::core::Hca;
-use connectx::geometry::Limits;
+use connectx::wq::WqLimits;
 use kernel::prelude::*;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct Fillers {
 }
 
 impl Fillers {
-    pub(super) fn new(hca: &Hca, limits: &Limits) -> Result<Self> {
+    pub(super) fn new(hca: &Hca, limits: &WqLimits) -> Result<Self> {
         let (pd, cq, srq_domain) = (Pd::new(hca)?, CqLink::filler(hca, limits)?, Xrcd::new(hca)?);
         Ok(Self {
             srq: SrqLink::filler(hca, limits, &pd, None)?,

@@ -5,9 +5,9 @@
 use super::{counters, cq, mr, pd, qp, srq, uapi, uar, ucontext, Provider};
 use crate::wq::Route;
 use connectx::{
-    geometry::count,
     ifc::{AtomicCaps, GeneralCaps, NodeDescription},
     mad::Mad,
+    wq::from_log_cap,
     Layout,
 };
 use core::fmt::Write;
@@ -104,7 +104,7 @@ impl DeviceOps for Provider {
 
     fn query_device(&self) -> Result<DeviceAttr> {
         let (limits, version, pci) = (&self.limits, self.hca.version(), self.hca.device().pci());
-        let most = |log| count(self.cap(log));
+        let most = |log| from_log_cap(self.cap(log));
         let (device_cap_flags, kernel_cap_flags) = self.features();
         let (max_qp, max_mr) = (
             most(GeneralCaps::LOG_MAX_QP),
@@ -129,9 +129,9 @@ impl DeviceOps for Provider {
             max_mr_size: u64::MAX,
             page_size_cap: u64::MAX << self.cap(GeneralCaps::LOG_PG_SZ).clamp(12, 31),
             max_qp,
-            max_qp_wr: limits.max_requests(),
-            max_send_sge: limits.max_send_pieces(),
-            max_sge_rd: limits.max_send_pieces(),
+            max_qp_wr: limits.max_send_wr(),
+            max_send_sge: limits.max_send_sge(),
+            max_sge_rd: limits.max_send_sge(),
             // The core reads a longer list through a region, which it registers by posting.
             max_sgl_rd: match self.max_fast_entries() {
                 0 => 0,
@@ -139,9 +139,9 @@ impl DeviceOps for Provider {
                     .cap(GeneralCaps::MAX_SGL_FOR_OPTIMIZED_PERFORMANCE)
                     .into(),
             },
-            max_recv_sge: limits.max_receive_pieces(),
+            max_recv_sge: limits.max_recv_sge(),
             max_cq: most(GeneralCaps::LOG_MAX_CQ),
-            max_cqe: limits.completion_entries - 1,
+            max_cqe: limits.max_cq_sz - 1,
             max_mr,
             max_mw: if self.cap(GeneralCaps::IMAICL) {
                 max_mr
@@ -157,8 +157,8 @@ impl DeviceOps for Provider {
             max_mcast_qp_attach: members,
             max_total_mcast_qp_attach: product(groups, members),
             max_srq: most(GeneralCaps::LOG_MAX_SRQ),
-            max_srq_wr: limits.shared_entries - 1,
-            max_srq_sge: limits.max_receive_pieces().saturating_sub(1),
+            max_srq_wr: limits.max_srq_sz - 1,
+            max_srq_sge: limits.max_recv_sge().saturating_sub(1),
             max_fast_reg_page_list_len: self.max_fast_entries(),
             max_pkeys: self.node.pkeys,
             local_ca_ack_delay: self.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),

@@ -5,10 +5,8 @@
 use super::{port::Port, Provider};
 use crate::core::Hca;
 use connectx::{
-    ifc::{GeneralCaps, MadIfc, MadReply, Ppcnt, QueryVportCounter, VportCounters},
-    mad::{
-        class, method, Agent, Attribute, ClassPortInfo, Mad, PortCounters, PortCountersExtended,
-    },
+    ifc::{GeneralCaps, MadIfc, MadIfcOut, Ppcnt, QueryVportCounter, QueryVportCounterOut},
+    mad::{class, method, Agent, Attribute, ClassPortInfo, Mad, PortCounters, PortCountersExt},
     Layout,
 };
 use kernel::prelude::*;
@@ -22,7 +20,7 @@ fn ask_firmware(hca: &Hca, port: u8, options: u16, mad: &Mad) -> Result<Mad> {
         .with(MadIfc::OP_MOD, options)
         .with(MadIfc::PORT, port)
         .with(MadIfc::MAD, mad.0);
-    Ok(Mad(hca.exec(&command)?.get(MadReply::MAD)))
+    Ok(Mad(hca.exec(&command)?.get(MadIfcOut::MAD)))
 }
 
 /// Reads a subnet management attribute of a port.
@@ -50,7 +48,7 @@ pub(super) fn process(
     }
     match mad.agent() {
         Agent::Host => return Ok(MadOutcome::Passed),
-        Agent::Subnet if !port.has_smi => return Err(EPERM),
+        Agent::Sma if !port.has_smi => return Err(EPERM),
         _ => {}
     }
     let reply = match answer_from_counters(device, port, &mad)? {
@@ -61,8 +59,8 @@ pub(super) fn process(
             ask_firmware(&device.hca, port.access.number, options, &mad)?
         }
     };
-    *out = match mad.get(Mad::CLASS) {
-        class::SUBNET_DIRECTED => reply.with(Mad::RETURNING, true).0,
+    *out = match mad.get(Mad::MGMT_CLASS) {
+        class::SUBN_DIRECTED_ROUTE => reply.with(Mad::DIRECTION, true).0,
         _ => reply.0,
     };
     Ok(match mad.get(Mad::METHOD) {
@@ -74,11 +72,11 @@ pub(super) fn process(
 /// A card that counts for each function leaves it to the driver to report those counts.
 fn answer_from_counters(device: &Provider, port: &Port, mad: &Mad) -> Result<Option<Mad>> {
     let is_reading =
-        mad.get(Mad::CLASS) == class::PERFORMANCE && mad.get(Mad::METHOD) == method::GET;
+        mad.get(Mad::MGMT_CLASS) == class::PERF_MGMT && mad.get(Mad::METHOD) == method::GET;
     if !is_reading || !device.cap(GeneralCaps::VPORT_COUNTERS) {
         return Ok(None);
     }
-    Ok(Some(match mad.get(Mad::ATTRIBUTE) {
+    Ok(Some(match mad.get(Mad::ATTR_ID) {
         ClassPortInfo::ID => mad.answer(
             ClassPortInfo::ZERO
                 .with(ClassPortInfo::BASE_VERSION, 1)
@@ -86,7 +84,7 @@ fn answer_from_counters(device: &Provider, port: &Port, mad: &Mad) -> Result<Opt
                 .with(ClassPortInfo::EXTENDED_WIDTH, true),
         ),
         PortCounters::ID => mad.answer(error_counters(&device.hca, port)?),
-        PortCountersExtended::ID => mad.answer(traffic_counters(&device.hca, port)?),
+        PortCountersExt::ID => mad.answer(traffic_counters(&device.hca, port)?),
         _ => return Ok(None),
     }))
 }
@@ -108,8 +106,8 @@ fn error_counters(hca: &Hca, port: &Port) -> Result<PortCounters> {
         .with(PortCounters::XMIT_WAIT, link.get(Ppcnt::PORT_XMIT_WAIT)))
 }
 
-fn traffic_counters(hca: &Hca, port: &Port) -> Result<PortCountersExtended> {
-    use {PortCountersExtended as Out, VportCounters as In};
+fn traffic_counters(hca: &Hca, port: &Port) -> Result<PortCountersExt> {
+    use {PortCountersExt as Out, QueryVportCounterOut as In};
     let card = hca.exec(
         &QueryVportCounter::default().with(QueryVportCounter::PORT_NUM, port.access.selector()),
     )?;

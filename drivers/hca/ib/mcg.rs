@@ -4,8 +4,8 @@
 
 use crate::core::Hca;
 use connectx::{
-    geometry::count,
     ifc::{AttachToMcg, DetachFromMcg, GeneralCaps},
+    wq::from_log_cap,
     Layout,
 };
 use io::{task::Caller, warn_limited};
@@ -73,7 +73,7 @@ impl Multicast {
             )?;
             *members += 1;
         } else {
-            let limit = count(caps.get(GeneralCaps::LOG_MAX_MCG));
+            let limit = from_log_cap(caps.get(GeneralCaps::LOG_MAX_MCG));
             self.check("multicast groups", table.groups, limit, is_for_process)?;
             table.members.try_create_and_insert(group, 1, GFP_KERNEL)?;
             table.groups += 1;

@@ -14,8 +14,8 @@ use crate::{
     wq::{key_context, FastRegion, Translations},
 };
 use connectx::{
-    geometry::count,
-    ifc::{CreateMkey, GeneralCaps, Mkc, Opcode},
+    ifc::{AccessMode, CreateMkey, GeneralCaps, Mkc, Opcode},
+    wq::from_log_cap,
     Layout,
 };
 use kernel::{
@@ -27,10 +27,6 @@ use rdma::{
     provider::{self, MrRange, MrType, Sge},
     Access,
 };
-
-const MODE_BUS_ADDRESSES: u8 = 0;
-pub(super) const MODE_PAGES: u8 = 1;
-const MODE_PIECES: u8 = 2;
 
 /// The card allocates a key's table in blocks of this many entries.
 const TABLE_STEP: u32 = 4;
@@ -120,7 +116,7 @@ impl Key {
         Self::new(device, pd, access, contents, &|context| {
             pinned
                 .describe(context)
-                .with(Mkc::ACCESS_MODE_1_0, MODE_PAGES)
+                .with(Mkc::ACCESS_MODE_1_0, AccessMode::Mtt as u8)
                 .with(Mkc::UMR_EN, true)
                 .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, pairs)
         })
@@ -143,11 +139,11 @@ impl Key {
 }
 
 /// The context of a key that a send request will make valid, with room for `entries`.
-pub(super) fn unbound(context: Mkc, mode: u8, entries: u32) -> Mkc {
+pub(super) fn unbound(context: Mkc, mode: AccessMode, entries: u32) -> Mkc {
     context
         .with(Mkc::FREE, true)
         .with(Mkc::UMR_EN, true)
-        .with(Mkc::ACCESS_MODE_1_0, mode)
+        .with(Mkc::ACCESS_MODE_1_0, mode as u8)
         .with(
             Mkc::TRANSLATIONS_OCTWORD_SIZE,
             entries.max(1).next_multiple_of(TABLE_STEP),
@@ -167,7 +163,7 @@ impl Provider {
     pub(super) fn max_fast_entries(&self) -> u32 {
         match self.cap(GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED) {
             true => 0,
-            false => count(self.cap(GeneralCaps::LOG_MAX_KLM_LIST_SIZE).min(15)),
+            false => from_log_cap(self.cap(GeneralCaps::LOG_MAX_KLM_LIST_SIZE).min(15)),
         }
     }
 }
@@ -190,7 +186,7 @@ impl provider::Mr<Provider> for Key {
             Contents::None,
             &|context| {
                 context
-                    .with(Mkc::ACCESS_MODE_1_0, MODE_BUS_ADDRESSES)
+                    .with(Mkc::ACCESS_MODE_1_0, AccessMode::Pa as u8)
                     .with(Mkc::LENGTH64, true)
             },
         )
@@ -278,7 +274,7 @@ impl provider::Mw<Provider> for Key {
         user.udata
             .respond(&[0, user.udata.outlen().min(8) as u32])?;
         Self::new(device, pd, Access::NONE, Contents::None, &|context| {
-            unbound(context, MODE_PIECES, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
+            unbound(context, AccessMode::Klm, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
         })
     }
 

@@ -24,8 +24,8 @@ use crate::{
     wq::{Batch, CompletionQueue, Receives, WorkQueues},
 };
 use connectx::{
-    ifc::{GeneralCaps, OnObject, Opcode},
-    qp::Service,
+    ifc::{GeneralCaps, ObjCmd, Opcode},
+    qp::ServiceType,
 };
 use create::Plan;
 use io::work::Worker;
@@ -71,7 +71,7 @@ struct CardQp {
     object: Object<Resources>,
     hca: Arc<Hca>,
     kind: QpType,
-    service: Service,
+    service: ServiceType,
     /// Whether it is a UD QP whose datagrams claim to come from QP1.
     sends_as_qp1: bool,
     caps: QpCaps,
@@ -118,9 +118,7 @@ impl Drop for CardQp {
         // The card must have stopped before the completions are purged. If it refuses, the
         // destroy that follows stops it.
         if self.settings.lock().state != QpState::Reset {
-            let _ = self
-                .hca
-                .undo(&OnObject::new(Opcode::ToRstQp, self.number()));
+            let _ = self.hca.undo(&ObjCmd::new(Opcode::ToRstQp, self.number()));
         }
         self.completion_queues()
             .for_each(|queue| queue.detach(self.number()));

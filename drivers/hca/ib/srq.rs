@@ -16,13 +16,13 @@ use crate::{
     wq::{QueueMemory, SharedQueue},
 };
 use connectx::{
-    event::SrqEvent,
-    geometry::{Limits, Shape},
+    eqe::SrqEvent,
     ifc::{
-        ArmXrcSrq, CreateRmp, CreateXrcSrq, GeneralCaps, ModifyRmp, Opcode, QueriedRmp,
-        QueriedXrcSrq, QueryRmp, QueryXrcSrq, Rmpc, WorkQueue, XrcSrqc,
+        ArmXrcSrq, CreateRmp, CreateXrcSrq, GeneralCaps, ModifyRmp, Opcode, QueryRmp, QueryRmpOut,
+        QueryXrcSrq, QueryXrcSrqOut, Rmpc, Wq, XrcSrqc,
     },
-    wqe::UNIT,
+    wq::{WqLimits, WqSize},
+    wqe::DS,
     Layout,
 };
 use core::mem::offset_of;
@@ -62,21 +62,21 @@ pub(super) struct SrqLink {
 pub(crate) struct Srq {
     _events: Subscription,
     pub(super) link: SrqLink,
-    shape: Shape,
+    shape: WqSize,
     pieces: u32,
 }
 
 impl Resources {
-    fn plain_command(&self, shape: Shape, options: &UserOptions) -> CreateRmp {
+    fn plain_command(&self, shape: WqSize, options: &UserOptions) -> CreateRmp {
         let paging = self.backing.paging();
-        let ring = WorkQueue::ZERO
-            .with(WorkQueue::WQ_SIGNATURE, options.signatures)
-            .with(WorkQueue::LOG_WQ_SZ, shape.log_entries)
-            .with(WorkQueue::LOG_WQ_STRIDE, shape.log_stride)
-            .with(WorkQueue::LOG_WQ_PG_SZ, paging.log_page_size)
-            .with(WorkQueue::PAGE_OFFSET, paging.page_offset)
-            .with(WorkQueue::PD, self.pd.number())
-            .with(WorkQueue::DBR_ADDR, self.backing.record_address());
+        let ring = Wq::ZERO
+            .with(Wq::WQ_SIGNATURE, options.signatures)
+            .with(Wq::LOG_WQ_SZ, shape.log_size)
+            .with(Wq::LOG_WQ_STRIDE, shape.log_stride)
+            .with(Wq::LOG_WQ_PG_SZ, paging.log_page_size)
+            .with(Wq::PAGE_OFFSET, paging.page_offset)
+            .with(Wq::PD, self.pd.number())
+            .with(Wq::DBR_ADDR, self.backing.record_address());
         let context = Rmpc::ZERO.with(Rmpc::STATE, RMP_READY).with(Rmpc::WQ, ring);
         CreateRmp::default().with(CreateRmp::CONTEXT, context)
     }
@@ -84,7 +84,7 @@ impl Resources {
     fn xrc_command(
         &self,
         hca: &Hca,
-        shape: Shape,
+        shape: WqSize,
         options: &UserOptions,
         xrc: &(Xrcd, CqLink),
     ) -> CreateXrcSrq {
@@ -92,11 +92,8 @@ impl Resources {
         let has_index = hca.caps.general.get(GeneralCaps::CQE_VERSION) > 0;
         let context = XrcSrqc::ZERO
             .with(XrcSrqc::WQ_SIGNATURE, options.signatures)
-            .with(XrcSrqc::LOG_XRC_SRQ_SIZE, shape.log_entries)
-            .with(
-                XrcSrqc::LOG_RQ_STRIDE,
-                shape.log_stride - UNIT.ilog2() as u8,
-            )
+            .with(XrcSrqc::LOG_XRC_SRQ_SIZE, shape.log_size)
+            .with(XrcSrqc::LOG_RQ_STRIDE, shape.log_stride - DS.ilog2() as u8)
             .with(XrcSrqc::LOG_PAGE_SIZE, paging.log_page_size)
             .with(XrcSrqc::PAGE_OFFSET, paging.page_offset)
             .with(XrcSrqc::PD, self.pd.number())
@@ -113,7 +110,7 @@ impl Resources {
 }
 
 impl SrqLink {
-    fn new(hca: &Hca, shape: Shape, resources: Resources, options: &UserOptions) -> Result<Self> {
+    fn new(hca: &Hca, shape: WqSize, resources: Resources, options: &UserOptions) -> Result<Self> {
         let queue = match &resources.backing {
             Backing::Kernel(memory) => Some(SharedQueue::new(memory.clone(), shape)?),
             _ => None,
@@ -140,11 +137,11 @@ impl SrqLink {
     /// A queue to which nothing is ever posted.
     pub(super) fn filler(
         hca: &Hca,
-        limits: &Limits,
+        limits: &WqLimits,
         pd: &Pd,
         xrc: Option<(Xrcd, CqLink)>,
     ) -> Result<Self> {
-        let shape = limits.plan_shared(1, 1).ok_or(EINVAL)?;
+        let shape = limits.size_srq(1, 1).ok_or(EINVAL)?;
         let backing = Backing::Kernel(QueueMemory::new(hca, shape.bytes())?);
         let link = Self::new(
             hca,
@@ -171,7 +168,7 @@ impl SrqLink {
     }
 }
 
-fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOptions)> {
+fn pin(user: &User<'_>, shape: WqSize, is_xrc: bool) -> Result<(Backing, UserOptions)> {
     let data: uapi::SrqRequest = user
         .udata
         .read(offset_of!(uapi::SrqRequest, reserved_low))?;
@@ -191,7 +188,7 @@ fn pin(user: &User<'_>, shape: Shape, is_xrc: bool) -> Result<(Backing, UserOpti
     };
     let ring = UserRing::pin(user, data.ring, shape.bytes(), Access::NONE)?;
     // An RMP's field is one bit short of a page.
-    if !is_xrc && ring.paging.page_offset >> WorkQueue::PAGE_OFFSET.width() != 0 {
+    if !is_xrc && ring.paging.page_offset >> Wq::PAGE_OFFSET.width() != 0 {
         return Err(EINVAL);
     }
     Ok((
@@ -209,7 +206,7 @@ impl provider::Srq<Provider> for Srq {
         let (hca, pieces) = (&device.hca, request.attr.max_sge);
         let shape = device
             .limits
-            .plan_shared(request.attr.max_wr, pieces)
+            .size_srq(request.attr.max_wr, pieces)
             .ok_or(EINVAL)?;
         let xrc = request
             .xrc
@@ -237,8 +234,8 @@ impl provider::Srq<Provider> for Srq {
         user.map_or(Ok(()), |user| user.udata.respond(&link.number()))?;
         let events = request.events;
         let handler = move |event| match event {
-            SrqEvent::LimitReached => events.raise(Event::SrqLimitReached),
-            SrqEvent::Fatal => events.raise(Event::SrqErr),
+            SrqEvent::RqLimit => events.raise(Event::SrqLimitReached),
+            SrqEvent::CatasError => events.raise(Event::SrqErr),
         };
         Ok(Self {
             _events: hca.events.on_srq(link.number(), handler)?,
@@ -260,13 +257,10 @@ impl provider::Srq<Provider> for Srq {
         let (hca, number) = (&device.hca, self.link.number());
         let limit = if self.link.is_xrc() {
             let reply = hca.exec(&QueryXrcSrq::default().with(QueryXrcSrq::XRC_SRQN, number))?;
-            reply.get(QueriedXrcSrq::CONTEXT).get(XrcSrqc::LWM)
+            reply.get(QueryXrcSrqOut::CONTEXT).get(XrcSrqc::LWM)
         } else {
             let reply = hca.exec(&QueryRmp::default().with(QueryRmp::RMPN, number))?;
-            reply
-                .get(QueriedRmp::CONTEXT)
-                .get(Rmpc::WQ)
-                .get(WorkQueue::LWM)
+            reply.get(QueryRmpOut::CONTEXT).get(Rmpc::WQ).get(Wq::LWM)
         };
         Ok(SrqAttr {
             max_wr: self.max_wr(),
@@ -286,7 +280,7 @@ impl provider::Srq<Provider> for Srq {
                 .with(ArmXrcSrq::XRC_SRQN, number);
             hca.exec(&command.with(ArmXrcSrq::LWM, limit))?;
         } else {
-            let ring = WorkQueue::ZERO.with(WorkQueue::LWM, limit);
+            let ring = Wq::ZERO.with(Wq::LWM, limit);
             let command = ModifyRmp::default()
                 .with(ModifyRmp::RMPN, number)
                 .with(ModifyRmp::RMP_STATE, RMP_READY)

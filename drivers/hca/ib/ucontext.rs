@@ -9,7 +9,7 @@ use super::{
     user_db::UserRecords,
     Provider,
 };
-use connectx::{geometry::count, ifc::GeneralCaps};
+use connectx::{ifc::GeneralCaps, wq::from_log_cap};
 use core::mem::offset_of;
 use io::warn_limited;
 use kernel::{
@@ -51,20 +51,20 @@ impl Context {
 
     fn describe(&self, device: &Provider, room: usize) -> OpenReply {
         let limits = &device.limits;
-        let blueflame_size = count(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
+        let blueflame_size = from_log_cap(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
         OpenReply {
-            qp_table_size: count(device.cap(GeneralCaps::LOG_MAX_QP)),
+            qp_table_size: from_log_cap(device.cap(GeneralCaps::LOG_MAX_QP)),
             blueflame_size: if self.has_blueflame {
                 blueflame_size
             } else {
                 0
             },
             cache_line_size: io::CACHE_LINE as u32,
-            max_send_entry: limits.send_entry as u16,
-            max_receive_entry: limits.receive_entry as u16,
-            max_send_blocks: limits.ring_entries,
-            max_receives: limits.ring_entries,
-            max_shared_receives: limits.shared_entries,
+            max_send_entry: limits.max_wqe_sz_sq as u16,
+            max_receive_entry: limits.max_wqe_sz_rq as u16,
+            max_send_blocks: limits.max_qp_sz,
+            max_receives: limits.max_qp_sz,
+            max_shared_receives: limits.max_srq_sz,
             ports: device.ports.len() as u16,
             extensions: if OFFERS_CLOCK {
                 OpenReply::HAS_CLOCK

@@ -5,8 +5,8 @@
 use super::{QueueMemory, Receives, Retired, WorkQueues};
 use crate::core::Hca;
 use connectx::{
-    cqe::{Arm, Cqe, Kind},
-    geometry::Shape,
+    cqe::{CqArm, Cqe, CqeOpcode, CqeSyndrome},
+    wq::WqSize,
     Layout,
 };
 use io::{
@@ -34,7 +34,7 @@ const COUNTER_MASK: u32 = 0xff_ffff;
 pub(crate) struct CompletionQueue {
     hca: Arc<Hca>,
     memory: Arc<QueueMemory>,
-    shape: Shape,
+    shape: WqSize,
     number: u32,
     /// Counts events. It tells the card a new request from a repeated one.
     events: Atomic<u32>,
@@ -52,24 +52,24 @@ struct State {
 
 impl CompletionQueue {
     /// Allocates the memory of a queue that is empty and not armed.
-    pub(crate) fn memory(hca: &Hca, shape: Shape) -> Result<Arc<QueueMemory>> {
+    pub(crate) fn memory(hca: &Hca, shape: WqSize) -> Result<Arc<QueueMemory>> {
         let memory = QueueMemory::new(hca, shape.bytes())?;
         for index in 0..shape.entries() {
             memory
                 .buffer
-                .write(Self::offset(shape, index) + Cqe::SIZE - 1, &[Cqe::UNUSED])?;
+                .write(Self::offset(shape, index) + Cqe::SIZE - 1, &[Cqe::INVALID])?;
         }
         // The first request has sequence 0, which must differ from what the card finds here.
         memory
             .record
-            .store::<1>(Arm::ZERO.with(Arm::SEQUENCE, 2).get(Arm::REQUEST));
+            .store::<1>(CqArm::ZERO.with(CqArm::CMD_SN, 2).get(CqArm::WORD));
         Ok(memory)
     }
 
     pub(crate) fn new(
         hca: &Arc<Hca>,
         memory: Arc<QueueMemory>,
-        shape: Shape,
+        shape: WqSize,
         number: u32,
     ) -> Result<Arc<Self>> {
         let queue = pin_init!(Self {
@@ -85,7 +85,7 @@ impl CompletionQueue {
 
     /// An entry of 128 bytes has the completion in its second half.
     #[inline]
-    fn offset(shape: Shape, count: u32) -> usize {
+    fn offset(shape: WqSize, count: u32) -> usize {
         shape.offset(count) + (1 << shape.log_stride) - Cqe::SIZE
     }
 
@@ -140,14 +140,14 @@ impl CompletionQueue {
             if entry.get(Cqe::QPN) == qp_number {
                 removed += 1;
                 // A shared queue outlives the QP, and needs its entry back.
-                if let (Some(queues), Some(kind)) = (state.users.get(&qp_number), entry.kind()) {
+                if let (Some(queues), Some(kind)) = (state.users.get(&qp_number), entry.opcode()) {
                     if is_shared_receive(queues, kind) {
                         let _ = retire(queues, kind, &entry);
                     }
                 }
             } else if removed > 0 {
                 let target = count.wrapping_add(removed);
-                let moved = entry.with(Cqe::OWNER, Cqe::lap(target, self.shape.entries()));
+                let moved = entry.with(Cqe::OWNER, Cqe::owner(target, self.shape.entries()));
                 // Cannot fail: it has been read from there.
                 let _ = self
                     .memory
@@ -190,10 +190,10 @@ impl CompletionQueue {
         );
         if let Some(queues) = state.users.get(&qp) {
             queues.doubt();
-        } else if let Some(kind) = entry.kind() {
+        } else if let Some(kind) = entry.opcode() {
             let users = state.users.values();
             users
-                .filter(|queues| queues.awaits(self.number, kind, entry.get(Cqe::COUNTER)))
+                .filter(|queues| queues.awaits(self.number, kind, entry.get(Cqe::WQE_COUNTER)))
                 .for_each(|queues| queues.doubt());
         }
     }
@@ -237,11 +237,11 @@ impl CompletionQueue {
     #[inline]
     pub(crate) fn arm(&self, solicited_only: bool) {
         let state = self.state.lock();
-        let request = Arm::ZERO
-            .with(Arm::SEQUENCE, self.events.load(Relaxed) as u8)
-            .with(Arm::SOLICITED_ONLY, solicited_only)
-            .with(Arm::CONSUMED, state.consumed)
-            .get(Arm::REQUEST);
+        let request = CqArm::ZERO
+            .with(CqArm::CMD_SN, self.events.load(Relaxed) as u8)
+            .with(CqArm::SOLICITED_ONLY, solicited_only)
+            .with(CqArm::CONS_INDEX, state.consumed)
+            .get(CqArm::WORD);
         self.memory.record.store::<1>(request);
         self.hca.doorbells.arm_cq(self.number, request);
     }
@@ -253,8 +253,8 @@ impl CompletionQueue {
     }
 }
 
-fn is_shared_receive(queues: &WorkQueues, kind: Kind) -> bool {
-    !kind.is_send() && matches!(queues.receives, Receives::Shared(_))
+fn is_shared_receive(queues: &WorkQueues, kind: CqeOpcode) -> bool {
+    !kind.is_requester() && matches!(queues.receives, Receives::Shared(_))
 }
 
 #[cold]
@@ -269,15 +269,15 @@ fn end_lost(queues: &WorkQueues, request: Retired, out: &mut WcArray<'_>) {
 }
 
 #[inline]
-fn retire(queues: &WorkQueues, kind: Kind, entry: &Cqe) -> Option<Retired> {
-    let counter = entry.get(Cqe::COUNTER);
+fn retire(queues: &WorkQueues, kind: CqeOpcode, entry: &Cqe) -> Option<Retired> {
+    let counter = entry.get(Cqe::WQE_COUNTER);
     let ticket = match (kind, &queues.receives) {
-        (Kind::Sent | Kind::SendFailed, _) => return queues.sends.as_ref()?.complete(counter),
+        (CqeOpcode::Req | CqeOpcode::ReqErr, _) => return queues.sends.as_ref()?.complete(counter),
         (_, Receives::Own(queue)) => queue.complete(),
         (_, Receives::Shared(queue)) => queue.complete(counter),
         (_, Receives::None) => None,
     };
-    let opcode = if kind == Kind::WrittenImmediate {
+    let opcode = if kind == CqeOpcode::RespWrImm {
         WcOpcode::RecvRdmaWithImm
     } else {
         WcOpcode::Recv
@@ -296,7 +296,7 @@ fn deliver(
     entry: &Cqe,
     out: &mut WcArray<'_>,
 ) -> Option<bool> {
-    let (queues, kind) = (users.get(&entry.get(Cqe::QPN))?, entry.kind()?);
+    let (queues, kind) = (users.get(&entry.get(Cqe::QPN))?, entry.opcode()?);
     // The entries of a shared queue say which request they end.
     if queues.is_doubted.load(Acquire) && !is_shared_receive(queues, kind) {
         return Some(true);
@@ -309,32 +309,34 @@ fn deliver(
     let Retired { ticket, opcode, .. } = request;
     let received = |flags: WcFlags| Wc {
         wc_flags: flags | WcFlags::GRH.when(entry.get(Cqe::GRH) != 0),
-        byte_len: entry.get(Cqe::LENGTH),
-        ex: entry.get(Cqe::OPERAND),
-        src_qp: entry.get(Cqe::SOURCE_QPN),
+        byte_len: entry.get(Cqe::BYTE_CNT),
+        ex: entry.get(Cqe::IMM_INVAL_PKEY),
+        src_qp: entry.get(Cqe::RQPN),
         slid: entry.get(Cqe::SLID),
         sl: entry.get(Cqe::SL),
-        dlid_path_bits: entry.get(Cqe::PATH_BITS),
-        pkey: queues.reports_pkey.then(|| entry.get(Cqe::OPERAND) as u16),
+        dlid_path_bits: entry.get(Cqe::ML_PATH),
+        pkey: queues
+            .reports_pkey
+            .then(|| entry.get(Cqe::IMM_INVAL_PKEY) as u16),
         ..Wc::default()
     };
     let completion = match kind {
-        Kind::Sent => Wc {
+        CqeOpcode::Req => Wc {
             byte_len: match opcode {
-                WcOpcode::RdmaRead => entry.get(Cqe::LENGTH),
+                WcOpcode::RdmaRead => entry.get(Cqe::BYTE_CNT),
                 WcOpcode::CompSwap | WcOpcode::FetchAdd => size_of::<u64>() as u32,
                 _ => 0,
             },
             ..Wc::default()
         },
-        Kind::Received => {
+        CqeOpcode::RespSend => {
             received(WcFlags::IP_CSUM_OK.when(entry.get(Cqe::L3_OK) && entry.get(Cqe::L4_OK)))
         }
-        Kind::ReceivedImmediate | Kind::WrittenImmediate => received(WcFlags::WITH_IMM),
-        Kind::ReceivedInvalidate => received(WcFlags::WITH_INVALIDATE),
-        Kind::SendFailed | Kind::ReceiveFailed => Wc {
-            status: status(entry.get(Cqe::SYNDROME)),
-            vendor_err: entry.get(Cqe::VENDOR_SYNDROME).into(),
+        CqeOpcode::RespSendImm | CqeOpcode::RespWrImm => received(WcFlags::WITH_IMM),
+        CqeOpcode::RespSendInv => received(WcFlags::WITH_INVALIDATE),
+        CqeOpcode::ReqErr | CqeOpcode::RespErr => Wc {
+            status: status(entry.syndrome()),
+            vendor_err: entry.get(Cqe::VENDOR_ERR_SYND).into(),
             ..Wc::default()
         },
     };
@@ -350,21 +352,21 @@ fn deliver(
     Some(true)
 }
 
-pub(super) fn status(syndrome: u8) -> WcStatus {
+pub(super) fn status(syndrome: Option<CqeSyndrome>) -> WcStatus {
     match syndrome {
-        0x01 => WcStatus::LocLenErr,
-        0x02 => WcStatus::LocQpOpErr,
-        0x04 => WcStatus::LocProtErr,
-        0x05 => WcStatus::WrFlushErr,
-        0x06 => WcStatus::MwBindErr,
-        0x10 => WcStatus::BadRespErr,
-        0x11 => WcStatus::LocAccessErr,
-        0x12 => WcStatus::RemInvReqErr,
-        0x13 => WcStatus::RemAccessErr,
-        0x14 => WcStatus::RemOpErr,
-        0x15 => WcStatus::RetryExcErr,
-        0x16 => WcStatus::RnrRetryExcErr,
-        0x22 => WcStatus::RemAbortErr,
-        _ => WcStatus::GeneralErr,
+        Some(CqeSyndrome::LocalLengthErr) => WcStatus::LocLenErr,
+        Some(CqeSyndrome::LocalQpOpErr) => WcStatus::LocQpOpErr,
+        Some(CqeSyndrome::LocalProtErr) => WcStatus::LocProtErr,
+        Some(CqeSyndrome::WrFlushErr) => WcStatus::WrFlushErr,
+        Some(CqeSyndrome::MwBindErr) => WcStatus::MwBindErr,
+        Some(CqeSyndrome::BadRespErr) => WcStatus::BadRespErr,
+        Some(CqeSyndrome::LocalAccessErr) => WcStatus::LocAccessErr,
+        Some(CqeSyndrome::RemoteInvalReqErr) => WcStatus::RemInvReqErr,
+        Some(CqeSyndrome::RemoteAccessErr) => WcStatus::RemAccessErr,
+        Some(CqeSyndrome::RemoteOpErr) => WcStatus::RemOpErr,
+        Some(CqeSyndrome::TransportRetryExcErr) => WcStatus::RetryExcErr,
+        Some(CqeSyndrome::RnrRetryExcErr) => WcStatus::RnrRetryExcErr,
+        Some(CqeSyndrome::RemoteAbortedErr) => WcStatus::RemAbortErr,
+        None => WcStatus::GeneralErr,
     }
 }

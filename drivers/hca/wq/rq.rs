@@ -4,8 +4,8 @@
 
 use super::QueueMemory;
 use connectx::{
-    geometry::Shape,
-    wqe::{Data, UNIT},
+    wq::WqSize,
+    wqe::{DataSeg, DS},
 };
 use io::{
     barrier::{dma_mb, Write},
@@ -18,7 +18,7 @@ use rdma::provider::{Backlog, RecvWrList, Sge, Ticket};
 #[pin_data]
 pub(crate) struct ReceiveQueue {
     memory: Arc<QueueMemory>,
-    shape: Shape,
+    shape: WqSize,
     #[pin]
     state: IrqLock<Backlog>,
 }
@@ -32,13 +32,13 @@ pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[S
     let mut written = 0;
     for piece in pieces.iter().filter(|piece| piece.length > 0) {
         buffer.write(
-            offset + written * UNIT,
-            &Data::new(piece.addr, piece.length, piece.lkey).0,
+            offset + written * DS,
+            &DataSeg::new(piece.addr, piece.length, piece.lkey).0,
         )?;
         written += 1;
     }
     if written < room {
-        buffer.write(offset + written * UNIT, &Data::terminator().0)?;
+        buffer.write(offset + written * DS, &DataSeg::terminator().0)?;
     }
     Ok(())
 }
@@ -51,7 +51,7 @@ pub(super) fn publish(memory: &QueueMemory, posted: u32) {
 }
 
 impl ReceiveQueue {
-    pub(crate) fn new(memory: Arc<QueueMemory>, shape: Shape) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(memory: Arc<QueueMemory>, shape: WqSize) -> Result<Pin<KBox<Self>>> {
         let state = Backlog::new(shape.entries())?;
         KBox::pin_init(
             pin_init!(Self { memory, shape, state <- new_irq_lock!(state) }),
@@ -74,7 +74,7 @@ impl ReceiveQueue {
             write_list(
                 &self.memory.buffer,
                 self.shape.offset(count),
-                self.shape.units(),
+                self.shape.ds_per_entry(),
                 request.sg_list(),
             )?;
             state.push(request.accept());
@@ -109,10 +109,10 @@ impl ReceiveQueue {
 
     fn swap(&self, one: u32, other: u32) -> Result {
         let buffer = &self.memory.buffer;
-        for unit in 0..self.shape.units() {
-            let [one, other] = [one, other].map(|entry| self.shape.offset(entry) + unit * UNIT);
-            let kept = buffer.read::<UNIT>(one)?;
-            buffer.write(one, &buffer.read::<UNIT>(other)?)?;
+        for unit in 0..self.shape.ds_per_entry() {
+            let [one, other] = [one, other].map(|entry| self.shape.offset(entry) + unit * DS);
+            let kept = buffer.read::<DS>(one)?;
+            buffer.write(one, &buffer.read::<DS>(other)?)?;
             buffer.write(other, &kept)?;
         }
         Ok(())

@@ -5,8 +5,8 @@
 use super::{vacancies, wqe, FastRegion, QueueMemory, Retired, Route};
 use crate::core::{Doorbells, Hca};
 use connectx::{
-    geometry::{SendCapacity, Shape},
-    wqe::{Builder, Control, Fence, Ring, BLOCK, UNIT},
+    wq::{SqCaps, WqSize},
+    wqe::{CtrlSeg, Fence, SqBuffer, WqeBuilder, DS, WQEBB},
     Layout,
 };
 use io::{
@@ -22,7 +22,7 @@ use rdma::{
 /// What is fixed about a send queue's entries.
 pub(crate) struct SendOptions {
     pub(crate) qp_number: u32,
-    pub(crate) capacity: SendCapacity,
+    pub(crate) capacity: SqCaps,
     /// Whether each datagram has the segment for checksums and segmentation.
     pub(crate) offloads: bool,
     pub(crate) registration_fence: Fence,
@@ -43,13 +43,13 @@ pub(super) struct SendRing {
     pub(super) memory: Arc<QueueMemory>,
     /// The receive ring comes first in the memory.
     pub(super) start: usize,
-    pub(super) shape: Shape,
+    pub(super) shape: WqSize,
 }
 
-impl Ring for SendRing {
+impl SqBuffer for SendRing {
     #[inline]
-    fn store(&self, index: usize, unit: &[u8; UNIT]) {
-        let offset = (index * UNIT) & (self.shape.bytes() - 1);
+    fn store(&self, index: usize, unit: &[u8; DS]) {
+        let offset = (index * DS) & (self.shape.bytes() - 1);
         // Cannot fail: the unit is aligned, and within the ring.
         let _ = self.memory.buffer.write(self.start + offset, unit);
     }
@@ -140,13 +140,13 @@ impl SendQueue {
         hca: &Hca,
         memory: Arc<QueueMemory>,
         start: usize,
-        shape: Shape,
+        shape: WqSize,
         options: SendOptions,
     ) -> Result<Pin<KBox<Self>>> {
         let state = State {
             head: Position::default(),
             tail: Position::default(),
-            pending: vacancies(options.capacity.requests.next_power_of_two())?,
+            pending: vacancies(options.capacity.max_wr.next_power_of_two())?,
             after_registration: false,
             is_held: false,
         };
@@ -226,7 +226,7 @@ impl SendQueue {
 pub(crate) struct Batch<'a> {
     queue: &'a SendQueue,
     state: IrqGuard<'a, State>,
-    last: Option<Control>,
+    last: Option<CtrlSeg>,
 }
 
 impl Batch<'_> {
@@ -237,22 +237,22 @@ impl Batch<'_> {
     {
         let (SendQueue { ring, options, .. }, state) = (self.queue, &mut *self.state);
         let State { head, tail, .. } = *state;
-        if head.request.wrapping_sub(tail.request) >= options.capacity.requests {
+        if head.request.wrapping_sub(tail.request) >= options.capacity.max_wr {
             return Err(ENOMEM);
         }
-        let used = usize::from(head.block.wrapping_sub(tail.block)) * BLOCK;
+        let used = usize::from(head.block.wrapping_sub(tail.block)) * WQEBB;
         let room = ring.shape.bytes().saturating_sub(used);
-        let mut builder = Builder::new(ring, head.block, room).map_err(|_| ENOMEM)?;
+        let mut builder = WqeBuilder::new(ring, head.block, room).map_err(|_| ENOMEM)?;
         let (control, opcode) =
             wqe::write(&mut builder, &request, options, state.after_registration)?;
-        let (control, blocks) = builder.finish(control.with(Control::QPN, options.qp_number));
+        let (control, blocks) = builder.finish(control.with(CtrlSeg::QPN, options.qp_number));
         let blocks = if state.is_held { 0 } else { blocks };
 
         *state.place(head.request).ok_or(EIO)? = Some(Pending {
             ticket: request.accept(),
             opcode,
             blocks,
-            is_signaled: control.get(Control::SIGNALED),
+            is_signaled: control.get(CtrlSeg::CQ_UPDATE),
         });
         state.head = Position {
             request: head.request.wrapping_add(1),
@@ -277,6 +277,6 @@ impl Drop for Batch<'_> {
             .memory
             .record
             .store::<1>(self.state.head.block.into());
-        self.queue.doorbells.ring_send(last.get(Control::DOORBELL));
+        self.queue.doorbells.ring_send(last.get(CtrlSeg::DOORBELL));
     }
 }

@@ -7,7 +7,7 @@ use super::{
     rq::{publish, write_list},
     QueueMemory,
 };
-use connectx::{geometry::Shape, wqe::Link, Layout};
+use connectx::{wq::WqSize, wqe::SrqNextSeg, Layout};
 use io::sync::{new_irq_lock, IrqLock};
 use kernel::{prelude::*, sync::Arc};
 use rdma::provider::{RecvWrList, Ticket};
@@ -15,7 +15,7 @@ use rdma::provider::{RecvWrList, Ticket};
 #[pin_data]
 pub(crate) struct SharedQueue {
     memory: Arc<QueueMemory>,
-    shape: Shape,
+    shape: WqSize,
     #[pin]
     state: IrqLock<State>,
 }
@@ -35,14 +35,14 @@ struct State {
 }
 
 impl SharedQueue {
-    pub(crate) fn new(memory: Arc<QueueMemory>, shape: Shape) -> Result<Arc<Self>> {
+    pub(crate) fn new(memory: Arc<QueueMemory>, shape: WqSize) -> Result<Arc<Self>> {
         let last = u16::try_from(shape.entries() - 1)?;
         let mut entries = KVVec::with_capacity(shape.entries() as usize, GFP_KERNEL)?;
         for index in 0..=last {
             let next = index.wrapping_add(1) & last;
             memory.buffer.write(
                 shape.offset(index.into()),
-                &Link::ZERO.with(Link::NEXT, next).0,
+                &SrqNextSeg::ZERO.with(SrqNextSeg::NEXT_WQE_INDEX, next).0,
             )?;
             entries.push(Entry { next, ticket: None }, GFP_KERNEL)?;
         }
@@ -71,11 +71,11 @@ impl SharedQueue {
             if index == state.last_free {
                 return Err(ENOMEM);
             }
-            let list = self.shape.offset(index.into()) + Link::SIZE;
+            let list = self.shape.offset(index.into()) + SrqNextSeg::SIZE;
             write_list(
                 &self.memory.buffer,
                 list,
-                self.shape.units() - 1,
+                self.shape.ds_per_entry() - 1,
                 request.sg_list(),
             )?;
             let entry = state.entries.get_mut(usize::from(index)).ok_or(EIO)?;
@@ -92,7 +92,7 @@ impl SharedQueue {
         let ticket = state.entries.get_mut(usize::from(index))?.ticket.take()?;
         let last = core::mem::replace(&mut state.last_free, index);
         state.entries.get_mut(usize::from(last))?.next = index;
-        let link = Link::ZERO.with(Link::NEXT, index);
+        let link = SrqNextSeg::ZERO.with(SrqNextSeg::NEXT_WQE_INDEX, index);
         self.memory
             .buffer
             .write(self.shape.offset(last.into()), &link.0)

@@ -5,10 +5,10 @@
 use super::{cq::status, sq::SendRing, CompletionQueue, QueueMemory};
 use crate::core::Hca;
 use connectx::{
-    cqe::{Cqe, Kind},
-    geometry::Shape,
+    cqe::CqeOpcode,
     ifc::Mkc,
-    wqe::{Builder, Control, Data, Fence, NoRoom, Opcode, Umr},
+    wq::WqSize,
+    wqe::{CtrlSeg, DataSeg, Fence, NoRoom, UmrCtrlSeg, WqeBuilder, WqeOpcode},
     Layout,
 };
 use io::barrier::{dma_mb, Write};
@@ -22,9 +22,9 @@ use rdma::WcStatus;
 /// One request.
 pub(crate) struct KeyChange {
     pub(crate) key: u32,
-    pub(crate) header: Umr,
+    pub(crate) header: UmrCtrlSeg,
     pub(crate) context: Mkc,
-    pub(crate) translations: Option<Data>,
+    pub(crate) translations: Option<DataSeg>,
 }
 
 /// Why a request has not succeeded.
@@ -87,7 +87,7 @@ impl KeyRing {
     /// The QP must be in the reset state.
     pub(crate) fn new(
         memory: Arc<QueueMemory>,
-        shape: Shape,
+        shape: WqSize,
         completions: Arc<CompletionQueue>,
         qp_number: u32,
         register: usize,
@@ -139,24 +139,24 @@ impl KeyRing {
     }
 
     fn post(&self, hca: &Hca, progress: &mut Progress, change: &KeyChange) -> Result<u64, NoRoom> {
-        let mut entry = Builder::new(&self.ring, progress.block, self.ring.shape.bytes())?;
+        let mut entry = WqeBuilder::new(&self.ring, progress.block, self.ring.shape.bytes())?;
         entry.push(&change.header)?;
         entry.push(&change.context)?;
         if let Some(translations) = &change.translations {
             entry.push(translations)?;
         }
-        let control = Control::ZERO
-            .with(Control::OPCODE, Opcode::Umr as u8)
-            .with(Control::QPN, self.qp_number)
-            .with(Control::OPERAND, change.key)
-            .with(Control::FENCE, Fence::Small as u8)
-            .with(Control::SIGNALED, true);
+        let control = CtrlSeg::ZERO
+            .with(CtrlSeg::OPCODE, WqeOpcode::Umr as u8)
+            .with(CtrlSeg::QPN, self.qp_number)
+            .with(CtrlSeg::IMM, change.key)
+            .with(CtrlSeg::FENCE, Fence::InitiatorSmall as u8)
+            .with(CtrlSeg::CQ_UPDATE, true);
         let (control, blocks) = entry.finish(control);
         progress.block = progress.block.wrapping_add(blocks);
         dma_mb(Write);
         self.ring.memory.record.store::<1>(progress.block.into());
         hca.doorbells
-            .ring_send_at(self.register, control.get(Control::DOORBELL));
+            .ring_send_at(self.register, control.get(CtrlSeg::DOORBELL));
         if progress.posted == progress.completed {
             progress.since = Instant::now();
         }
@@ -172,13 +172,13 @@ impl KeyRing {
                 progress.failure = is_late.then_some(KeyFailure::TimedOut);
                 return;
             };
-            match done.kind() {
-                Some(Kind::Sent) => {
+            match done.opcode() {
+                Some(CqeOpcode::Req) => {
                     progress.completed += 1;
                     progress.since = Instant::now();
                 }
-                Some(Kind::SendFailed) => {
-                    progress.failure = Some(KeyFailure::Refused(status(done.get(Cqe::SYNDROME))));
+                Some(CqeOpcode::ReqErr) => {
+                    progress.failure = Some(KeyFailure::Refused(status(done.syndrome())));
                 }
                 _ => progress.failure = Some(KeyFailure::Garbled),
             }

@@ -5,10 +5,10 @@
 use super::{sq::SendRing, SendOptions};
 use crate::core::Hca;
 use connectx::{
-    ifc::Mkc,
+    ifc::{AccessMode, Mkc},
     wqe::{
-        self, umr_mask, Atomic, Builder, Control, Data, Datagram, Fence, Inline, NoRoom, Offload,
-        Opcode, Umr, BLOCK, UNIT,
+        mkey_mask, AtomicSeg, Av, CtrlSeg, DataSeg, EthSeg, Fence, InlineSeg, NoRoom, RaddrSeg,
+        UmrCtrlSeg, WqeBuilder, WqeOpcode, DS, WQEBB,
     },
     Layout,
 };
@@ -19,10 +19,10 @@ use rdma::{
     Access, SendFlags, WcOpcode,
 };
 
-type Entry<'a> = Builder<'a, SendRing>;
+type Entry<'a> = WqeBuilder<'a, SendRing>;
 
 /// The part of a datagram's destination that an address handle holds.
-pub(crate) struct Route(pub(crate) Datagram);
+pub(crate) struct Route(pub(crate) Av);
 
 /// A memory region, which may be one for fast registration.
 pub(crate) trait FastRegion {
@@ -50,16 +50,16 @@ impl Translations {
     fn bytes(layout: MrType, entries: u32) -> usize {
         let entry = match layout {
             MrType::MemReg => size_of::<u64>(),
-            MrType::SgGaps => Data::SIZE,
+            MrType::SgGaps => DataSeg::SIZE,
         };
-        (entries as usize * entry).next_multiple_of(BLOCK)
+        (entries as usize * entry).next_multiple_of(WQEBB)
     }
 
     /// The context's `access_mode`.
-    pub(crate) fn access_mode(&self) -> u8 {
+    pub(crate) fn access_mode(&self) -> AccessMode {
         match self.layout {
-            MrType::MemReg => 1,
-            MrType::SgGaps => 2,
+            MrType::MemReg => AccessMode::Mtt,
+            MrType::SgGaps => AccessMode::Klm,
         }
     }
 
@@ -79,7 +79,7 @@ impl Translations {
         self.set(
             MrType::SgGaps,
             index,
-            &Data::new(piece.addr, piece.length, piece.lkey).0,
+            &DataSeg::new(piece.addr, piece.length, piece.lkey).0,
         )
     }
 }
@@ -96,7 +96,7 @@ pub(super) fn write<D>(
     request: &SendWr<'_, '_, D>,
     options: &SendOptions,
     after_registration: bool,
-) -> Result<(Control, WcOpcode)>
+) -> Result<(CtrlSeg, WcOpcode)>
 where
     D: DeviceOps<Ah = Route, Mr: FastRegion>,
 {
@@ -105,31 +105,31 @@ where
 
     if let Some(destination) = request.ud() {
         let datagram = (destination.ah.0)
-            .with(Datagram::LONG_FORM, true)
-            .with(Datagram::QPN, destination.remote_qpn)
-            .with(Datagram::QKEY, destination.remote_qkey);
+            .with(Av::EXT, true)
+            .with(Av::DQP_DCT, destination.remote_qpn)
+            .with(Av::QKEY, destination.remote_qkey);
         entry.push(&datagram).map_err(no_room)?;
         write_offloads(entry, &operation, flags, options)?;
     }
 
     let (opcode, operand, completion) = match operation {
-        WrOp::Send { imm_data: None } => (Opcode::Send, 0, WcOpcode::Send),
+        WrOp::Send { imm_data: None } => (WqeOpcode::Send, 0, WcOpcode::Send),
         WrOp::Send {
             imm_data: Some(data),
-        } => (Opcode::SendImmediate, data, WcOpcode::Send),
-        WrOp::SendWithInv { rkey: key } => (Opcode::SendInvalidate, key, WcOpcode::Send),
-        WrOp::Lso { .. } => (Opcode::Lso, 0, WcOpcode::Lso),
+        } => (WqeOpcode::SendImm, data, WcOpcode::Send),
+        WrOp::SendWithInv { rkey: key } => (WqeOpcode::SendInval, key, WcOpcode::Send),
+        WrOp::Lso { .. } => (WqeOpcode::Lso, 0, WcOpcode::Lso),
         WrOp::RdmaWrite {
             remote,
             imm_data: immediate,
         } => {
             write_remote(entry, remote, None)?;
-            let opcode = immediate.map_or(Opcode::Write, |_| Opcode::WriteImmediate);
+            let opcode = immediate.map_or(WqeOpcode::RdmaWrite, |_| WqeOpcode::RdmaWriteImm);
             (opcode, immediate.unwrap_or(0), WcOpcode::RdmaWrite)
         }
         WrOp::RdmaRead { remote } => {
             write_remote(entry, remote, None)?;
-            (Opcode::Read, 0, WcOpcode::RdmaRead)
+            (WqeOpcode::RdmaRead, 0, WcOpcode::RdmaRead)
         }
         WrOp::AtomicCmpAndSwp {
             remote,
@@ -137,36 +137,36 @@ where
             swap,
         } => {
             write_remote(entry, remote, Some((swap, compare)))?;
-            (Opcode::CompareSwap, 0, WcOpcode::CompSwap)
+            (WqeOpcode::AtomicCs, 0, WcOpcode::CompSwap)
         }
         WrOp::AtomicFetchAndAdd { remote, add } => {
             write_remote(entry, remote, Some((add, 0)))?;
-            (Opcode::FetchAdd, 0, WcOpcode::FetchAdd)
+            (WqeOpcode::AtomicFa, 0, WcOpcode::FetchAdd)
         }
         WrOp::RegMr(registration) => {
             write_registration(entry, &registration, options)?;
             fence = options.registration_fence;
-            (Opcode::Umr, registration.key, WcOpcode::RegMr)
+            (WqeOpcode::Umr, registration.key, WcOpcode::RegMr)
         }
         WrOp::LocalInv { rkey: key } => {
-            let change = Umr::ZERO
-                .with(Umr::INLINE, true)
-                .with(Umr::MASK, umr_mask::FREE);
+            let change = UmrCtrlSeg::ZERO
+                .with(UmrCtrlSeg::INLINE, true)
+                .with(UmrCtrlSeg::MKEY_MASK, mkey_mask::FREE);
             entry.push(&change).map_err(no_room)?;
             entry
                 .push(&Mkc::ZERO.with(Mkc::FREE, true))
                 .map_err(no_room)?;
-            (Opcode::Umr, key, WcOpcode::LocalInv)
+            (WqeOpcode::Umr, key, WcOpcode::LocalInv)
         }
     };
     write_payload(entry, request, options)?;
 
-    let control = Control::ZERO
-        .with(Control::OPCODE, opcode as u8)
-        .with(Control::OPERAND, operand)
-        .with(Control::FENCE, fence as u8)
-        .with(Control::SIGNALED, flags.contains(SendFlags::SIGNALED))
-        .with(Control::SOLICITED, flags.contains(SendFlags::SOLICITED));
+    let control = CtrlSeg::ZERO
+        .with(CtrlSeg::OPCODE, opcode as u8)
+        .with(CtrlSeg::IMM, operand)
+        .with(CtrlSeg::FENCE, fence as u8)
+        .with(CtrlSeg::CQ_UPDATE, flags.contains(SendFlags::SIGNALED))
+        .with(CtrlSeg::SOLICITED, flags.contains(SendFlags::SOLICITED));
     Ok((control, completion))
 }
 
@@ -189,29 +189,29 @@ fn write_offloads<D: DeviceOps>(
             Ok(())
         };
     }
-    let offload = Offload::ZERO
-        .with(Offload::L3_CHECKSUM, checksum)
-        .with(Offload::L4_CHECKSUM, checksum)
-        .with(Offload::MSS, mss)
-        .with(Offload::HEADER_SIZE, header.len().try_into()?);
+    let offload = EthSeg::ZERO
+        .with(EthSeg::L3_CSUM, checksum)
+        .with(EthSeg::L4_CSUM, checksum)
+        .with(EthSeg::MSS, mss)
+        .with(EthSeg::INLINE_HDR_SZ, header.len().try_into()?);
     entry.push_packed(&offload.0, [header]).map_err(no_room)
 }
 
 /// `atomic` has the value to swap in or add, and the one to compare with.
 #[inline]
 fn write_remote(entry: &mut Entry<'_>, remote: RemoteAddr, atomic: Option<(u64, u64)>) -> Result {
-    let target = wqe::Remote::ZERO
-        .with(wqe::Remote::ADDRESS, remote.addr)
-        .with(wqe::Remote::KEY, remote.rkey);
+    let target = RaddrSeg::ZERO
+        .with(RaddrSeg::RADDR, remote.addr)
+        .with(RaddrSeg::RKEY, remote.rkey);
     entry.push(&target).map_err(no_room)?;
     let Some((value, compare)) = atomic else {
         return Ok(());
     };
     entry
         .push(
-            &Atomic::ZERO
-                .with(Atomic::SWAP_OR_ADD, value)
-                .with(Atomic::COMPARE, compare),
+            &AtomicSeg::ZERO
+                .with(AtomicSeg::SWAP_ADD, value)
+                .with(AtomicSeg::COMPARE, compare),
         )
         .map_err(no_room)
 }
@@ -222,25 +222,25 @@ fn write_payload<D: DeviceOps>(
     request: &SendWr<'_, '_, D>,
     options: &SendOptions,
 ) -> Result {
-    if request.sg_list().len() > options.capacity.pieces as usize {
+    if request.sg_list().len() > options.capacity.max_sge as usize {
         return Err(EINVAL);
     }
     if let Some(data) = request.inline_data() {
         let length = u32::try_from(data.clone().map(<[u8]>::len).sum::<usize>())?;
-        if length > options.capacity.inline {
+        if length > options.capacity.max_inline_data {
             return Err(EINVAL);
         }
         if length == 0 {
             return Ok(());
         }
-        let head = Inline::ZERO
-            .with(Inline::PRESENT, true)
-            .with(Inline::LENGTH, length);
+        let head = InlineSeg::ZERO
+            .with(InlineSeg::INLINE, true)
+            .with(InlineSeg::BYTE_COUNT, length);
         return entry.push_packed(&head.0, data).map_err(no_room);
     }
     let mut pieces = request.sg_list().iter().filter(|piece| piece.length > 0);
     pieces
-        .try_for_each(|piece| entry.push(&Data::new(piece.addr, piece.length, piece.lkey)))
+        .try_for_each(|piece| entry.push(&DataSeg::new(piece.addr, piece.length, piece.lkey)))
         .map_err(no_room)
 }
 
@@ -255,31 +255,25 @@ fn write_registration<D: DeviceOps<Mr: FastRegion>>(
         return Err(EINVAL);
     }
     let bytes = Translations::bytes(translations.layout, request.ndescs);
-    let units = u16::try_from(bytes / UNIT)?;
-    let inline = bytes == BLOCK;
+    let units = u16::try_from(bytes / DS)?;
+    let inline = bytes == WQEBB;
     let mask = {
-        use umr_mask::*;
-        let always = LENGTH
-            | PAGE_SIZE
-            | START_ADDRESS
-            | REMOTE_INVALIDATE
-            | KEY
-            | READ_WRITE
-            | SMALL_FENCE
-            | FREE;
+        use mkey_mask::*;
+        let always =
+            LEN | PAGE_SIZE | START_ADDR | EN_RINVAL | KEY | READ_WRITE | SMALL_FENCE | FREE;
         always | if atomic { ATOMIC } else { 0 }
     };
-    let change = Umr::ZERO
-        .with(Umr::INLINE, inline)
-        .with(Umr::REQUIRE_FREE, true)
-        .with(Umr::TRANSLATION_UNITS, units)
-        .with(Umr::MASK, mask);
+    let change = UmrCtrlSeg::ZERO
+        .with(UmrCtrlSeg::INLINE, inline)
+        .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
+        .with(UmrCtrlSeg::XLT_OCTOWORDS, units)
+        .with(UmrCtrlSeg::MKEY_MASK, mask);
     let log_page_size = match translations.layout {
         MrType::MemReg => request.page_size.checked_ilog2().ok_or(EINVAL)? as u8,
         MrType::SgGaps => 0,
     };
     let context = key_context(request.access)
-        .with(Mkc::ACCESS_MODE_1_0, translations.access_mode())
+        .with(Mkc::ACCESS_MODE_1_0, translations.access_mode() as u8)
         .with(Mkc::UMR_EN, true)
         .with(Mkc::EN_RINVAL, true)
         .with(Mkc::MKEY_7_0, request.key as u8)
@@ -293,11 +287,11 @@ fn write_registration<D: DeviceOps<Mr: FastRegion>>(
         .map_err(no_room)?;
     if inline {
         entry
-            .push_packed(&translations.buffer.read::<BLOCK>(0)?, [])
+            .push_packed(&translations.buffer.read::<WQEBB>(0)?, [])
             .map_err(no_room)
     } else {
         entry
-            .push(&Data::new(
+            .push(&DataSeg::new(
                 translations.buffer.address(),
                 bytes as u32,
                 request.local_dma_lkey,

@@ -1,91 +1,108 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Completion queue entries.
+//! Completion queue entries (CQEs).
 
-use crate::Layout;
+use crate::{codes::codes, Layout};
 
 crate::layouts! {
-    /// An entry of 64 bytes.
+    /// A CQE of 64 bytes: `struct mlx5_cqe64`, and `struct mlx5_err_cqe` over it.
     Cqe[64] {
-        PATH_BITS: u8 = 0x89 + 7;
+        ML_PATH: u8 = 0x89 + 7;
         SLID: u16 = 0xb0 + 16;
         GRH: u8 = 0xc2 + 2;
         SL: u8 = 0xc4 + 4;
-        SOURCE_QPN: u32 = 0xc8 + 24;
+        RQPN: u32 = 0xc8 + 24;
         L4_OK: bool = 0xe5 + 1;
         L3_OK: bool = 0xe6 + 1;
-        /// Immediate data, the invalidated key, or on QP1 the P_Key.
-        OPERAND: u32 = 0x120 + 32;
-        LENGTH: u32 = 0x160 + 32;
-        VENDOR_SYNDROME: u8 = 0x1b0 + 8;
+        /// Immediate data, the invalidated R_Key, or on QP1 the P_Key.
+        IMM_INVAL_PKEY: u32 = 0x120 + 32;
+        BYTE_CNT: u32 = 0x160 + 32;
+        VENDOR_ERR_SYND: u8 = 0x1b0 + 8;
         SYNDROME: u8 = 0x1b8 + 8;
         QPN: u32 = 0x1c8 + 24;
-        /// The block at which a send entry starts, or the index of a shared receive entry.
-        COUNTER: u16 = 0x1e0 + 16;
+        /// The WQEBB at which a send WQE starts, or the index of a receive WQE.
+        WQE_COUNTER: u16 = 0x1e0 + 16;
         OPCODE: u8 = 0x1f8 + 4;
         OWNER: bool = 0x1ff + 1;
     }
 
-    /// A request for an event, in the queue's record and in its doorbell.
-    Arm[4] {
+    /// A request for an event, in the CQ's doorbell record and in its doorbell.
+    CqArm[4] {
         /// The whole.
-        REQUEST: u32 = 0x00 + 32;
-        SEQUENCE: u8 = 0x02 + 2;
+        WORD: u32 = 0x00 + 32;
+        CMD_SN: u8 = 0x02 + 2;
         SOLICITED_ONLY: bool = 0x07 + 1;
-        CONSUMED: u32 = 0x08 + 24;
+        CONS_INDEX: u32 = 0x08 + 24;
     }
 }
 
-/// What an entry reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Kind {
-    Sent,
-    SendFailed,
-    Received,
-    ReceivedImmediate,
-    ReceivedInvalidate,
-    WrittenImmediate,
-    ReceiveFailed,
+codes! {
+    /// The kinds of CQE that complete a WQE.
+    #[allow(missing_docs)]
+    CqeOpcode {
+        Req = 0,
+        RespWrImm = 1,
+        RespSend = 2,
+        RespSendImm = 3,
+        RespSendInv = 4,
+        ReqErr = 13,
+        RespErr = 14,
+    }
 }
 
-impl Kind {
-    /// Whether it concerns the send queue.
+impl CqeOpcode {
+    /// Whether it completes a WQE of the SQ.
     #[inline]
-    pub fn is_send(self) -> bool {
-        matches!(self, Self::Sent | Self::SendFailed)
+    pub fn is_requester(self) -> bool {
+        matches!(self, Self::Req | Self::ReqErr)
+    }
+}
+
+codes! {
+    /// Why a WQE has completed with an error.
+    #[allow(missing_docs)]
+    CqeSyndrome {
+        LocalLengthErr = 0x01,
+        LocalQpOpErr = 0x02,
+        LocalProtErr = 0x04,
+        WrFlushErr = 0x05,
+        MwBindErr = 0x06,
+        BadRespErr = 0x10,
+        LocalAccessErr = 0x11,
+        RemoteInvalReqErr = 0x12,
+        RemoteAccessErr = 0x13,
+        RemoteOpErr = 0x14,
+        TransportRetryExcErr = 0x15,
+        RnrRetryExcErr = 0x16,
+        RemoteAbortedErr = 0x22,
     }
 }
 
 impl Cqe {
-    /// The last byte of an entry that the card has never written.
-    pub const UNUSED: u8 = 0xf0;
+    /// The last byte, `op_own`, of a CQE that the card has never written.
+    pub const INVALID: u8 = 0xf0;
 
-    /// Whether an entry that ends in `last_byte` is number `count` of a ring of `entries`.
+    /// Whether a CQE that ends in `op_own` is number `index` of a CQ of `cq_size` entries.
     #[inline]
-    pub fn is_ready(last_byte: u8, count: u32, entries: u32) -> bool {
-        last_byte & Self::UNUSED != Self::UNUSED
-            && (last_byte & 1 != 0) == Self::lap(count, entries)
+    pub fn is_ready(op_own: u8, index: u32, cq_size: u32) -> bool {
+        op_own & Self::INVALID != Self::INVALID && (op_own & 1 != 0) == Self::owner(index, cq_size)
     }
 
-    /// The owner bit with which the card writes entry number `count` of a ring of `entries`.
+    /// The owner bit with which the card writes CQE number `index` of a CQ of `cq_size` entries.
     #[inline]
-    pub fn lap(count: u32, entries: u32) -> bool {
-        count & entries != 0
+    pub fn owner(index: u32, cq_size: u32) -> bool {
+        index & cq_size != 0
     }
 
-    /// What the entry reports, if it concerns a request.
+    /// The opcode, if the CQE completes a WQE.
     #[inline]
-    pub fn kind(&self) -> Option<Kind> {
-        Some(match self.get(Self::OPCODE) {
-            0 => Kind::Sent,
-            1 => Kind::WrittenImmediate,
-            2 => Kind::Received,
-            3 => Kind::ReceivedImmediate,
-            4 => Kind::ReceivedInvalidate,
-            13 => Kind::SendFailed,
-            14 => Kind::ReceiveFailed,
-            _ => return None,
-        })
+    pub fn opcode(&self) -> Option<CqeOpcode> {
+        CqeOpcode::from_code(self.get(Self::OPCODE))
+    }
+
+    /// The syndrome of an error CQE, if it is a known one.
+    #[inline]
+    pub fn syndrome(&self) -> Option<CqeSyndrome> {
+        CqeSyndrome::from_code(self.get(Self::SYNDROME))
     }
 }

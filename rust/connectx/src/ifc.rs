@@ -34,9 +34,9 @@ pub mod srq;
 
 modules!(caps, common, counters, cq, eq, function, mkey, port, qp, register, sq, srq);
 
-/// A layout that starts with a [`Header`] and that the card answers.
+/// A layout that starts with a [`MboxIn`] and that the card answers.
 pub trait Command: Layout {
-    /// The answer, which starts with a [`Status`].
+    /// The answer, which starts with a [`MboxOut`].
     type Reply: Layout;
 }
 

@@ -234,13 +234,13 @@ pub struct FieldDescription {
 ///
 /// layouts! {
 ///     /// 16 bytes that the kernel calls `mlx5_ifc_create_qp_out_bits`.
-///     Created[16] = "create_qp_out" {
+///     CreateOut[16] = "create_qp_out" {
 ///         STATUS: u8 = 0x00 + 8;
 ///         NUMBER as "qpn": u32 = 0x48 + 24;
 ///     }
 /// }
 ///
-/// let reply = Created::ZERO.with(Created::NUMBER, 0x123456);
+/// let reply = CreateOut::ZERO.with(CreateOut::NUMBER, 0x123456);
 /// assert_eq!(reply.as_bytes()[8..12], [0, 0x12, 0x34, 0x56]);
 /// ```
 #[macro_export]

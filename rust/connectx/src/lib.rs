@@ -8,17 +8,18 @@
 #![cfg_attr(not(MODULE), no_std)]
 #![forbid(unsafe_code)]
 
-pub mod command;
+pub mod cmd;
+mod codes;
 pub mod cqe;
-pub mod event;
-pub mod geometry;
+pub mod eqe;
 pub mod ifc;
+pub mod init_seg;
 pub mod layout;
 pub mod mad;
 pub mod qp;
 pub mod rate;
-pub mod segment;
 pub mod uar;
+pub mod wq;
 pub mod wqe;
 
 pub use ifc::Command;

@@ -1,73 +1,73 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The states of a queue pair, and the commands that move between them.
+//! The states of a QP, and the commands that move between them.
 
 use crate::ifc::Opcode;
 
 /// `pm_state`: ready to migrate.
-pub const ARMED: u8 = 0;
+pub const PM_ARMED: u8 = 0;
 /// `pm_state`: waiting for the peer to be ready to migrate.
-pub const REARM: u8 = 1;
+pub const PM_REARM: u8 = 1;
 /// `pm_state`: there is no alternate path.
-pub const MIGRATED: u8 = 3;
+pub const PM_MIGRATED: u8 = 3;
 
-/// `rq_type`: the QP has a receive ring.
-pub const RECEIVE_OWN: u8 = 0;
-/// `rq_type`: it receives through a shared queue.
-pub const RECEIVE_SHARED: u8 = 1;
+/// `rq_type`: the QP has an RQ.
+pub const NON_ZERO_RQ: u8 = 0;
+/// `rq_type`: it receives through an SRQ.
+pub const SRQ_RQ: u8 = 1;
 /// `rq_type`: it receives nothing.
-pub const RECEIVE_NONE: u8 = 3;
+pub const ZERO_LEN_RQ: u8 = 3;
 
-/// Ask for an acknowledgement every 2^8 packets of a long message.
-pub const LOG_ACK_FREQUENCY: u8 = 8;
+/// Ask for an ACK every 2^8 packets of a long message.
+pub const LOG_ACK_REQ_FREQ: u8 = 8;
 
-/// A transport service, as the context's `st` encodes it.
+/// A transport service, as the QP context's `st` encodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Service {
+pub enum ServiceType {
     Rc = 0,
     Uc = 1,
     Ud = 2,
     Xrc = 3,
     Qp0 = 7,
     Qp1 = 8,
-    /// Only changes memory keys.
-    Umr = 0xc,
+    /// Takes only UMR WQEs.
+    RegUmr = 0xc,
 }
 
-impl Service {
-    /// Whether each request names its destination.
+impl ServiceType {
+    /// Whether each send WQE has an AV.
     #[inline]
     pub fn is_datagram(self) -> bool {
         matches!(self, Self::Ud | Self::Qp0 | Self::Qp1)
     }
 }
 
-/// The state of a queue pair.
+/// The state of a QP, as its context has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum State {
-    Reset,
+pub enum QpcState {
+    Rst,
     Init,
     Rtr,
     Rts,
-    SqError,
-    SqDrained,
-    Error,
+    Sqer,
+    Sqd,
+    Err,
 }
 
-impl State {
+impl QpcState {
     /// Decodes the context's `state`.
     pub fn from_code(code: u8) -> Option<Self> {
         Some(match code {
-            0 => Self::Reset,
+            0 => Self::Rst,
             1 => Self::Init,
             2 => Self::Rtr,
             3 => Self::Rts,
-            4 => Self::SqError,
+            4 => Self::Sqer,
             // 7 means that it is still draining.
-            5 | 7 => Self::SqDrained,
-            6 => Self::Error,
+            5 | 7 => Self::Sqd,
+            6 => Self::Err,
             _ => return None,
         })
     }
@@ -75,19 +75,19 @@ impl State {
 
 /// Bits of `opt_param_mask`: the fields that a transition takes only when told to.
 #[allow(missing_docs)]
-pub mod optional {
-    pub const ALT_PATH: u32 = 1 << 0;
-    pub const READ: u32 = 1 << 1;
-    pub const ATOMIC: u32 = 1 << 2;
-    pub const WRITE: u32 = 1 << 3;
+pub mod optpar {
+    pub const ALT_ADDR_PATH: u32 = 1 << 0;
+    pub const RRE: u32 = 1 << 1;
+    pub const RAE: u32 = 1 << 2;
+    pub const RWE: u32 = 1 << 3;
     pub const PKEY_INDEX: u32 = 1 << 4;
-    pub const QKEY: u32 = 1 << 5;
-    pub const RNR_TIMER: u32 = 1 << 6;
-    pub const MIGRATION: u32 = 1 << 10;
-    pub const PORT: u32 = 1 << 16;
-    pub const COUNTER_SET: u32 = 1 << 25;
+    pub const Q_KEY: u32 = 1 << 5;
+    pub const RNR_TIMEOUT: u32 = 1 << 6;
+    pub const PM_STATE: u32 = 1 << 10;
+    pub const PRI_PORT: u32 = 1 << 16;
+    pub const COUNTER_SET_ID: u32 = 1 << 25;
 
-    pub const ACCESS: u32 = READ | ATOMIC | WRITE;
+    pub const ACCESS: u32 = RRE | RAE | RWE;
 }
 
 /// A change of state that the card can make.
@@ -95,42 +95,45 @@ pub mod optional {
 pub struct Transition {
     /// The command.
     pub opcode: Opcode,
-    /// The [`optional`] fields that it accepts.
-    pub optional: u32,
+    /// The [`optpar`] fields that it accepts.
+    pub optpar: u32,
 }
 
 impl Transition {
-    /// Looks up a transition. Draining the send queue is not offered.
-    pub fn new(service: Service, from: State, to: State) -> Option<Self> {
-        use {optional::*, State::*};
+    /// Looks up a transition. RTS to SQD is not offered.
+    pub fn new(st: ServiceType, from: QpcState, to: QpcState) -> Option<Self> {
+        use {optpar::*, QpcState::*};
 
-        let sending = ACCESS | QKEY | RNR_TIMER;
+        let sending = ACCESS | Q_KEY | RNR_TIMEOUT;
         let (opcode, by_transition) = match (from, to) {
-            (_, Reset) => (Opcode::ToRstQp, 0),
-            (_, Error) => (Opcode::ToErrQp, 0),
-            (Reset, Init) => (Opcode::RstToInitQp, 0),
-            (Init, Init) => (Opcode::InitToInitQp, ACCESS | QKEY | PKEY_INDEX | PORT),
-            (Init, Rtr) => (Opcode::InitToRtrQp, ACCESS | QKEY | PKEY_INDEX | ALT_PATH),
-            (Rtr, Rts) => (Opcode::RtrToRtsQp, sending | ALT_PATH | MIGRATION),
-            (Rts, Rts) => (Opcode::RtsToRtsQp, sending | ALT_PATH | MIGRATION),
-            (SqError, Rts) => (Opcode::SqerrToRtsQp, sending),
-            (SqDrained, Rts) => (Opcode::SqdRtsQp, sending),
+            (_, Rst) => (Opcode::ToRstQp, 0),
+            (_, Err) => (Opcode::ToErrQp, 0),
+            (Rst, Init) => (Opcode::Rst2InitQp, 0),
+            (Init, Init) => (Opcode::Init2InitQp, ACCESS | Q_KEY | PKEY_INDEX | PRI_PORT),
+            (Init, Rtr) => (
+                Opcode::Init2RtrQp,
+                ACCESS | Q_KEY | PKEY_INDEX | ALT_ADDR_PATH,
+            ),
+            (Rtr, Rts) => (Opcode::Rtr2RtsQp, sending | ALT_ADDR_PATH | PM_STATE),
+            (Rts, Rts) => (Opcode::Rts2RtsQp, sending | ALT_ADDR_PATH | PM_STATE),
+            (Sqer, Rts) => (Opcode::Sqerr2RtsQp, sending),
+            (Sqd, Rts) => (Opcode::SqdRtsQp, sending),
             _ => return None,
         };
-        let connected = PKEY_INDEX | PORT | ALT_PATH | MIGRATION;
-        let by_service = match service {
-            Service::Rc | Service::Xrc => connected | ACCESS | RNR_TIMER,
-            Service::Uc => connected | WRITE,
-            Service::Ud => PKEY_INDEX | PORT | QKEY,
-            Service::Qp0 | Service::Qp1 | Service::Umr => 0,
+        let connected = PKEY_INDEX | PRI_PORT | ALT_ADDR_PATH | PM_STATE;
+        let by_st = match st {
+            ServiceType::Rc | ServiceType::Xrc => connected | ACCESS | RNR_TIMEOUT,
+            ServiceType::Uc => connected | RWE,
+            ServiceType::Ud => PKEY_INDEX | PRI_PORT | Q_KEY,
+            ServiceType::Qp0 | ServiceType::Qp1 | ServiceType::RegUmr => 0,
         };
         Some(Self {
             opcode,
-            optional: by_transition & by_service,
+            optpar: by_transition & by_st,
         })
     }
 
-    /// Whether the command carries a context.
+    /// Whether the command carries a QP context.
     pub fn has_context(self) -> bool {
         !matches!(self.opcode, Opcode::ToRstQp | Opcode::ToErrQp)
     }

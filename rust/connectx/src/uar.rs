@@ -3,22 +3,22 @@
 //! The doorbells in a user access region (UAR), which is a page of BAR 0.
 
 /// Takes eight bytes that arm a CQ.
-pub const CQ_ARM: usize = 0x20;
-/// Takes an [`EqDoorbell`], and arms the queue.
-pub const EQ_ARM: usize = 0x40;
+pub const CQ_DOORBELL: usize = 0x20;
+/// Takes an [`EqDoorbell`], and arms the EQ.
+pub const EQ_DOORBELL_ARM: usize = 0x40;
 /// The first BlueFlame register. It takes the first eight bytes of the last WQE posted.
-pub const SEND: usize = 0x800;
+pub const BF_OFFSET: usize = 0x800;
 
 /// The first of the two BlueFlame registers for QPs that are `latency_sensitive`. Two ordinary
 /// ones precede it, and none is larger than a quarter of their half of the page.
-pub fn fast_path(log_register_size: u8) -> usize {
-    SEND + (2 << log_register_size.clamp(3, 9))
+pub fn fast_path_bfreg(log_bf_reg_size: u8) -> usize {
+    BF_OFFSET + (2 << log_bf_reg_size.clamp(3, 9))
 }
 
 crate::layouts! {
-    /// Tells the card how far an event queue has been read.
+    /// Tells the card how far an EQ has been read.
     EqDoorbell[4] {
-        NUMBER: u32 = 0x00 + 8;
-        CONSUMER_INDEX: u32 = 0x08 + 24;
+        EQN: u32 = 0x00 + 8;
+        CONS_INDEX: u32 = 0x08 + 24;
     }
 }

@@ -1,125 +1,128 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work queue entries: the segments that they consist of, and how a send entry is assembled.
+//! Work queue entries (WQEs): their segments, and how a send WQE is assembled.
 
 use crate::Layout;
 
-/// Segments are multiples of this size, so no unit straddles a page or the end of a ring.
-pub const UNIT: usize = 16;
-/// A send entry starts on a block of this size and takes a whole number of them.
-pub const BLOCK: usize = 64;
-/// The control segment counts an entry's units in six bits.
-pub const MAX_UNITS: usize = 63;
+/// The size of a data segment, which is an octoword. Segments are multiples of it, so no DS
+/// straddles a page or the end of a WQ.
+pub const DS: usize = 16;
+/// The size of a WQE basic block. A send WQE starts on one and takes a whole number of them.
+pub const WQEBB: usize = 64;
+/// The control segment holds a WQE's DS count in six bits.
+pub const MAX_DS: usize = 63;
 
 crate::layouts! {
-    /// The start of every send entry.
-    Control[16] {
-        /// What to write to the doorbell, if this is the last entry.
+    /// The control segment, which starts every send WQE.
+    CtrlSeg[16] {
+        /// What to write to the doorbell, if this is the last WQE.
         DOORBELL: [u8; 8] = 0x00 + 64;
-        INDEX: u16 = 0x08 + 16;
+        WQE_INDEX: u16 = 0x08 + 16;
         OPCODE: u8 = 0x18 + 8;
         QPN: u32 = 0x20 + 24;
-        UNITS: u8 = 0x3a + 6;
+        DS: u8 = 0x3a + 6;
         FENCE: u8 = 0x58 + 3;
-        SIGNALED: bool = 0x5c + 1;
+        CQ_UPDATE: bool = 0x5c + 1;
         SOLICITED: bool = 0x5e + 1;
-        /// Immediate data, or the key to invalidate or register.
-        OPERAND: u32 = 0x60 + 32;
+        /// Immediate data, the R_Key to invalidate, or the MKey that a UMR changes.
+        IMM: u32 = 0x60 + 32;
     }
 
-    /// The target of a read, write or atomic operation.
-    Remote[16] {
-        ADDRESS: u64 = 0x00 + 64;
-        KEY: u32 = 0x40 + 32;
+    /// The remote address of an RDMA read, RDMA write or atomic operation.
+    RaddrSeg[16] {
+        RADDR: u64 = 0x00 + 64;
+        RKEY: u32 = 0x40 + 32;
     }
 
     /// The operands of an atomic operation.
-    Atomic[16] {
-        SWAP_OR_ADD: u64 = 0x00 + 64;
+    AtomicSeg[16] {
+        SWAP_ADD: u64 = 0x00 + 64;
         COMPARE: u64 = 0x40 + 64;
     }
 
-    /// The destination of a datagram.
-    Datagram[48] {
+    /// The address vector, which is the whole datagram segment.
+    Av[48] {
         QKEY: u32 = 0x00 + 32;
         /// Set when all 48 bytes are present.
-        LONG_FORM: bool = 0x40 + 1;
-        QPN: u32 = 0x48 + 24;
-        STATIC_RATE: u8 = 0x60 + 4;
+        EXT: bool = 0x40 + 1;
+        DQP_DCT: u32 = 0x48 + 24;
+        STAT_RATE: u8 = 0x60 + 4;
         SL: u8 = 0x64 + 4;
-        PATH_BITS: u8 = 0x69 + 7;
-        DLID: u16 = 0x70 + 16;
-        TRAFFIC_CLASS: u8 = 0xd0 + 8;
+        MLID: u8 = 0x69 + 7;
+        RLID: u16 = 0x70 + 16;
+        TCLASS: u8 = 0xd0 + 8;
         HOP_LIMIT: u8 = 0xd8 + 8;
         GRH: bool = 0xe1 + 1;
-        SGID_INDEX: u8 = 0xe4 + 8;
+        SRC_ADDR_INDEX: u8 = 0xe4 + 8;
         FLOW_LABEL: u32 = 0xec + 20;
-        DGID: [u8; 16] = 0x100 + 128;
+        RGID: [u8; 16] = 0x100 + 128;
     }
 
-    /// Padding and offload options, after the destination on a QP that has offloads.
-    /// The header to repeat in each segment follows at once.
-    Offload[30] {
-        L4_CHECKSUM: bool = 0xa0 + 1;
-        L3_CHECKSUM: bool = 0xa1 + 1;
+    /// A DS of padding and the Ethernet segment, after the AV on a QP that has IPoIB offloads.
+    /// The inline header for LSO follows at once.
+    EthSeg[30] {
+        L4_CSUM: bool = 0xa0 + 1;
+        L3_CSUM: bool = 0xa1 + 1;
         MSS: u16 = 0xb0 + 16;
-        HEADER_SIZE: u16 = 0xe0 + 16;
+        INLINE_HDR_SZ: u16 = 0xe0 + 16;
     }
 
-    /// A piece of local memory. It is also an entry of a key that has gaps.
-    Data[16] {
-        LENGTH: u32 = 0x00 + 32;
-        KEY: u32 = 0x20 + 32;
-        ADDRESS: u64 = 0x40 + 64;
+    /// A data segment, which holds one SGE. A KLM has the same form.
+    DataSeg[16] {
+        BYTE_COUNT: u32 = 0x00 + 32;
+        LKEY: u32 = 0x20 + 32;
+        ADDR: u64 = 0x40 + 64;
     }
 
-    /// Announces the bytes that follow at once.
-    Inline[4] {
-        PRESENT: bool = 0x00 + 1;
-        LENGTH: u32 = 0x01 + 31;
-    }
-
-    /// The start of a change to a memory key. The new context and translations follow.
-    Umr[48] {
+    /// Announces the inline data that follows at once.
+    InlineSeg[4] {
         INLINE: bool = 0x00 + 1;
-        REQUIRE_VALID: bool = 0x01 + 1;
-        REQUIRE_FREE: bool = 0x02 + 1;
-        HAS_OFFSET: bool = 0x03 + 1;
-        TRANSLATION_UNITS: u16 = 0x20 + 16;
-        /// Which fields of the context to take: see [`umr_mask`].
-        MASK: u64 = 0x40 + 64;
+        BYTE_COUNT: u32 = 0x01 + 31;
     }
 
-    /// The start of an entry of a shared receive queue.
-    Link[16] {
-        NEXT: u16 = 0x10 + 16;
+    /// The UMR control segment. An MKey context and the translations follow.
+    UmrCtrlSeg[48] {
+        INLINE: bool = 0x00 + 1;
+        /// Fail if the MKey is free.
+        CHECK_FREE: bool = 0x01 + 1;
+        /// Fail if it is not free. The names of these two bits are the kernel's.
+        CHECK_NOT_FREE: bool = 0x02 + 1;
+        TRANSLATION_OFFSET_EN: bool = 0x03 + 1;
+        XLT_OCTOWORDS: u16 = 0x20 + 16;
+        /// Which fields of the MKey context to take: see [`mkey_mask`].
+        MKEY_MASK: u64 = 0x40 + 64;
+    }
+
+    /// The start of an SRQ's WQE, which links it into the free list.
+    SrqNextSeg[16] {
+        NEXT_WQE_INDEX: u16 = 0x10 + 16;
     }
 }
 
-impl Data {
-    /// Ends a receive list that is shorter than its entry.
+impl DataSeg {
+    /// Ends a scatter list that is shorter than its receive WQE.
     pub fn terminator() -> Self {
-        Self::ZERO.with(Self::KEY, 0x100)
+        Self::ZERO.with(Self::LKEY, 0x100)
     }
 
-    /// The card takes a length of 0 for 2 GiB, so leave empty pieces out.
+    /// The card takes a byte count of 0 for 2 GiB, so leave empty SGEs out.
     #[inline]
-    pub fn new(address: u64, length: u32, key: u32) -> Self {
+    pub fn new(addr: u64, byte_count: u32, lkey: u32) -> Self {
         Self::ZERO
-            .with(Self::LENGTH, length)
-            .with(Self::KEY, key)
-            .with(Self::ADDRESS, address)
+            .with(Self::BYTE_COUNT, byte_count)
+            .with(Self::LKEY, lkey)
+            .with(Self::ADDR, addr)
     }
 }
 
-/// Bits of [`Umr::MASK`].
+/// Bits of [`UmrCtrlSeg::MKEY_MASK`].
 #[allow(missing_docs)]
-pub mod umr_mask {
-    pub const LENGTH: u64 = 1 << 0;
+pub mod mkey_mask {
+    pub const LEN: u64 = 1 << 0;
     pub const PAGE_SIZE: u64 = 1 << 1;
-    pub const START_ADDRESS: u64 = 1 << 6;
+    pub const START_ADDR: u64 = 1 << 6;
     pub const PD: u64 = 1 << 7;
-    pub const REMOTE_INVALIDATE: u64 = 1 << 8;
+    pub const EN_RINVAL: u64 = 1 << 8;
     pub const KEY: u64 = 1 << 13;
     /// Local and remote read and write.
     pub const READ_WRITE: u64 = 0xf << 17;
@@ -128,155 +131,155 @@ pub mod umr_mask {
     pub const FREE: u64 = 1 << 29;
 }
 
-/// What a send entry does.
+/// What a send WQE does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Opcode {
+pub enum WqeOpcode {
     Nop = 0x00,
-    SendInvalidate = 0x01,
-    Write = 0x08,
-    WriteImmediate = 0x09,
+    SendInval = 0x01,
+    RdmaWrite = 0x08,
+    RdmaWriteImm = 0x09,
     Send = 0x0a,
-    SendImmediate = 0x0b,
+    SendImm = 0x0b,
     Lso = 0x0e,
-    Read = 0x10,
-    CompareSwap = 0x11,
-    FetchAdd = 0x12,
+    RdmaRead = 0x10,
+    AtomicCs = 0x11,
+    AtomicFa = 0x12,
     Umr = 0x25,
 }
 
-/// What an entry waits for before it starts.
+/// What a WQE waits for before it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fence {
     /// Nothing.
     None = 0,
-    /// Earlier local operations, such as a change to a key.
-    Small = 1,
-    /// Earlier reads and atomic operations.
-    Reads = 2,
+    /// Earlier local operations, such as a UMR.
+    InitiatorSmall = 1,
+    /// Earlier RDMA reads and atomic operations.
+    ReadsAndAtomics = 2,
     /// Everything earlier.
-    Strong = 3,
-    /// Both [`Fence::Small`] and [`Fence::Reads`].
-    SmallAndReads = 4,
+    StrongOrdering = 3,
+    /// Both [`Fence::InitiatorSmall`] and [`Fence::ReadsAndAtomics`].
+    SmallAndFence = 4,
 }
 
 impl Fence {
-    /// The fence that a registration needs, given the capability `umr_fence`.
-    pub fn for_registration(umr_fence: u8) -> Self {
+    /// The fence that a UMR which registers memory needs, given the capability `umr_fence`.
+    pub fn for_umr(umr_fence: u8) -> Self {
         match umr_fence {
-            1 => Self::Small,
+            1 => Self::InitiatorSmall,
             2 => Self::None,
-            _ => Self::Strong,
+            _ => Self::StrongOrdering,
         }
     }
 
-    /// The fence of any other entry.
+    /// The fence of any other WQE.
     #[inline]
-    pub fn new(after_registration: bool, requested: bool) -> Self {
-        match (after_registration, requested) {
+    pub fn new(after_umr: bool, requested: bool) -> Self {
+        match (after_umr, requested) {
             (false, false) => Self::None,
-            (true, false) => Self::Small,
-            (false, true) => Self::Reads,
-            (true, true) => Self::SmallAndReads,
+            (true, false) => Self::InitiatorSmall,
+            (false, true) => Self::ReadsAndAtomics,
+            (true, true) => Self::SmallAndFence,
         }
     }
 }
 
-/// Memory that holds send entries.
-pub trait Ring {
-    /// Stores the unit with this index, which wraps around the ring.
-    fn store(&self, index: usize, unit: &[u8; UNIT]);
+/// The buffer of an SQ.
+pub trait SqBuffer {
+    /// Stores the DS with this index, which wraps around the SQ.
+    fn store(&self, index: usize, ds: &[u8; DS]);
 }
 
-/// An entry would not fit in the room that it was given.
+/// A WQE would not fit in the room that it was given.
 #[derive(Debug, PartialEq, Eq)]
 pub struct NoRoom;
 
-/// Assembles a send entry in its place. The card ignores it until the doorbell.
-pub struct Builder<'a, R> {
-    ring: &'a R,
-    block: u16,
-    units: usize,
+/// Assembles a send WQE in its place. The card ignores it until the doorbell.
+pub struct WqeBuilder<'a, R> {
+    sq: &'a R,
+    wqebb: u16,
+    ds_count: usize,
     room: usize,
 }
 
-impl<'a, R: Ring> Builder<'a, R> {
-    /// Starts an entry at the running count `block`, with `room` bytes free from there.
+impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
+    /// Starts a WQE at the running count `wqebb`, with `room` bytes free from there.
     #[inline]
-    pub fn new(ring: &'a R, block: u16, room: usize) -> Result<Self, NoRoom> {
-        if room < UNIT {
+    pub fn new(sq: &'a R, wqebb: u16, room: usize) -> Result<Self, NoRoom> {
+        if room < DS {
             return Err(NoRoom);
         }
         Ok(Self {
-            ring,
-            block,
-            units: 1,
-            room: MAX_UNITS.min(room / UNIT),
+            sq,
+            wqebb,
+            ds_count: 1,
+            room: MAX_DS.min(room / DS),
         })
     }
 
     #[inline]
-    fn store(&self, unit: usize, bytes: &[u8; UNIT]) {
-        self.ring
-            .store(usize::from(self.block) * (BLOCK / UNIT) + unit, bytes);
+    fn store(&self, ds: usize, bytes: &[u8; DS]) {
+        self.sq
+            .store(usize::from(self.wqebb) * (WQEBB / DS) + ds, bytes);
     }
 
     #[inline]
-    fn push_unit(&mut self, bytes: &[u8; UNIT]) -> Result<(), NoRoom> {
-        if self.units == self.room {
+    fn push_ds(&mut self, bytes: &[u8; DS]) -> Result<(), NoRoom> {
+        if self.ds_count == self.room {
             return Err(NoRoom);
         }
-        self.store(self.units, bytes);
-        self.units += 1;
+        self.store(self.ds_count, bytes);
+        self.ds_count += 1;
         Ok(())
     }
 
     /// Appends a segment.
     #[inline]
     pub fn push<L: Layout>(&mut self, segment: &L) -> Result<(), NoRoom> {
-        const { assert!(L::SIZE % UNIT == 0) };
+        const { assert!(L::SIZE % DS == 0) };
         let mut rest = segment.as_bytes();
-        while let Some((unit, after)) = rest.split_first_chunk() {
-            self.push_unit(unit)?;
+        while let Some((ds, after)) = rest.split_first_chunk() {
+            self.push_ds(ds)?;
             rest = after;
         }
         Ok(())
     }
 
-    /// Appends `head` and `pieces` with no gap between them, and pads the last unit.
+    /// Appends `head` and `parts` with no gap between them, and pads the last DS.
     pub fn push_packed<'p>(
         &mut self,
         head: &[u8],
-        pieces: impl IntoIterator<Item = &'p [u8]>,
+        parts: impl IntoIterator<Item = &'p [u8]>,
     ) -> Result<(), NoRoom> {
-        let (mut unit, mut filled) = ([0; UNIT], 0);
-        let mut append = |mut piece: &[u8]| {
-            while !piece.is_empty() {
-                let (now, later) = piece.split_at(piece.len().min(UNIT - filled));
-                unit[filled..][..now.len()].copy_from_slice(now);
-                (filled, piece) = (filled + now.len(), later);
-                if filled == UNIT {
-                    self.push_unit(&unit)?;
-                    (unit, filled) = ([0; UNIT], 0);
+        let (mut ds, mut filled) = ([0; DS], 0);
+        let mut append = |mut part: &[u8]| {
+            while !part.is_empty() {
+                let (now, later) = part.split_at(part.len().min(DS - filled));
+                ds[filled..][..now.len()].copy_from_slice(now);
+                (filled, part) = (filled + now.len(), later);
+                if filled == DS {
+                    self.push_ds(&ds)?;
+                    (ds, filled) = ([0; DS], 0);
                 }
             }
             Ok(())
         };
         append(head)?;
-        pieces.into_iter().try_for_each(append)?;
+        parts.into_iter().try_for_each(append)?;
         if filled > 0 {
-            self.push_unit(&unit)?;
+            self.push_ds(&ds)?;
         }
         Ok(())
     }
 
-    /// Writes `control` with the entry's place and size. Returns that, and the blocks taken.
+    /// Writes `ctrl` with the WQE's index and DS count. Returns that, and the WQEBBs taken.
     #[inline]
-    pub fn finish(self, control: Control) -> (Control, u16) {
-        let control = control
-            .with(Control::INDEX, self.block)
-            .with(Control::UNITS, self.units as u8);
-        self.store(0, &control.0);
-        (control, self.units.div_ceil(BLOCK / UNIT) as u16)
+    pub fn finish(self, ctrl: CtrlSeg) -> (CtrlSeg, u16) {
+        let ctrl = ctrl
+            .with(CtrlSeg::WQE_INDEX, self.wqebb)
+            .with(CtrlSeg::DS, self.ds_count as u8);
+        self.store(0, &ctrl.0);
+        (ctrl, self.ds_count.div_ceil(WQEBB / DS) as u16)
     }
 }

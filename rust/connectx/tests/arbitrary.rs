@@ -6,14 +6,14 @@
 
 use connectx::{
     cqe::Cqe,
-    event::{self, Eqe, Event},
-    geometry::{Limits, SendCapacity, Shape},
+    eqe::{self, Eqe, Event},
     ifc::{self, GeneralCaps, Opcode},
     layout::Value,
-    mad::{method, Agent, Mad, PortCountersExtended},
-    qp::Service,
+    mad::{method, Agent, Mad, PortCountersExt},
+    qp::ServiceType,
     rate,
-    wqe::{BLOCK, MAX_UNITS, UNIT},
+    wq::{SqCaps, WqLimits, WqSize},
+    wqe::{DS, MAX_DS, WQEBB},
     Layout,
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
@@ -34,11 +34,11 @@ fn size() -> impl Strategy<Value = u32> {
     prop_oneof![0..40u32, near_power, Just(u32::MAX)]
 }
 
-fn fits(shape: Option<Shape>, entries: u32, stride: u32) -> bool {
-    shape.is_none_or(|shape| {
-        shape.entries() <= entries
-            && (1..=stride as usize / UNIT).contains(&shape.units())
-            && shape.offset(u32::MAX) + shape.units() * UNIT == shape.bytes()
+fn fits(size: Option<WqSize>, entries: u32, stride: u32) -> bool {
+    size.is_none_or(|size| {
+        size.entries() <= entries
+            && (1..=stride as usize / DS).contains(&size.ds_per_entry())
+            && size.offset(u32::MAX) + size.ds_per_entry() * DS == size.bytes()
     })
 }
 
@@ -53,32 +53,32 @@ proptest! {
     fn only_events_that_were_asked_for_decode(entry in layout::<Eqe>()) {
         let mask = match entry.decode() {
             None => return Ok(()),
-            Some(Event::Completion(_)) => 1,
-            Some(Event::Commands(_)) => event::COMMAND_MASK,
-            Some(Event::Pages(..)) => event::PAGE_MASK,
-            Some(_) => event::ASYNC_MASK,
+            Some(Event::Comp(_)) => 1,
+            Some(Event::Cmd(_)) => eqe::CMD_MASK,
+            Some(Event::PageRequest(..)) => eqe::PAGE_REQUEST_MASK,
+            Some(_) => eqe::ASYNC_MASK,
         };
         prop_assert_eq!(mask.checked_shr(entry.get(Eqe::TYPE).into()).map(|bits| bits & 1), Some(1));
     }
 
     #[test]
-    fn a_completion_is_ready_on_one_lap_in_two(entry in layout::<Cqe>(), last: u8, count: u32, log in 0..24u32) {
+    fn a_cqe_is_ready_on_one_lap_in_two(entry in layout::<Cqe>(), last: u8, count: u32, log in 0..24u32) {
         let (mut entry, entries) = (entry, 1u32 << log);
         entry.0[Cqe::SIZE - 1] = last;
         let laps = [count, count.wrapping_add(entries)].map(|count| Cqe::is_ready(last, count, entries));
         prop_assert_ne!(laps, [true, true]);
-        prop_assert!(entry.kind().is_none() || laps.contains(&true));
+        prop_assert!(entry.opcode().is_none() || laps.contains(&true));
     }
 
     #[test]
     fn an_answer_keeps_the_transaction_and_nothing_else(
-        request in layout::<Mad>(), payload in layout::<PortCountersExtended>(),
+        request in layout::<Mad>(), payload in layout::<PortCountersExt>(),
     ) {
         let answer = request.answer(payload);
-        prop_assert_eq!(answer.get(Mad::METHOD), method::GET_RESPONSE);
+        prop_assert_eq!(answer.get(Mad::METHOD), method::GET_RESP);
         prop_assert_eq!(&answer.0[8..24], &request.0[8..24]);
-        prop_assert_eq!(&answer.0[64..][..PortCountersExtended::SIZE], payload.as_bytes());
-        let mut rest = answer.0[24..64].iter().chain(&answer.0[64 + PortCountersExtended::SIZE..]);
+        prop_assert_eq!(&answer.0[64..][..PortCountersExt::SIZE], payload.as_bytes());
+        let mut rest = answer.0[24..64].iter().chain(&answer.0[64 + PortCountersExt::SIZE..]);
         prop_assert!(rest.all(|&byte| byte == 0));
         // Or two agents could answer each other for ever.
         prop_assert_eq!(answer.agent(), Agent::Host);
@@ -103,24 +103,24 @@ proptest! {
     }
 
     #[test]
-    fn any_capabilities_bound_every_ring(
+    fn any_capabilities_bound_every_queue(
         caps in layout::<GeneralCaps>(),
-        service in select(vec![Service::Rc, Service::Uc, Service::Ud, Service::Xrc, Service::Qp1]),
-        offloads: bool, requests in size(), pieces in size(), inline in size(),
+        service in select(vec![ServiceType::Rc, ServiceType::Uc, ServiceType::Ud, ServiceType::Xrc, ServiceType::Qp1]),
+        offloads: bool, max_wr in size(), max_sge in size(), max_inline_data in size(),
     ) {
-        let limits = Limits::new(&caps);
-        let Limits { ring_entries, receive_entry, .. } = limits;
-        prop_assert!(limits.max_requests() <= ring_entries && ring_entries <= 1 << 15);
-        prop_assert!(fits(limits.plan_receive(requests, pieces), ring_entries, receive_entry));
-        prop_assert!(fits(limits.receive_ring(requests, pieces), ring_entries, receive_entry));
-        prop_assert!(fits(limits.plan_shared(requests, pieces), limits.shared_entries, receive_entry));
-        prop_assert!(fits(limits.plan_completions(requests, pieces), limits.completion_entries, 128));
+        let limits = WqLimits::new(&caps);
+        let WqLimits { max_qp_sz, max_wqe_sz_rq, .. } = limits;
+        prop_assert!(limits.max_send_wr() <= max_qp_sz && max_qp_sz <= 1 << 15);
+        prop_assert!(fits(limits.size_rq(max_wr, max_sge), max_qp_sz, max_wqe_sz_rq));
+        prop_assert!(fits(limits.check_rq(max_wr, max_sge), max_qp_sz, max_wqe_sz_rq));
+        prop_assert!(fits(limits.size_srq(max_wr, max_sge), limits.max_srq_sz, max_wqe_sz_rq));
+        prop_assert!(fits(limits.size_cq(max_wr, max_sge), limits.max_cq_sz, 128));
 
-        let wanted = SendCapacity { requests, pieces, inline };
-        if let Some((shape, got)) = limits.plan_send(service, offloads, wanted) {
-            prop_assert!(fits(Some(shape), ring_entries, BLOCK as u32));
-            prop_assert!(got.requests >= requests && got.pieces >= pieces && got.inline >= inline);
-            prop_assert!(got.inline < limits.send_entry.min((MAX_UNITS * UNIT) as u32));
+        let wanted = SqCaps { max_wr, max_sge, max_inline_data };
+        if let Some((size, got)) = limits.size_sq(service, offloads, wanted) {
+            prop_assert!(fits(Some(size), max_qp_sz, WQEBB as u32));
+            prop_assert!(got.max_wr >= max_wr && got.max_sge >= max_sge && got.max_inline_data >= max_inline_data);
+            prop_assert!(got.max_inline_data < limits.max_wqe_sz_sq.min((MAX_DS * DS) as u32));
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Compares our firmware layouts with the kernel's.
 
-use connectx::ifc::{self, Created, OnObject, Opcode};
+use connectx::ifc::{self, CreateOut, ObjCmd, Opcode};
 use ifc_check::{conditions, placement};
 
 #[test]
@@ -44,8 +44,8 @@ fn every_object_keeps_its_number_in_the_shared_place() {
         ("alloc_xrcd", "dealloc_xrcd", "xrcd", 24),
         ("alloc_q_counter", "dealloc_q_counter", "counter_set_id", 8),
     ];
-    let reply_end = Created::NUMBER.byte_offset() * 8 + Created::NUMBER.width();
-    let command_end = OnObject::NUMBER.byte_offset() * 8 + OnObject::NUMBER.width();
+    let reply_end = CreateOut::NUMBER.byte_offset() * 8 + CreateOut::NUMBER.width();
+    let command_end = ObjCmd::NUMBER.byte_offset() * 8 + ObjCmd::NUMBER.width();
     let all = objects
         .into_iter()
         .flat_map(|(create, destroy, member, width)| {

@@ -1,50 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Properties of ring sizes and of entries.
+//! Properties of queue sizes, WQEs and CQEs.
 
 use connectx::{
     cqe::Cqe,
-    geometry::{Limits, SendCapacity},
     ifc::Opcode,
     layout::Value,
-    qp::{optional, Service, State, Transition},
+    qp::{optpar, QpcState, ServiceType, Transition},
     rate,
-    wqe::{Builder, Control, Data, Datagram, Inline, NoRoom, Remote, Ring, BLOCK, UNIT},
+    wq::{SqCaps, WqLimits},
+    wqe::{Av, CtrlSeg, DataSeg, InlineSeg, NoRoom, RaddrSeg, SqBuffer, WqeBuilder, DS, WQEBB},
     Layout,
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 use std::cell::RefCell;
 
-const LIMITS: Limits = Limits {
-    ring_entries: 1 << 15,
-    shared_entries: 1 << 15,
-    completion_entries: 1 << 22,
-    send_entry: 512,
-    receive_entry: 512,
+const LIMITS: WqLimits = WqLimits {
+    max_qp_sz: 1 << 15,
+    max_srq_sz: 1 << 15,
+    max_cq_sz: 1 << 22,
+    max_wqe_sz_sq: 512,
+    max_wqe_sz_rq: 512,
 };
 const UNTOUCHED: u8 = 0xa5;
 
 struct Memory(RefCell<Vec<u8>>);
 
 impl Memory {
-    fn new(blocks: usize) -> Self {
-        Self(RefCell::new(vec![UNTOUCHED; blocks * BLOCK]))
+    fn new(wqebbs: usize) -> Self {
+        Self(RefCell::new(vec![UNTOUCHED; wqebbs * WQEBB]))
     }
 
-    /// The ring's bytes, starting at a block.
-    fn starting_at(&self, block: u16) -> Vec<u8> {
+    /// The SQ's bytes, starting at a WQEBB.
+    fn starting_at(&self, wqebb: u16) -> Vec<u8> {
         let mut bytes = self.0.borrow().clone();
-        let start = usize::from(block) * BLOCK % bytes.len();
+        let start = usize::from(wqebb) * WQEBB % bytes.len();
         bytes.rotate_left(start);
         bytes
     }
 }
 
-impl Ring for Memory {
-    fn store(&self, index: usize, unit: &[u8; UNIT]) {
+impl SqBuffer for Memory {
+    fn store(&self, index: usize, ds: &[u8; DS]) {
         let mut bytes = self.0.borrow_mut();
-        let start = index * UNIT % bytes.len();
-        bytes[start..][..UNIT].copy_from_slice(unit);
+        let start = index * DS % bytes.len();
+        bytes[start..][..DS].copy_from_slice(ds);
     }
 }
 
@@ -74,85 +74,85 @@ proptest! {
     }
 
     #[test]
-    fn inline_data_wraps_around_the_ring_and_stays_in_its_room(
-        block: u16, room in 1..=8usize, pieces in vec(vec(any::<u8>(), 0..150), 0..5),
+    fn inline_data_wraps_around_the_sq_and_stays_in_its_room(
+        wqebb: u16, room in 1..=8usize, parts in vec(vec(any::<u8>(), 0..150), 0..5),
     ) {
-        let ring = Memory::new(8);
-        let payload = pieces.concat();
-        let head = Inline::ZERO.with(Inline::LENGTH, payload.len() as u32);
-        let mut entry = Builder::new(&ring, block, room * BLOCK).unwrap();
-        let outcome = entry.push_packed(&head.0, pieces.iter().map(Vec::as_slice));
-        let size = Control::SIZE + Inline::SIZE + payload.len();
-        prop_assert_eq!(&outcome, &if size <= room * BLOCK { Ok(()) } else { Err(NoRoom) });
-        let (control, blocks) = entry.finish(Control::ZERO);
-        let bytes = ring.starting_at(block);
-        prop_assert!(bytes[room * BLOCK..].iter().all(|&byte| byte == UNTOUCHED));
+        let sq = Memory::new(8);
+        let payload = parts.concat();
+        let head = InlineSeg::ZERO.with(InlineSeg::BYTE_COUNT, payload.len() as u32);
+        let mut wqe = WqeBuilder::new(&sq, wqebb, room * WQEBB).unwrap();
+        let outcome = wqe.push_packed(&head.0, parts.iter().map(Vec::as_slice));
+        let size = CtrlSeg::SIZE + InlineSeg::SIZE + payload.len();
+        prop_assert_eq!(&outcome, &if size <= room * WQEBB { Ok(()) } else { Err(NoRoom) });
+        let (ctrl, wqebbs) = wqe.finish(CtrlSeg::ZERO);
+        let bytes = sq.starting_at(wqebb);
+        prop_assert!(bytes[room * WQEBB..].iter().all(|&byte| byte == UNTOUCHED));
         if outcome.is_ok() {
-            prop_assert_eq!(&bytes[..size], [&control.0[..], &head.0, &payload].concat());
-            prop_assert_eq!(usize::from(control.get(Control::UNITS)), size.div_ceil(UNIT));
-            prop_assert_eq!(usize::from(blocks), size.div_ceil(BLOCK));
+            prop_assert_eq!(&bytes[..size], [&ctrl.0[..], &head.0, &payload].concat());
+            prop_assert_eq!(usize::from(ctrl.get(CtrlSeg::DS)), size.div_ceil(DS));
+            prop_assert_eq!(usize::from(wqebbs), size.div_ceil(WQEBB));
         }
     }
 
     #[test]
-    fn a_send_ring_holds_its_capacity_of_the_largest_requests(
-        service in select(vec![Service::Rc, Service::Uc, Service::Ud, Service::Qp1]),
-        requests in size(9000), pieces in size(34), inline in size(520),
+    fn an_sq_holds_max_wr_of_the_largest_wqes(
+        service in select(vec![ServiceType::Rc, ServiceType::Uc, ServiceType::Ud, ServiceType::Qp1]),
+        max_wr in size(9000), max_sge in size(34), max_inline_data in size(520),
     ) {
-        let wanted = SendCapacity { requests: requests.max(1), pieces, inline };
-        let Some((shape, got)) = LIMITS.plan_send(service, false, wanted) else { return Ok(()) };
-        prop_assert!(got.requests >= requests && got.pieces >= pieces && got.inline >= inline);
-        let head = Control::SIZE + if service.is_datagram() { Datagram::SIZE } else { Remote::SIZE };
-        let body = (got.pieces as usize * Data::SIZE).max(Inline::SIZE + got.inline as usize);
+        let wanted = SqCaps { max_wr: max_wr.max(1), max_sge, max_inline_data };
+        let Some((size, got)) = LIMITS.size_sq(service, false, wanted) else { return Ok(()) };
+        prop_assert!(got.max_wr >= max_wr && got.max_sge >= max_sge && got.max_inline_data >= max_inline_data);
+        let head = CtrlSeg::SIZE + if service.is_datagram() { Av::SIZE } else { RaddrSeg::SIZE };
+        let body = (got.max_sge as usize * DataSeg::SIZE).max(InlineSeg::SIZE + got.max_inline_data as usize);
         prop_assert!(head + body <= 512);
-        prop_assert!((head + body).next_multiple_of(BLOCK) * got.requests as usize <= shape.bytes());
+        prop_assert!((head + body).next_multiple_of(WQEBB) * got.max_wr as usize <= size.bytes());
     }
 
     #[test]
-    fn receive_rings_hold_what_was_asked(requests in size(40_000), pieces in size(34)) {
-        let own = LIMITS.plan_receive(requests, pieces);
-        prop_assert_eq!(own.is_some(), requests <= 1 << 15 && pieces <= 32);
-        if let Some(shape) = own {
-            prop_assert!(shape.entries() >= requests && shape.units() >= pieces as usize);
-            prop_assert_eq!(shape.bytes() % BLOCK, 0);
+    fn rqs_and_srqs_hold_what_was_asked(max_wr in size(40_000), max_sge in size(34)) {
+        let own = LIMITS.size_rq(max_wr, max_sge);
+        prop_assert_eq!(own.is_some(), max_wr <= 1 << 15 && max_sge <= 32);
+        if let Some(size) = own {
+            prop_assert!(size.entries() >= max_wr && size.ds_per_entry() >= max_sge as usize);
+            prop_assert_eq!(size.bytes() % WQEBB, 0);
         }
-        let shared = LIMITS.plan_shared(requests, pieces);
-        prop_assert_eq!(shared.is_some(), requests < 1 << 15 && pieces < 32);
-        if let Some(shape) = shared {
-            prop_assert!(shape.entries() > requests && shape.units() > pieces as usize);
+        let shared = LIMITS.size_srq(max_wr, max_sge);
+        prop_assert_eq!(shared.is_some(), max_wr < 1 << 15 && max_sge < 32);
+        if let Some(size) = shared {
+            prop_assert!(size.entries() > max_wr && size.ds_per_entry() > max_sge as usize);
         }
     }
 
     #[test]
-    fn a_ring_from_user_space_is_within_limits(entries in size(70), log_stride in size(40)) {
+    fn an_rq_from_user_space_is_within_limits(entries in size(70), log_stride in size(40)) {
         let valid = entries.is_power_of_two() && entries <= 1 << 15 && (4..=9).contains(&log_stride);
-        prop_assert_eq!(LIMITS.receive_ring(entries, log_stride).is_some(), valid);
+        prop_assert_eq!(LIMITS.check_rq(entries, log_stride).is_some(), valid);
     }
 
     #[test]
-    fn an_entry_of_the_last_lap_is_not_ready(count: u32, log_entries in 0..22u32) {
-        let entries = 1 << log_entries;
-        let written = u8::from(Cqe::lap(count, entries));
+    fn a_cqe_of_the_last_lap_is_not_ready(count: u32, log_size in 0..22u32) {
+        let entries = 1 << log_size;
+        let written = u8::from(Cqe::owner(count, entries));
         prop_assert!(Cqe::is_ready(written, count, entries));
         prop_assert!(!Cqe::is_ready(written, count.wrapping_add(entries), entries));
-        prop_assert!(!Cqe::is_ready(Cqe::UNUSED | written, count, entries));
+        prop_assert!(!Cqe::is_ready(Cqe::INVALID | written, count, entries));
     }
 }
 
 #[test]
 fn the_advertised_limits_can_be_had() {
-    let deep = SendCapacity {
-        requests: LIMITS.max_requests(),
-        pieces: 1,
-        inline: 0,
+    let deep = SqCaps {
+        max_wr: LIMITS.max_send_wr(),
+        max_sge: 1,
+        max_inline_data: 0,
     };
-    let wide = SendCapacity {
-        requests: 1,
-        pieces: LIMITS.max_send_pieces(),
-        inline: 0,
+    let wide = SqCaps {
+        max_wr: 1,
+        max_sge: LIMITS.max_send_sge(),
+        max_inline_data: 0,
     };
     for wanted in [deep, wide] {
-        assert!(LIMITS.plan_send(Service::Rc, false, wanted).is_some());
+        assert!(LIMITS.size_sq(ServiceType::Rc, false, wanted).is_some());
     }
 }
 
@@ -173,17 +173,17 @@ fn a_rate_rounds_down_to_one_that_the_card_has() {
 
 #[test]
 fn a_transition_takes_only_the_options_of_its_service() {
-    let ready = |service| Transition::new(service, State::Rtr, State::Rts).unwrap();
+    let ready = |service| Transition::new(service, QpcState::Rtr, QpcState::Rts).unwrap();
     assert_eq!(
-        ready(Service::Ud),
+        ready(ServiceType::Ud),
         Transition {
-            opcode: Opcode::RtrToRtsQp,
-            optional: optional::QKEY
+            opcode: Opcode::Rtr2RtsQp,
+            optpar: optpar::Q_KEY
         }
     );
+    assert_eq!(ready(ServiceType::Uc).optpar & optpar::ACCESS, optpar::RWE);
     assert_eq!(
-        ready(Service::Uc).optional & optional::ACCESS,
-        optional::WRITE
+        Transition::new(ServiceType::Rc, QpcState::Init, QpcState::Rts),
+        None
     );
-    assert_eq!(Transition::new(Service::Rc, State::Init, State::Rts), None);
 }

@@ -3,14 +3,14 @@
 //! Keys that serve one region after another. Work requests bind and revoke them, which is much
 //! faster than the commands that make and destroy a key.
 
-use super::{backing::Pinned, mtt::PageList, umr::KeyChanger, unbound, MODE_PAGES};
+use super::{backing::Pinned, mtt::PageList, umr::KeyChanger, unbound};
 use crate::ib::{pd::Pd, Provider};
 use crate::{
     core::{Hca, Kind, Object},
     wq::key_context,
 };
 use connectx::{
-    ifc::{CreateMkey, GeneralCaps, Mkc, Opcode},
+    ifc::{AccessMode, CreateMkey, GeneralCaps, Mkc, Opcode},
     Layout,
 };
 use kernel::{
@@ -43,10 +43,14 @@ impl Reusable {
     fn new(device: &Provider, changer: Arc<KeyChanger>, capacity: usize) -> Result<Self> {
         let (hca, tag) = (&device.hca, device.key_tag.fetch_add(1, Relaxed) as u8);
         let _room = hca.room_for_user(Kind::Key)?;
-        let context = unbound(key_context(Access::NONE), MODE_PAGES, capacity as u32 / 2)
-            .with(Mkc::PD, changer.home.number())
-            .with(Mkc::LOG_PAGE_SIZE, PAGE_SHIFT as u8)
-            .with(Mkc::MKEY_7_0, tag);
+        let context = unbound(
+            key_context(Access::NONE),
+            AccessMode::Mtt,
+            capacity as u32 / 2,
+        )
+        .with(Mkc::PD, changer.home.number())
+        .with(Mkc::LOG_PAGE_SIZE, PAGE_SHIFT as u8)
+        .with(Mkc::MKEY_7_0, tag);
         let command = CreateMkey::default().with(CreateMkey::CONTEXT, context);
         let tenant = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
         let resources = Resources { tenant, changer };

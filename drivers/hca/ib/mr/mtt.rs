@@ -3,7 +3,7 @@
 //! A region's pages, where the card can read them during a request that changes a key.
 
 use crate::core::Hca;
-use connectx::wqe::BLOCK;
+use connectx::wqe::WQEBB;
 use io::dma::{Block, Buffer, Memory, Pool};
 use kernel::prelude::*;
 
@@ -36,7 +36,7 @@ impl PageList {
         pool: &Pool,
         pages: impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
-        let bytes = (pages.len() * ENTRY).next_multiple_of(BLOCK);
+        let bytes = (pages.len() * ENTRY).next_multiple_of(WQEBB);
         let storage = match bytes {
             ..=SHORT => Storage::Pooled(pool.alloc()?),
             _ => Storage::Own(Buffer::new(hca.device(), bytes)?),

@@ -11,11 +11,11 @@ use crate::{
     wq::{key_context, KeyChange, KeyFailure, KeyRing, QueueMemory},
 };
 use connectx::{
-    geometry::Shape,
-    ifc::{AddressPath, CreateQp, GeneralCaps, Mkc, ModifyQp, OnObject, Opcode, Qpc},
-    qp::{self, Service},
+    ifc::{AddressPath, CreateQp, GeneralCaps, Mkc, ModifyQp, ObjCmd, Opcode, Qpc},
+    qp::{self, ServiceType},
     uar,
-    wqe::{umr_mask, Data, Umr, UNIT},
+    wq::WqSize,
+    wqe::{mkey_mask, DataSeg, UmrCtrlSeg, DS},
     Layout,
 };
 use io::dma::Pool;
@@ -52,7 +52,7 @@ pub(in crate::ib) struct KeyChanger {
     state: Mutex<State>,
     qp: Object<Resources>,
     memory: Arc<QueueMemory>,
-    shape: Shape,
+    shape: WqSize,
     register: usize,
     counter_set: u8,
     has_reported: Arc<AtomicFlag>,
@@ -68,7 +68,7 @@ pub(in crate::ib) struct KeyChanger {
 impl KeyChanger {
     fn new(device: &Provider) -> Result<Arc<Self>> {
         let (hca, fillers, home) = (&device.hca, &device.fillers, Pd::new(&device.hca)?);
-        let shape = device.limits.send_ring(KeyRing::BLOCKS).ok_or(EINVAL)?;
+        let shape = device.limits.check_sq(KeyRing::BLOCKS).ok_or(EINVAL)?;
         let (memory, cq) = (
             QueueMemory::new(hca, shape.bytes())?,
             CqLink::for_kernel(device, KeyRing::DEPTH, 0)?,
@@ -87,10 +87,10 @@ impl KeyChanger {
                     0
                 },
             )
-            .with(Qpc::RQ_TYPE, qp::RECEIVE_NONE)
+            .with(Qpc::RQ_TYPE, qp::ZERO_LEN_RQ)
             .with(Qpc::XRCD, fillers.empty_domain.number())
             .with(Qpc::SRQN_RMPN_XRQN, fillers.srq.number())
-            .with(Qpc::LOG_SQ_SIZE, shape.log_entries)
+            .with(Qpc::LOG_SQ_SIZE, shape.log_size)
             .with(Qpc::LOG_PAGE_SIZE, backing.paging().log_page_size)
             .with(Qpc::DBR_ADDR, backing.record_address());
         let resources = Resources {
@@ -105,7 +105,7 @@ impl KeyChanger {
         })?;
 
         let atomic = if device.can_change_atomic_right() {
-            umr_mask::ATOMIC
+            mkey_mask::ATOMIC
         } else {
             0
         };
@@ -118,15 +118,15 @@ impl KeyChanger {
             memory,
             shape,
             register: match is_fast {
-                true => uar::fast_path(device.cap(GeneralCaps::LOG_BF_REG_SIZE)),
-                false => uar::SEND,
+                true => uar::fast_path_bfreg(device.cap(GeneralCaps::LOG_BF_REG_SIZE)),
+                false => uar::BF_OFFSET,
             },
             counter_set: device.counters.as_ref().map_or(0, |set| set.id()),
             has_reported: device.has_reported_umr.clone(),
             home,
             bus_key,
             short_lists,
-            rights: umr_mask::READ_WRITE | atomic,
+            rights: mkey_mask::READ_WRITE | atomic,
         });
         Arc::pin_init(changer, GFP_KERNEL)
     }
@@ -146,7 +146,7 @@ impl KeyChanger {
             .with(Qpc::PD, self.home.number())
             .with(Qpc::MTU, Mtu::Bytes4096 as u8)
             .with(Qpc::LOG_MSG_MAX, 12)
-            .with(Qpc::LOG_ACK_REQ_FREQ, qp::LOG_ACK_FREQUENCY);
+            .with(Qpc::LOG_ACK_REQ_FREQ, qp::LOG_ACK_REQ_FREQ);
         let first = context
             .with(Qpc::RLKY, true)
             .with(Qpc::COUNTER_SET_ID, self.counter_set)
@@ -155,9 +155,9 @@ impl KeyChanger {
                 AddressPath::ZERO.with(AddressPath::VHCA_PORT_NUM, 1),
             );
         let steps = [
-            (Opcode::RstToInitQp, &first),
-            (Opcode::InitToRtrQp, &context),
-            (Opcode::RtrToRtsQp, &context),
+            (Opcode::Rst2InitQp, &first),
+            (Opcode::Init2RtrQp, &context),
+            (Opcode::Rtr2RtsQp, &context),
         ];
         for (opcode, context) in steps {
             self.hca
@@ -169,7 +169,7 @@ impl KeyChanger {
 
     fn reset(&self) {
         self.hca
-            .release(&OnObject::new(Opcode::ToRstQp, self.qp.number()));
+            .release(&ObjCmd::new(Opcode::ToRstQp, self.qp.number()));
     }
 
     fn ring(&self) -> Result<Arc<KeyRing>> {
@@ -208,7 +208,13 @@ impl KeyChanger {
     }
 
     /// After a failure the change may or may not hold, but the card is done with the request.
-    fn change(&self, key: u32, header: Umr, context: Mkc, translations: Option<Data>) -> Result {
+    fn change(
+        &self,
+        key: u32,
+        header: UmrCtrlSeg,
+        context: Mkc,
+        translations: Option<DataSeg>,
+    ) -> Result {
         let change = KeyChange {
             key,
             header,
@@ -224,7 +230,7 @@ impl KeyChanger {
             match failure {
                 KeyFailure::Flushed => continue,
                 // A process can invalidate its own key, which is no news.
-                KeyFailure::Refused(_) if header.get(Umr::REQUIRE_VALID) => {}
+                KeyFailure::Refused(_) if header.get(UmrCtrlSeg::CHECK_FREE) => {}
                 _ => self.report(fmt!("{failure:?}")),
             }
             break;
@@ -238,35 +244,35 @@ impl KeyChanger {
 
     /// Gives a valid key other rights.
     pub(in crate::ib) fn set_access(&self, key: u32, access: Access) -> Result {
-        let header = Umr::ZERO
-            .with(Umr::INLINE, true)
-            .with(Umr::REQUIRE_VALID, true)
-            .with(Umr::MASK, self.rights);
+        let header = UmrCtrlSeg::ZERO
+            .with(UmrCtrlSeg::INLINE, true)
+            .with(UmrCtrlSeg::CHECK_FREE, true)
+            .with(UmrCtrlSeg::MKEY_MASK, self.rights);
         self.change(key, header, key_context(access), None)
     }
 
     /// Makes a free key valid, with the domain, range and rights of `context`, and a new tag.
     pub(in crate::ib) fn bind(&self, key: u32, context: Mkc, list: &PageList) -> Result {
-        use umr_mask::{FREE, KEY, LENGTH, PAGE_SIZE, PD, START_ADDRESS};
+        use mkey_mask::{FREE, KEY, LEN, PAGE_SIZE, PD, START_ADDR};
 
         let bytes = list.bytes();
-        let header = Umr::ZERO
-            .with(Umr::REQUIRE_FREE, true)
-            .with(Umr::HAS_OFFSET, true)
-            .with(Umr::TRANSLATION_UNITS, (bytes / UNIT) as u16)
+        let header = UmrCtrlSeg::ZERO
+            .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
+            .with(UmrCtrlSeg::TRANSLATION_OFFSET_EN, true)
+            .with(UmrCtrlSeg::XLT_OCTOWORDS, (bytes / DS) as u16)
             .with(
-                Umr::MASK,
-                self.rights | FREE | KEY | LENGTH | PAGE_SIZE | PD | START_ADDRESS,
+                UmrCtrlSeg::MKEY_MASK,
+                self.rights | FREE | KEY | LEN | PAGE_SIZE | PD | START_ADDR,
             );
-        let translations = Data::new(list.address(), bytes as u32, self.bus_key.keys().0);
+        let translations = DataSeg::new(list.address(), bytes as u32, self.bus_key.keys().0);
         self.change(key, header, context, Some(translations))
     }
 
     /// Makes a key free, and moves it home. The card is then done with its pages.
     pub(in crate::ib) fn revoke(&self, key: u32) -> Result {
-        let header = Umr::ZERO
-            .with(Umr::INLINE, true)
-            .with(Umr::MASK, umr_mask::FREE | umr_mask::PD);
+        let header = UmrCtrlSeg::ZERO
+            .with(UmrCtrlSeg::INLINE, true)
+            .with(UmrCtrlSeg::MKEY_MASK, mkey_mask::FREE | mkey_mask::PD);
         let context = key_context(Access::NONE)
             .with(Mkc::LR, false)
             .with(Mkc::FREE, true)
@@ -278,8 +284,8 @@ impl KeyChanger {
 /// What every context of the QP has.
 fn common(context: Qpc, cq: &CqLink) -> Qpc {
     context
-        .with(Qpc::ST, Service::Umr as u8)
-        .with(Qpc::PM_STATE, qp::MIGRATED)
+        .with(Qpc::ST, ServiceType::RegUmr as u8)
+        .with(Qpc::PM_STATE, qp::PM_MIGRATED)
         .with(Qpc::CQN_SND, cq.number())
 }
 

@@ -6,7 +6,7 @@ use super::access::{Access, Constants, Node, HAS_SECOND_MASK};
 use crate::ib::mad::query;
 use connectx::{
     ifc::Pcap,
-    mad::{GuidInfo, NodeDescription, NodeInfo, PkeyTable, PortInfo, VendorPortInfo},
+    mad::{GuidInfo, MlnxExtPortInfo, NodeDescription, NodeInfo, PkeyTable, PortInfo},
     Layout,
 };
 use kernel::prelude::*;
@@ -27,13 +27,13 @@ pub(super) fn node(port: &Access) -> Result<Node> {
         system_image_guid: info.get(NodeInfo::SYSTEM_IMAGE_GUID),
         vendor_id: info.get(NodeInfo::VENDOR_ID),
         description: query::<NodeDescription>(&port.hca, port.number, 0)?.0,
-        pkeys: info.get(NodeInfo::PARTITION_CAPACITY),
+        pkeys: info.get(NodeInfo::PARTITION_CAP),
     })
 }
 
 pub(super) fn constants(port: &Access) -> Result<Constants> {
     Ok(Constants {
-        gids: info(port)?.get(PortInfo::GUID_CAPACITY).into(),
+        gids: info(port)?.get(PortInfo::GUID_CAP).into(),
         grh_required: false,
         has_smi: true,
     })
@@ -41,15 +41,15 @@ pub(super) fn constants(port: &Access) -> Result<Constants> {
 
 /// The core has one bit for each speed: SDR to QDR, FDR10, then the extended speeds.
 fn speed(port: &Access, info: &PortInfo) -> u16 {
-    let extended = u16::from(info.get(PortInfo::EXTENDED_SPEED));
-    if info.get(PortInfo::CAPABILITIES) & HAS_EXTENDED_SPEEDS != 0 && extended != 0 {
+    let extended = u16::from(info.get(PortInfo::LINK_SPEED_EXT_ACTIVE));
+    if info.get(PortInfo::CAP_MASK) & HAS_EXTENDED_SPEEDS != 0 && extended != 0 {
         return extended << 4;
     }
     let is_fdr10 = || {
-        let vendor = query::<VendorPortInfo>(&port.hca, port.number, port.number.into());
-        vendor.is_ok_and(|vendor| vendor.get(VendorPortInfo::FDR10))
+        let vendor = query::<MlnxExtPortInfo>(&port.hca, port.number, port.number.into());
+        vendor.is_ok_and(|vendor| vendor.get(MlnxExtPortInfo::FDR10))
     };
-    match info.get(PortInfo::SPEED).into() {
+    match info.get(PortInfo::LINK_SPEED_ACTIVE).into() {
         QDR if is_fdr10() => FDR10,
         basic => basic,
     }
@@ -57,18 +57,18 @@ fn speed(port: &Access, info: &PortInfo) -> u16 {
 
 pub(super) fn state(port: &Access) -> Result<PortAttr> {
     let info = info(port)?;
-    let mask = info.get(PortInfo::CAPABILITIES);
+    let mask = info.get(PortInfo::CAP_MASK);
     let mtu = |field| Mtu::from_raw(u8::into(info.get(field))).unwrap_or_default();
     Ok(PortAttr {
-        state: PortState::from_raw(info.get(PortInfo::STATE).into()).unwrap_or_default(),
-        phys_state: info.get(PortInfo::PHYSICAL_STATE),
+        state: PortState::from_raw(info.get(PortInfo::PORT_STATE).into()).unwrap_or_default(),
+        phys_state: info.get(PortInfo::PORT_PHYS_STATE),
         lid: info.get(PortInfo::LID).into(),
         lmc: info.get(PortInfo::LMC),
         sm_lid: info.get(PortInfo::SM_LID).into(),
         sm_sl: info.get(PortInfo::SM_SL),
         port_cap_flags: mask,
         port_cap_flags2: if mask & HAS_SECOND_MASK != 0 {
-            info.get(PortInfo::CAPABILITIES_2)
+            info.get(PortInfo::CAP_MASK2)
         } else {
             0
         },
@@ -76,11 +76,11 @@ pub(super) fn state(port: &Access) -> Result<PortAttr> {
         qkey_viol_cntr: info.get(PortInfo::QKEY_VIOLATIONS).into(),
         subnet_timeout: info.get(PortInfo::SUBNET_TIMEOUT),
         init_type_reply: info.get(PortInfo::INIT_TYPE_REPLY),
-        active_width: info.get(PortInfo::WIDTH),
+        active_width: info.get(PortInfo::LINK_WIDTH_ACTIVE),
         active_speed: speed(port, &info),
-        max_mtu: mtu(PortInfo::MTU_CAPACITY),
-        active_mtu: mtu(PortInfo::NEIGHBOUR_MTU),
-        max_vl_num: info.get(PortInfo::VL_CAPACITY),
+        max_mtu: mtu(PortInfo::MTU_CAP),
+        active_mtu: mtu(PortInfo::NEIGHBOR_MTU),
+        max_vl_num: info.get(PortInfo::VL_CAP),
         ..PortAttr::default()
     })
 }
@@ -110,7 +110,7 @@ pub(super) fn read_pkeys(port: &Access, table: &mut [u16]) -> Result {
 }
 
 pub(super) fn change_capabilities(port: &Access, set: u32, clear: u32) -> Result {
-    let mask = (info(port)?.get(PortInfo::CAPABILITIES) | set) & !clear;
+    let mask = (info(port)?.get(PortInfo::CAP_MASK) | set) & !clear;
     port.hca.write_register(
         &Pcap::ZERO
             .with(Pcap::LOCAL_PORT, port.number)

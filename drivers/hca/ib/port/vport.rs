@@ -8,29 +8,32 @@ use super::{
 };
 use connectx::{
     ifc::{
-        Adapter, GeneralCaps, ModifyHcaVportContext, NodeDescription, Pmtu, Ptys, Pvlc,
-        QueriedVport, QueryAdapter, QueryHcaVportContext, QueryHcaVportGid, QueryHcaVportPkey,
-        VportContext,
+        GeneralCaps, HcaVportContext, ModifyHcaVportContext, NodeDescription, Pmtu, Ptys, Pvlc,
+        QueryAdapter, QueryAdapterOut, QueryHcaVportContext, QueryHcaVportContextOut,
+        QueryHcaVportGid, QueryHcaVportPkey,
     },
     Layout,
 };
 use kernel::prelude::*;
 use rdma::{Gid, Mtu, PortAttr, PortState};
 
-fn context(port: &Access) -> Result<VportContext> {
+fn context(port: &Access) -> Result<HcaVportContext> {
     let command =
         QueryHcaVportContext::default().with(QueryHcaVportContext::PORT_NUM, port.selector());
-    Ok(port.hca.exec(&command)?.get(QueriedVport::CONTEXT))
+    Ok(port
+        .hca
+        .exec(&command)?
+        .get(QueryHcaVportContextOut::CONTEXT))
 }
 
 pub(super) fn node(port: &Access) -> Result<Node> {
     let (hca, context) = (&port.hca, context(port)?);
     Ok(Node {
-        guid: context.get(VportContext::NODE_GUID),
-        system_image_guid: context.get(VportContext::SYSTEM_IMAGE_GUID),
+        guid: context.get(HcaVportContext::NODE_GUID),
+        system_image_guid: context.get(HcaVportContext::SYSTEM_IMAGE_GUID),
         vendor_id: hca
             .exec(&QueryAdapter::default())?
-            .get(Adapter::IEEE_VENDOR_ID),
+            .get(QueryAdapterOut::IEEE_VENDOR_ID),
         description: hca.read_register(&NodeDescription::ZERO)?.0,
         pkeys: 128 << hca.caps.general.get(GeneralCaps::PKEY_TABLE_SIZE).min(5),
     })
@@ -46,8 +49,8 @@ pub(super) fn constants(port: &Access) -> Result<Constants> {
                 .general
                 .get(GeneralCaps::GID_TABLE_SIZE)
                 .min(4),
-        grh_required: context.get(VportContext::GRH_REQUIRED),
-        has_smi: context.get(VportContext::HAS_SMI),
+        grh_required: context.get(HcaVportContext::GRH_REQUIRED),
+        has_smi: context.get(HcaVportContext::HAS_SMI),
     })
 }
 
@@ -78,25 +81,25 @@ pub(super) fn state(port: &Access) -> Result<PortAttr> {
     let mtus = hca.read_register(&Pmtu::ZERO.with(Pmtu::LOCAL_PORT, number))?;
     let virtual_lanes = hca.read_register(&Pvlc::ZERO.with(Pvlc::LOCAL_PORT, number))?;
     let mtu = |field| Mtu::within(u16::into(mtus.get(field))).unwrap_or_default();
-    let mask = context.get(VportContext::CAP_MASK1);
+    let mask = context.get(HcaVportContext::CAP_MASK1);
     Ok(PortAttr {
-        state: PortState::from_raw(context.get(VportContext::VPORT_STATE).into())
+        state: PortState::from_raw(context.get(HcaVportContext::VPORT_STATE).into())
             .unwrap_or_default(),
-        phys_state: context.get(VportContext::PORT_PHYSICAL_STATE),
-        lid: context.get(VportContext::LID).into(),
-        lmc: context.get(VportContext::LMC),
-        sm_lid: context.get(VportContext::SM_LID).into(),
-        sm_sl: context.get(VportContext::SM_SL),
+        phys_state: context.get(HcaVportContext::PORT_PHYSICAL_STATE),
+        lid: context.get(HcaVportContext::LID).into(),
+        lmc: context.get(HcaVportContext::LMC),
+        sm_lid: context.get(HcaVportContext::SM_LID).into(),
+        sm_sl: context.get(HcaVportContext::SM_SL),
         port_cap_flags: mask,
         port_cap_flags2: if mask & HAS_SECOND_MASK != 0 {
-            context.get(VportContext::CAP_MASK2) as u16
+            context.get(HcaVportContext::CAP_MASK2) as u16
         } else {
             0
         },
-        bad_pkey_cntr: context.get(VportContext::PKEY_VIOLATION_COUNTER).into(),
-        qkey_viol_cntr: context.get(VportContext::QKEY_VIOLATION_COUNTER).into(),
-        subnet_timeout: context.get(VportContext::SUBNET_TIMEOUT),
-        init_type_reply: context.get(VportContext::INIT_TYPE_REPLY),
+        bad_pkey_cntr: context.get(HcaVportContext::PKEY_VIOLATION_COUNTER).into(),
+        qkey_viol_cntr: context.get(HcaVportContext::QKEY_VIOLATION_COUNTER).into(),
+        subnet_timeout: context.get(HcaVportContext::SUBNET_TIMEOUT),
+        init_type_reply: context.get(HcaVportContext::INIT_TYPE_REPLY),
         active_width: width(link.get(Ptys::IB_LINK_WIDTH_OPER)),
         active_speed: link.get(Ptys::IB_PROTO_OPER),
         max_mtu: mtu(Pmtu::MAX_MTU),
@@ -140,12 +143,12 @@ pub(super) fn read_pkeys(port: &Access, has_smi: bool, table: &mut [u16]) -> Res
 
 pub(super) fn change_capabilities(port: &Access, set: u32, clear: u32) -> Result {
     let changed = set | clear;
-    if changed & !context(port)?.get(VportContext::CAP_MASK1_FIELD_SELECT) != 0 {
+    if changed & !context(port)?.get(HcaVportContext::CAP_MASK1_FIELD_SELECT) != 0 {
         return Err(EINVAL);
     }
-    let change = VportContext::ZERO
-        .with(VportContext::CAP_MASK1, set | !clear)
-        .with(VportContext::CAP_MASK1_FIELD_SELECT, changed);
+    let change = HcaVportContext::ZERO
+        .with(HcaVportContext::CAP_MASK1, set | !clear)
+        .with(HcaVportContext::CAP_MASK1_FIELD_SELECT, changed);
     let command = ModifyHcaVportContext::default()
         .with(ModifyHcaVportContext::PORT_NUM, port.selector())
         .with(ModifyHcaVportContext::CONTEXT, change);

@@ -15,11 +15,11 @@ use crate::{
     wq::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
 };
 use connectx::{
-    event::QpEvent,
-    geometry::{SendCapacity, Shape},
+    eqe::QpEvent,
     ifc::{CreateQp, GeneralCaps, Opcode, Qpc},
-    qp::{Service, MIGRATED, RECEIVE_NONE, RECEIVE_OWN, RECEIVE_SHARED},
-    wqe::{Fence, BLOCK, UNIT},
+    qp::{ServiceType, NON_ZERO_RQ, PM_MIGRATED, SRQ_RQ, ZERO_LEN_RQ},
+    wq::{SqCaps, WqSize},
+    wqe::{Fence, DS, WQEBB},
     Layout,
 };
 use core::mem::offset_of;
@@ -38,7 +38,7 @@ use rdma::{
 #[derive(Clone)]
 pub(super) struct Plan {
     pub(super) kind: QpType,
-    pub(super) service: Service,
+    pub(super) service: ServiceType,
     pub(super) sends_as_qp1: bool,
     pub(super) parents: Parents,
     pub(super) receives_shared: bool,
@@ -52,13 +52,13 @@ pub(super) struct Plan {
 /// The rings of a QP, in the order in which they lie in its memory.
 #[derive(Default)]
 pub(super) struct Rings {
-    receive: Option<Shape>,
-    send: Option<(Shape, SendCapacity)>,
+    receive: Option<WqSize>,
+    send: Option<(WqSize, SqCaps)>,
 }
 
 impl Rings {
     fn send_offset(&self) -> usize {
-        self.receive.map_or(0, Shape::bytes)
+        self.receive.map_or(0, WqSize::bytes)
     }
 
     fn bytes(&self) -> usize {
@@ -68,11 +68,11 @@ impl Rings {
     pub(super) fn caps(&self) -> QpCaps {
         let send = self.send.map(|(_, capacity)| capacity);
         QpCaps {
-            max_send_wr: send.map_or(0, |send| send.requests),
-            max_send_sge: send.map_or(0, |send| send.pieces),
-            max_inline_data: send.map_or(0, |send| send.inline),
-            max_recv_wr: self.receive.map_or(0, Shape::entries),
-            max_recv_sge: self.receive.map_or(0, |shape| shape.units() as u32),
+            max_send_wr: send.map_or(0, |send| send.max_wr),
+            max_send_sge: send.map_or(0, |send| send.max_sge),
+            max_inline_data: send.map_or(0, |send| send.max_inline_data),
+            max_recv_wr: self.receive.map_or(0, WqSize::entries),
+            max_recv_sge: self.receive.map_or(0, |shape| shape.ds_per_entry() as u32),
         }
     }
 }
@@ -81,13 +81,17 @@ impl Plan {
     pub(super) fn new(device: &Provider, request: QpInitAttr<'_, Provider>) -> Result<Self> {
         let (kind, fillers) = (request.qp_type, &device.fillers);
         let service = match kind {
-            QpType::Smi => device.port_numbered(request.port_num).map(|_| Service::Qp0),
-            QpType::Gsi => device.port_numbered(request.port_num).map(|_| Service::Qp1),
-            QpType::Rc => Ok(Service::Rc),
-            QpType::Uc => Ok(Service::Uc),
-            QpType::Ud => Ok(Service::Ud),
+            QpType::Smi => device
+                .port_numbered(request.port_num)
+                .map(|_| ServiceType::Qp0),
+            QpType::Gsi => device
+                .port_numbered(request.port_num)
+                .map(|_| ServiceType::Qp1),
+            QpType::Rc => Ok(ServiceType::Rc),
+            QpType::Uc => Ok(ServiceType::Uc),
+            QpType::Ud => Ok(ServiceType::Ud),
             QpType::XrcIni | QpType::XrcTgt => {
-                device.require(GeneralCaps::XRC).map(|()| Service::Xrc)
+                device.require(GeneralCaps::XRC).map(|()| ServiceType::Xrc)
             }
         }?;
         let possible = QpCreateFlags::BLOCK_MULTICAST_LOOPBACK
@@ -117,7 +121,7 @@ impl Plan {
             service,
             sends_as_qp1: false,
             parents,
-            receives_shared: service == Service::Xrc || request.srq.is_some(),
+            receives_shared: service == ServiceType::Xrc || request.srq.is_some(),
             caps: request.caps,
             flags: request.create_flags,
             signal_all: request.sq_sig_all,
@@ -126,7 +130,8 @@ impl Plan {
         };
         // The filler must never get a completion.
         let sends = kind != QpType::XrcTgt && request.send_cq.is_none();
-        let receives = service != Service::Xrc && (plan.receives_shared || plan.has_receive_ring());
+        let receives =
+            service != ServiceType::Xrc && (plan.receives_shared || plan.has_receive_ring());
         if sends || (receives && request.recv_cq.is_none()) {
             return Err(EINVAL);
         }
@@ -141,12 +146,12 @@ impl Plan {
         self.flags.contains(QpCreateFlags::IPOIB_UD_LSO)
     }
 
-    fn wanted_sends(&self) -> SendCapacity {
+    fn wanted_sends(&self) -> SqCaps {
         let caps = &self.caps;
-        SendCapacity {
-            requests: caps.max_send_wr,
-            pieces: caps.max_send_sge,
-            inline: caps.max_inline_data,
+        SqCaps {
+            max_wr: caps.max_send_wr,
+            max_sge: caps.max_send_sge,
+            max_inline_data: caps.max_inline_data,
         }
     }
 
@@ -154,12 +159,12 @@ impl Plan {
         let (limits, caps) = (&device.limits, &self.caps);
         let receive = || {
             limits
-                .plan_receive(caps.max_recv_wr, caps.max_recv_sge)
+                .size_rq(caps.max_recv_wr, caps.max_recv_sge)
                 .ok_or(EINVAL)
         };
         let send = || {
             limits
-                .plan_send(self.service, self.has_offloads(), self.wanted_sends())
+                .size_sq(self.service, self.has_offloads(), self.wanted_sends())
                 .ok_or(EINVAL)
         };
         Ok(Rings {
@@ -173,16 +178,16 @@ impl Plan {
         let limits = &device.limits;
         let receive = || {
             limits
-                .receive_ring(data.receive_entries, data.log_receive_stride)
+                .check_rq(data.receive_entries, data.log_receive_stride)
                 .ok_or(EINVAL)
         };
         let send = || {
             limits
-                .send_ring(data.send_blocks)
+                .check_sq(data.send_blocks)
                 .map(|shape| (shape, self.wanted_sends()))
                 .ok_or(EINVAL)
         };
-        if self.caps.max_recv_wr > limits.ring_entries
+        if self.caps.max_recv_wr > limits.max_qp_sz
             || (self.receives_shared && data.receive_entries > 0)
         {
             return Err(EINVAL);
@@ -191,7 +196,7 @@ impl Plan {
             receive: (data.receive_entries > 0).then(receive).transpose()?,
             send: (data.send_blocks > 0).then(send).transpose()?,
         };
-        let is_aligned = rings.send.is_none() || rings.send_offset() % BLOCK == 0;
+        let is_aligned = rings.send.is_none() || rings.send_offset() % WQEBB == 0;
         is_aligned.then_some(rings).ok_or(EINVAL)
     }
 
@@ -224,13 +229,13 @@ impl Plan {
     fn context(&self, options: Qpc, rings: &Rings, backing: &Backing) -> Qpc {
         let (parents, paging) = (&self.parents, backing.paging());
         let receive_type = match rings.receive {
-            Some(_) => RECEIVE_OWN,
-            None if self.receives_shared => RECEIVE_SHARED,
-            None => RECEIVE_NONE,
+            Some(_) => NON_ZERO_RQ,
+            None if self.receives_shared => SRQ_RQ,
+            None => ZERO_LEN_RQ,
         };
         options
             .with(Qpc::ST, self.service as u8)
-            .with(Qpc::PM_STATE, MIGRATED)
+            .with(Qpc::PM_STATE, PM_MIGRATED)
             .with(Qpc::PD, parents.pd.number())
             .with(Qpc::XRCD, parents.xrcd.number())
             .with(Qpc::CQN_SND, parents.send_cq.number())
@@ -239,18 +244,18 @@ impl Plan {
             .with(Qpc::RQ_TYPE, receive_type)
             .with(
                 Qpc::LOG_RQ_SIZE,
-                rings.receive.map_or(0, |shape| shape.log_entries),
+                rings.receive.map_or(0, |shape| shape.log_size),
             )
             .with(
                 Qpc::LOG_RQ_STRIDE,
                 rings
                     .receive
-                    .map_or(0, |shape| shape.log_stride - UNIT.ilog2() as u8),
+                    .map_or(0, |shape| shape.log_stride - DS.ilog2() as u8),
             )
             .with(Qpc::NO_SQ, rings.send.is_none())
             .with(
                 Qpc::LOG_SQ_SIZE,
-                rings.send.map_or(0, |(shape, _)| shape.log_entries),
+                rings.send.map_or(0, |(shape, _)| shape.log_size),
             )
             .with(Qpc::LOG_PAGE_SIZE, paging.log_page_size)
             .with(Qpc::PAGE_OFFSET, paging.page_offset)
@@ -279,7 +284,7 @@ impl Plan {
                 qp_number,
                 capacity,
                 offloads: self.has_offloads(),
-                registration_fence: Fence::for_registration(device.cap(GeneralCaps::UMR_FENCE)),
+                registration_fence: Fence::for_umr(device.cap(GeneralCaps::UMR_FENCE)),
                 registers_atomics: !device.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED),
             };
             SendQueue::new(
@@ -341,7 +346,7 @@ impl CardQp {
             let options = device.default_qp_context();
             return Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources);
         }
-        if plan.service == Service::Xrc {
+        if plan.service == ServiceType::Xrc {
             return Err(EOPNOTSUPP);
         }
         let rings = plan.kernel_rings(device)?;
@@ -454,13 +459,13 @@ impl CardQp {
 
 fn translate(event: QpEvent) -> Event {
     match event {
-        QpEvent::PathMigrated => Event::PathMig,
-        QpEvent::MigrationFailed => Event::PathMigErr,
-        QpEvent::Established => Event::CommEst,
-        QpEvent::SendQueueDrained => Event::SqDrained,
-        QpEvent::LastWqeReached => Event::QpLastWqeReached,
-        QpEvent::Fatal => Event::QpFatal,
-        QpEvent::InvalidRequest => Event::QpReqErr,
-        QpEvent::AccessError => Event::QpAccessErr,
+        QpEvent::PathMig => Event::PathMig,
+        QpEvent::PathMigFailed => Event::PathMigErr,
+        QpEvent::CommEst => Event::CommEst,
+        QpEvent::SqDrained => Event::SqDrained,
+        QpEvent::SrqLastWqe => Event::QpLastWqeReached,
+        QpEvent::WqCatasError => Event::QpFatal,
+        QpEvent::WqInvalReqError => Event::QpReqErr,
+        QpEvent::WqAccessError => Event::QpAccessErr,
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{create::Plan, CardQp};
 use crate::ib::Provider;
-use connectx::qp::Service;
+use connectx::qp::ServiceType;
 use io::{table::Table, warn_limited};
 use kernel::{prelude::*, sync::Arc};
 use rdma::{provider::SendWrList, QpAttr, QpCaps, QpState, QpType};
@@ -26,7 +26,7 @@ impl Senders {
     pub(super) fn new(device: &Provider, qp1: &Plan) -> Result<(Arc<Self>, QpCaps)> {
         let plan = Plan {
             kind: QpType::Ud,
-            service: Service::Ud,
+            service: ServiceType::Ud,
             sends_as_qp1: true,
             caps: QpCaps {
                 max_recv_wr: 0,

@@ -5,39 +5,42 @@
 use super::{CardQp, Settings};
 use crate::ib::{ah::encode_path, counters::CounterSet, Provider};
 use connectx::{
-    geometry::count,
-    ifc::{AddressPath, AtomicCaps, GeneralCaps, ModifyQp, OnObject, Opcode, Qpc},
-    qp::{optional, Service, State, Transition, ARMED, LOG_ACK_FREQUENCY, MIGRATED, REARM},
+    ifc::{AddressPath, AtomicCaps, GeneralCaps, ModifyQp, ObjCmd, Opcode, Qpc},
+    qp::{
+        optpar, QpcState, ServiceType, Transition, LOG_ACK_REQ_FREQ, PM_ARMED, PM_MIGRATED,
+        PM_REARM,
+    },
+    wq::from_log_cap,
     Layout,
 };
 use kernel::prelude::*;
 use rdma::{Access, MigState, Mtu, QpAttr, QpState, QpType};
 
-fn card_state(state: QpState) -> State {
+fn card_state(state: QpState) -> QpcState {
     match state {
-        QpState::Reset => State::Reset,
-        QpState::Init => State::Init,
-        QpState::Rtr => State::Rtr,
-        QpState::Rts => State::Rts,
-        QpState::Sqd => State::SqDrained,
-        QpState::Sqe => State::SqError,
-        QpState::Error => State::Error,
+        QpState::Reset => QpcState::Rst,
+        QpState::Init => QpcState::Init,
+        QpState::Rtr => QpcState::Rtr,
+        QpState::Rts => QpcState::Rts,
+        QpState::Sqd => QpcState::Sqd,
+        QpState::Sqe => QpcState::Sqer,
+        QpState::Error => QpcState::Err,
     }
 }
 
 /// The optional fields of the context that `attr` gives values for.
 fn optional_fields(attr: &QpAttr) -> u32 {
     let given = [
-        (attr.alt_path.is_some(), optional::ALT_PATH),
+        (attr.alt_path.is_some(), optpar::ALT_ADDR_PATH),
         (
             attr.qp_access_flags.is_some() || attr.max_dest_rd_atomic.is_some(),
-            optional::ACCESS,
+            optpar::ACCESS,
         ),
-        (attr.pkey_index.is_some(), optional::PKEY_INDEX),
-        (attr.qkey.is_some(), optional::QKEY),
-        (attr.min_rnr_timer.is_some(), optional::RNR_TIMER),
-        (attr.path_mig_state.is_some(), optional::MIGRATION),
-        (attr.port_num.is_some(), optional::PORT),
+        (attr.pkey_index.is_some(), optpar::PKEY_INDEX),
+        (attr.qkey.is_some(), optpar::Q_KEY),
+        (attr.min_rnr_timer.is_some(), optpar::RNR_TIMEOUT),
+        (attr.path_mig_state.is_some(), optpar::PM_STATE),
+        (attr.port_num.is_some(), optpar::PRI_PORT),
     ];
     given
         .into_iter()
@@ -48,7 +51,7 @@ fn optional_fields(attr: &QpAttr) -> u32 {
 /// The logarithm of a number of outstanding reads, rounded up, if it is within `log_max`.
 fn log_depth(depth: Option<u8>, log_max: u8) -> Result<u8> {
     let depth = u32::from(depth.unwrap_or(0));
-    (depth <= count(log_max))
+    (depth <= from_log_cap(log_max))
         .then(|| depth.next_power_of_two().trailing_zeros() as u8)
         .ok_or(EINVAL)
 }
@@ -111,7 +114,7 @@ impl CardQp {
             }
             self.exec_transition(
                 transition.opcode,
-                optional_fields(attr) & transition.optional,
+                optional_fields(attr) & transition.optpar,
                 context,
             )?;
         } else if self.is_stopped() {
@@ -119,10 +122,10 @@ impl CardQp {
         } else if self.queues.is_some() {
             // A kernel user frees its buffers after a drain, even after one that has failed.
             self.hca
-                .release(&OnObject::new(transition.opcode, self.number()));
+                .release(&ObjCmd::new(transition.opcode, self.number()));
         } else {
             self.hca
-                .undo(&OnObject::new(transition.opcode, self.number()))?;
+                .undo(&ObjCmd::new(transition.opcode, self.number()))?;
         }
 
         settings.state = to;
@@ -151,14 +154,14 @@ impl CardQp {
         let wanted = id(&settings.wanted_counters);
         if settings.state == QpState::Rts && wanted != id(&settings.counters) {
             let context = Qpc::ZERO.with(Qpc::COUNTER_SET_ID, wanted);
-            self.exec_transition(Opcode::RtsToRtsQp, optional::COUNTER_SET, context)?;
+            self.exec_transition(Opcode::Rts2RtsQp, optpar::COUNTER_SET_ID, context)?;
             settings.counters = settings.wanted_counters.clone();
         }
         Ok(())
     }
 
-    fn exec_transition(&self, opcode: Opcode, optional: u32, context: Qpc) -> Result {
-        let command = ModifyQp::new(opcode, self.number(), optional, &context);
+    fn exec_transition(&self, opcode: Opcode, optpar: u32, context: Qpc) -> Result {
+        let command = ModifyQp::new(opcode, self.number(), optpar, &context);
         self.hca.exec(&command)?;
         Ok(())
     }
@@ -187,15 +190,15 @@ impl CardQp {
     fn context(&self, device: &Provider, attr: &QpAttr, settings: &Settings) -> Result<Qpc> {
         let parents = &self.object.resources().parents;
         let (mtu, log_max_message) = match (self.service, attr.path_mtu) {
-            (Service::Qp0 | Service::Qp1, _) => (Mtu::Bytes256 as u8, 8),
-            (Service::Ud, _) => (Mtu::Bytes4096 as u8, 12),
+            (ServiceType::Qp0 | ServiceType::Qp1, _) => (Mtu::Bytes256 as u8, 8),
+            (ServiceType::Ud, _) => (Mtu::Bytes4096 as u8, 12),
             (_, Some(mtu)) => (mtu as u8, device.cap(GeneralCaps::LOG_MAX_MSG)),
             (_, None) => (0, 0),
         };
         let migration = match attr.path_mig_state {
-            Some(MigState::Armed) => ARMED,
-            Some(MigState::Rearm) => REARM,
-            Some(MigState::Migrated) | None => MIGRATED,
+            Some(MigState::Armed) => PM_ARMED,
+            Some(MigState::Rearm) => PM_REARM,
+            Some(MigState::Migrated) | None => PM_MIGRATED,
         };
         let route = attr
             .ah_attr
@@ -208,7 +211,7 @@ impl CardQp {
             attr.pkey_index.unwrap_or(0),
             attr.timeout.unwrap_or(0),
         )?;
-        let is_special = matches!(self.service, Service::Qp0 | Service::Qp1);
+        let is_special = matches!(self.service, ServiceType::Qp0 | ServiceType::Qp1);
         if attr.port_num.is_none() && attr.ah_attr.is_none() && !is_special {
             path.set(AddressPath::VHCA_PORT_NUM, 0);
         }
@@ -237,7 +240,7 @@ impl CardQp {
             .with(Qpc::LOG_MSG_MAX, log_max_message)
             .with(Qpc::PRIMARY_ADDRESS_PATH, path)
             .with(Qpc::SECONDARY_ADDRESS_PATH, alternate)
-            .with(Qpc::LOG_ACK_REQ_FREQ, LOG_ACK_FREQUENCY)
+            .with(Qpc::LOG_ACK_REQ_FREQ, LOG_ACK_REQ_FREQ)
             .with(Qpc::REMOTE_QPN, attr.dest_qp_num.unwrap_or(0))
             .with(Qpc::Q_KEY, attr.qkey.unwrap_or(0))
             .with(Qpc::NEXT_SEND_PSN, attr.sq_psn.unwrap_or(0))
@@ -260,7 +263,7 @@ impl CardQp {
                 )?,
             );
 
-        if optional_fields(attr) & optional::ACCESS != 0 {
+        if optional_fields(attr) & optpar::ACCESS != 0 {
             let access = attr.qp_access_flags.unwrap_or(settings.access);
             // The card's least depth is 1, so a depth of 0 is had by refusing the requests.
             let responds = attr.max_dest_rd_atomic.unwrap_or(settings.responder_depth) > 0;

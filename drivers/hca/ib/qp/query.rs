@@ -5,8 +5,8 @@
 use super::CardQp;
 use crate::{core::Hca, ib::ah::decode_path};
 use connectx::{
-    ifc::{AddressPath, Qpc, QueriedQp, QueryQp},
-    qp::{State, ARMED, REARM},
+    ifc::{AddressPath, Qpc, QueryQp, QueryQpOut},
+    qp::{QpcState, PM_ARMED, PM_REARM},
     Layout,
 };
 use kernel::prelude::*;
@@ -14,8 +14,8 @@ use rdma::{Access, AltPath, MigState, Mtu, QpAttr, QpState};
 
 pub(super) fn read_context(hca: &Hca, qp_number: u32) -> Result<Qpc> {
     let command = QueryQp::default().with(QueryQp::QPN, qp_number);
-    let reply = hca.exec_with_tails(&command, &[], &mut [0; QueriedQp::EXTENSION])?;
-    Ok(reply.get(QueriedQp::QPC))
+    let reply = hca.exec_with_tails(&command, &[], &mut [0; QueryQpOut::EXTENSION])?;
+    Ok(reply.get(QueryQpOut::QPC))
 }
 
 impl CardQp {
@@ -23,15 +23,15 @@ impl CardQp {
         let mut settings = self.settings.lock();
         let context = read_context(&self.hca, self.number())?;
         // The card moves a QP to an error state on its own.
-        settings.state = match State::from_code(context.get(Qpc::STATE)).ok_or(EIO)? {
-            State::Reset if self.is_stopped() => QpState::Error,
-            State::Reset => QpState::Reset,
-            State::Init => QpState::Init,
-            State::Rtr => QpState::Rtr,
-            State::Rts => QpState::Rts,
-            State::SqDrained => QpState::Sqd,
-            State::SqError => QpState::Sqe,
-            State::Error => QpState::Error,
+        settings.state = match QpcState::from_code(context.get(Qpc::STATE)).ok_or(EIO)? {
+            QpcState::Rst if self.is_stopped() => QpState::Error,
+            QpcState::Rst => QpState::Reset,
+            QpcState::Init => QpState::Init,
+            QpcState::Rtr => QpState::Rtr,
+            QpcState::Rts => QpState::Rts,
+            QpcState::Sqd => QpState::Sqd,
+            QpcState::Sqer => QpState::Sqe,
+            QpcState::Err => QpState::Error,
         };
         let (path, alternate) = (
             context.get(Qpc::PRIMARY_ADDRESS_PATH),
@@ -43,8 +43,8 @@ impl CardQp {
             cur_qp_state: Some(settings.state),
             path_mtu: Mtu::from_raw(context.get(Qpc::MTU).into()),
             path_mig_state: Some(match context.get(Qpc::PM_STATE) {
-                ARMED => MigState::Armed,
-                REARM => MigState::Rearm,
+                PM_ARMED => MigState::Armed,
+                PM_REARM => MigState::Rearm,
                 _ => MigState::Migrated,
             }),
             en_sqd_async_notify: None,

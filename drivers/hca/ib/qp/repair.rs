@@ -13,8 +13,8 @@ use crate::{
     wq::{Receives, WorkQueues},
 };
 use connectx::{
-    ifc::{ModifyQp, OnObject, Opcode, Qpc},
-    qp::State,
+    ifc::{ModifyQp, ObjCmd, Opcode, Qpc},
+    qp::QpcState,
     Layout,
 };
 use kernel::{
@@ -47,18 +47,17 @@ impl Repairer {
     }
 
     fn reset(&self) {
-        self.hca
-            .release(&OnObject::new(Opcode::ToRstQp, self.number));
+        self.hca.release(&ObjCmd::new(Opcode::ToRstQp, self.number));
         self.queues.sends.iter().for_each(|sends| sends.hold());
     }
 
     fn restart(&self) -> Result {
         let old = read_context(&self.hca, self.number)?;
-        let steps = match State::from_code(old.get(Qpc::STATE)) {
-            Some(State::Reset) => 0,
-            Some(State::Init) => 1,
-            Some(State::Rtr) => 2,
-            Some(State::Rts | State::SqError) => 3,
+        let steps = match QpcState::from_code(old.get(Qpc::STATE)) {
+            Some(QpcState::Rst) => 0,
+            Some(QpcState::Init) => 1,
+            Some(QpcState::Rtr) => 2,
+            Some(QpcState::Rts | QpcState::Sqer) => 3,
             _ => return Err(EIO),
         };
         self.reset();
@@ -69,7 +68,7 @@ impl Repairer {
         }
         self.queues.is_doubted.store(false, Release);
         let context = datagram_context(&old);
-        let opcodes = [Opcode::RstToInitQp, Opcode::InitToRtrQp, Opcode::RtrToRtsQp];
+        let opcodes = [Opcode::Rst2InitQp, Opcode::Init2RtrQp, Opcode::Rtr2RtsQp];
         for opcode in opcodes.into_iter().take(steps) {
             self.hca
                 .exec(&ModifyQp::new(opcode, self.number, 0, &context))?;
@@ -82,7 +81,7 @@ impl Repairer {
         self.queues.is_doubted.store(true, Release);
         if matches!(self.queues.receives, Receives::Shared(_)) {
             // For the event of the last WQE, which users await and must get only once.
-            let _ = self.hca.exec(&OnObject::new(Opcode::ToErrQp, self.number));
+            let _ = self.hca.exec(&ObjCmd::new(Opcode::ToErrQp, self.number));
         }
         self.reset();
         self.queues.is_stopped.store(true, Release);

@@ -10,7 +10,7 @@ use super::eq::Event;
 use super::firmware::created;
 use super::formats::{Cqe, Eqe};
 use super::host::{Host, Time, Timer, MICROSECOND};
-use super::ifc::QueriedCq;
+use super::ifc::QueryCqOut;
 use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use super::{Caps, Card, MASK_24};
 
@@ -189,7 +189,7 @@ impl Card {
             .context
             .with(Cqc::CONSUMER_COUNTER, cq.consumed)
             .with(Cqc::PRODUCER_COUNTER, cq.produced);
-        reply(QueriedCq::ZERO.with(QueriedCq::CONTEXT, context))
+        reply(QueryCqOut::ZERO.with(QueryCqOut::CONTEXT, context))
     }
 
     pub(super) fn modify_cq(&mut self, input: &[u8]) -> Reply {

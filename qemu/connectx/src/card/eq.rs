@@ -9,7 +9,7 @@ use super::buffer::{words, Buffer};
 use super::firmware::created;
 use super::formats::Eqe;
 use super::host::Host;
-use super::ifc::QueriedEq;
+use super::ifc::QueryEqOut;
 use super::refusal::{done, parse, reply, require, Reply};
 use super::{Card, MASK_24};
 
@@ -119,8 +119,8 @@ impl Card {
             .context
             .with(Eqc::CONSUMER_COUNTER, eq.consumed)
             .with(Eqc::PRODUCER_COUNTER, eq.produced);
-        let queried = QueriedEq::ZERO.with(QueriedEq::EVENT_BITMASK, eq.events);
-        reply(queried.with(QueriedEq::CONTEXT, context))
+        let queried = QueryEqOut::ZERO.with(QueryEqOut::EVENT_BITMASK, eq.events);
+        reply(queried.with(QueryEqOut::CONTEXT, context))
     }
 
     pub(super) fn eq_doorbell(&mut self, uar: u32, word: u32, arm: bool) {

@@ -7,7 +7,9 @@ mod pages;
 mod port;
 mod queue;
 
-use connectx::ifc::{AtomicCaps, Created, Header, OnObject, Opcode, QueryQCounter, QueueCounters};
+use connectx::ifc::{
+    AtomicCaps, CreateOut, MboxIn, ObjCmd, Opcode, QueryQCounter, QueryQCounterOut,
+};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::Fabric;
@@ -58,7 +60,7 @@ impl Firmware {
 
 /// The reply of a command that has made an object.
 pub fn created(number: u32) -> Reply {
-    reply(Created::ZERO.with(Created::NUMBER, number))
+    reply(CreateOut::ZERO.with(CreateOut::NUMBER, number))
 }
 
 fn stages(opcode: Opcode) -> &'static [Stage] {
@@ -108,10 +110,10 @@ impl Card {
             ));
         }
         require!(
-            parse::<Header>(input)?.0.get(Header::UID) == 0,
+            parse::<MboxIn>(input)?.0.get(MboxIn::UID) == 0,
             "there are no user contexts"
         );
-        let number = parse::<OnObject>(input)?.0.get(OnObject::NUMBER);
+        let number = parse::<ObjCmd>(input)?.0.get(ObjCmd::NUMBER);
         let (most_pds, most_xrcds) = (self.limit(Caps::LOG_MAX_PD), self.limit(Caps::LOG_MAX_XRCD));
         let most_uars = (self.limit(Caps::UAR_SZ) << 20) / UAR_SIZE as usize - FIRST_UAR as usize;
         let objects = &mut self.objects;
@@ -171,7 +173,7 @@ impl Card {
             CreateQp => self.create_qp(input),
             DestroyQp => self.destroy_qp(number),
             QueryQp => self.query_qp(number),
-            RstToInitQp | InitToInitQp | InitToRtrQp | RtrToRtsQp | RtsToRtsQp | SqerrToRtsQp
+            Rst2InitQp | Init2InitQp | Init2RtrQp | Rtr2RtsQp | Rts2RtsQp | Sqerr2RtsQp
             | SqdRtsQp | ToErrQp | ToRstQp => self.modify_qp(opcode, number, input),
             AttachToMcg => self.attach(input),
             DetachFromMcg => self.detach(input),
@@ -185,7 +187,7 @@ impl Card {
         created(
             self.objects
                 .counters
-                .insert(most.into(), |_| QueueCounters::ZERO)?,
+                .insert(most.into(), |_| QueryQCounterOut::ZERO)?,
         )
     }
 
@@ -196,7 +198,7 @@ impl Card {
             .counters
             .find(command.get(QueryQCounter::COUNTER_SET_ID).into())?;
         match command.get(QueryQCounter::CLEAR) {
-            true => reply(std::mem::replace(set, QueueCounters::ZERO)),
+            true => reply(std::mem::replace(set, QueryQCounterOut::ZERO)),
             false => reply(*set),
         }
     }

@@ -5,16 +5,16 @@
 use connectx::ifc::{Cqc, Eqc, Mkc};
 
 connectx::layouts! {
-    QueriedEq[272] = "query_eq_out" {
+    QueryEqOut[272] = "query_eq_out" {
         CONTEXT as "eq_context_entry": Eqc = 0x80 + 512;
         EVENT_BITMASK: u64 = 0x2c0 + 64;
     }
 
-    QueriedCq[272] = "query_cq_out" {
+    QueryCqOut[272] = "query_cq_out" {
         CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }
 
-    QueriedMkey[304] = "query_mkey_out" {
+    QueryMkeyOut[304] = "query_mkey_out" {
         CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
     }
 }

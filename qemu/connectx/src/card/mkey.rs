@@ -8,7 +8,7 @@ use connectx::Layout;
 use super::buffer::words;
 use super::firmware::created;
 use super::host::Host;
-use super::ifc::QueriedMkey;
+use super::ifc::QueryMkeyOut;
 use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use super::table::Table;
 use super::{Caps, Card, MASK_24};
@@ -370,6 +370,6 @@ impl Card {
 
     pub(super) fn query_mkey(&mut self, index: u32) -> Reply {
         let context = self.objects.mkeys.find(index)?.context;
-        reply(QueriedMkey::ZERO.with(QueriedMkey::CONTEXT, context))
+        reply(QueryMkeyOut::ZERO.with(QueryMkeyOut::CONTEXT, context))
     }
 }

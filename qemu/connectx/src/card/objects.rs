@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use connectx::ifc::QueueCounters;
+use connectx::ifc::QueryQCounterOut;
 use ib_fabric::Gid;
 
 use super::cq::Cq;
@@ -20,7 +20,7 @@ pub struct Objects {
     pub uars: Table<Uar>,
     pub pds: Table<()>,
     pub xrcds: Table<()>,
-    pub counters: Table<QueueCounters>,
+    pub counters: Table<QueryQCounterOut>,
     pub eqs: Table<Eq>,
     pub cqs: Table<Cq>,
     pub mkeys: Table<Mkey>,

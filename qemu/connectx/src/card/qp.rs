@@ -2,7 +2,7 @@
 
 //! Queue pairs: creation, destruction, query and multicast attachment.
 
-use connectx::ifc::{AddressPath, AttachToMcg, CreateQp, DetachFromMcg, Qpc, QueriedQp};
+use connectx::ifc::{AddressPath, AttachToMcg, CreateQp, DetachFromMcg, Qpc, QueryQpOut};
 use connectx::Layout;
 
 use super::buffer::{record_address, Buffer};
@@ -327,7 +327,7 @@ impl Card {
         let mut context = qp.context.with(Qpc::STATE, qp.state as u8);
         qp.requester.report(&mut context);
         context.set(Qpc::NEXT_RCV_PSN, qp.responder.expected_psn);
-        reply(QueriedQp::ZERO.with(QueriedQp::QPC, context))
+        reply(QueryQpOut::ZERO.with(QueryQpOut::QPC, context))
     }
 
     pub(super) fn attach(&mut self, input: &[u8]) -> Reply {

@@ -3,8 +3,7 @@
 //! Shared receive queues: plain ones (RMP) and those of XRC domains.
 
 use connectx::ifc::{
-    ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, QueriedRmp, QueriedXrcSrq, Rmpc, WorkQueue,
-    XrcSrqc,
+    ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, QueryRmpOut, QueryXrcSrqOut, Rmpc, Wq, XrcSrqc,
 };
 use connectx::Layout;
 
@@ -76,25 +75,19 @@ impl Card {
             "an RMP starts in the ready state"
         );
         require!(
-            wq.get(WorkQueue::WQ_TYPE) == LINKED_LIST,
+            wq.get(Wq::WQ_TYPE) == LINKED_LIST,
             "an RMP is a linked list"
         );
-        let (log_size, log_stride) = (
-            wq.get(WorkQueue::LOG_WQ_SZ),
-            wq.get(WorkQueue::LOG_WQ_STRIDE),
-        );
-        let ring = self.srq_ring(log_size, log_stride, wq.get(WorkQueue::DBR_ADDR))?;
-        let (page_size, offset) = (
-            wq.get(WorkQueue::LOG_WQ_PG_SZ),
-            wq.get(WorkQueue::PAGE_OFFSET),
-        );
+        let (log_size, log_stride) = (wq.get(Wq::LOG_WQ_SZ), wq.get(Wq::LOG_WQ_STRIDE));
+        let ring = self.srq_ring(log_size, log_stride, wq.get(Wq::DBR_ADDR))?;
+        let (page_size, offset) = (wq.get(Wq::LOG_WQ_PG_SZ), wq.get(Wq::PAGE_OFFSET));
         created(self.add_srq(Srq {
             context: Context::Plain(context),
-            pd: wq.get(WorkQueue::PD),
+            pd: wq.get(Wq::PD),
             buffer: Buffer::new(pages, page_size, offset, ring.bytes())?,
             ring,
             head: 0,
-            limit: wq.get(WorkQueue::LWM),
+            limit: wq.get(Wq::LWM),
         })?)
     }
 
@@ -149,12 +142,12 @@ impl Card {
         let srq = self.find_srq(number, is_xrc)?;
         match srq.context {
             Context::Plain(context) => {
-                let wq = context.get(Rmpc::WQ).with(WorkQueue::LWM, srq.limit);
-                reply(QueriedRmp::ZERO.with(QueriedRmp::CONTEXT, context.with(Rmpc::WQ, wq)))
+                let wq = context.get(Rmpc::WQ).with(Wq::LWM, srq.limit);
+                reply(QueryRmpOut::ZERO.with(QueryRmpOut::CONTEXT, context.with(Rmpc::WQ, wq)))
             }
             Context::Xrc(context) => {
                 let context = context.with(XrcSrqc::LWM, srq.limit);
-                reply(QueriedXrcSrq::ZERO.with(QueriedXrcSrq::CONTEXT, context))
+                reply(QueryXrcSrqOut::ZERO.with(QueryXrcSrqOut::CONTEXT, context))
             }
         }
     }
@@ -168,7 +161,7 @@ impl Card {
         );
         let srq = self.find_srq(command.get(ModifyRmp::RMPN), false)?;
         if command.get(ModifyRmp::MODIFY_LWM) {
-            srq.limit = context.get(Rmpc::WQ).get(WorkQueue::LWM);
+            srq.limit = context.get(Rmpc::WQ).get(Wq::LWM);
         }
         done()
     }

@@ -7,8 +7,8 @@
 use std::io::Write;
 
 use connectx::ifc::{
-    AccessReg, Header, HostEndianness, NodeDescription, Opcode, Pcap, Pmtu, Ppcnt, Ptys, Pvlc, Qpc,
-    Register, Status,
+    AccessReg, HostEndianness, MboxIn, MboxOut, NodeDescription, Opcode, Pcap, Pmtu, Ppcnt, Ptys,
+    Pvlc, Qpc, Register,
 };
 use connectx::layout::{Description, FieldDescription, Value as _};
 use connectx::Layout;
@@ -34,28 +34,28 @@ fn describe(layout: &str) -> Option<&'static Description> {
 fn layout_of(opcode: Opcode) -> &'static Description {
     use Opcode::*;
     let name = match opcode {
-        RstToInitQp | InitToInitQp | InitToRtrQp | RtrToRtsQp | RtsToRtsQp | SqerrToRtsQp => {
+        Rst2InitQp | Init2InitQp | Init2RtrQp | Rtr2RtsQp | Rts2RtsQp | Sqerr2RtsQp => {
             "ModifyQp".into()
         }
         _ => format!("{opcode:?}"),
     };
     describe(&name)
-        .or(describe("OnObject"))
-        .expect("OnObject is a layout")
+        .or(describe("ObjCmd"))
+        .expect("ObjCmd is a layout")
 }
 
 /// The name of the layout that a field holds, if it holds one.
 fn nested(layout: &str, field: &str) -> Option<&'static str> {
     Some(match (layout, field) {
         (_, "QPC") => "Qpc",
-        (_, "WQ") => "WorkQueue",
+        (_, "WQ") => "Wq",
         (_, "PRIMARY_ADDRESS_PATH" | "SECONDARY_ADDRESS_PATH") => "AddressPath",
         ("CreateEq", "CONTEXT") => "Eqc",
         ("CreateCq" | "ModifyCq", "CONTEXT") => "Cqc",
         ("CreateMkey", "CONTEXT") => "Mkc",
         ("CreateRmp" | "ModifyRmp", "CONTEXT") => "Rmpc",
         ("CreateXrcSrq", "CONTEXT") => "XrcSrqc",
-        ("ModifyHcaVportContext", "CONTEXT") => "VportContext",
+        ("ModifyHcaVportContext", "CONTEXT") => "HcaVportContext",
         _ => return None,
     })
 }
@@ -119,13 +119,13 @@ fn unknown(bytes: &[u8], start: usize) -> impl Iterator<Item = (String, Value)> 
 }
 
 fn decode_command(opcode: Opcode, input: &[u8]) -> Map<String, Value> {
-    let mut bare = Header::from_prefix(input).expect("the input is padded");
-    bare.set(Header::OPCODE, 0);
-    bare.set(Header::OP_MOD, 0);
+    let mut bare = MboxIn::from_prefix(input).expect("the input is padded");
+    bare.set(MboxIn::OPCODE, 0);
+    bare.set(MboxIn::OP_MOD, 0);
     let layout = layout_of(opcode);
     let mut fields = decode(
         layout.name,
-        &[bare.as_bytes(), &input[Header::SIZE..]].concat(),
+        &[bare.as_bytes(), &input[MboxIn::SIZE..]].concat(),
     );
     let tail = input.get(layout.size..).unwrap_or_default();
     if let Some(appendix) = appendix(opcode, input) {
@@ -176,14 +176,14 @@ impl Card {
         }
         let mut line = json!({
             "command": name,
-            "op_mod": Header::from_prefix(input).map(|header| header.get(Header::OP_MOD)),
+            "op_mod": MboxIn::from_prefix(input).map(|header| header.get(MboxIn::OP_MOD)),
             "input_length": input.len(),
             "output_length": self.commands.output_length,
             "input": opcode.map(|opcode| decode_command(opcode, input)),
-            "status": Status::from_prefix(output).map_or(0, |status| status.get(Status::STATUS)),
+            "status": MboxOut::from_prefix(output).map_or(0, |status| status.get(MboxOut::STATUS)),
         });
         if name.starts_with("CREATE_") || name.starts_with("ALLOC_") {
-            line["output"] = decode("Created", output).into();
+            line["output"] = decode("CreateOut", output).into();
         }
         self.write_trace(line);
     }

@@ -28,24 +28,24 @@ const ACCESS: u32 = RRE | RAE | RWE;
 /// The state that a transition starts from, the one that it ends in, and its optional fields.
 fn rule(opcode: Opcode, service: Service) -> Option<(State, State, u32)> {
     let (from, to, optional) = match opcode {
-        Opcode::RstToInitQp => (State::Reset, State::Init, 0),
-        Opcode::InitToInitQp => (State::Init, State::Init, ACCESS | PKEY_INDEX | PORT | Q_KEY),
-        Opcode::InitToRtrQp => (
+        Opcode::Rst2InitQp => (State::Reset, State::Init, 0),
+        Opcode::Init2InitQp => (State::Init, State::Init, ACCESS | PKEY_INDEX | PORT | Q_KEY),
+        Opcode::Init2RtrQp => (
             State::Init,
             State::Rtr,
             ACCESS | PKEY_INDEX | ALT_PATH | Q_KEY,
         ),
-        Opcode::RtrToRtsQp => (
+        Opcode::Rtr2RtsQp => (
             State::Rtr,
             State::Rts,
             ACCESS | ALT_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY,
         ),
-        Opcode::RtsToRtsQp => (
+        Opcode::Rts2RtsQp => (
             State::Rts,
             State::Rts,
             ACCESS | ALT_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY | COUNTER_SET,
         ),
-        Opcode::SqerrToRtsQp => (State::SendError, State::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
+        Opcode::Sqerr2RtsQp => (State::SendError, State::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
         _ => return None,
     };
     let foreign = match service {
@@ -100,7 +100,7 @@ impl Change {
 
     fn take_required(&mut self, opcode: Opcode, service: Service) {
         match opcode {
-            Opcode::RstToInitQp => {
+            Opcode::Rst2InitQp => {
                 self.take_optional(ACCESS | PKEY_INDEX | PORT | Q_KEY | COUNTER_SET);
                 self.take(Qpc::RLKY);
                 self.take(Qpc::DETH_SQPN);
@@ -109,7 +109,7 @@ impl Change {
                     self.take(Qpc::PD);
                 }
             }
-            Opcode::InitToRtrQp => {
+            Opcode::Init2RtrQp => {
                 self.take(Qpc::MTU);
                 self.take(Qpc::LOG_MSG_MAX);
                 if service.is_connected() {
@@ -120,7 +120,7 @@ impl Change {
                     self.take(Qpc::MIN_RNR_NAK);
                 }
             }
-            Opcode::RtrToRtsQp => {
+            Opcode::Rtr2RtsQp => {
                 self.take(Qpc::NEXT_SEND_PSN);
                 if service.is_reliable() {
                     self.take(Qpc::LOG_SRA_MAX);
@@ -228,8 +228,8 @@ impl Card {
             None => {}
         }
         match opcode {
-            Opcode::InitToRtrQp => qp.responder.expected_psn = qp.context.get(Qpc::NEXT_RCV_PSN),
-            Opcode::RtrToRtsQp => qp.requester.start(&qp.context),
+            Opcode::Init2RtrQp => qp.responder.expected_psn = qp.context.get(Qpc::NEXT_RCV_PSN),
+            Opcode::Rtr2RtsQp => qp.requester.start(&qp.context),
             _ => {}
         }
         self.schedule(qp);

@@ -15,7 +15,7 @@ mod send;
 mod umr;
 mod wqe;
 
-use connectx::ifc::{Qpc, QueueCounters};
+use connectx::ifc::{Qpc, QueryQCounterOut};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::{is_multicast, Fabric, Packet};
@@ -63,7 +63,7 @@ impl Card {
         }
     }
 
-    fn count(&mut self, qp: &Qp, counter: Field<QueueCounters, u32>) {
+    fn count(&mut self, qp: &Qp, counter: Field<QueryQCounterOut, u32>) {
         if let Some(set) = self
             .objects
             .counters

@@ -2,7 +2,7 @@
 
 //! Doorbell pages (UARs), and the send queue with which drivers test BlueFlame.
 
-use connectx::ifc::{CreateSq, ModifySq, Qpc, WorkQueue};
+use connectx::ifc::{CreateSq, ModifySq, Qpc, Wq};
 use connectx::Layout;
 
 use super::blueflame::Copying;
@@ -47,7 +47,7 @@ struct Half {
 /// A send queue that is tied to no transport, and so can run only NOPs.
 pub struct NopQueue {
     cq: u32,
-    wq: WorkQueue,
+    wq: Wq,
     buffer: Buffer,
     is_ready: bool,
 }
@@ -132,7 +132,7 @@ impl Card {
             .objects
             .sqs
             .get(number)
-            .is_some_and(|sq| sq.wq.get(WorkQueue::UAR_PAGE) == uar)
+            .is_some_and(|sq| sq.wq.get(Wq::UAR_PAGE) == uar)
         {
             let nop = self.run_nop(number, doorbell.get(Control::INDEX));
             half.nop = nop.filter(|_| self.profile.gets_combined_writes);
@@ -149,7 +149,7 @@ impl Card {
         let sq = self.objects.sqs.get(number)?;
         let ring = SendRing {
             offset: 0,
-            log_size: sq.wq.get(WorkQueue::LOG_WQ_SZ),
+            log_size: sq.wq.get(Wq::LOG_WQ_SZ),
         };
         let control = ring.control(&mut self.host, &sq.buffer, index)?;
         if !sq.is_ready || control.get(Control::OPCODE) != 0 {
@@ -180,15 +180,12 @@ impl Card {
             "SQs are not offered"
         );
         require!(command.get(CreateSq::TIS_COUNT) == 0, "there is no TIS");
-        let log_size = wq.get(WorkQueue::LOG_WQ_SZ);
+        let log_size = wq.get(Wq::LOG_WQ_SZ);
         self.within(Caps::LOG_MAX_WQ_SZ, log_size, "log_wq_sz")?;
-        record_address(wq.get(WorkQueue::DBR_ADDR))?;
-        let (page_size, offset) = (
-            wq.get(WorkQueue::LOG_WQ_PG_SZ),
-            wq.get(WorkQueue::PAGE_OFFSET),
-        );
+        record_address(wq.get(Wq::DBR_ADDR))?;
+        let (page_size, offset) = (wq.get(Wq::LOG_WQ_PG_SZ), wq.get(Wq::PAGE_OFFSET));
         let buffer = Buffer::new(pages, page_size, offset, (BLOCK as u64) << log_size)?;
-        let uar = wq.get(WorkQueue::UAR_PAGE);
+        let uar = wq.get(Wq::UAR_PAGE);
         self.objects.uars.find(uar)?;
         self.objects.cqs.find(cq)?;
         let sq = NopQueue {
@@ -215,7 +212,7 @@ impl Card {
 
     pub(super) fn destroy_sq(&mut self, number: u32) -> Reply {
         let sq = self.objects.sqs.remove(number)?;
-        self.objects.uars.release(sq.wq.get(WorkQueue::UAR_PAGE));
+        self.objects.uars.release(sq.wq.get(Wq::UAR_PAGE));
         self.objects.cqs.release(sq.cq);
         done()
     }

@@ -25,7 +25,7 @@ fn start_up_has_an_order() {
     let [mut host, _] = powered(Profile::minimal());
     host.refused(InitHca::default(), &[], 4, "Disabled");
     host.run(EnableHca::default(), &[]);
-    host.refused(Allocate::new(Opcode::AllocPd), &[], 4, "Enabled");
+    host.refused(AllocObj::new(Opcode::AllocPd), &[], 4, "Enabled");
     host.refused(InitHca::default(), &[], 4, "0 of 10 pages");
     host.give_pages();
     host.refused(InitHca::default(), &[], 4, "SET_ISSI");
@@ -63,7 +63,7 @@ fn a_damaged_command_is_not_delivered() {
 #[test]
 fn commands_overtake_each_other() {
     let [host, _] = running(Profile::minimal());
-    let descriptor = host.prepare(Allocate::new(Opcode::Nop).as_bytes(), 16);
+    let descriptor = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
     let overtaken = (0..8).any(|_| {
         (0..32).for_each(|slot| host.submit(slot, &descriptor));
         host.wait(0);
@@ -80,7 +80,7 @@ fn the_command_that_makes_the_command_eq_posts_no_event() {
     let page = host.alloc(PAGE);
     host.create_eq(page, 1 << 0x0a);
     assert_eq!(host.read(page + 1, 1), [0]);
-    host.create(Allocate::new(Opcode::AllocPd), &[]);
+    host.create(AllocObj::new(Opcode::AllocPd), &[]);
     assert_eq!(host.read(page + 1, 1), [0x0a]);
 }
 
@@ -101,7 +101,7 @@ fn a_clean_stop_returns_every_page() {
 fn leaks_and_misused_pages_are_reported() {
     let [mut host, _] = powered(Profile::minimal());
     let first = host.start();
-    host.create(Allocate::new(Opcode::AllocPd), &[]);
+    host.create(AllocObj::new(Opcode::AllocPd), &[]);
     host.attempt(TeardownHca::default(), &[], 16).unwrap();
     host.expect_violation("1 of pd");
     host.write(first + 9 * PAGE, &[0; 8]);
@@ -129,17 +129,12 @@ fn limits_and_references_are_enforced() {
     let [mut host, _] = running(Profile::minimal());
     let qp = Qp::new(&mut host, RC, |context| context);
     host.refused(
-        OnObject::new(Opcode::DestroyCq, qp.cq.number),
+        ObjCmd::new(Opcode::DestroyCq, qp.cq.number),
         &[],
         9,
         "users",
     );
-    host.refused(
-        OnObject::new(Opcode::DeallocPd, host.pd + 1),
-        &[],
-        5,
-        "no pd",
-    );
+    host.refused(ObjCmd::new(Opcode::DeallocPd, host.pd + 1), &[], 5, "no pd");
     let create = |context| CreateQp::default().with(CreateQp::QPC, context);
     host.refused(
         create(qp.context.with(Qpc::LOG_SQ_SIZE, 15)),
@@ -154,8 +149,8 @@ fn limits_and_references_are_enforced() {
         "capability",
     );
     host.refused(create(qp.context), &[], 0x50, "needs 5 pages");
-    host.run(OnObject::new(Opcode::DestroyQp, qp.number), &[]);
-    host.run(OnObject::new(Opcode::DestroyCq, qp.cq.number), &[]);
+    host.run(ObjCmd::new(Opcode::DestroyQp, qp.number), &[]);
+    host.run(ObjCmd::new(Opcode::DestroyCq, qp.cq.number), &[]);
     assert_eq!(Cq::new(&mut host, 1).number, qp.cq.number);
 }
 
@@ -163,7 +158,7 @@ fn limits_and_references_are_enforced() {
 fn a_transition_takes_only_its_own_fields() {
     let [mut host, _] = running(Profile::cx4());
     let mut qp = Qp::new(&mut host, RC, |context| context);
-    host.refused(qp.transition(Opcode::InitToRtrQp), &[], 0x10, "Reset");
+    host.refused(qp.transition(Opcode::Init2RtrQp), &[], 0x10, "Reset");
     qp.connect(&host, 77);
     qp.context = qp
         .context
@@ -171,7 +166,7 @@ fn a_transition_takes_only_its_own_fields() {
         .with(Qpc::RWE, false)
         .with(Qpc::RRE, false);
     let change = |mask| {
-        qp.transition(Opcode::RtsToRtsQp)
+        qp.transition(Opcode::Rts2RtsQp)
             .with(ModifyQp::OPT_PARAM_MASK, mask)
     };
     host.refused(change(1 << 5), &[], 3, "do not apply");
@@ -190,7 +185,7 @@ fn a_transition_takes_only_its_own_fields() {
 #[test]
 fn commands_fail_lag_and_hang_on_request() {
     let [host, _] = running(Profile::minimal());
-    let nop = Allocate::new(Opcode::Nop);
+    let nop = AllocObj::new(Opcode::Nop);
     host.fault(Fault::CmdFail(2));
     assert_eq!(
         [(); 3].map(|()| host.attempt(nop, &[], 16).err()),
@@ -218,7 +213,7 @@ fn the_function_is_disabled_until_enable_hca_completes() {
     host.attach();
     for (opcode, was_disabled) in [(Opcode::EnableHca, true), (Opcode::DisableHca, false)] {
         host.fault(Fault::CmdLate(3.0));
-        host.submit(0, &host.prepare(Allocate::new(opcode).as_bytes(), 16));
+        host.submit(0, &host.prepare(AllocObj::new(opcode).as_bytes(), 16));
         host.wait(2 * SECOND);
         assert_eq!(is_disabled(), was_disabled);
         host.wait(2 * SECOND);
@@ -253,7 +248,7 @@ fn a_function_reset_revives_a_dead_card() {
 #[test]
 fn a_slot_is_rung_once_and_only_when_the_card_owns_it() {
     let [host, _] = running(Profile::minimal());
-    let descriptor = host.prepare(Allocate::new(Opcode::Nop).as_bytes(), 16);
+    let descriptor = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
     (0..2).for_each(|_| host.submit(0, &descriptor));
     host.expect_violation("while in use");
     host.wait(SECOND);
@@ -292,7 +287,7 @@ fn lengths_and_the_output_chain_are_checked() {
         (0x38, 0x80, 8, "OutputLength"),
         (0x36, 0x02, 4, "OutputPointer"),
     ] {
-        let mut descriptor = host.prepare(query.as_bytes(), Adapter::SIZE);
+        let mut descriptor = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
         descriptor[byte] ^= flip;
         descriptor[0x3d] ^= flip;
         host.submit(0, &descriptor);
@@ -300,13 +295,13 @@ fn lengths_and_the_output_chain_are_checked() {
         assert_eq!(host.delivery(0), Some(status));
         host.expect_violation(text);
     }
-    let descriptor = host.prepare(query.as_bytes(), Adapter::SIZE);
+    let descriptor = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
     host.write(host.output_mailbox() + 0x23d, &[1]);
     host.submit(0, &descriptor);
     host.wait(SECOND);
     host.expect_violation("Token");
     host.refused(query, &[], 0x51, "output needs");
-    host.refused(Allocate::new(Opcode::CreateQp), &[], 0x50, "are needed");
+    host.refused(AllocObj::new(Opcode::CreateQp), &[], 0x50, "are needed");
 }
 
 #[test]

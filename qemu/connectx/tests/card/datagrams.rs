@@ -104,7 +104,7 @@ fn a_datagram_beyond_the_mtu_stops_only_the_send_queue() {
     qa.post(a, SEND, std::slice::from_ref(&to_b));
     assert_eq!(qa.cq.outcomes(a), [0x01, FLUSHED]);
     assert_eq!(qa.query(a).get(Qpc::STATE), 4);
-    a.run(qa.transition(Opcode::SqerrToRtsQp), &[]);
+    a.run(qa.transition(Opcode::Sqerr2RtsQp), &[]);
     qa.post(a, SEND, &[to_b]);
     assert_eq!(qa.cq.outcomes(a), [OK]);
 }
@@ -126,7 +126,7 @@ fn multicast_reaches_attached_qps_and_loops_back_unless_blocked() {
         b.run(attach.with(AttachToMcg::QPN, qb.number), &[]);
         qa.post_with(a, SEND, 0, 0, &to_group);
         assert_eq!(qb.cq.outcomes(b), [OK]);
-        b.refused(OnObject::new(Opcode::DestroyQp, qb.number), &[], 9, "users");
+        b.refused(ObjCmd::new(Opcode::DestroyQp, qb.number), &[], 9, "users");
     }
 }
 

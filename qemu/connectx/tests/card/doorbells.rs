@@ -34,7 +34,7 @@ fn a_register_takes_only_what_it_defines() {
 fn a_command_needs_bus_mastering() {
     let [host, _] = running(Profile::minimal());
     host.with_fabric(|card, fabric| card.write_config(fabric, 4, &[2]));
-    host.submit(0, &host.prepare(Allocate::new(Opcode::Nop).as_bytes(), 16));
+    host.submit(0, &host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16));
     host.expect_violation("bus mastering");
 }
 

@@ -25,7 +25,7 @@ fn every_property_of_a_key_is_checked() {
         |host| with(host, |key| key.with(Mkc::FREE, true)),
         |host| with(host, |key| key.with(Mkc::LEN, 299)),
         |host| {
-            let pd = host.create(Allocate::new(Opcode::AllocPd), &[]);
+            let pd = host.create(AllocObj::new(Opcode::AllocPd), &[]);
             with(host, |key| key.with(Mkc::PD, pd))
         },
         |host| {

@@ -147,8 +147,8 @@ fn a_slow_link_is_down_for_seconds_after_the_card_has_started() {
     }
     for state in [DOWN, INIT] {
         let port = hosts[0].run(QueryHcaVportContext::default(), &[]);
-        let context = port.get(QueriedVport::CONTEXT);
-        assert_eq!(context.get(VportContext::PORT_STATE), state);
+        let context = port.get(QueryHcaVportContextOut::CONTEXT);
+        assert_eq!(context.get(HcaVportContext::PORT_STATE), state);
         hosts[0].wait(3 * SECOND);
     }
 }

@@ -15,7 +15,7 @@ const COMPLETION: u8 = 0x00;
 #[test]
 fn a_doorbell_from_another_page_is_dropped() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
-    a.uar = a.create(Allocate::new(Opcode::AllocUar), &[]);
+    a.uar = a.create(AllocObj::new(Opcode::AllocUar), &[]);
     qa.post(a, NOP, &[]);
     a.expect_violation("does not serve QP");
     assert_eq!(qa.cq.outcomes(a), NONE);
@@ -195,7 +195,7 @@ fn a_resize_leaves_a_marker_and_goes_on_in_the_new_buffer() {
 fn a_failed_qp_flushes_what_is_posted_later() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     qa.receive(a, 8);
-    a.run(OnObject::new(Opcode::ToErrQp, qa.number), &[]);
+    a.run(ObjCmd::new(Opcode::ToErrQp, qa.number), &[]);
     assert_eq!(qa.cq.outcomes(a), [FLUSHED]);
     a.wait(60 * SECOND);
     qa.post_with(a, SEND, 0, 0, &[]);
@@ -215,12 +215,12 @@ fn an_srq_follows_its_links_and_reports_its_limit() {
         );
     }
     b.write(record, &3u32.to_be_bytes());
-    let wq = WorkQueue::ZERO
-        .with(WorkQueue::PD, b.pd)
-        .with(WorkQueue::DBR_ADDR, record)
-        .with(WorkQueue::LOG_WQ_SZ, 2)
-        .with(WorkQueue::LOG_WQ_STRIDE, 5)
-        .with(WorkQueue::LWM, 2);
+    let wq = Wq::ZERO
+        .with(Wq::PD, b.pd)
+        .with(Wq::DBR_ADDR, record)
+        .with(Wq::LOG_WQ_SZ, 2)
+        .with(Wq::LOG_WQ_STRIDE, 5)
+        .with(Wq::LWM, 2);
     let context = Rmpc::ZERO.with(Rmpc::STATE, 1).with(Rmpc::WQ, wq);
     let srq = b.create(
         CreateRmp::default().with(CreateRmp::CONTEXT, context),
@@ -230,14 +230,14 @@ fn an_srq_follows_its_links_and_reports_its_limit() {
         context.with(Qpc::RQ_TYPE, 1).with(Qpc::SRQN_RMPN_XRQN, srq)
     });
     qb.connect(b, qa.number);
-    a.run(OnObject::new(Opcode::ToRstQp, qa.number), &[]);
+    a.run(ObjCmd::new(Opcode::ToRstQp, qa.number), &[]);
     qa.connect(a, qb.number);
 
     for (index, events) in [(0, vec![]), (2, vec![0x14]), (1, vec![])] {
         qa.post(a, SEND, &[]);
         assert_eq!((qb.cq.poll(b).unwrap()[61], b.events()), (index, events));
     }
-    b.run(OnObject::new(Opcode::ToErrQp, qb.number), &[]);
+    b.run(ObjCmd::new(Opcode::ToErrQp, qb.number), &[]);
     assert_eq!(b.events(), [0x13]);
 }
 
@@ -283,7 +283,7 @@ fn a_lost_interrupt_leaves_its_event() {
 #[test]
 fn the_consumer_index_wraps_at_24_bits() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
-    a.run(OnObject::new(Opcode::ToErrQp, qa.number), &[]);
+    a.run(ObjCmd::new(Opcode::ToErrQp, qa.number), &[]);
     // Flushed receives are the cheapest completions.
     let flush = |lap: u32| {
         a.write(qa.record, &(lap * u32::from(DEPTH)).to_be_bytes());

@@ -230,7 +230,7 @@ fn an_armed_connection_migrates_when_its_path_fails() {
             .with(Qpc::SECONDARY_ADDRESS_PATH, alternate)
             .with(Qpc::PM_STATE, 1);
         host.run(
-            qp.transition(Opcode::RtsToRtsQp)
+            qp.transition(Opcode::Rts2RtsQp)
                 .with(ModifyQp::OPT_PARAM_MASK, 1 | 1 << 10),
             &[],
         );
@@ -286,7 +286,7 @@ fn a_message_is_cut_by_the_mtu() {
 #[test]
 fn a_wrong_sequence_number_is_never_carried_out() {
     let Pair { a, b, qa, qb } = &mut Pair::reliable();
-    a.run(OnObject::new(Opcode::ToRstQp, qa.number), &[]);
+    a.run(ObjCmd::new(Opcode::ToRstQp, qa.number), &[]);
     qa.context.set(Qpc::NEXT_SEND_PSN, 5);
     qa.connect(a, qb.number);
     qb.receive(b, 8);

@@ -282,8 +282,8 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn create(&self, command: impl Command<Reply = Created>, tail: &[u8]) -> u32 {
-        self.run(command, tail).get(Created::NUMBER)
+    pub fn create(&self, command: impl Command<Reply = CreateOut>, tail: &[u8]) -> u32 {
+        self.run(command, tail).get(CreateOut::NUMBER)
     }
 
     /// Checks that a command is refused with `status`, as a violation whose reason has `text`.
@@ -297,7 +297,7 @@ impl Host {
     pub fn give_pages(&mut self) -> u64 {
         let count = self
             .run(QueryPages::default().with(QueryPages::OP_MOD, 2), &[])
-            .get(PagesWanted::NUM_PAGES);
+            .get(QueryPagesOut::NUM_PAGES);
         let size = u64::from(count) * PAGE;
         let first = self.alloc(size);
         let give = ManagePages::default().with(ManagePages::OP_MOD, 1);
@@ -347,8 +347,8 @@ impl Host {
     }
 
     fn open(&mut self) {
-        self.uar = self.create(Allocate::new(Opcode::AllocUar), &[]);
-        self.pd = self.create(Allocate::new(Opcode::AllocPd), &[]);
+        self.uar = self.create(AllocObj::new(Opcode::AllocUar), &[]);
+        self.pd = self.create(AllocObj::new(Opcode::AllocPd), &[]);
         self.events = self.alloc(PAGE);
         self.write(self.events, &[1; PAGE as usize]);
         self.eq = self.create_eq(self.events, EVENTS);

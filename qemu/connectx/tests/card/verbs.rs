@@ -224,14 +224,14 @@ impl Qp {
 
     pub fn connect(&mut self, host: &Host, peer: u32) {
         self.context.set(Qpc::REMOTE_QPN, peer);
-        for opcode in [Opcode::RstToInitQp, Opcode::InitToRtrQp, Opcode::RtrToRtsQp] {
+        for opcode in [Opcode::Rst2InitQp, Opcode::Init2RtrQp, Opcode::Rtr2RtsQp] {
             host.run(self.transition(opcode), &[]);
         }
     }
 
     pub fn query(&self, host: &Host) -> Qpc {
         host.run(QueryQp::default().with(QueryQp::QPN, self.number), &[])
-            .get(QueriedQp::QPC)
+            .get(QueryQpOut::QPC)
     }
 
     /// Writes a work request and the doorbell record, and returns the request.

@@ -2,9 +2,9 @@
 
 //! Capability pages.
 
-use super::Status;
+use super::MboxOut;
 
-/// The size of a capability page in a command or after its [`Status`].
+/// The size of a capability page in a command or after its [`MboxOut`].
 pub const PAGE_SIZE: usize = 4096;
 
 crate::layouts! {
@@ -132,6 +132,6 @@ crate::layouts! {
 }
 
 crate::commands! {
-    QueryHcaCap -> Status;
-    SetHcaCap -> Status;
+    QueryHcaCap -> MboxOut;
+    SetHcaCap -> MboxOut;
 }

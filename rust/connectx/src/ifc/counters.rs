@@ -10,7 +10,7 @@ crate::layouts! {
     }
 
     /// A port's traffic counters.
-    VportCounters[528] = "query_vport_counter_out" {
+    QueryVportCounterOut[528] = "query_vport_counter_out" {
         RX_UNICAST_PACKETS as "received_ib_unicast.packets": u64 = 0x180 + 64;
         RX_UNICAST_OCTETS as "received_ib_unicast.octets": u64 = 0x1c0 + 64;
         RX_MULTICAST_PACKETS as "received_ib_multicast.packets": u64 = 0x280 + 64;
@@ -21,14 +21,14 @@ crate::layouts! {
         TX_MULTICAST_OCTETS as "transmitted_ib_multicast.octets": u64 = 0x340 + 64;
     }
 
-    /// Reads a set of transport counters.
+    /// Reads a Q counter set, which counts transport events.
     QueryQCounter[32] = "query_q_counter_in" {
         CLEAR: bool = 0xc0 + 1;
         COUNTER_SET_ID: u8 = 0xf8 + 8;
     }
 
     /// The transport counters of the QPs that name a set.
-    QueueCounters[256] = "query_q_counter_out" {
+    QueryQCounterOut[256] = "query_q_counter_out" {
         RX_WRITE_REQUESTS: u32 = 0x80 + 32;
         RX_READ_REQUESTS: u32 = 0xc0 + 32;
         RX_ATOMIC_REQUESTS: u32 = 0x100 + 32;
@@ -54,6 +54,6 @@ crate::layouts! {
 }
 
 crate::commands! {
-    QueryVportCounter -> VportCounters;
-    QueryQCounter -> QueueCounters;
+    QueryVportCounter -> QueryVportCounterOut;
+    QueryQCounter -> QueryQCounterOut;
 }

@@ -2,10 +2,10 @@
 
 //! Completion queues.
 
-use super::{Created, Status};
+use super::{CreateOut, MboxOut};
 
 crate::layouts! {
-    /// The context of a completion queue.
+    /// The context of a CQ.
     Cqc[64] = "cqc" {
         STATUS: u8 = 0x00 + 4;
         CQE_SZ: u8 = 0x08 + 3;
@@ -26,12 +26,12 @@ crate::layouts! {
         DBR_ADDR: u64 = 0x1c0 + 64;
     }
 
-    /// Followed by the addresses of the queue's pages.
+    /// Followed by the PAS: the DMA addresses of the CQ's pages.
     CreateCq[272] = "create_cq_in" {
         CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }
 
-    /// Changes moderation (`OP_MOD` 0), or moves to the pages that follow (1).
+    /// Changes moderation (`OP_MOD` 0), or moves to the PAS that follows (1).
     ModifyCq[272] = "modify_cq_in" {
         OP_MOD: u16 = 0x30 + 16;
         CQN: u32 = 0x48 + 24;
@@ -41,6 +41,6 @@ crate::layouts! {
 }
 
 crate::commands! {
-    CreateCq -> Created;
-    ModifyCq -> Status;
+    CreateCq -> CreateOut;
+    ModifyCq -> MboxOut;
 }

@@ -2,10 +2,10 @@
 
 //! Event queues.
 
-use super::Created;
+use super::CreateOut;
 
 crate::layouts! {
-    /// The context of an event queue.
+    /// The context of an EQ.
     Eqc[64] = "eqc" {
         STATUS: u8 = 0x00 + 4;
         EC: bool = 0x0d + 1;
@@ -20,7 +20,7 @@ crate::layouts! {
         PRODUCER_COUNTER: u32 = 0x168 + 24;
     }
 
-    /// Followed by the addresses of the queue's pages.
+    /// Followed by the PAS: the DMA addresses of the EQ's pages.
     CreateEq[272] = "create_eq_in" {
         CONTEXT as "eq_context_entry": Eqc = 0x80 + 512;
         EVENT_BITMASK: [u8; 32] = 0x2c0 + 256;
@@ -28,5 +28,5 @@ crate::layouts! {
 }
 
 crate::commands! {
-    CreateEq -> Created;
+    CreateEq -> CreateOut;
 }

@@ -2,7 +2,7 @@
 
 //! Commands that start and stop a PCI function, and lend it memory.
 
-use super::Status;
+use super::MboxOut;
 
 crate::layouts! {
     /// The first command.
@@ -15,13 +15,13 @@ crate::layouts! {
         FUNCTION_ID: u16 = 0x50 + 16;
     }
 
-    /// Asks which revisions of the command set exist.
+    /// Asks which revisions of the command set (ISSIs) exist.
     QueryIssi[16] = "query_issi_in" {
         OP_MOD: u16 = 0x30 + 16;
     }
 
     /// The revisions of the command set.
-    Issi[112] = "query_issi_out" {
+    QueryIssiOut[112] = "query_issi_out" {
         CURRENT_ISSI: u16 = 0x50 + 16;
         SUPPORTED_ISSI_DW0: u32 = 0x360 + 32;
     }
@@ -38,7 +38,7 @@ crate::layouts! {
     }
 
     /// A signed number of pages.
-    PagesWanted[16] = "query_pages_out" {
+    QueryPagesOut[16] = "query_pages_out" {
         FUNCTION_ID: u16 = 0x50 + 16;
         NUM_PAGES: u32 = 0x60 + 32;
     }
@@ -51,7 +51,7 @@ crate::layouts! {
     }
 
     /// Counts the addresses that follow.
-    PagesReturned[16] = "manage_pages_out" {
+    ManagePagesOut[16] = "manage_pages_out" {
         OUTPUT_NUM_ENTRIES: u32 = 0x40 + 32;
     }
 
@@ -70,8 +70,8 @@ crate::layouts! {
         PROFILE: u16 = 0x50 + 16;
     }
 
-    /// Whether a forced stop failed.
-    TornDown[16] = "teardown_hca_out" {
+    /// Whether a forced teardown failed.
+    TeardownHcaOut[16] = "teardown_hca_out" {
         STATE: bool = 0x7f + 1;
     }
 
@@ -81,7 +81,7 @@ crate::layouts! {
     }
 
     /// The board's identity.
-    Adapter[272] = "query_adapter_out" {
+    QueryAdapterOut[272] = "query_adapter_out" {
         IEEE_VENDOR_ID as "query_adapter_struct.ieee_vendor_id": u32 = 0x148 + 24;
         BOARD_ID as "query_adapter_struct.vsd_contd_psid": [u8; 16] = 0x800 + 128;
     }
@@ -95,20 +95,20 @@ crate::layouts! {
 }
 
 crate::commands! {
-    EnableHca -> Status;
-    DisableHca -> Status;
-    QueryIssi -> Issi;
-    SetIssi -> Status;
-    QueryPages -> PagesWanted;
-    ManagePages -> PagesReturned;
-    InitHca -> Status;
-    SetDriverVersion -> Status;
-    TeardownHca -> TornDown;
-    QueryAdapter -> Adapter;
-    AccessReg -> Status;
+    EnableHca -> MboxOut;
+    DisableHca -> MboxOut;
+    QueryIssi -> QueryIssiOut;
+    SetIssi -> MboxOut;
+    QueryPages -> QueryPagesOut;
+    ManagePages -> ManagePagesOut;
+    InitHca -> MboxOut;
+    SetDriverVersion -> MboxOut;
+    TeardownHca -> TeardownHcaOut;
+    QueryAdapter -> QueryAdapterOut;
+    AccessReg -> MboxOut;
 }
 
 impl TeardownHca {
     /// The [`TeardownHca::PROFILE`] after which a driver disables a function that still has objects.
-    pub const PREPARE_FAST: u16 = 2;
+    pub const PREPARE_FAST_TEARDOWN: u16 = 2;
 }

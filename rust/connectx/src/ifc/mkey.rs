@@ -1,11 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory keys.
+//! Memory keys (MKeys).
 
-use super::Created;
+use super::CreateOut;
+
+/// How an MKey translates addresses: [`Mkc::ACCESS_MODE_1_0`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AccessMode {
+    /// Not at all: the addresses are DMA addresses.
+    Pa = 0,
+    /// Through an MTT, which lists pages of one size.
+    Mtt = 1,
+    /// Through KLMs, each of which is a byte range of another MKey.
+    Klm = 2,
+}
 
 crate::layouts! {
-    /// The context of a memory key.
+    /// The context of an MKey.
     Mkc[64] = "mkc" {
         FREE: bool = 0x01 + 1;
         ACCESS_MODE_4_2: u8 = 0x03 + 3;
@@ -31,7 +42,7 @@ crate::layouts! {
         LOG_PAGE_SIZE: u8 = 0x1da + 6;
     }
 
-    /// Followed by the key's translation entries.
+    /// Followed by the MKey's MTT entries or KLMs.
     CreateMkey[272] = "create_mkey_in" {
         PG_ACCESS: bool = 0x60 + 1;
         CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
@@ -40,5 +51,5 @@ crate::layouts! {
 }
 
 crate::commands! {
-    CreateMkey -> Created;
+    CreateMkey -> CreateOut;
 }

@@ -2,10 +2,10 @@
 
 //! The state and tables of a port.
 
-use super::Status;
+use super::MboxOut;
 
 crate::layouts! {
-    /// Hands a management datagram to the port's agents.
+    /// Hands a MAD to the port's agents.
     MadIfc[272] = "mad_ifc_in" {
         OP_MOD: u16 = 0x30 + 16;
         REMOTE_LID: u16 = 0x40 + 16;
@@ -14,12 +14,12 @@ crate::layouts! {
     }
 
     /// An agent's answer.
-    MadReply[272] = "mad_ifc_out" {
+    MadIfcOut[272] = "mad_ifc_out" {
         MAD as "response_mad_packet": [u8; 256] = 0x80 + 2048;
     }
 
     /// A port as this function sees it.
-    VportContext[512] = "hca_vport_context" {
+    HcaVportContext[512] = "hca_vport_context" {
         FIELD_SELECT: u32 = 0x00 + 32;
         SM_VIRT_AWARE: bool = 0x100 + 1;
         HAS_SMI: bool = 0x101 + 1;
@@ -54,8 +54,8 @@ crate::layouts! {
     }
 
     /// A port's context.
-    QueriedVport[528] = "query_hca_vport_context_out" {
-        CONTEXT as "hca_vport_context": VportContext = 0x80 + 4096;
+    QueryHcaVportContextOut[528] = "query_hca_vport_context_out" {
+        CONTEXT as "hca_vport_context": HcaVportContext = 0x80 + 4096;
     }
 
     /// Changes a port's capability mask.
@@ -63,7 +63,7 @@ crate::layouts! {
         OTHER_VPORT: bool = 0x40 + 1;
         PORT_NUM: u8 = 0x4c + 4;
         VPORT_NUMBER: u16 = 0x50 + 16;
-        CONTEXT as "hca_vport_context": VportContext = 0x80 + 4096;
+        CONTEXT as "hca_vport_context": HcaVportContext = 0x80 + 4096;
     }
 
     /// Reads a GID, which follows the reply.
@@ -73,7 +73,7 @@ crate::layouts! {
     }
 
     /// Counts the GIDs that follow.
-    GidCount[16] = "query_hca_vport_gid_out" {
+    QueryHcaVportGidOut[16] = "query_hca_vport_gid_out" {
         GIDS_NUM: u16 = 0x60 + 16;
     }
 
@@ -85,9 +85,9 @@ crate::layouts! {
 }
 
 crate::commands! {
-    MadIfc -> MadReply;
-    QueryHcaVportContext -> QueriedVport;
-    ModifyHcaVportContext -> Status;
-    QueryHcaVportGid -> GidCount;
-    QueryHcaVportPkey -> Status;
+    MadIfc -> MadIfcOut;
+    QueryHcaVportContext -> QueryHcaVportContextOut;
+    ModifyHcaVportContext -> MboxOut;
+    QueryHcaVportGid -> QueryHcaVportGidOut;
+    QueryHcaVportPkey -> MboxOut;
 }

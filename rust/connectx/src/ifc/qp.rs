@@ -2,11 +2,11 @@
 
 //! Queue pairs.
 
-use super::{Created, Opcode, Status};
+use super::{CreateOut, MboxOut, Opcode};
 use crate::Layout;
 
 crate::layouts! {
-    /// The route to a remote port.
+    /// An address path: the route to a remote port.
     AddressPath[44] = "ads" {
         FL: bool = 0x00 + 1;
         FREE_AR: bool = 0x01 + 1;
@@ -25,7 +25,7 @@ crate::layouts! {
         VHCA_PORT_NUM: u8 = 0x128 + 8;
     }
 
-    /// The context of a queue pair.
+    /// The context of a QP.
     Qpc[232] = "qpc" {
         STATE: u8 = 0x00 + 4;
         ST: u8 = 0x08 + 8;
@@ -83,7 +83,7 @@ crate::layouts! {
         CS_RES: u8 = 0x638 + 8;
     }
 
-    /// Followed by the addresses of the queues' pages.
+    /// Followed by the PAS: the DMA addresses of the pages of the RQ and SQ.
     CreateQp[272] = "create_qp_in" {
         INPUT_QPN: u32 = 0x48 + 24;
         OPT_PARAM_MASK: u32 = 0x80 + 32;
@@ -98,13 +98,13 @@ crate::layouts! {
         QPC: Qpc = 0xc0 + 1856;
     }
 
-    /// Reads a context.
+    /// Reads a QP context.
     QueryQp[16] = "query_qp_in" {
         QPN: u32 = 0x48 + 24;
     }
 
     /// A context as the card holds it.
-    QueriedQp[272] = "query_qp_out" {
+    QueryQpOut[272] = "query_qp_out" {
         QPC: Qpc = 0xc0 + 1856;
     }
 
@@ -122,29 +122,29 @@ crate::layouts! {
 }
 
 crate::commands! {
-    CreateQp -> Created;
-    QueryQp -> QueriedQp;
-    AttachToMcg -> Status;
-    DetachFromMcg -> Status;
+    CreateQp -> CreateOut;
+    QueryQp -> QueryQpOut;
+    AttachToMcg -> MboxOut;
+    DetachFromMcg -> MboxOut;
 }
 
-impl QueriedQp {
+impl QueryQpOut {
     /// The bytes after the reply in which newer cards can put more of the context.
     pub const EXTENSION: usize = 192;
 }
 
 impl ModifyQp {
-    /// Makes the command. `optional` names the optional fields of `context` to take.
+    /// Makes the command. `opt_param_mask` names the optional fields of `qpc` to take.
     #[inline]
-    pub fn new(opcode: Opcode, qp_number: u32, optional: u32, context: &Qpc) -> Self {
+    pub fn new(opcode: Opcode, qpn: u32, opt_param_mask: u32, qpc: &Qpc) -> Self {
         Self::ZERO
             .with(Self::OPCODE, opcode as u16)
-            .with(Self::QPN, qp_number)
-            .with(Self::OPT_PARAM_MASK, optional)
-            .with(Self::QPC, *context)
+            .with(Self::QPN, qpn)
+            .with(Self::OPT_PARAM_MASK, opt_param_mask)
+            .with(Self::QPC, *qpc)
     }
 }
 
 impl crate::Command for ModifyQp {
-    type Reply = Status;
+    type Reply = MboxOut;
 }

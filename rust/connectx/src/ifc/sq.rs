@@ -2,19 +2,19 @@
 
 //! Send queues that belong to no QP.
 
-use super::{Created, Status, WorkQueue};
+use super::{CreateOut, MboxOut, Wq};
 
 crate::layouts! {
-    /// Followed by the addresses of the queue's pages.
+    /// Followed by the PAS: the DMA addresses of the SQ's pages.
     CreateSq[272] = "create_sq_in" {
         FLUSH_IN_ERROR_EN as "ctx.flush_in_error_en": bool = 0x103 + 1;
         TS_FORMAT as "ctx.ts_format": u8 = 0x11a + 2;
         CQN as "ctx.cqn": u32 = 0x148 + 24;
         TIS_COUNT as "ctx.tis_lst_sz": u16 = 0x200 + 16;
-        WQ as "ctx.wq": WorkQueue = 0x280 + 1536;
+        WQ as "ctx.wq": Wq = 0x280 + 1536;
     }
 
-    /// Takes a queue from the reset state to `STATE`.
+    /// Takes an SQ from the reset state to `STATE`.
     ModifySq[272] = "modify_sq_in" {
         SQN: u32 = 0x48 + 24;
         STATE as "ctx.state": u8 = 0x108 + 4;
@@ -22,6 +22,6 @@ crate::layouts! {
 }
 
 crate::commands! {
-    CreateSq -> Created;
-    ModifySq -> Status;
+    CreateSq -> CreateOut;
+    ModifySq -> MboxOut;
 }

@@ -2,11 +2,11 @@
 
 //! Shared receive queues. The card calls a plain one a receive memory pool (RMP).
 
-use super::{Created, Status};
+use super::{CreateOut, MboxOut};
 
 crate::layouts! {
-    /// The ring of an RMP or an SQ.
-    WorkQueue[192] = "wq" {
+    /// The WQ context of an RMP or an SQ.
+    Wq[192] = "wq" {
         WQ_TYPE: u8 = 0x00 + 4;
         WQ_SIGNATURE: bool = 0x04 + 1;
         END_PADDING_MODE: u8 = 0x05 + 2;
@@ -26,15 +26,15 @@ crate::layouts! {
     Rmpc[240] = "rmpc" {
         STATE: u8 = 0x08 + 4;
         BASIC_CYCLIC_RCV_WQE: bool = 0x20 + 1;
-        WQ: WorkQueue = 0x180 + 1536;
+        WQ: Wq = 0x180 + 1536;
     }
 
-    /// Followed by the addresses of the queue's pages.
+    /// Followed by the PAS: the DMA addresses of the SRQ's pages.
     CreateRmp[272] = "create_rmp_in" {
         CONTEXT as "ctx": Rmpc = 0x100 + 1920;
     }
 
-    /// Arms the limit.
+    /// Arms the limit water mark (LWM).
     ModifyRmp[272] = "modify_rmp_in" {
         RMP_STATE: u8 = 0x40 + 4;
         RMPN: u32 = 0x48 + 24;
@@ -48,11 +48,11 @@ crate::layouts! {
     }
 
     /// A context as the card holds it.
-    QueriedRmp[272] = "query_rmp_out" {
+    QueryRmpOut[272] = "query_rmp_out" {
         CONTEXT as "rmp_context": Rmpc = 0x100 + 1920;
     }
 
-    /// The context of an XRC shared receive queue.
+    /// The context of an XRC SRQ.
     XrcSrqc[64] = "xrc_srqc" {
         STATE: u8 = 0x00 + 4;
         LOG_XRC_SRQ_SIZE: u8 = 0x04 + 4;
@@ -71,12 +71,12 @@ crate::layouts! {
         DB_RECORD_ADDR_L: u32 = 0x160 + 30;
     }
 
-    /// Followed by the addresses of the queue's pages.
+    /// Followed by the PAS: the DMA addresses of the SRQ's pages.
     CreateXrcSrq[272] = "create_xrc_srq_in" {
         CONTEXT as "xrc_srq_context_entry": XrcSrqc = 0x80 + 512;
     }
 
-    /// Arms the limit; `OP_MOD` is 1.
+    /// Arms the limit water mark (LWM); `OP_MOD` is 1.
     ArmXrcSrq[16] = "arm_xrc_srq_in" {
         OP_MOD: u16 = 0x30 + 16;
         XRC_SRQN: u32 = 0x48 + 24;
@@ -89,16 +89,16 @@ crate::layouts! {
     }
 
     /// A context as the card holds it.
-    QueriedXrcSrq[272] = "query_xrc_srq_out" {
+    QueryXrcSrqOut[272] = "query_xrc_srq_out" {
         CONTEXT as "xrc_srq_context_entry": XrcSrqc = 0x80 + 512;
     }
 }
 
 crate::commands! {
-    CreateRmp -> Created;
-    ModifyRmp -> Status;
-    QueryRmp -> QueriedRmp;
-    CreateXrcSrq -> Created;
-    ArmXrcSrq -> Status;
-    QueryXrcSrq -> QueriedXrcSrq;
+    CreateRmp -> CreateOut;
+    ModifyRmp -> MboxOut;
+    QueryRmp -> QueryRmpOut;
+    CreateXrcSrq -> CreateOut;
+    ArmXrcSrq -> MboxOut;
+    QueryXrcSrq -> QueryXrcSrqOut;
 }

@@ -3,8 +3,8 @@
 //! Starting and stopping the function, and its capabilities.
 
 use connectx::ifc::{
-    caps::PAGE_SIZE, Adapter, AtomicCaps, Issi, QueryHcaCap, SetHcaCap, SetIssi, Status,
-    TeardownHca,
+    caps::PAGE_SIZE, AtomicCaps, MboxOut, QueryAdapterOut, QueryHcaCap, QueryIssiOut, SetHcaCap,
+    SetIssi, TeardownHca,
 };
 use connectx::Layout;
 use ib_fabric::Fabric;
@@ -55,7 +55,7 @@ impl Card {
 
     pub(super) fn teardown_hca(&mut self, fabric: &mut Fabric, input: &[u8]) -> Reply {
         let (command, _) = parse::<TeardownHca>(input)?;
-        if command.get(TeardownHca::PROFILE) == TeardownHca::PREPARE_FAST {
+        if command.get(TeardownHca::PROFILE) == TeardownHca::PREPARE_FAST_TEARDOWN {
             self.offers(Caps::FAST_TEARDOWN)?;
             self.firmware.awaits_fast_teardown = true;
             return done();
@@ -76,8 +76,8 @@ impl Card {
     }
 
     pub(super) fn query_issi(&mut self) -> Reply {
-        let issi = Issi::ZERO.with(Issi::CURRENT_ISSI, self.firmware.issi);
-        reply(issi.with(Issi::SUPPORTED_ISSI_DW0, 1 << 1))
+        let issi = QueryIssiOut::ZERO.with(QueryIssiOut::CURRENT_ISSI, self.firmware.issi);
+        reply(issi.with(QueryIssiOut::SUPPORTED_ISSI_DW0, 1 << 1))
     }
 
     pub(super) fn set_issi(&mut self, input: &[u8]) -> Reply {
@@ -88,8 +88,8 @@ impl Card {
     }
 
     pub(super) fn query_adapter(&mut self) -> Reply {
-        let adapter = Adapter::ZERO.with(Adapter::IEEE_VENDOR_ID, 0x02c9);
-        reply(adapter.with(Adapter::BOARD_ID, *b"MT_2180110032\0\0\0"))
+        let adapter = QueryAdapterOut::ZERO.with(QueryAdapterOut::IEEE_VENDOR_ID, 0x02c9);
+        reply(adapter.with(QueryAdapterOut::BOARD_ID, *b"MT_2180110032\0\0\0"))
     }
 
     pub(super) fn query_hca_cap(&mut self, input: &[u8]) -> Reply {
@@ -107,8 +107,8 @@ impl Card {
             }
             (other, _) => return Err(no_such_page(other)),
         };
-        let mut output = [Status::ZERO.as_bytes(), &page].concat();
-        output.resize(Status::SIZE + PAGE_SIZE, 0);
+        let mut output = [MboxOut::ZERO.as_bytes(), &page].concat();
+        output.resize(MboxOut::SIZE + PAGE_SIZE, 0);
         Ok(output)
     }
 

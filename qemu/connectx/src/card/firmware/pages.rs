@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use connectx::ifc::{ManagePages, PagesReturned, PagesWanted, QueryPages};
+use connectx::ifc::{ManagePages, ManagePagesOut, QueryPages, QueryPagesOut};
 use connectx::Layout;
 
 use super::Stage;
@@ -84,7 +84,7 @@ impl Card {
             self.pages_wanted()
         };
         let shortage = wanted.saturating_sub(self.firmware.pages.len());
-        reply(PagesWanted::ZERO.with(PagesWanted::NUM_PAGES, shortage as u32))
+        reply(QueryPagesOut::ZERO.with(QueryPagesOut::NUM_PAGES, shortage as u32))
     }
 
     pub(super) fn manage_pages(&mut self, input: &[u8]) -> Reply {
@@ -140,12 +140,12 @@ impl Card {
         let room = self
             .commands
             .output_length
-            .saturating_sub(PagesReturned::SIZE)
+            .saturating_sub(ManagePagesOut::SIZE)
             / 8;
         require!(most <= room, "the output has no room for {most} pages");
         let count = most.min(self.firmware.pages.len().saturating_sub(kept));
         let mut output =
-            reply(PagesReturned::ZERO.with(PagesReturned::OUTPUT_NUM_ENTRIES, count as u32))?;
+            reply(ManagePagesOut::ZERO.with(ManagePagesOut::OUTPUT_NUM_ENTRIES, count as u32))?;
         for _ in 0..count {
             let page = self.firmware.pages.held.pop_last().expect("counted above");
             for address in MARK_OFFSETS.map(|offset| page + offset) {

@@ -3,10 +3,10 @@
 //! Commands and events that concern the port.
 
 use connectx::ifc::{
-    AccessReg, GidCount, HostEndianness, MadIfc, MadReply, ModifyHcaVportContext, NodeDescription,
-    Pcap, Pmtu, Ppcnt, Ptys, Pvlc, QueriedVport, QueryHcaVportContext, QueryHcaVportGid,
-    QueryHcaVportPkey, QueryVportCounter, Register, Status, VportContext as Vport,
-    VportCounters as Counters,
+    AccessReg, HcaVportContext as Vport, HostEndianness, MadIfc, MadIfcOut, MboxOut,
+    ModifyHcaVportContext, NodeDescription, Pcap, Pmtu, Ppcnt, Ptys, Pvlc, QueryHcaVportContext,
+    QueryHcaVportContextOut, QueryHcaVportGid, QueryHcaVportGidOut, QueryHcaVportPkey,
+    QueryVportCounter, QueryVportCounterOut as Counters, Register,
 };
 use connectx::Layout;
 use ib_fabric::link::{lane_count, Width};
@@ -172,7 +172,7 @@ impl Card {
                 Err(Refusal::benign(Code::Parameter, reason))
             }
         };
-        Ok([Status::ZERO.as_bytes(), &register?].concat())
+        Ok([MboxOut::ZERO.as_bytes(), &register?].concat())
     }
 
     pub(super) fn mad_ifc(&mut self, fabric: &mut Fabric, input: &[u8]) -> Reply {
@@ -185,7 +185,7 @@ impl Card {
         const TRAP_REPRESS: u8 = 7;
         let request = command.get(MadIfc::MAD);
         match fabric.local_mad(self.node, &request, options) {
-            Some(answer) => reply(MadReply::ZERO.with(MadReply::MAD, answer)),
+            Some(answer) => reply(MadIfcOut::ZERO.with(MadIfcOut::MAD, answer)),
             None if request[METHOD] == TRAP_REPRESS => done(),
             None => Err(Refusal::benign(
                 Code::BadPacket,
@@ -220,7 +220,7 @@ impl Card {
             .with(Vport::SM_SL, port.sm_sl)
             .with(Vport::QKEY_VIOLATION_COUNTER, port.qkey_violations)
             .with(Vport::PKEY_VIOLATION_COUNTER, port.pkey_violations);
-        reply(QueriedVport::ZERO.with(QueriedVport::CONTEXT, context))
+        reply(QueryHcaVportContextOut::ZERO.with(QueryHcaVportContextOut::CONTEXT, context))
     }
 
     pub(super) fn modify_vport(&mut self, fabric: &mut Fabric, input: &[u8]) -> Reply {
@@ -243,7 +243,9 @@ impl Card {
         let (command, _) = parse::<QueryHcaVportGid>(input)?;
         only_port(command.get(QueryHcaVportGid::PORT_NUM))?;
         let entries = entries(command.get(QueryHcaVportGid::GID_INDEX), GID_TABLE_SIZE)?;
-        let mut output = reply(GidCount::ZERO.with(GidCount::GIDS_NUM, entries.len() as u16))?;
+        let mut output = reply(
+            QueryHcaVportGidOut::ZERO.with(QueryHcaVportGidOut::GIDS_NUM, entries.len() as u16),
+        )?;
         output.extend(
             entries
                 .filter_map(|index| fabric.port(self.node).gid(index))
@@ -258,7 +260,7 @@ impl Card {
         only_port(command.get(QueryHcaVportPkey::PORT_NUM))?;
         let entries = entries(command.get(QueryHcaVportPkey::PKEY_INDEX), PKEY_TABLE_SIZE)?;
         let pkeys = &fabric.port(self.node).pkeys[entries];
-        let mut output = reply(Status::ZERO)?;
+        let mut output = reply(MboxOut::ZERO)?;
         output.extend(pkeys.iter().flat_map(|&pkey| u32::from(pkey).to_be_bytes()));
         Ok(output)
     }

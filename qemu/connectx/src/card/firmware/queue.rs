@@ -2,7 +2,7 @@
 
 //! The command queue: descriptors, mailboxes and completion.
 
-use connectx::ifc::{Header, Opcode, Status};
+use connectx::ifc::{MboxIn, MboxOut, Opcode};
 use connectx::Layout;
 use ib_fabric::Fabric;
 
@@ -140,7 +140,7 @@ impl Card {
     fn is_aimed_at(&mut self, slot: u8) -> bool {
         let (address, mut descriptor) = (self.descriptor_address(slot), Descriptor::ZERO);
         let is_read = self.host.memory.read(address, &mut descriptor.0).is_ok();
-        let opcode = Header(descriptor.get(Descriptor::INPUT)).get(Header::OPCODE);
+        let opcode = MboxIn(descriptor.get(Descriptor::INPUT)).get(MboxIn::OPCODE);
         is_read && self.faults.aims_at(opcode)
     }
 
@@ -303,9 +303,9 @@ impl Card {
 
     /// Runs a command and returns its output, whether it succeeds or not.
     fn answer(&mut self, fabric: &mut Fabric, input: &[u8]) -> Vec<u8> {
-        let code = Header::from_prefix(input)
+        let code = MboxIn::from_prefix(input)
             .expect("the input is padded")
-            .get(Header::OPCODE);
+            .get(MboxIn::OPCODE);
         let opcode = Opcode::from_code(code);
         let name = opcode.map_or_else(|| format!("{code:#x}"), |opcode| opcode.name().into());
         let output = self
@@ -320,9 +320,12 @@ impl Card {
                         .host
                         .note(format_args!("{name} is refused: {}", refusal.reason)),
                 }
-                let status = Status::ZERO.with(Status::STATUS, refusal.code as u8);
+                let status = MboxOut::ZERO.with(MboxOut::STATUS, refusal.code as u8);
                 status
-                    .with(Status::SYNDROME, u32::from(code) << 8 | refusal.code as u32)
+                    .with(
+                        MboxOut::SYNDROME,
+                        u32::from(code) << 8 | refusal.code as u32,
+                    )
                     .0
                     .to_vec()
             });

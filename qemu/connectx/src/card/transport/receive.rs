@@ -2,7 +2,7 @@
 
 //! Receive requests: taking them from their queue, filling, completing and flushing them.
 
-use connectx::ifc::{Qpc, QueueCounters as Counter, XrcSrqc};
+use connectx::ifc::{Qpc, QueryQCounterOut as Counter, XrcSrqc};
 use connectx::Layout;
 use ib_fabric::Packet;
 

@@ -2,7 +2,7 @@
 
 //! The answers that a responder owes, and their packets.
 
-use connectx::ifc::QueueCounters as Counter;
+use connectx::ifc::QueryQCounterOut as Counter;
 use ib_fabric::{Aeth, Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
 
 use super::{packet_count, BURST, HALF_OF_PSNS};

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use connectx::ifc::{Qpc, QueueCounters as Counter};
+use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 use ib_fabric::{Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
 

@@ -2,7 +2,7 @@
 
 //! What the requester does with acknowledgements and responses, and when none comes.
 
-use connectx::ifc::{AtomicCaps, Qpc, QueueCounters as Counter};
+use connectx::ifc::{AtomicCaps, Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 use ib_fabric::{Nak, Operation, Packet, Syndrome as Acknowledgement};
 

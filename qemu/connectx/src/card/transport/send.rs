@@ -2,7 +2,7 @@
 
 //! The send queue: doorbells, fetching, completion and flushing.
 
-use connectx::ifc::{Qpc, QueueCounters as Counter};
+use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 
 use super::ring::BLOCK;
