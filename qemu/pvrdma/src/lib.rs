@@ -2,7 +2,7 @@
 
 //! The host adapter that QEMU's pvrdma needs, as a loopback within one guest.
 //!
-//! QEMU turns the guest's verbs into calls to libibverbs, which `rust/ibverbs` passes on to here.
+//! QEMU turns the guest's verbs into calls to libibverbs, which `qemu/pvrdma/preload` passes on to here.
 //! Only what QEMU uses exists: sends and receives, on RC and UD queue pairs.
 
 #![forbid(unsafe_code)]

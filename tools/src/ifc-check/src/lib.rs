@@ -23,7 +23,7 @@ fn kernel_source() -> PathBuf {
     if let Some(source) = env::var_os("KERNEL_SOURCE") {
         return source.into();
     }
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu/guest/kernel");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../qemu/guest/kernel");
     let output = Command::new(script).stderr(Stdio::inherit()).output();
     let output = output.expect("cannot run qemu/guest/kernel");
     assert!(output.status.success(), "qemu/guest/kernel failed");
