@@ -5,8 +5,10 @@
 //! Register accesses only record what is asked. The work is done by [`Card::transmit`],
 //! [`Card::receive`] and [`Card::expire_timers`], which are given the time and the fabric.
 
+mod bar;
 mod blueflame;
 mod buffer;
+mod cmd;
 mod cq;
 mod eq;
 mod fault;
@@ -15,22 +17,25 @@ mod formats;
 mod garble;
 mod host;
 mod ifc;
+mod init_seg;
+mod mcg;
 mod mkey;
+mod modify_qp;
 mod objects;
+mod pd;
+mod q_counter;
 mod qp;
-mod refusal;
-mod registers;
+mod sq;
 mod srq;
 mod table;
 mod trace;
-mod transition;
 mod transport;
 mod uar;
 
 use std::collections::VecDeque;
 
 use connectx::ifc::GeneralCaps as Caps;
-use ib_fabric::link::{lane_count, Abilities, Rate, Speed};
+use ib_fabric::link::{vl_count, Abilities, Rate, Speed};
 use ib_fabric::{Fabric, NodeId};
 
 use crate::control::Stats;
@@ -43,7 +48,7 @@ pub use host::Time;
 use host::{Host, Timer};
 use objects::Objects;
 
-/// The width of QP numbers, sequence numbers and queue indexes.
+/// The width of QPNs, PSNs and queue indexes.
 const MASK_24: u32 = 0xff_ffff;
 
 /// The rate of the card's port, where the other end keeps up.
@@ -66,7 +71,7 @@ pub struct Card {
     objects: Objects,
     /// The QPs that may have something to send.
     ready: VecDeque<u32>,
-    /// CQs that have lost a completion, and whose QPs are yet to be failed.
+    /// CQs that have lost a CQE, and whose QPs are yet to be failed.
     broken_cqs: Vec<u32>,
 }
 
@@ -129,8 +134,8 @@ impl Card {
                 .collect(),
             dropped: self.host.stats.dropped + link.transmit_discards + link.cable_drops,
             crc_errors: link.cable_crc_errors,
-            lane_bytes: (link.lane_words.iter().map(|words| 4 * words))
-                .take(lane_count(fabric.port(self.node).abilities.lanes).into())
+            lane_bytes: (link.vl_words.iter().map(|words| 4 * words))
+                .take(vl_count(fabric.port(self.node).abilities.vls).into())
                 .collect(),
             fabric_time_ns: fabric.clock() / 1000,
             mtt_entries: self.objects.mtt_entries(),

@@ -25,7 +25,7 @@ pub fn card_socket(dir: &Path, card: usize) -> PathBuf {
 
 /// A port of any node. A switch's ports share the GUID of its port 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Port {
+pub struct PortAddress {
     pub guid: u64,
     pub number: u8,
 }
@@ -41,7 +41,7 @@ pub enum Request {
     },
     /// Plugs or pulls any cable, by either of its ends.
     Cable {
-        port: Port,
+        port: PortAddress,
         up: bool,
     },
     /// Lists the ends of the cables that are pulled, or have a disabled port.
@@ -81,13 +81,13 @@ pub enum Fault {
     CmdOnly(u16),
     /// The firmware and the queues stop without a word, and so does the health counter.
     Freeze,
-    /// This percentage of events, completions and page lists is wrong, or comes twice.
+    /// This percentage of EQEs, CQEs and returned pages is wrong, or comes twice.
     Garble(u8),
     /// The firmware stops, and says in the health buffer that it needs a reset.
     Fatal,
     /// Reads give all ones and writes are lost.
     PciRemove,
-    /// This many interrupts are not raised, though their events are written.
+    /// This many interrupts are not raised, though their EQEs are written.
     LoseInterrupts(u32),
     /// The health counter stands still, and all else works.
     Stall,
@@ -112,10 +112,10 @@ pub fn opcode_named(name: &str) -> Result<u16, String> {
 pub enum Response {
     Done,
     Stats(Stats),
-    Ports(Vec<Port>),
+    Ports(Vec<PortAddress>),
     Route {
         /// The ports that a packet leaves by.
-        exits: Vec<Port>,
+        exits: Vec<PortAddress>,
         arrives: bool,
     },
     Error(String),
@@ -133,7 +133,7 @@ pub struct Stats {
     pub interrupts: u64,
     pub tx_packets: u64,
     pub rx_packets: u64,
-    /// The bytes sent on each data lane.
+    /// The bytes sent on each data VL.
     pub lane_bytes: Vec<u64>,
     /// The fabric's own clock, which moves only with its traffic.
     pub fabric_time_ns: u64,
@@ -141,7 +141,7 @@ pub struct Stats {
     pub crc_errors: u64,
     pub resets: u64,
     pub violations: u64,
-    /// Commands, events, completions and interrupts that a fault has changed.
+    /// Commands, EQEs, CQEs and interrupts that a fault has changed.
     #[serde(default)]
     pub injected: u64,
     /// Live firmware objects by kind.

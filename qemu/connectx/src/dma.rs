@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 
-/// A range of bus addresses that is backed by part of a region.
+/// A range of DMA addresses that is backed by part of a region.
 #[derive(Clone)]
 pub struct Mapping {
     pub region: Arc<MmapRegion>,
@@ -17,7 +17,7 @@ pub struct Mapping {
     pub writable: bool,
 }
 
-/// An access to a bus address that is unmapped, or mapped without the right.
+/// An access to a DMA address that is unmapped, or mapped without the right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unmapped(pub u64);
 
@@ -54,8 +54,8 @@ impl DmaSpace {
         }
     }
 
-    /// The longest piece, up to `len` bytes, that one mapping holds at `address`.
-    fn piece(&self, address: u64, len: usize, write: bool) -> Option<VolatileSlice<'_>> {
+    /// The longest run, up to `len` bytes, that one mapping holds at `address`.
+    fn chunk(&self, address: u64, len: usize, write: bool) -> Option<VolatileSlice<'_>> {
         let (start, mapping) = self.mappings.range(..=address).next_back()?;
         let skip = address - start;
         let allowed = if write {
@@ -75,10 +75,10 @@ impl DmaSpace {
 
     pub fn read(&self, mut address: u64, mut data: &mut [u8]) -> Result<(), Unmapped> {
         while !data.is_empty() {
-            let piece = self
-                .piece(address, data.len(), false)
+            let chunk = self
+                .chunk(address, data.len(), false)
                 .ok_or(Unmapped(address))?;
-            let copied = piece.copy_to(data);
+            let copied = chunk.copy_to(data);
             data = &mut data[copied..];
             address = address.wrapping_add(copied as u64);
         }
@@ -87,12 +87,12 @@ impl DmaSpace {
 
     pub fn write(&self, mut address: u64, mut data: &[u8]) -> Result<(), Unmapped> {
         while !data.is_empty() {
-            let piece = self
-                .piece(address, data.len(), true)
+            let chunk = self
+                .chunk(address, data.len(), true)
                 .ok_or(Unmapped(address))?;
-            piece.copy_from(data);
-            data = &data[piece.len()..];
-            address = address.wrapping_add(piece.len() as u64);
+            chunk.copy_from(data);
+            data = &data[chunk.len()..];
+            address = address.wrapping_add(chunk.len() as u64);
         }
         Ok(())
     }

@@ -29,7 +29,7 @@ struct Options {
     /// Record all packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
-    /// Record all firmware commands and the kernel's work requests, decoded, as JSON lines
+    /// Record all firmware commands and the kernel's WQEs, decoded, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 }

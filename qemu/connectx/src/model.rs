@@ -6,7 +6,7 @@ use ib_fabric::topology::{self, Topology};
 use ib_fabric::{Fabric, PortId};
 
 use crate::card::{full_rate, Card, Time};
-use crate::control::{Port, Request, Response};
+use crate::control::{PortAddress, Request, Response};
 use crate::profile::Profile;
 
 pub struct Model {
@@ -34,9 +34,9 @@ impl Model {
     /// Lets every card do a bounded amount of work.
     ///
     /// Timers come last, when every QP has had its turn and every packet has arrived and been
-    /// answered. So however late the round is, an acknowledgement times out only if a packet was
+    /// answered. So however late the round is, an ACK times out only if a packet was
     /// really dropped. While no timer is due, packets may stay queued for the next round, which
-    /// keeps the lanes of a busy link full.
+    /// keeps the VLs of a busy link full.
     pub fn run_round(&mut self, now: Time) {
         self.set_time(now);
         let is_timer_due = self.next_timer().is_some_and(|time| time <= now);
@@ -134,8 +134,8 @@ impl Model {
         result.map_err(|error| error.to_string())
     }
 
-    fn named(&self, ports: Vec<PortId>) -> Vec<Port> {
-        let named = |PortId { node, number }| Port {
+    fn named(&self, ports: Vec<PortId>) -> Vec<PortAddress> {
+        let named = |PortId { node, number }| PortAddress {
             guid: self.fabric.identity(node).port_guid,
             number,
         };

@@ -20,9 +20,9 @@ pub const MSIX_VECTORS: u16 = 64;
 const NAMES: &str = "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, \
     uncombined, stuck-umr, ethernet and report:FILE";
 
-/// The speed of a lane, as its bit in the PTYS register.
+/// A link speed, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speed {
+pub enum PtysSpeed {
     Edr = 0x20,
     Hdr = 0x40,
     Ndr = 0x80,
@@ -35,7 +35,7 @@ pub struct Profile {
     pub device_id: u16,
     /// Major, minor and subminor.
     pub firmware: [u32; 3],
-    pub speed: Speed,
+    pub speed: PtysSpeed,
     pub caps: GeneralCaps,
     pub atomic_caps: AtomicCaps,
     /// The pages that the firmware wants before its capabilities are set, and before `INIT_HCA`.
@@ -49,9 +49,9 @@ pub struct Profile {
     pub is_slow: bool,
     /// Configuration space has product data (VPD) and the vendor's capability.
     pub has_vendor_data: bool,
-    /// Whether a BlueFlame copy counts as arriving in one piece. If not, the card reads the ring.
+    /// Whether a BlueFlame copy counts as arriving in one piece. If not, the card reads the SQ.
     pub gets_combined_writes: bool,
-    /// A QP that only changes keys never hears its doorbell.
+    /// The UMR QP never hears its doorbell.
     pub has_stuck_umr: bool,
 }
 
@@ -62,7 +62,7 @@ impl Profile {
             generation: 4,
             device_id: 0x1013,
             firmware: [12, 21, 2010],
-            speed: Speed::Edr,
+            speed: PtysSpeed::Edr,
             caps: caps::cx4(),
             atomic_caps: caps::atomic(),
             startup_pages: (6, 2048),
@@ -87,7 +87,7 @@ impl Profile {
         }
     }
 
-    fn later(generation: u8, device_id: u16, firmware: [u32; 3], speed: Speed) -> Self {
+    fn later(generation: u8, device_id: u16, firmware: [u32; 3], speed: PtysSpeed) -> Self {
         Self {
             generation,
             device_id,
@@ -153,11 +153,11 @@ impl FromStr for Profile {
                 ..cx4
             },
             "one-vector" => Self { vectors: 1, ..cx4 },
-            "cx5" => Self::later(5, 0x1017, [16, 35, 2000], Speed::Edr),
-            "cx6" => Self::later(6, 0x101b, [20, 39, 1002], Speed::Hdr),
+            "cx5" => Self::later(5, 0x1017, [16, 35, 2000], PtysSpeed::Edr),
+            "cx6" => Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr),
             "cx7" => Self {
                 caps: caps::cx7(),
-                ..Self::later(7, 0x1021, [28, 39, 1002], Speed::Ndr)
+                ..Self::later(7, 0x1021, [28, 39, 1002], PtysSpeed::Ndr)
             },
             _ => return Err(format!("the profiles are {NAMES}")),
         })

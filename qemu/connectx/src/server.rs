@@ -28,7 +28,7 @@ const CONTROL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The eventfd of each MSI-X vector of a card.
 type Vectors = [Option<File>; MSIX_VECTORS as usize];
 
-struct State {
+struct ServerState {
     model: Model,
     vectors: Vec<Vectors>,
     /// When the timer thread will wake unasked.
@@ -36,12 +36,12 @@ struct State {
 }
 
 struct Shared {
-    state: Mutex<State>,
+    state: Mutex<ServerState>,
     work: Condvar,
     start: Instant,
 }
 
-impl State {
+impl ServerState {
     fn run_round(&mut self, now: Time) {
         self.model.run_round(now);
         self.raise_interrupts();
@@ -147,7 +147,7 @@ pub fn serve(model: Model, dir: &Path) -> io::Result<()> {
         .map(|_| std::array::from_fn(|_| None))
         .collect();
     let shared = &Shared {
-        state: Mutex::new(State {
+        state: Mutex::new(ServerState {
             model,
             vectors,
             next_wake: 0,

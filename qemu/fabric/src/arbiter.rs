@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Virtual lanes: which one a packet takes, and whose turn it is.
+//! Virtual lanes (VLs): which one a packet takes, and whose turn it is.
 
 use std::collections::BTreeMap;
 
-use crate::link::{ARBITRATION_ENTRIES, MAX_LANES};
+use crate::link::{ARBITRATION_ENTRIES, MAX_DATA_VLS};
 
 /// Weights and credits count in blocks of this many bytes.
 pub(crate) const BLOCK_SIZE: usize = 64;
@@ -12,43 +12,43 @@ pub(crate) const BLOCK_SIZE: usize = 64;
 const BLOCKS_PER_LIMIT: u32 = (4096 / BLOCK_SIZE) as u32;
 const NO_LIMIT: u8 = 255;
 
-/// Pairs of a lane and its weight.
-pub(crate) type Table = [[u8; 2]; ARBITRATION_ENTRIES];
+/// Pairs of a VL and its weight.
+pub(crate) type ArbitrationTable = [[u8; 2]; ARBITRATION_ENTRIES];
 
-/// What the subnet manager has said about the lanes of a port.
+/// What the SM has said about the VLs of a port.
 #[derive(Clone, Debug)]
-pub(crate) struct LaneSettings {
-    /// The lane of each service level, four bits each, by the port that a packet came in by.
+pub(crate) struct VlSettings {
+    /// The VL of each SL, four bits each, by the port that a packet came in by.
     pub maps: BTreeMap<u8, u64>,
-    pub low: Table,
-    pub high: Table,
+    pub low: ArbitrationTable,
+    pub high: ArbitrationTable,
     pub high_limit: u8,
 }
 
-impl LaneSettings {
-    /// Every service level is on lane 0, and the lanes have equal weights.
-    pub fn new(lanes: u8) -> Self {
+impl VlSettings {
+    /// Every SL is on VL0, and the VLs have equal weights.
+    pub fn new(vls: u8) -> Self {
         const WEIGHT: u8 = 32;
         Self {
             maps: BTreeMap::new(),
-            low: std::array::from_fn(|lane| match lane as u8 {
-                lane if lane < lanes => [lane, WEIGHT],
+            low: std::array::from_fn(|vl| match vl as u8 {
+                vl if vl < vls => [vl, WEIGHT],
                 _ => [0, 0],
             }),
-            high: Table::default(),
+            high: ArbitrationTable::default(),
             high_limit: 0,
         }
     }
 
-    pub fn lane(&self, entry: u8, sl: u8) -> u8 {
+    pub fn vl(&self, entry: u8, sl: u8) -> u8 {
         self.maps
             .get(&entry)
             .map_or(0, |map| (map >> (60 - 4 * sl)) as u8 & 0xf)
     }
 }
 
-/// The size in blocks of the packet that each lane could send now.
-pub(crate) type Offers = [Option<u32>; MAX_LANES];
+/// The size in blocks of the packet that each VL could send now.
+pub(crate) type Offers = [Option<u32>; MAX_DATA_VLS];
 
 /// The place that weighted round robin has reached in a table.
 #[derive(Default)]
@@ -59,16 +59,16 @@ struct Cursor {
 
 impl Cursor {
     /// An entry sends whole packets for as long as any of its weight is left.
-    fn choose(&mut self, table: &Table, offers: &Offers) -> Option<usize> {
+    fn choose(&mut self, table: &ArbitrationTable, offers: &Offers) -> Option<usize> {
         for step in 0..=table.len() {
             let entry = (self.entry + step) % table.len();
             let spent = if step == 0 { self.spent } else { 0 };
-            let [lane, weight] = table[entry];
-            let lane = usize::from(lane & 0xf);
-            match offers.get(lane) {
+            let [vl, weight] = table[entry];
+            let vl = usize::from(vl & 0xf);
+            match offers.get(vl) {
                 Some(&Some(blocks)) if spent < weight.into() => {
                     (self.entry, self.spent) = (entry, spent + blocks);
-                    return Some(lane);
+                    return Some(vl);
                 }
                 _ => {}
             }
@@ -86,17 +86,17 @@ pub(crate) struct Arbiter {
 }
 
 impl Arbiter {
-    pub fn choose(&mut self, settings: &LaneSettings, offers: &Offers) -> Option<usize> {
+    pub fn choose(&mut self, settings: &VlSettings, offers: &Offers) -> Option<usize> {
         let limit = settings.high_limit;
         if limit != NO_LIMIT && self.high_blocks > u32::from(limit) * BLOCKS_PER_LIMIT {
             self.high_blocks = 0;
-            if let Some(lane) = self.low.choose(&settings.low, offers) {
-                return Some(lane);
+            if let Some(vl) = self.low.choose(&settings.low, offers) {
+                return Some(vl);
             }
         }
-        if let Some(lane) = self.high.choose(&settings.high, offers) {
-            self.high_blocks = self.high_blocks.saturating_add(offers[lane]?);
-            return Some(lane);
+        if let Some(vl) = self.high.choose(&settings.high, offers) {
+            self.high_blocks = self.high_blocks.saturating_add(offers[vl]?);
+            return Some(vl);
         }
         self.low.choose(&settings.low, offers)
     }

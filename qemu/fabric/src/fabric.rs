@@ -129,7 +129,7 @@ impl Fabric {
     }
 
     /// Turns an adapter's port on or off, as starting and stopping its firmware does. Turning it
-    /// off discards its queues and all that the subnet manager and the host have set.
+    /// off discards its queues and all that the SM and the host have set.
     pub fn set_powered(&mut self, adapter: NodeId, powered: bool) {
         self.node_mut(adapter).powered = powered;
         self.train(self.end_port_id(adapter));
@@ -196,7 +196,7 @@ impl Fabric {
         !node.received.is_empty() || !node.events.is_empty()
     }
 
-    /// Takes the [`capability::HOST_OWNED`] bits from `mask`, and tells the subnet manager.
+    /// Takes the [`capability::HOST_OWNED`] bits from `mask`, and tells the SM.
     pub fn set_capability_mask(&mut self, adapter: NodeId, mask: u32) {
         let port = self.node_mut(adapter).end_port_mut();
         let changed = (port.capability_mask ^ mask) & capability::HOST_OWNED;
@@ -207,7 +207,7 @@ impl Fabric {
         }
     }
 
-    /// Sets the node description, and tells the subnet manager.
+    /// Sets the node description, and tells the SM.
     pub fn set_description(&mut self, node: NodeId, description: [u8; 64]) {
         if std::mem::replace(&mut self.node_mut(node).identity.description, description)
             != description
@@ -227,7 +227,7 @@ impl Fabric {
         port.qkey_violations = port.qkey_violations.saturating_add(1);
     }
 
-    /// Counts a packet whose P_Key the adapter does not admit, and tells the subnet manager.
+    /// Counts a packet whose P_Key the adapter does not admit, and tells the SM.
     pub fn reject_pkey(&mut self, adapter: NodeId, packet: &Packet) {
         self.count_pkey_violation(adapter);
         self.raise(adapter, Trap::BadPkey(packet));
@@ -241,7 +241,7 @@ impl Fabric {
     }
 
     /// How many unicast packets, other than subnet management ones, have reached no port. While
-    /// this stands still, no acknowledgement can have been lost in the fabric.
+    /// this stands still, no ACK can have been lost in the fabric.
     pub fn losses(&self) -> u64 {
         self.losses
     }
@@ -301,9 +301,9 @@ impl Fabric {
         let up = rate.is_some();
         let peer = self.cable_port(end).ok().and_then(|port| port.peer);
         let ends = [Some(end), peer].into_iter().flatten();
-        // OpenSM fits a port's lane map to the lanes that it finds, before it sets their number.
-        let lanes = (ends.clone())
-            .filter_map(|id| Some(self.port_by_id(id)?.abilities.lanes))
+        // OpenSM fits a port's SL-to-VL table to the VLs that it finds, and then sets how many.
+        let vls = (ends.clone())
+            .filter_map(|id| Some(self.port_by_id(id)?.abilities.vls))
             .min();
         for id in ends {
             let Ok(port) = self.cable_port(id) else {
@@ -314,7 +314,7 @@ impl Fabric {
             }
             port.state = if up { PortState::Init } else { PortState::Down };
             port.rate = rate.unwrap_or(port.rate);
-            port.operational_vls = lanes.unwrap_or(port.operational_vls);
+            port.operational_vls = vls.unwrap_or(port.operational_vls);
             port.counters.link_downed += u64::from(!up);
             let node = self.node_mut(id.node);
             node.report(if up {

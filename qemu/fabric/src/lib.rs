@@ -3,8 +3,8 @@
 //! A model of an InfiniBand subnet: packets, cables, switches and management agents.
 //!
 //! A [`Fabric`] is a state machine without threads. It carries a packet by the tables that the
-//! subnet manager wrote, and leaves it in the queue of the adapter that it reaches. What lies above
-//! the link layer belongs to the card model.
+//! subnet manager (SM) wrote, and leaves it in the queue of the adapter that it reaches. What lies
+//! above the link layer belongs to the card model.
 
 #![forbid(unsafe_code)]
 

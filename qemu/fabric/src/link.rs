@@ -7,13 +7,13 @@ use std::str::FromStr;
 
 /// The code of the largest MTU. Code 1 means 256 bytes.
 pub const MTU_4096: u8 = 5;
-/// The entries in each of a port's two arbitration tables.
+/// The entries in each of a port's two VL arbitration tables.
 pub(crate) const ARBITRATION_ENTRIES: usize = 8;
-/// The most data lanes that a port has.
-pub const MAX_LANES: usize = 8;
+/// The most data VLs that a port has.
+pub const MAX_DATA_VLS: usize = 8;
 /// PortInfo's codes for VL0 to VL3, and for VL0 to VL7.
-const ADAPTER_LANES: u8 = 3;
-const SWITCH_LANES: u8 = 4;
+const ADAPTER_VL_CAP: u8 = 3;
+const SWITCH_VL_CAP: u8 = 4;
 
 /// The speed of one wire pair. Its value is its bit in a mask of speeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,9 +158,9 @@ impl Rates {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abilities {
     pub rates: Rates,
-    /// In PortInfo's codes, as is `lanes`.
+    /// In PortInfo's codes, as is `vls`.
     pub mtu: u8,
-    pub lanes: u8,
+    pub vls: u8,
 }
 
 impl Abilities {
@@ -168,19 +168,19 @@ impl Abilities {
         Self {
             rates: Rates::up_to(rate),
             mtu: MTU_4096,
-            lanes: ADAPTER_LANES,
+            vls: ADAPTER_VL_CAP,
         }
     }
 
     pub fn switch(rate: Rate) -> Self {
         Self {
-            lanes: SWITCH_LANES,
+            vls: SWITCH_VL_CAP,
             ..Self::adapter(rate)
         }
     }
 }
 
-/// The number of data lanes for PortInfo's code.
-pub fn lane_count(code: u8) -> u8 {
+/// The number of data VLs for PortInfo's code.
+pub fn vl_count(code: u8) -> u8 {
     15.min(1 << (code.clamp(1, 5) - 1))
 }

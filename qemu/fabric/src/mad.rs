@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Management datagrams, and the agents that answer them.
+//! Management datagrams (MADs), and the agents that answer them: the SMA and the PMA.
 
 mod directed;
-mod mkey;
+mod m_key;
 mod pma;
 mod port_info;
 mod sma;
 mod switch_tables;
 mod trap;
 
-use mkey::Access;
+use m_key::Access;
 pub(crate) use pma::CounterBases;
 pub(crate) use port_info::PortSettings;
 pub(crate) use trap::Trap;
@@ -23,30 +23,30 @@ use crate::{
 pub const MAD_SIZE: usize = 256;
 pub type Mad = [u8; MAD_SIZE];
 
-/// How the host wants a datagram of its own handled.
+/// How the host wants a MAD of its own handled.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalMad {
-    pub check_mkey: bool,
+    pub check_m_key: bool,
 }
 
-/// Offsets in a datagram.
+/// Offsets in a MAD.
 mod at {
     pub const BASE_VERSION: usize = 0;
-    pub const CLASS: usize = 1;
+    pub const MGMT_CLASS: usize = 1;
     pub const CLASS_VERSION: usize = 2;
     pub const METHOD: usize = 3;
     pub const STATUS: usize = 4;
-    pub const TRANSACTION: usize = 8;
-    pub const ATTRIBUTE: usize = 16;
-    pub const MODIFIER: usize = 20;
-    pub const MKEY: usize = 24;
+    pub const TID: usize = 8;
+    pub const ATTR_ID: usize = 16;
+    pub const ATTR_MOD: usize = 20;
+    pub const M_KEY: usize = 24;
     pub const DATA: usize = 64;
 }
 
 mod class {
-    pub const SUBNET: u8 = 0x01;
-    pub const PERFORMANCE: u8 = 0x04;
-    pub const DIRECTED: u8 = 0x81;
+    pub const SUBN_LID_ROUTED: u8 = 0x01;
+    pub const PERF_MGMT: u8 = 0x04;
+    pub const SUBN_DIRECTED_ROUTE: u8 = 0x81;
 }
 
 mod method {
@@ -54,7 +54,7 @@ mod method {
     pub const SET: u8 = 0x02;
     pub const TRAP: u8 = 0x05;
     pub const TRAP_REPRESS: u8 = 0x07;
-    pub const GET_RESPONSE: u8 = 0x81;
+    pub const GET_RESP: u8 = 0x81;
 }
 
 const SM_INFO: u16 = 0x0020;
@@ -63,7 +63,7 @@ const RESPONSE_TIME: u8 = 18;
 
 /// The status of a request that an agent refuses.
 #[derive(Clone, Copy, Debug)]
-enum Refusal {
+enum MadStatus {
     Version = 0x04,
     Attribute = 0x0c,
     Value = 0x1c,
@@ -96,28 +96,28 @@ impl Fields for [u8] {
 }
 
 /// A Get or a Set, as an attribute's handler sees it.
-struct Request<'a> {
+struct MadRequest<'a> {
     /// The port that the request came in by.
     entry: PortId,
     attribute: u16,
-    modifier: u32,
+    attr_mod: u32,
     /// The new value, if this is a Set.
     set: Option<&'a [u8]>,
 }
 
-impl Request<'_> {
-    fn read_only(&self) -> Result<(), Refusal> {
-        self.set.map_or(Ok(()), |_| Err(Refusal::Attribute))
+impl MadRequest<'_> {
+    fn read_only(&self) -> Result<(), MadStatus> {
+        self.set.map_or(Ok(()), |_| Err(MadStatus::Attribute))
     }
 }
 
-/// Whether a datagram is for an agent, rather than for a manager on the host.
+/// Whether a MAD is for an agent, rather than for a manager on the host.
 fn is_for_agent(mad: &Mad) -> bool {
     let request = matches!(
         mad[at::METHOD],
         method::GET | method::SET | method::TRAP_REPRESS
     );
-    request && (mad[at::CLASS] == class::PERFORMANCE || mad.be16(at::ATTRIBUTE) != SM_INFO)
+    request && (mad[at::MGMT_CLASS] == class::PERF_MGMT || mad.be16(at::ATTR_ID) != SM_INFO)
 }
 
 fn smp_packet(slid: Lid, dlid: Lid, mad: &Mad) -> Packet {
@@ -138,10 +138,10 @@ fn smp_packet(slid: Lid, dlid: Lid, mad: &Mad) -> Packet {
 }
 
 impl Fabric {
-    /// Hands a datagram from the host to the adapter's own agents, as the MAD_IFC command does.
+    /// Hands a MAD from the host to the adapter's own agents, as the MAD_IFC command does.
     /// Returns `None` if no reply is due: for anything but Get and Set, and for a wrong M_Key.
     pub fn local_mad(&mut self, adapter: NodeId, mad: &Mad, options: LocalMad) -> Option<Mad> {
-        let sender = options.check_mkey.then(|| self.port(adapter).lid);
+        let sender = options.check_m_key.then(|| self.port(adapter).lid);
         let reply = self.answer(self.end_port_id(adapter), mad, sender);
         self.settle();
         reply
@@ -159,10 +159,10 @@ impl Fabric {
         if !node.is_switch() && !is_for_agent(mad) {
             return false;
         }
-        match (packet.bth.dest_qp, mad[at::CLASS]) {
-            (0, class::DIRECTED) => self.route_directed(entry, packet.lrh.slid, *mad),
-            (0, class::SUBNET) => self.reply_by_lid(entry, packet, mad),
-            (1, class::PERFORMANCE) if packet.deth.qkey == GSI_QKEY => {
+        match (packet.bth.dest_qp, mad[at::MGMT_CLASS]) {
+            (0, class::SUBN_DIRECTED_ROUTE) => self.route_directed(entry, packet.lrh.slid, *mad),
+            (0, class::SUBN_LID_ROUTED) => self.reply_by_lid(entry, packet, mad),
+            (1, class::PERF_MGMT) if packet.deth.qkey == GSI_QKEY => {
                 self.reply_by_lid(entry, packet, mad)
             }
             _ => return false,
@@ -213,55 +213,57 @@ impl Fabric {
             method::SET => Some(&mad[at::DATA..]),
             _ => return None,
         };
-        let request = Request {
+        let request = MadRequest {
             entry,
-            attribute: mad.be16(at::ATTRIBUTE),
-            modifier: mad.be32(at::MODIFIER),
+            attribute: mad.be16(at::ATTR_ID),
+            attr_mod: mad.be32(at::ATTR_MOD),
             set,
         };
         let mut reply = *mad;
-        let outcome = match mad[at::CLASS] {
-            _ if mad[at::BASE_VERSION] != 1 => Err(Refusal::Version),
-            class::SUBNET | class::DIRECTED | class::PERFORMANCE if mad[at::CLASS_VERSION] != 1 => {
-                Err(Refusal::Version)
+        let outcome = match mad[at::MGMT_CLASS] {
+            _ if mad[at::BASE_VERSION] != 1 => Err(MadStatus::Version),
+            class::SUBN_LID_ROUTED | class::SUBN_DIRECTED_ROUTE | class::PERF_MGMT
+                if mad[at::CLASS_VERSION] != 1 =>
+            {
+                Err(MadStatus::Version)
             }
-            class::SUBNET | class::DIRECTED => {
+            class::SUBN_LID_ROUTED | class::SUBN_DIRECTED_ROUTE => {
                 let access =
-                    sender.map_or(Access::Full, |lid| self.check_mkey(entry.node, lid, mad));
+                    sender.map_or(Access::Full, |lid| self.check_m_key(entry.node, lid, mad));
                 if access == Access::Denied {
                     return None;
                 }
                 let out = &mut reply[at::DATA..][..sma::DATA_SIZE];
-                self.subnet_agent(&request, access == Access::Full, out)
+                self.sma_attribute(&request, access == Access::Full, out)
             }
-            class::PERFORMANCE => self.performance_agent(&request, &mut reply[at::DATA..]),
-            _ => Err(Refusal::Attribute),
+            class::PERF_MGMT => self.pma_attribute(&request, &mut reply[at::DATA..]),
+            _ => Err(MadStatus::Attribute),
         };
-        reply[at::METHOD] = method::GET_RESPONSE;
+        reply[at::METHOD] = method::GET_RESP;
         reply.put(
             at::STATUS,
             outcome
                 .map_or_else(|refusal| refusal as u16, |()| 0)
                 .to_be_bytes(),
         );
-        if mad[at::CLASS] == class::DIRECTED {
-            reply[at::STATUS] |= directed::RETURNING;
+        if mad[at::MGMT_CLASS] == class::SUBN_DIRECTED_ROUTE {
+            reply[at::STATUS] |= directed::DIRECTION;
         }
         Some(reply)
     }
 
-    fn check_mkey(&mut self, node: NodeId, sender: Lid, mad: &Mad) -> Access {
+    fn check_m_key(&mut self, node: NodeId, sender: Lid, mad: &Mad) -> Access {
         let (now, is_set) = (self.host_time, mad[at::METHOD] == method::SET);
-        let mkey = &mut self.node_mut(node).end_port_mut().settings.mkey;
-        let access = mkey.check(mad.be64(at::MKEY), is_set, now);
+        let m_key = &mut self.node_mut(node).end_port_mut().settings.m_key;
+        let access = m_key.check(mad.be64(at::M_KEY), is_set, now);
         if access == Access::Denied {
-            self.raise(node, Trap::BadMkey(sender, mad));
+            self.raise(node, Trap::BadMKey(sender, mad));
         }
         access
     }
 
     /// The port that a request names. On an adapter, 0 means the one that it came in by.
-    fn named_port(&self, request: &Request<'_>, number: u8) -> Result<PortId, Refusal> {
+    fn named_port(&self, request: &MadRequest<'_>, number: u8) -> Result<PortId, MadStatus> {
         let node = self.node(request.entry.node);
         let number = if number == 0 {
             node.end_port_number()
@@ -270,12 +272,12 @@ impl Fabric {
         };
         node.port(number)
             .map(|_| request.entry.node.port(number))
-            .ok_or(Refusal::Value)
+            .ok_or(MadStatus::Value)
     }
 
-    fn port_at(&mut self, id: PortId) -> Result<&mut crate::Port, Refusal> {
+    fn port_at(&mut self, id: PortId) -> Result<&mut crate::Port, MadStatus> {
         self.node_mut(id.node)
             .port_mut(id.number)
-            .ok_or(Refusal::Value)
+            .ok_or(MadStatus::Value)
     }
 }

@@ -22,8 +22,8 @@ pub const MULTICAST_QP: u32 = 0xff_ffff;
 /// The Q_Key of QP1.
 pub const GSI_QKEY: u32 = 0x8001_0000;
 pub const DEFAULT_PKEY: u16 = 0xffff;
-/// The lane of subnet management packets.
-pub const MANAGEMENT_VL: u8 = 15;
+/// The VL of SMPs.
+pub const VL15: u8 = 15;
 pub const GRH_SIZE: usize = 40;
 pub const MAX_PAYLOAD: usize = 4096;
 
@@ -97,23 +97,23 @@ pub struct AtomicEth {
 /// Acknowledge extended transport header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Aeth {
-    pub syndrome: Syndrome,
+    pub syndrome: AethSyndrome,
     pub msn: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syndrome {
+pub enum AethSyndrome {
     Ack { credits: u8 },
     ReceiverNotReady { timer: u8 },
     Nak(Nak),
 }
 
-impl Syndrome {
-    /// An acknowledgement that takes no part in end-to-end flow control.
+impl AethSyndrome {
+    /// An ACK that takes no part in end-to-end flow control.
     pub const ACK: Self = Self::Ack { credits: 0x1f };
 }
 
-impl Default for Syndrome {
+impl Default for AethSyndrome {
     fn default() -> Self {
         Self::ACK
     }
@@ -182,8 +182,8 @@ impl Packet {
         self.deth.src_qp &= BITS_24;
         self.xrc_srq &= BITS_24;
         self.aeth.msn &= BITS_24;
-        if let Syndrome::Ack { credits: code } | Syndrome::ReceiverNotReady { timer: code } =
-            &mut self.aeth.syndrome
+        if let AethSyndrome::Ack { credits: code }
+        | AethSyndrome::ReceiverNotReady { timer: code } = &mut self.aeth.syndrome
         {
             *code &= 0x1f;
         }
@@ -192,7 +192,7 @@ impl Packet {
         }
     }
 
-    /// Whether this is a subnet management packet, which travels on VL15 to QP0.
+    /// Whether this is an SMP, which travels on VL15 to QP0.
     pub fn is_smp(&self) -> bool {
         self.bth.opcode.has_deth() && self.bth.dest_qp == 0
     }

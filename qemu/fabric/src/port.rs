@@ -2,8 +2,8 @@
 
 //! The state of one port, of an adapter or a switch.
 
-use crate::arbiter::LaneSettings;
-use crate::link::{lane_count, Abilities, Rate, Rates, Speed, Width, MAX_LANES};
+use crate::arbiter::VlSettings;
+use crate::link::{vl_count, Abilities, Rate, Rates, Speed, Width, MAX_DATA_VLS};
 use crate::{pkeys_match, wire, Gid, Lid, Noise, Packet, Picoseconds, PortId, DEFAULT_PKEY};
 
 pub const PKEY_TABLE_SIZE: usize = 128;
@@ -114,8 +114,8 @@ pub struct Counters {
     pub management_drops: u64,
     /// Ticks of 4 ns in which the port had packets and could send none.
     pub transmit_wait: u64,
-    /// The words transmitted on each data lane.
-    pub lane_words: [u64; MAX_LANES],
+    /// The words transmitted on each data VL.
+    pub vl_words: [u64; MAX_DATA_VLS],
     /// Packets that [`Noise`] on the cable has lost, in either direction.
     pub cable_drops: u64,
     /// Packets that it has damaged.
@@ -127,7 +127,7 @@ pub struct Counters {
 pub struct Port {
     pub state: PortState,
     pub abilities: Abilities,
-    /// What the subnet manager lets the next training use.
+    /// What the SM lets the next training use.
     pub enabled: Rates,
     /// What the last training agreed on.
     pub rate: Rate,
@@ -149,7 +149,7 @@ pub struct Port {
     /// What the totals were when the performance manager last reset each counter.
     pub(crate) counter_bases: crate::mad::CounterBases,
     pub(crate) settings: crate::mad::PortSettings,
-    pub(crate) lanes: LaneSettings,
+    pub(crate) vls: VlSettings,
     /// Whether a switch filters by `pkeys` what comes in here, and what goes out.
     pub(crate) filters_inbound: bool,
     pub(crate) filters_outbound: bool,
@@ -176,7 +176,7 @@ impl Port {
             capability_mask,
             subnet_timeout: 0,
             neighbor_mtu: abilities.mtu,
-            operational_vls: abilities.lanes,
+            operational_vls: abilities.vls,
             pkey_violations: 0,
             qkey_violations: 0,
             guids: [0; GID_TABLE_SIZE],
@@ -184,7 +184,7 @@ impl Port {
             counters: Counters::default(),
             counter_bases: Default::default(),
             settings: Default::default(),
-            lanes: LaneSettings::new(lane_count(abilities.lanes)),
+            vls: VlSettings::new(vl_count(abilities.vls)),
             filters_inbound: false,
             filters_outbound: false,
             free_at: 0,
@@ -198,7 +198,7 @@ impl Port {
         port
     }
 
-    /// Forgets all that the subnet manager and the host have set.
+    /// Forgets all that the SM and the host have set.
     pub(crate) fn reset(&mut self, abilities: Abilities) {
         let mask = self.capability_mask & !capability::HOST_OWNED;
         *self = Self {
@@ -271,7 +271,7 @@ impl Port {
         self.lid | Lid::from(self.path_bits(path_bits.into()))
     }
 
-    /// The path bits of a destination LID, for a completion.
+    /// The path bits of a destination LID, for a CQE.
     pub fn path_bits(&self, lid: Lid) -> u8 {
         (lid & ((1 << self.lmc) - 1)) as u8
     }

@@ -4,16 +4,16 @@
 //!
 //! At each port it either queues (see [`crate::wire`]) or goes straight on. It goes straight on if
 //! no other could overtake it: on VL15, which has priority and needs no credits, and on the single
-//! lane of a single switch.
+//! VL of a single switch.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use crate::link::lane_count;
+use crate::link::vl_count;
 use crate::mad::Trap;
 use crate::{
-    is_multicast, Fabric, NodeId, Packet, Picoseconds, Port, PortId, PortState, MANAGEMENT_VL,
-    MAX_PAYLOAD, PERMISSIVE_LID,
+    is_multicast, Fabric, NodeId, Packet, Picoseconds, Port, PortId, PortState, MAX_PAYLOAD,
+    PERMISSIVE_LID, VL15,
 };
 
 /// Ends the life of a packet that the forwarding tables send in a circle.
@@ -28,7 +28,7 @@ pub(crate) struct Transit {
     pub bytes: usize,
     /// Its static rate, if that is below the rate of its first link.
     pub pace: Option<u32>,
-    /// The port and lane whose credits it holds.
+    /// The port and VL whose credits it holds.
     pub came_over: Option<(PortId, usize)>,
     /// The time that it has reached, if it does not queue.
     straight: Option<Picoseconds>,
@@ -37,13 +37,11 @@ pub(crate) struct Transit {
     flooded: Option<Arc<Mutex<HashSet<NodeId>>>>,
 }
 
-/// Whether a port's link can carry the packet, on the lane that it has.
+/// Whether a port's link can carry the packet, on the VL that it has.
 fn can_carry(port: &Port, packet: &Packet) -> bool {
     let is_open = match packet.is_smp() {
         true => port.state >= PortState::Init,
-        false => {
-            port.state == PortState::Active && packet.lrh.vl < lane_count(port.operational_vls)
-        }
+        false => port.state == PortState::Active && packet.lrh.vl < vl_count(port.operational_vls),
     };
     is_open && packet.payload.len() <= port.mtu_bytes()
 }
@@ -104,7 +102,7 @@ impl Fabric {
         if smp && packet.lrh.dlid == PERMISSIVE_LID {
             packet.lrh.slid = PERMISSIVE_LID;
         }
-        packet.lrh.vl = if smp { MANAGEMENT_VL } else { 0 };
+        packet.lrh.vl = if smp { VL15 } else { 0 };
         let node = self.node(from.node);
         if !node.powered || !packet.bth.opcode.is_defined() || packet.payload.len() > MAX_PAYLOAD {
             return self.lose(&packet);
@@ -141,14 +139,14 @@ impl Fabric {
         self.losses += u64::from(!is_multicast(packet.lrh.dlid) && !packet.is_smp());
     }
 
-    /// Gives a packet that came in by `entry` its lane at `exit`, and sends it or has it wait.
+    /// Gives a packet that came in by `entry` its VL at `exit`, and sends it or has it wait.
     fn leave(&mut self, exit: PortId, entry: u8, mut transit: Box<Transit>) {
         let packet = &mut transit.packet;
         let Ok(port) = self.cable_port(exit) else {
             return self.lose(packet);
         };
         if !packet.is_smp() {
-            packet.lrh.vl = port.lanes.lane(entry, packet.lrh.sl);
+            packet.lrh.vl = port.vls.vl(entry, packet.lrh.sl);
         }
         if !can_carry(port, packet) {
             port.counters.transmit_discards += 1;
@@ -189,8 +187,8 @@ impl Fabric {
             return None;
         }
         port.counters.transmitted.count(packet, words);
-        if let Some(lane) = port.counters.lane_words.get_mut(usize::from(packet.lrh.vl)) {
-            *lane += words;
+        if let Some(vl) = port.counters.vl_words.get_mut(usize::from(packet.lrh.vl)) {
+            *vl += words;
         }
 
         let (far_end, noise) = (port.peer?, port.noise);

@@ -14,12 +14,12 @@ pub(crate) const NO_ROUTE: u8 = 0xff;
 pub(crate) type PortMask = [u16; 16];
 
 pub(crate) struct Switch {
-    /// The exit for each LID, as long as the subnet manager has written it.
+    /// The linear forwarding table (LFT): the exit for each LID, as long as the SM has written it.
     pub linear: Vec<u8>,
     pub linear_top: Lid,
     pub multicast: BTreeMap<Lid, PortMask>,
     pub life_time: u8,
-    /// Set when a link comes or goes, until the subnet manager clears it.
+    /// Set when a link comes or goes, until the SM clears it.
     pub port_state_changed: bool,
     port_count: u8,
 }

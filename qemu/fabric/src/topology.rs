@@ -22,7 +22,7 @@ pub use grid::Grid;
 const UNICAST_LIDS: u64 = FIRST_MULTICAST_LID as u64 - 1;
 const MAX_PORTS: u8 = 254;
 const FIRST_SWITCH_GUID: u64 = 0x0002_c903_00ff_0001;
-const FIRST_LIGHT_GUID: u64 = 0x0002_c903_0100_0000;
+const FIRST_HOSTLESS_GUID: u64 = 0x0002_c903_0100_0000;
 
 /// Why a topology cannot be had, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -155,7 +155,7 @@ impl Topology {
             for port in 1..=each {
                 let number = self.adapter_count() + 1;
                 let name = format!("host-{number}");
-                let guid = FIRST_LIGHT_GUID + 0x10 * number as u64;
+                let guid = FIRST_HOSTLESS_GUID + 0x10 * number as u64;
                 let identity = Identity::connectx4(guid).described(&name);
                 self.add_cable((switch, port), (self.devices.len(), 1));
                 self.devices.push(Device { name, identity });

@@ -3,19 +3,19 @@
 //! The fabric's own time, and the packets that wait in it.
 //!
 //! The clock moves only while packets do, by the time that they take at the rate of each link.
-//! A packet waits in the queue of its lane until the port's arbiter chooses it, which needs credits:
-//! room in that lane's buffer at the far end. It keeps that room until it has left there too.
+//! A packet waits in the queue of its VL until the port's arbiter chooses it, which needs credits:
+//! room in that VL's buffer at the far end. It keeps that room until it has left there too.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::arbiter::{Arbiter, Offers, BLOCK_SIZE};
-use crate::link::{lane_count, MAX_LANES};
+use crate::link::{vl_count, MAX_DATA_VLS};
 use crate::route::Transit;
 use crate::{Fabric, Lid, NodeId, Packet, PortId};
 
 pub type Picoseconds = u64;
 
-/// The receive buffer of one lane.
+/// The receive buffer of one VL.
 const BUFFER_BLOCKS: u32 = (32 * 1024 / BLOCK_SIZE) as u32;
 /// A flow with this many packets waiting at its own port should send no more.
 const FLOW_BACKLOG: usize = 32;
@@ -54,9 +54,9 @@ struct Source {
 /// The sending side of a port.
 #[derive(Default)]
 struct Output {
-    queues: [VecDeque<Box<Transit>>; MAX_LANES],
+    queues: [VecDeque<Box<Transit>>; MAX_DATA_VLS],
     /// The blocks that are taken in each of the far end's buffers.
-    charged: [u32; MAX_LANES],
+    charged: [u32; MAX_DATA_VLS],
     arbiter: Arbiter,
     is_sending: bool,
     stalled_since: Option<Picoseconds>,
@@ -64,14 +64,14 @@ struct Output {
 
 impl Output {
     fn offers(&self) -> Offers {
-        std::array::from_fn(|lane| {
-            let blocks = blocks(self.queues[lane].front()?);
-            (self.charged[lane] + blocks <= BUFFER_BLOCKS).then_some(blocks)
+        std::array::from_fn(|vl| {
+            let blocks = blocks(self.queues[vl].front()?);
+            (self.charged[vl] + blocks <= BUFFER_BLOCKS).then_some(blocks)
         })
     }
 }
 
-enum Event {
+enum WireEvent {
     /// The static rate lets the packet go.
     Released,
     /// Its last bit has left.
@@ -83,10 +83,10 @@ pub(crate) struct Wire {
     pub now: Picoseconds,
     /// Where the clock goes when nothing is left: packets that never queue take time too.
     pub horizon: Picoseconds,
-    /// Whether packets can compete for more than one lane of one switch.
+    /// Whether packets can compete for more than one VL of one switch.
     pub is_contended: bool,
     /// By time, and then by age.
-    events: BTreeMap<(Picoseconds, u64), (Event, PortId, Box<Transit>)>,
+    events: BTreeMap<(Picoseconds, u64), (WireEvent, PortId, Box<Transit>)>,
     event_count: u64,
     outputs: BTreeMap<PortId, Output>,
     sources: BTreeMap<(NodeId, Flow), Source>,
@@ -102,7 +102,13 @@ pub(crate) fn duration(bytes: usize, megabits: u32) -> Picoseconds {
 }
 
 impl Wire {
-    fn schedule(&mut self, time: Picoseconds, event: Event, exit: PortId, transit: Box<Transit>) {
+    fn schedule(
+        &mut self,
+        time: Picoseconds,
+        event: WireEvent,
+        exit: PortId,
+        transit: Box<Transit>,
+    ) {
         self.event_count += 1;
         let key = (time, self.event_count);
         self.events.insert(key, (event, exit, transit));
@@ -145,8 +151,8 @@ impl Fabric {
             };
             self.wire.now = time;
             match event {
-                Event::Released => self.join_queue(exit, transit),
-                Event::Sent => self.finish_sending(exit, transit),
+                WireEvent::Released => self.join_queue(exit, transit),
+                WireEvent::Sent => self.finish_sending(exit, transit),
             }
             self.settle();
         }
@@ -160,8 +166,8 @@ impl Fabric {
     /// Has a packet wait for its turn at `exit`, and at its source also for its static rate.
     pub(crate) fn enqueue(&mut self, exit: PortId, transit: Box<Transit>) {
         let wire = &mut self.wire;
-        if let Some((port, lane)) = transit.came_over {
-            wire.output(port).charged[lane] += blocks(&transit);
+        if let Some((port, vl)) = transit.came_over {
+            wire.output(port).charged[vl] += blocks(&transit);
             return self.join_queue(exit, transit);
         }
         let flow = (exit.node, Flow::of(&transit.packet));
@@ -174,12 +180,12 @@ impl Fabric {
         let gap = transit.pace.map_or(1, |pace| duration(transit.bytes, pace));
         source.next_departure = departure + gap;
         wire.horizon = wire.horizon.max(source.next_departure);
-        wire.schedule(departure, Event::Released, exit, transit);
+        wire.schedule(departure, WireEvent::Released, exit, transit);
     }
 
     fn join_queue(&mut self, exit: PortId, transit: Box<Transit>) {
-        let lane = usize::from(transit.packet.lrh.vl);
-        self.wire.output(exit).queues[lane].push_back(transit);
+        let vl = usize::from(transit.packet.lrh.vl);
+        self.wire.output(exit).queues[vl].push_back(transit);
         self.wire.queued += 1;
         self.start_sending(exit);
     }
@@ -193,41 +199,40 @@ impl Fabric {
         let port = self.nodes[exit.node.0].port_mut(exit.number);
         let port = port.expect("a packet queues only at a port");
         let offers = output.offers();
-        let lane = match lane_count(port.operational_vls) {
-            // The tables do not apply to a single lane.
+        let vl = match vl_count(port.operational_vls) {
+            // The tables do not apply to a single VL.
             1 => offers[0].map(|_| 0),
-            _ => output.arbiter.choose(&port.lanes, &offers),
+            _ => output.arbiter.choose(&port.vls, &offers),
         };
-        let Some((lane, transit)) =
-            lane.and_then(|lane| Some((lane, output.queues[lane].pop_front()?)))
+        let Some((vl, transit)) = vl.and_then(|vl| Some((vl, output.queues[vl].pop_front()?)))
         else {
             output.stalled_since.get_or_insert(now);
             return;
         };
         port.counters.transmit_wait += (now - output.stalled_since.take().unwrap_or(now)) / TICK;
         output.is_sending = true;
-        output.charged[lane] += blocks(&transit);
+        output.charged[vl] += blocks(&transit);
         self.wire.queued -= 1;
         let end = port.occupy(now, transit.bytes);
-        self.wire.schedule(end, Event::Sent, exit, transit);
+        self.wire.schedule(end, WireEvent::Sent, exit, transit);
     }
 
     fn finish_sending(&mut self, exit: PortId, mut transit: Box<Transit>) {
-        let (lane, blocks) = (usize::from(transit.packet.lrh.vl), blocks(&transit));
+        let (vl, blocks) = (usize::from(transit.packet.lrh.vl), blocks(&transit));
         self.vacate(exit, &transit);
-        transit.came_over = Some((exit, lane));
+        transit.came_over = Some((exit, vl));
         // Each copy that queues at the far end is charged for itself.
         self.cross(exit, transit);
         let output = self.wire.output(exit);
-        output.charged[lane] -= blocks;
+        output.charged[vl] -= blocks;
         output.is_sending = false;
         self.start_sending(exit);
     }
 
     /// Gives back the room that a packet took while it waited for `exit`.
     fn vacate(&mut self, exit: PortId, transit: &Transit) {
-        if let Some((port, lane)) = transit.came_over {
-            self.wire.output(port).charged[lane] -= blocks(transit);
+        if let Some((port, vl)) = transit.came_over {
+            self.wire.output(port).charged[vl] -= blocks(transit);
             self.start_sending(port);
         } else {
             let flow = (exit.node, Flow::of(&transit.packet));
@@ -235,22 +240,22 @@ impl Fabric {
         }
     }
 
-    /// Nothing moves, because a lane has no weight or the routes make a loop of credits. So the
+    /// Nothing moves, because a VL has no weight or the routes make a credit loop. So the
     /// head-of-queue lifetime runs out somewhere.
     fn discard_stuck_queue(&mut self) {
         let queues = self.wire.outputs.iter().flat_map(|(&exit, output)| {
-            let lanes = (0..MAX_LANES).filter(|&lane| !output.queues[lane].is_empty());
-            lanes.map(move |lane| (exit, lane, output.offers()[lane].is_some()))
+            let vls = (0..MAX_DATA_VLS).filter(|&vl| !output.queues[vl].is_empty());
+            vls.map(move |vl| (exit, vl, output.offers()[vl].is_some()))
         });
         // The others may be waiting only for these.
-        let Some((exit, lane, _)) = queues
+        let Some((exit, vl, _)) = queues
             .max_by_key(|&(exit, _, has_credits)| (has_credits, self.node(exit.node).is_switch()))
         else {
             return;
         };
         let output = self.wire.output(exit);
         let (queue, since) = (
-            std::mem::take(&mut output.queues[lane]),
+            std::mem::take(&mut output.queues[vl]),
             output.stalled_since.take(),
         );
         let port = self.nodes[exit.node.0].port_mut(exit.number);

@@ -5,11 +5,11 @@
 use std::collections::VecDeque;
 
 use crate::table::Table;
-use crate::{Gid, Piece, Region, MAX_CQS, MTU, QP_NUMBERS};
+use crate::{Gid, MemoryRegion, Sge, MAX_CQS, MTU, QP_NUMBERS};
 
 /// The values are those of `enum ibv_wc_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum WcStatus {
     Success = 0,
     LocalLength = 1,
     LocalProtection = 4,
@@ -31,23 +31,23 @@ pub enum QpState {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Completion {
+pub struct WorkCompletion {
     pub id: u64,
     pub qp: u32,
-    pub status: Status,
+    pub status: WcStatus,
     /// The bytes received.
     pub length: u32,
-    /// The sender of a datagram. Its global route header comes before the payload.
+    /// The sender of a datagram. Its GRH comes before the payload.
     pub source: Option<u32>,
 }
 
-pub struct Request {
+pub struct WorkRequest {
     pub id: u64,
-    pub pieces: Vec<Piece>,
+    pub sg_list: Vec<Sge>,
 }
 
 /// Where a datagram goes.
-pub struct Destination {
+pub struct UdDestination {
     pub qp: u32,
     pub qkey: u32,
     pub source_gid: Gid,
@@ -77,30 +77,30 @@ struct Qp {
     peer: u32,
     qkey: u32,
     /// Those that wait for the peer, as with endless RNR retries.
-    sends: VecDeque<Request>,
-    receives: VecDeque<Request>,
+    sends: VecDeque<WorkRequest>,
+    receives: VecDeque<WorkRequest>,
 }
 
 struct Srq {
     pd: u32,
     limit: u32,
-    receives: VecDeque<Request>,
+    receives: VecDeque<WorkRequest>,
 }
 
 /// A method that creates an object returns its number, unless there are too many.
 pub struct Adapter {
-    regions: Table<Region>,
-    cqs: Table<VecDeque<Completion>>,
+    mrs: Table<MemoryRegion>,
+    cqs: Table<VecDeque<WorkCompletion>>,
     qps: Table<Qp>,
     srqs: Table<Srq>,
-    /// The completion queues that have had news since their last event.
+    /// The CQs that have had news since their last event.
     pub(crate) due: VecDeque<u32>,
 }
 
 impl Default for Adapter {
     fn default() -> Self {
         Self {
-            regions: Table::new(1..u32::MAX),
+            mrs: Table::new(1..u32::MAX),
             cqs: Table::new(1..MAX_CQS + 1),
             // QEMU itself plays QP1.
             qps: Table::new(2..QP_NUMBERS),
@@ -110,7 +110,7 @@ impl Default for Adapter {
     }
 }
 
-fn route_header(to: &Destination, payload: usize) -> Vec<u8> {
+fn grh(to: &UdDestination, payload: usize) -> Vec<u8> {
     const VERSION: [u8; 4] = [0x60, 0, 0, 0];
     const NEXT_HEADER_AND_HOPS: [u8; 2] = [0x1b, 1];
     let length = (payload as u16).to_be_bytes();
@@ -125,12 +125,12 @@ fn route_header(to: &Destination, payload: usize) -> Vec<u8> {
 }
 
 impl Adapter {
-    pub fn register(&mut self, region: Region) -> Option<u32> {
-        self.regions.add(region)
+    pub fn reg_mr(&mut self, region: MemoryRegion) -> Option<u32> {
+        self.mrs.add(region)
     }
 
-    pub fn deregister(&mut self, key: u32) {
-        self.regions.remove(&key);
+    pub fn dereg_mr(&mut self, key: u32) {
+        self.mrs.remove(&key);
     }
 
     pub fn create_cq(&mut self) -> Option<u32> {
@@ -145,7 +145,7 @@ impl Adapter {
         !self.cqs.is_empty()
     }
 
-    pub fn poll(&mut self, cq: u32) -> Option<Completion> {
+    pub fn poll(&mut self, cq: u32) -> Option<WorkCompletion> {
         self.cqs.get_mut(&cq)?.pop_front()
     }
 
@@ -199,26 +199,31 @@ impl Adapter {
         }
     }
 
-    pub fn post_receive(&mut self, qp: u32, request: Request) -> Option<()> {
+    pub fn post_recv(&mut self, qp: u32, request: WorkRequest) -> Option<()> {
         self.qps.get_mut(&qp)?.receives.push_back(request);
         self.advance();
         Some(())
     }
 
-    pub fn post_shared_receive(&mut self, srq: u32, request: Request) -> Option<()> {
+    pub fn post_srq_recv(&mut self, srq: u32, request: WorkRequest) -> Option<()> {
         self.srqs.get_mut(&srq)?.receives.push_back(request);
         self.advance();
         Some(())
     }
 
-    pub fn post_send(&mut self, qp: u32, request: Request) -> Option<()> {
+    pub fn post_send(&mut self, qp: u32, request: WorkRequest) -> Option<()> {
         self.qps.get_mut(&qp)?.sends.push_back(request);
         self.advance();
         Some(())
     }
 
-    /// A datagram that finds no receive request is lost, and its sender is not told.
-    pub fn post_datagram(&mut self, from: u32, request: Request, to: &Destination) -> Option<()> {
+    /// A datagram that finds no receive WR is lost, and its sender is not told.
+    pub fn post_datagram(
+        &mut self,
+        from: u32,
+        request: WorkRequest,
+        to: &UdDestination,
+    ) -> Option<()> {
         const USE_OWN_QKEY: u32 = 1 << 31;
 
         let sender = self.qps.get(&from)?;
@@ -228,23 +233,23 @@ impl Adapter {
         } else {
             sender.qkey
         };
-        let status = match self.regions.gather(setup.pd, &request.pieces) {
+        let status = match self.mrs.gather(setup.pd, &request.sg_list) {
             Err(status) => status,
-            Ok(payload) if payload.len() > MTU => Status::LocalLength,
+            Ok(payload) if payload.len() > MTU => WcStatus::LocalLength,
             Ok(payload) => {
                 let listens = |qp: &Qp| qp.setup.datagrams && qp.qkey == qkey;
                 if self.qps.get(&to.qp).is_some_and(listens) && self.can_receive(to.qp) {
-                    let message = [route_header(to, payload.len()), payload].concat();
+                    let message = [grh(to, payload.len()), payload].concat();
                     self.deliver(to.qp, &message, Some(from));
                 }
-                Status::Success
+                WcStatus::Success
             }
         };
         self.finish(setup.send_cq, from, &request, status);
         Some(())
     }
 
-    /// Moves every message that can move, and flushes the queue pairs that have failed.
+    /// Moves every message that can move, and flushes the QPs that have failed.
     fn advance(&mut self) {
         while let Some(number) = self.qps.keys().copied().find(|&qp| self.has_work(qp)) {
             self.step(number);
@@ -259,7 +264,7 @@ impl Adapter {
         }
     }
 
-    /// A queue pair that is gone does not refuse: sends to it wait, as with no time-out. Failing
+    /// A QP that is gone does not refuse: sends to it wait, as with no time-out. Failing
     /// them at once would break `ibv_srq_pingpong`, which ends with spare sends in flight.
     fn refuses(&self, number: u32) -> bool {
         let qp = self.qps.get(&number);
@@ -275,43 +280,43 @@ impl Adapter {
         matches!(qp.state, QpState::Rtr | QpState::Rts) && !receives.is_empty()
     }
 
-    /// Completes one request of a queue pair that [has work](Self::has_work).
+    /// Completes one WR of a QP that [has work](Self::has_work).
     fn step(&mut self, number: u32) -> Option<()> {
         let qp = self.qps.get_mut(&number)?;
         let (setup, state, peer) = (qp.setup, qp.state, qp.peer);
         let Some(request) = qp.sends.pop_front() else {
             let request = qp.receives.pop_front()?;
-            self.finish(setup.receive_cq, number, &request, Status::Flushed);
+            self.finish(setup.receive_cq, number, &request, WcStatus::Flushed);
             return Some(());
         };
-        let status = match self.regions.gather(setup.pd, &request.pieces) {
-            _ if state == QpState::Error => Status::Flushed,
+        let status = match self.mrs.gather(setup.pd, &request.sg_list) {
+            _ if state == QpState::Error => WcStatus::Flushed,
             Err(status) => status,
-            Ok(_) if self.refuses(peer) => Status::RetriesExceeded,
+            Ok(_) if self.refuses(peer) => WcStatus::RetriesExceeded,
             Ok(message) => match self.deliver(peer, &message, None)? {
-                Status::Success => Status::Success,
-                Status::LocalLength => Status::RemoteInvalidRequest,
-                _ => Status::RemoteOperation,
+                WcStatus::Success => WcStatus::Success,
+                WcStatus::LocalLength => WcStatus::RemoteInvalidRequest,
+                _ => WcStatus::RemoteOperation,
             },
         };
         self.finish(setup.send_cq, number, &request, status);
         Some(())
     }
 
-    /// Puts a message in the next receive request, and returns how that ended.
-    fn deliver(&mut self, number: u32, message: &[u8], source: Option<u32>) -> Option<Status> {
+    /// Puts a message in the next receive WR, and returns how that ended.
+    fn deliver(&mut self, number: u32, message: &[u8], source: Option<u32>) -> Option<WcStatus> {
         let qp = self.qps.get_mut(&number)?;
         let cq = qp.setup.receive_cq;
         let (pd, request) = match qp.setup.srq.and_then(|srq| self.srqs.get_mut(&srq)) {
             Some(srq) => (srq.pd, srq.receives.pop_front()?),
             None => (qp.setup.pd, qp.receives.pop_front()?),
         };
-        let outcome = self.regions.scatter(pd, &request.pieces, message);
-        let status = outcome.err().unwrap_or(Status::Success);
+        let outcome = self.mrs.scatter(pd, &request.sg_list, message);
+        let status = outcome.err().unwrap_or(WcStatus::Success);
         let (id, length) = (request.id, message.len() as u32);
         self.complete(
             cq,
-            Completion {
+            WorkCompletion {
                 id,
                 qp: number,
                 status,
@@ -322,10 +327,10 @@ impl Adapter {
         Some(status)
     }
 
-    fn finish(&mut self, cq: u32, qp: u32, request: &Request, status: Status) {
+    fn finish(&mut self, cq: u32, qp: u32, request: &WorkRequest, status: WcStatus) {
         self.complete(
             cq,
-            Completion {
+            WorkCompletion {
                 id: request.id,
                 qp,
                 status,
@@ -335,9 +340,9 @@ impl Adapter {
         );
     }
 
-    fn complete(&mut self, cq: u32, completion: Completion) {
+    fn complete(&mut self, cq: u32, completion: WorkCompletion) {
         if let Some(qp) = self.qps.get_mut(&completion.qp) {
-            if completion.status != Status::Success && !qp.setup.datagrams {
+            if completion.status != WcStatus::Success && !qp.setup.datagrams {
                 qp.state = QpState::Error;
             }
         }

@@ -13,19 +13,19 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread;
 use std::time::Duration;
 
-use crate::mad::Multiplexer;
+use crate::mad::MadMux;
 use crate::{Adapter, Gid};
 
-/// How often management datagrams are passed on.
+/// How often MADs are passed on.
 const ROUND: Duration = Duration::from_millis(10);
 /// A reset stalls the guest until the completion thread next wakes, so it is woken this often.
 const ROUNDS_PER_WAKING: u32 = 50;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const POISONED: &str = "a panic ends the process";
 
-struct State {
+struct HostState {
     adapter: Adapter,
-    mads: Multiplexer,
+    mads: MadMux,
     /// Whether the channel holds its one byte.
     signalled: bool,
     /// Whether the completion thread is handling an event.
@@ -33,7 +33,7 @@ struct State {
 }
 
 pub struct Host {
-    state: Mutex<State>,
+    state: Mutex<HostState>,
     idle: Condvar,
     channel: UnixStream,
     bell: UnixStream,
@@ -44,9 +44,9 @@ impl Host {
     pub fn start(mad_pipe: &str) -> io::Result<Arc<Self>> {
         let (channel, bell) = UnixStream::pair()?;
         channel.set_nonblocking(true)?;
-        let state = State {
+        let state = HostState {
             adapter: Adapter::default(),
-            mads: Multiplexer::open(mad_pipe)?,
+            mads: MadMux::open(mad_pipe)?,
             signalled: false,
             busy: false,
         };
@@ -74,11 +74,11 @@ impl Host {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, HostState> {
         self.state.lock().expect(POISONED)
     }
 
-    fn signal(&self, state: &mut State) {
+    fn signal(&self, state: &mut HostState) {
         state.signalled = state.signalled || (&self.bell).write_all(&[0]).is_ok();
     }
 
@@ -93,8 +93,8 @@ impl Host {
         let result = action(&mut state.adapter);
         if !state.adapter.due.is_empty() {
             self.signal(&mut state);
-            let working = |state: &mut State| state.busy || !state.adapter.due.is_empty();
-            let waited = self.idle.wait_timeout_while(state, PATIENCE, working);
+            let working = |state: &mut HostState| state.busy || !state.adapter.due.is_empty();
+            let waited = self.idle.wait_timeout_while(state, TIMEOUT, working);
             if waited.expect(POISONED).1.timed_out() {
                 eprintln!("pvrdma back end: QEMU does not collect its completions");
             }
@@ -105,7 +105,7 @@ impl Host {
     pub fn destroy_cq(&self, cq: u32) {
         let mut state = self.lock();
         state.adapter.destroy_cq(cq);
-        // The last to go is QP1's. A later datagram would land in a buffer that the guest has
+        // The last to go is QP1's. A later MAD would land in a buffer that the guest has
         // freed, or find none and make QEMU sleep for over an hour.
         if !state.adapter.has_cqs() {
             state.mads.withdraw();
@@ -124,7 +124,7 @@ impl Host {
         self.channel.as_raw_fd()
     }
 
-    /// Starts an event, and returns its completion queue, or 0 if it is only a waking. Every queue
+    /// Starts an event, and returns its CQ, or 0 if it is only a waking. Every queue
     /// counts as armed, since QEMU always arms it again.
     pub fn begin_event(&self) -> u32 {
         let mut state = self.lock();
@@ -142,7 +142,7 @@ impl Host {
     }
 }
 
-impl State {
+impl HostState {
     fn serve_mads(&mut self) {
         self.mads.serve(self.adapter.has_cqs());
     }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Stands in for `rdmacm-mux`, to which QEMU sends the guest's GIDs and management datagrams.
+//! Stands in for `rdmacm-mux`, to which QEMU sends the guest's GIDs and MADs.
 //!
 //! Over a socket, QEMU takes the next message as the answer to its request, and so can swallow a
-//! datagram. It cannot wait on a pipe: it logs that it had no answer, and goes on.
+//! MAD. It cannot wait on a pipe: it logs that it had no answer, and goes on.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -18,11 +18,11 @@ const GID: usize = 8;
 
 const REGISTER: u8 = 0;
 const UNREGISTER: u8 = 1;
-const DATAGRAM: u8 = 2;
+const MAD: u8 = 2;
 
 const O_NONBLOCK: i32 = 0o4000;
 
-pub(crate) struct Multiplexer {
+pub(crate) struct MadMux {
     from_qemu: File,
     to_qemu: File,
     gids: Vec<Gid>,
@@ -33,7 +33,7 @@ fn next_message(mut pipe: &File) -> Option<Message> {
     pipe.read_exact(&mut message).ok().map(|()| message)
 }
 
-impl Multiplexer {
+impl MadMux {
     /// Opens the two named pipes of `-chardev pipe,path=PATH`.
     pub(crate) fn open(path: &str) -> io::Result<Self> {
         let mut options = File::options();
@@ -47,7 +47,7 @@ impl Multiplexer {
         })
     }
 
-    /// Handles what QEMU has sent. Datagrams go back to it if `deliver` is set.
+    /// Handles what QEMU has sent. MADs go back to it if `deliver` is set.
     pub(crate) fn serve(&mut self, deliver: bool) {
         while let Some(message) = next_message(&self.from_qemu) {
             let gid: Gid = std::array::from_fn(|index| message[GID + index]);
@@ -62,13 +62,13 @@ impl Multiplexer {
                     }
                 }
                 // One that finds the pipe full is lost, as on a wire.
-                DATAGRAM if deliver => drop(self.to_qemu.write(&message)),
+                MAD if deliver => drop(self.to_qemu.write(&message)),
                 _ => {}
             }
         }
     }
 
-    /// Takes back the datagrams that QEMU has not read.
+    /// Takes back the MADs that QEMU has not read.
     pub(crate) fn withdraw(&mut self) {
         self.serve(false);
         while next_message(&self.to_qemu).is_some() {}

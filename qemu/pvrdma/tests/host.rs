@@ -11,7 +11,7 @@ use pvrdma_backend::{Adapter, Host};
 
 const REGISTER: u8 = 0;
 const UNREGISTER: u8 = 1;
-const DATAGRAM: u8 = 2;
+const MAD: u8 = 2;
 
 /// A host, and QEMU's ends of the pipes to it and from it.
 fn start(name: &str) -> (Arc<Host>, File, File) {
@@ -58,10 +58,10 @@ fn a_gid_is_found_as_soon_as_it_is_registered() {
 }
 
 #[test]
-fn no_datagram_outlasts_the_last_completion_queue() {
+fn no_mad_outlasts_the_last_cq() {
     let (host, mut to_host, mut from_host) = start("datagrams");
     let mut send = |fill| {
-        to_host.write_all(&message(DATAGRAM, fill)).unwrap();
+        to_host.write_all(&message(MAD, fill)).unwrap();
         // Reading the table first serves the pipe.
         host.gid(0);
     };
@@ -74,5 +74,5 @@ fn no_datagram_outlasts_the_last_completion_queue() {
 
     let mut first = [0; 360];
     from_host.read_exact(&mut first).unwrap();
-    assert_eq!(first, message(DATAGRAM, 3));
+    assert_eq!(first, message(MAD, 3));
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Messages between the adapter's queue pairs.
+//! Messages between the adapter's QPs.
 
 use std::sync::{Arc, Mutex};
 
@@ -27,7 +27,7 @@ impl Memory for Bytes {
     }
 }
 
-/// Two ready queue pairs on one completion queue, and a region whose bytes count up.
+/// Two ready QPs on one CQ, and an MR whose bytes count up.
 struct Rig {
     adapter: Adapter,
     bytes: Bytes,
@@ -72,7 +72,7 @@ impl Rig {
         let memory = Box::new(self.bytes.clone());
         self.key = self
             .adapter
-            .register(Region {
+            .reg_mr(MemoryRegion {
                 pd,
                 start: START,
                 writable,
@@ -81,15 +81,15 @@ impl Rig {
             .unwrap();
     }
 
-    fn request(&self, id: u64, spans: &[(u64, u32)]) -> Request {
-        let piece = |&(offset, length)| Piece {
+    fn request(&self, id: u64, spans: &[(u64, u32)]) -> WorkRequest {
+        let sge = |&(offset, length)| Sge {
             address: START + offset,
             length,
             key: self.key,
         };
-        Request {
+        WorkRequest {
             id,
-            pieces: spans.iter().map(piece).collect(),
+            sg_list: spans.iter().map(sge).collect(),
         }
     }
 
@@ -100,7 +100,7 @@ impl Rig {
     }
 
     fn send_datagram(&mut self, id: u64, length: u32, qkey: u32) {
-        let to = Destination {
+        let to = UdDestination {
             qp: self.qps[1],
             qkey,
             source_gid: [1; 16],
@@ -114,11 +114,11 @@ impl Rig {
 
     fn receive(&mut self, id: u64, spans: &[(u64, u32)]) {
         self.adapter
-            .post_receive(self.qps[1], self.request(id, spans))
+            .post_recv(self.qps[1], self.request(id, spans))
             .unwrap();
     }
 
-    fn outcomes(&mut self) -> Vec<(u64, Status)> {
+    fn outcomes(&mut self) -> Vec<(u64, WcStatus)> {
         let completions = std::iter::from_fn(|| self.adapter.poll(self.cq));
         completions.map(|done| (done.id, done.status)).collect()
     }
@@ -129,12 +129,15 @@ impl Rig {
 }
 
 #[test]
-fn a_send_waits_for_a_receive_and_is_split_over_its_pieces() {
+fn a_send_waits_for_a_receive_and_is_split_over_its_sges() {
     let mut rig = Rig::new(false);
     rig.send(1, &[(10, 2), (20, 3)]);
     assert_eq!(rig.outcomes(), []);
     rig.receive(2, &[(1024, 3), (2048, 100)]);
-    assert_eq!(rig.outcomes(), [(2, Status::Success), (1, Status::Success)]);
+    assert_eq!(
+        rig.outcomes(),
+        [(2, WcStatus::Success), (1, WcStatus::Success)]
+    );
     assert_eq!(rig.at(1024, 4), [10, 11, 20, 3]);
     assert_eq!(rig.at(2048, 3), [21, 22, 2]);
 }
@@ -146,16 +149,19 @@ fn a_short_receive_fails_both_ends_and_flushes_them() {
     rig.receive(2, &[(2048, 100)]);
     rig.send(3, &[(10, 4)]);
     rig.send(4, &[(10, 1)]);
-    let failures = [(1, Status::LocalLength), (3, Status::RemoteInvalidRequest)];
+    let failures = [
+        (1, WcStatus::LocalLength),
+        (3, WcStatus::RemoteInvalidRequest),
+    ];
     assert_eq!(
         rig.outcomes(),
-        [failures, [(2, Status::Flushed), (4, Status::Flushed)]].concat()
+        [failures, [(2, WcStatus::Flushed), (4, WcStatus::Flushed)]].concat()
     );
     assert_eq!(rig.at(1024, 3), [0, 1, 2]);
 }
 
 #[test]
-fn a_receive_needs_writable_memory_of_its_domain_within_bounds() {
+fn a_receive_needs_writable_memory_of_its_pd_within_bounds() {
     for (pd, writable, offset) in [(2, true, 0), (1, false, 0), (1, true, SIZE as u64 - 3)] {
         let mut rig = Rig::new(false);
         rig.send(1, &[(10, 4)]);
@@ -163,7 +169,10 @@ fn a_receive_needs_writable_memory_of_its_domain_within_bounds() {
         rig.receive(2, &[(offset, 4)]);
         assert_eq!(
             rig.outcomes(),
-            [(2, Status::LocalProtection), (1, Status::RemoteOperation)]
+            [
+                (2, WcStatus::LocalProtection),
+                (1, WcStatus::RemoteOperation)
+            ]
         );
     }
 }
@@ -177,7 +186,7 @@ fn a_send_fails_when_its_peer_does() {
         ..QpChange::default()
     };
     rig.adapter.modify_qp(rig.qps[1], &failed).unwrap();
-    assert_eq!(rig.outcomes(), [(1, Status::RetriesExceeded)]);
+    assert_eq!(rig.outcomes(), [(1, WcStatus::RetriesExceeded)]);
 }
 
 #[test]
@@ -187,7 +196,7 @@ fn a_spare_send_to_a_peer_that_has_ended_spoils_no_earlier_one() {
     rig.send(2, &[(0, 1)]);
     rig.adapter.destroy_qp(rig.qps[1]);
     rig.send(3, &[(0, 1)]);
-    assert_eq!(rig.outcomes(), [(2, Status::Success)]);
+    assert_eq!(rig.outcomes(), [(2, WcStatus::Success)]);
 }
 
 #[test]
@@ -198,9 +207,9 @@ fn a_datagram_needs_a_receive_the_qkey_and_to_fit_a_packet() {
     rig.send_datagram(3, 2, QKEY + 1);
     rig.send_datagram(4, MTU as u32 + 1, QKEY);
     let lost = [
-        (1, Status::Success),
-        (3, Status::Success),
-        (4, Status::LocalLength),
+        (1, WcStatus::Success),
+        (3, WcStatus::Success),
+        (4, WcStatus::LocalLength),
     ];
     assert_eq!(rig.outcomes(), lost);
 
@@ -217,7 +226,7 @@ fn a_datagram_needs_a_receive_the_qkey_and_to_fit_a_packet() {
 }
 
 #[test]
-fn queue_pair_numbers_fit_the_guests_table() {
+fn qpns_fit_the_guests_table() {
     let mut adapter = Adapter::default();
     let numbers: Vec<_> = std::iter::from_fn(|| adapter.create_qp(QpSetup::default())).collect();
     assert_eq!(numbers, Vec::from_iter(2..QP_NUMBERS));

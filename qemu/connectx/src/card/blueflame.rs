@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Compares the copy of a work request that follows a doorbell with the ring.
+//! Compares the BlueFlame copy of a WQE, which follows its doorbell, with the SQ.
 //!
 //! Only a copy that comes whole and in order is judged. Threads may share a register without a
 //! lock, as UCX's do: a CPU combines its writes, but an emulated one sends them piece by piece.
@@ -8,15 +8,15 @@
 const DOORBELL: usize = 8;
 
 #[derive(Default)]
-pub struct Copying {
-    /// What the ring held when the doorbell rang. Empty if the copy cannot be judged.
+pub struct BlueFlameCopy {
+    /// What the SQ held when the doorbell rang. Empty if the copy cannot be judged.
     expected: Vec<u8>,
     length: usize,
     received: usize,
     difference: Option<usize>,
 }
 
-impl Copying {
+impl BlueFlameCopy {
     /// Takes a doorbell, whose copy would have `length` bytes.
     pub fn start(&mut self, mut expected: Vec<u8>, length: usize) {
         let interrupts_another = DOORBELL < self.received && self.received < self.length;

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The pages that hold a queue.
+//! The buffer of a WQ, CQ or EQ, from the page addresses (PAS) in its command.
 
+use super::cmd::{require, CmdError, CmdStatus};
 use super::host::Host;
-use super::refusal::{require, Code, Refusal};
 use crate::dma::Unmapped;
 
 #[derive(Default)]
-pub struct Buffer {
+pub struct QueueBuffer {
     pages: Vec<u64>,
     page_shift: u32,
     start: u64,
 }
 
-impl Buffer {
+impl QueueBuffer {
     /// Takes the addresses of `size` bytes from the end of a command. `log_page_size` counts from
     /// 4 KiB, and `page_offset` in 64ths of a page.
     pub fn new(
@@ -21,7 +21,7 @@ impl Buffer {
         log_page_size: u8,
         page_offset: u8,
         size: u64,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, CmdError> {
         require!(log_page_size < 32, "log_page_size is {log_page_size}");
         let page_shift = 12 + u32::from(log_page_size);
         let start = u64::from(page_offset) << (page_shift - 6);
@@ -33,7 +33,7 @@ impl Buffer {
         let pages: Vec<u64> = words(list).take(count).collect();
         if pages.len() < count {
             let reason = format!("the queue needs {count} pages and has {}", pages.len());
-            return Err(Refusal::new(Code::InputLength, reason));
+            return Err(CmdError::new(CmdStatus::BadInputLen, reason));
         }
         for &page in &pages {
             require!(
@@ -48,16 +48,16 @@ impl Buffer {
         })
     }
 
-    /// The bus address of a byte. An entry that is aligned to its size lies within one page.
+    /// The DMA address of a byte. An entry that is aligned to its size lies within one page.
     pub fn address(&self, offset: u64) -> u64 {
         let at = self.start + offset;
         self.pages[(at >> self.page_shift) as usize] + at % (1 << self.page_shift)
     }
 
-    /// Reads a work request, which starts on 64 bytes or is shorter than that.
+    /// Reads a WQE, which starts on 64 bytes or is shorter than that.
     pub fn read(&self, host: &mut Host, offset: u64, data: &mut [u8]) -> Result<(), Unmapped> {
         for (at, block) in (offset..).step_by(64).zip(data.chunks_mut(64)) {
-            host.read(self.address(at), block, "a work request")?;
+            host.read(self.address(at), block, "a WQE")?;
         }
         Ok(())
     }
@@ -70,7 +70,7 @@ pub fn words(list: &[u8]) -> impl Iterator<Item = u64> + '_ {
 }
 
 /// Checks the address of a doorbell record.
-pub fn record_address(address: u64) -> Result<u64, Refusal> {
+pub fn dbr_address(address: u64) -> Result<u64, CmdError> {
     require!(
         address != 0 && address % 4 == 0,
         "the doorbell record is at {address:#x}"

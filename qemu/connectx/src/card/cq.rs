@@ -1,52 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Completion queues: entries, arming, moderation, resizing and overrun.
+//! Completion queues (CQs): CQEs, arming, moderation, resizing and overrun.
 
-use connectx::ifc::{Cqc, CreateCq, ModifyCq};
+use connectx::ifc::{Cqc, CreateCq, ModifyCq, Opcode};
 use connectx::Layout;
 
-use super::buffer::{record_address, Buffer};
-use super::eq::Event;
-use super::firmware::created;
+use super::buffer::{dbr_address, QueueBuffer};
+use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
+use super::eq::EventType;
 use super::formats::{Cqe, Eqe};
 use super::host::{Host, Time, Timer, MICROSECOND};
 use super::ifc::QueryCqOut;
-use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use super::{Caps, Card, MASK_24};
 
-/// The opcode of a completion.
+pub const COMMANDS: Commands = &[
+    (Opcode::CreateCq, |card, cmd| card.create_cq(cmd.input)),
+    (Opcode::DestroyCq, |card, cmd| card.destroy_cq(cmd.number)),
+    (Opcode::QueryCq, |card, cmd| card.query_cq(cmd.number)),
+    (Opcode::ModifyCq, |card, cmd| card.modify_cq(cmd.input)),
+];
+
+/// The opcode of a CQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Completion {
-    Request = 0,
-    WriteImmediate = 1,
-    Send = 2,
-    SendImmediate = 3,
-    SendInvalidate = 4,
-    Resize = 5,
-    RequestError = 13,
-    ResponseError = 14,
+pub enum CqeOpcode {
+    Req = 0,
+    RespWrImm = 1,
+    RespSend = 2,
+    RespSendImm = 3,
+    RespSendInv = 4,
+    ResizeCq = 5,
+    ReqErr = 13,
+    RespErr = 14,
 }
 
-impl Completion {
-    pub fn entry(self) -> Cqe {
+impl CqeOpcode {
+    pub fn cqe(self) -> Cqe {
         Cqe::ZERO.with(Cqe::OPCODE, self as u8)
     }
 }
 
-/// Why a work request failed.
+/// Why a WQE failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syndrome {
+pub enum CqeSyndrome {
     LocalLength = 0x01,
-    LocalOperation = 0x02,
-    LocalProtection = 0x04,
-    Flushed = 0x05,
-    Bind = 0x06,
-    BadResponse = 0x10,
-    RemoteInvalidRequest = 0x12,
+    LocalQpOp = 0x02,
+    LocalProt = 0x04,
+    WrFlush = 0x05,
+    MwBind = 0x06,
+    BadResp = 0x10,
+    RemoteInvalReq = 0x12,
     RemoteAccess = 0x13,
-    RemoteOperation = 0x14,
-    RetriesExceeded = 0x15,
-    RnrRetriesExceeded = 0x16,
+    RemoteOp = 0x14,
+    TransportRetryExc = 0x15,
+    RnrRetryExc = 0x16,
 }
 
 const STATUS_OVERRUN: u8 = 9;
@@ -60,27 +66,27 @@ struct Arm {
 
 pub struct Cq {
     context: Cqc,
-    buffer: Buffer,
+    buffer: QueueBuffer,
     produced: u32,
     /// The consumer index as last read from the doorbell record.
     consumed: u32,
-    /// The producer index just after the last solicited or failed completion.
+    /// The producer index just after the last solicited or error CQE.
     solicited: Option<u32>,
     arm: Option<Arm>,
     /// The sequence number of the last event. Until software has seen that event and advanced the
     /// number, arming has no effect.
     fired: Option<u32>,
-    /// When moderation lets the event go, and how many completions wait for it.
+    /// When moderation lets the event go, and how many CQEs wait for it.
     held: Option<(Time, u16)>,
 }
 
-fn entry_size(context: &Cqc) -> u64 {
+fn cqe_size(context: &Cqc) -> u64 {
     64 << context.get(Cqc::CQE_SZ)
 }
 
 impl Cq {
-    pub fn entry_size(&self) -> usize {
-        entry_size(&self.context) as usize
+    pub fn cqe_size(&self) -> usize {
+        cqe_size(&self.context) as usize
     }
 
     fn size(&self) -> u32 {
@@ -92,7 +98,7 @@ impl Cq {
     }
 
     fn read_consumer_index(&mut self, host: &mut Host) {
-        if let Some(index) = host.read_record(self.context.get(Cqc::DBR_ADDR)) {
+        if let Some(index) = host.read_dbr(self.context.get(Cqc::DBR_ADDR)) {
             self.consumed = index;
         }
     }
@@ -105,46 +111,43 @@ impl Cq {
         self.since(self.consumed) >= self.size()
     }
 
-    /// Writes an entry, with up to 64 bytes of payload if it has room for them.
+    /// Writes a CQE, with up to 64 bytes of payload if it has room for them.
     fn write(&mut self, host: &mut Host, mut cqe: Cqe, payload: &[u8]) {
-        let size = entry_size(&self.context);
+        let size = cqe_size(&self.context);
         let address = self
             .buffer
             .address(u64::from(self.produced % self.size()) * size);
         cqe.set(Cqe::UNDEFINED, host.random.u128(..).to_be_bytes());
         if payload.len() > 32 {
-            let _ = host.write(address, payload, "a completion");
-            cqe.set(Cqe::SCATTERED_64, true);
+            let _ = host.write(address, payload, "a CQE");
+            cqe.set(Cqe::INLINE_SCATTER_64, true);
         } else if !payload.is_empty() {
             cqe.0[..payload.len()].copy_from_slice(payload);
-            cqe.set(Cqe::SCATTERED_32, true);
+            cqe.set(Cqe::INLINE_SCATTER_32, true);
         }
         cqe.set(Cqe::OWNER, self.produced & self.size() != 0);
-        host.publish(address + size - 64, &cqe.0, "a completion");
+        host.publish(address + size - 64, &cqe.0, "a CQE");
         self.produced = self.produced.wrapping_add(1);
     }
 }
 
 impl Card {
-    fn cq_buffer(&self, context: &Cqc, pages: &[u8]) -> Result<Buffer, Refusal> {
+    fn cq_buffer(&self, context: &Cqc, pages: &[u8]) -> Result<QueueBuffer, CmdError> {
         let log_size = context.get(Cqc::LOG_CQ_SIZE);
         self.within(Caps::LOG_MAX_CQ_SZ, log_size, "log_cq_size")?;
-        require!(
-            context.get(Cqc::CQE_SZ) <= 1,
-            "entries have 64 or 128 bytes"
-        );
+        require!(context.get(Cqc::CQE_SZ) <= 1, "CQEs have 64 or 128 bytes");
         let (page_size, offset) = (
             context.get(Cqc::LOG_PAGE_SIZE),
             context.get(Cqc::PAGE_OFFSET),
         );
-        Buffer::new(pages, page_size, offset, entry_size(context) << log_size)
+        QueueBuffer::new(pages, page_size, offset, cqe_size(context) << log_size)
     }
 
-    pub(super) fn create_cq(&mut self, input: &[u8]) -> Reply {
+    fn create_cq(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<CreateCq>(input)?;
         let context = command.get(CreateCq::CONTEXT).with(Cqc::STATUS, 0);
         let buffer = self.cq_buffer(&context, pages)?;
-        record_address(context.get(Cqc::DBR_ADDR))?;
+        dbr_address(context.get(Cqc::DBR_ADDR))?;
         require!(
             !context.get(Cqc::CC) && !context.get(Cqc::CQE_COMP_EN),
             "collapsing and compression are not offered"
@@ -172,7 +175,7 @@ impl Card {
         created(number)
     }
 
-    pub(super) fn destroy_cq(&mut self, number: u32) -> Reply {
+    fn destroy_cq(&mut self, number: u32) -> CmdResult {
         let cq = self.objects.cqs.remove(number)?;
         if let Some((time, _)) = cq.held {
             self.host.timers.remove(&(time, Timer::Moderation(number)));
@@ -182,7 +185,7 @@ impl Card {
         done()
     }
 
-    pub(super) fn query_cq(&mut self, number: u32) -> Reply {
+    fn query_cq(&mut self, number: u32) -> CmdResult {
         let cq = self.objects.cqs.find(number)?;
         cq.read_consumer_index(&mut self.host);
         let context = cq
@@ -192,7 +195,7 @@ impl Card {
         reply(QueryCqOut::ZERO.with(QueryCqOut::CONTEXT, context))
     }
 
-    pub(super) fn modify_cq(&mut self, input: &[u8]) -> Reply {
+    fn modify_cq(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<ModifyCq>(input)?;
         let (number, fields) = (
             command.get(ModifyCq::CQN),
@@ -223,24 +226,27 @@ impl Card {
                 );
                 self.resize_cq(number, &new, pages)
             }
-            other => Err(Refusal::new(Code::Parameter, format!("op_mod is {other}"))),
+            other => Err(CmdError::new(
+                CmdStatus::BadParam,
+                format!("op_mod is {other}"),
+            )),
         }
     }
 
-    /// Ends the old buffer with a marker. Software moves what precedes it to the new one.
-    fn resize_cq(&mut self, number: u32, new: &Cqc, pages: &[u8]) -> Reply {
+    /// Ends the old buffer with a resize CQE. Software moves what precedes it to the new one.
+    fn resize_cq(&mut self, number: u32, new: &Cqc, pages: &[u8]) -> CmdResult {
         let buffer = self.cq_buffer(new, pages)?;
         let cq = self.objects.cqs.find(number)?;
         cq.read_consumer_index(&mut self.host);
         let room = cq.size().min(1 << new.get(Cqc::LOG_CQ_SIZE));
         if cq.since(cq.consumed) >= room || cq.context.get(Cqc::STATUS) != 0 {
-            return Err(Refusal::benign(
-                Code::Parameter,
-                "the CQ holds too many completions",
+            return Err(CmdError::benign(
+                CmdStatus::BadParam,
+                "the CQ holds too many CQEs",
             ));
         }
-        cq.write(&mut self.host, Completion::Resize.entry(), &[]);
-        // Software steps over the marker without updating the record.
+        cq.write(&mut self.host, CqeOpcode::ResizeCq.cqe(), &[]);
+        // Software steps over that CQE without updating the record.
         cq.consumed = cq.consumed.wrapping_add(1);
         cq.buffer = buffer;
         for field in [
@@ -254,10 +260,10 @@ impl Card {
         done()
     }
 
-    /// Adds a completion. `payload` is data that is scattered to the entry.
+    /// Adds a CQE. `payload` is data that is scattered to the CQE.
     pub(super) fn complete(&mut self, number: u32, mut cqe: Cqe, payload: &[u8]) {
         if self.garbles() {
-            cqe = self.garbled_completion(cqe);
+            cqe = self.garbled_cqe(cqe);
         }
         // An XRC SRQ and its CQ can be destroyed while a message to it is arriving.
         let Some(cq) = self.objects.cqs.get_mut(number) else {
@@ -270,10 +276,10 @@ impl Card {
             cq.context.set(Cqc::STATUS, STATUS_OVERRUN);
             self.host.note(format_args!("CQ {number:#x} overran"));
             self.broken_cqs.push(number);
-            let event = Event::CqError.entry().with(Eqe::FAILED_CQ, number);
-            return self.raise(event.with(Eqe::CQ_SYNDROME, SYNDROME_OVERRUN));
+            let event = EventType::CqError.eqe().with(Eqe::CQ_ERR_CQN, number);
+            return self.raise(event.with(Eqe::CQ_ERR_SYNDROME, SYNDROME_OVERRUN));
         }
-        let failed = cqe.get(Cqe::OPCODE) >= Completion::RequestError as u8;
+        let failed = cqe.get(Cqe::OPCODE) >= CqeOpcode::ReqErr as u8;
         if !failed {
             cqe.set(Cqe::TIMESTAMP, self.host.ticks());
         }
@@ -287,7 +293,7 @@ impl Card {
         }
     }
 
-    /// Sends the event for `count` more completions, now or when moderation allows.
+    /// Sends the event for `count` more CQEs, now or when moderation allows.
     fn moderate(&mut self, number: u32, count: u16) {
         let cq = self
             .objects
@@ -321,7 +327,7 @@ impl Card {
             .expect("CQs hold their EQs");
         eq.post(
             &mut self.host,
-            Event::Completion.entry().with(Eqe::QUEUE, number),
+            EventType::Comp.eqe().with(Eqe::QUEUE_NUMBER, number),
         );
     }
 
@@ -336,7 +342,7 @@ impl Card {
         if cq.fired == Some(sequence) {
             return;
         }
-        // Arming for any completion is not narrowed by arming again for solicited ones.
+        // Arming for any CQE is not narrowed by arming again for solicited ones.
         let solicited_only = command >> 24 & 1 != 0 && cq.arm.is_none_or(|arm| arm.solicited_only);
         cq.arm = Some(Arm {
             sequence,

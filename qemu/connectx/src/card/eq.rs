@@ -1,44 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Event queues and the interrupts that they raise.
+//! Event queues (EQs) and the interrupts that they raise.
 
-use connectx::ifc::{CreateEq, Eqc};
+use connectx::ifc::{CreateEq, Eqc, Opcode};
 use connectx::Layout;
 
-use super::buffer::{words, Buffer};
-use super::firmware::created;
+use super::buffer::{words, QueueBuffer};
+use super::cmd::{created, done, parse, reply, require, CmdResult, Commands};
 use super::formats::Eqe;
 use super::host::Host;
 use super::ifc::QueryEqOut;
-use super::refusal::{done, parse, reply, require, Reply};
 use super::{Card, MASK_24};
 
+pub const COMMANDS: Commands = &[
+    (Opcode::CreateEq, |card, cmd| card.create_eq(cmd.input)),
+    (Opcode::DestroyEq, |card, cmd| card.destroy_eq(cmd.number)),
+    (Opcode::QueryEq, |card, cmd| card.query_eq(cmd.number)),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Completion = 0x00,
-    PathMigrated = 0x01,
-    Established = 0x02,
+pub enum EventType {
+    Comp = 0x00,
+    PathMig = 0x01,
+    CommEst = 0x02,
     CqError = 0x04,
-    QpFatal = 0x05,
-    MigrationFailed = 0x07,
+    WqCatasError = 0x05,
+    PathMigFailed = 0x07,
     PortChange = 0x09,
-    Command = 0x0a,
+    Cmd = 0x0a,
     PageRequest = 0x0b,
-    InvalidRequest = 0x10,
-    AccessError = 0x11,
-    LastWqe = 0x13,
-    SrqLimit = 0x14,
+    WqInvalReqError = 0x10,
+    WqAccessError = 0x11,
+    SrqLastWqe = 0x13,
+    SrqRqLimit = 0x14,
 }
 
-impl Event {
-    pub fn entry(self) -> Eqe {
+impl EventType {
+    pub fn eqe(self) -> Eqe {
         Eqe::ZERO.with(Eqe::TYPE, self as u8)
     }
 }
 
 pub struct Eq {
     context: Eqc,
-    buffer: Buffer,
+    buffer: QueueBuffer,
     events: u64,
     produced: u32,
     consumed: u32,
@@ -50,16 +55,16 @@ impl Eq {
         self.produced.wrapping_sub(self.consumed) & MASK_24
     }
 
-    pub fn post(&mut self, host: &mut Host, entry: Eqe) {
+    pub fn post(&mut self, host: &mut Host, eqe: Eqe) {
         let log_size = self.context.get(Eqc::LOG_EQ_SIZE);
         if self.unconsumed() >= 1 << log_size && !self.context.get(Eqc::OI) {
-            return host.violation("an event queue overran");
+            return host.violation("an EQ overran");
         }
-        let entry = entry.with(Eqe::OWNER, self.produced >> log_size & 1 != 0);
+        let eqe = eqe.with(Eqe::OWNER, self.produced >> log_size & 1 != 0);
         let address = self
             .buffer
             .address(u64::from(self.produced % (1 << log_size)) * 64);
-        host.publish(address, &entry.0, "an event");
+        host.publish(address, &eqe.0, "an EQE");
         self.produced = self.produced.wrapping_add(1);
         self.interrupt_if_due(host);
     }
@@ -73,7 +78,7 @@ impl Eq {
 }
 
 impl Card {
-    pub(super) fn create_eq(&mut self, input: &[u8]) -> Reply {
+    fn create_eq(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<CreateEq>(input)?;
         let context = command.get(CreateEq::CONTEXT);
         let log_size = context.get(Eqc::LOG_EQ_SIZE);
@@ -84,7 +89,7 @@ impl Card {
             context.get(Eqc::LOG_PAGE_SIZE),
             context.get(Eqc::PAGE_OFFSET),
         );
-        let buffer = Buffer::new(pages, page_size, offset, 64 << log_size)?;
+        let buffer = QueueBuffer::new(pages, page_size, offset, 64 << log_size)?;
         let events = words(&command.get(CreateEq::EVENT_BITMASK))
             .next()
             .unwrap_or(0);
@@ -107,13 +112,13 @@ impl Card {
         created(number)
     }
 
-    pub(super) fn destroy_eq(&mut self, number: u32) -> Reply {
+    fn destroy_eq(&mut self, number: u32) -> CmdResult {
         let eq = self.objects.eqs.remove(number)?;
         self.objects.uars.release(eq.context.get(Eqc::UAR_PAGE));
         done()
     }
 
-    pub(super) fn query_eq(&mut self, number: u32) -> Reply {
+    fn query_eq(&mut self, number: u32) -> CmdResult {
         let eq = self.objects.eqs.find(number)?;
         let context = eq
             .context
@@ -132,41 +137,40 @@ impl Card {
                 .violation(format_args!("UAR {uar} does not serve EQ {number}"));
         };
         if word.wrapping_sub(eq.consumed) & MASK_24 > eq.unconsumed() {
-            return self.host.violation(format_args!(
-                "EQ {number} has no entry {:#x}",
-                word & MASK_24
-            ));
+            return self
+                .host
+                .violation(format_args!("EQ {number} has no EQE {:#x}", word & MASK_24));
         }
         eq.consumed = word & MASK_24;
         eq.armed |= arm;
         eq.interrupt_if_due(&mut self.host);
     }
 
-    /// The queue that has asked for a type of event.
+    /// The EQ that has asked for a type of event.
     pub(super) fn eq_for(&self, event: u8) -> Option<u32> {
         let mut eqs = self.objects.eqs.iter();
         eqs.find(|(_, eq)| eq.events >> event & 1 != 0)
             .map(|(number, _)| number)
     }
 
-    /// Posts an asynchronous event, if a queue has asked for its type.
-    pub(super) fn raise(&mut self, entry: Eqe) {
-        self.post_event(entry);
+    /// Posts an asynchronous event, if an EQ has asked for its type.
+    pub(super) fn raise(&mut self, eqe: Eqe) {
+        self.post_event(eqe);
         if self.garbles() {
-            let stray = self.stray_event(entry);
+            let stray = self.stray_eqe(eqe);
             self.post_event(stray);
         }
     }
 
-    fn post_event(&mut self, entry: Eqe) {
-        let number = self.eq_for(entry.get(Eqe::TYPE));
+    fn post_event(&mut self, eqe: Eqe) {
+        let number = self.eq_for(eqe.get(Eqe::TYPE));
         if let Some(eq) = number.and_then(|number| self.objects.eqs.get_mut(number)) {
-            eq.post(&mut self.host, entry);
+            eq.post(&mut self.host, eqe);
         }
     }
 
     /// Posts an event about a QP or an SRQ.
-    pub(super) fn raise_for(&mut self, queue: u32, event: Event) {
-        self.raise(event.entry().with(Eqe::QUEUE, queue));
+    pub(super) fn raise_for(&mut self, queue: u32, event: EventType) {
+        self.raise(event.eqe().with(Eqe::QUEUE_NUMBER, queue));
     }
 }

@@ -1,25 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The firmware: which commands it takes at each stage, and who carries them out.
+//! The firmware: which commands it takes at each stage, and which handler carries each out.
+//!
+//! A new kind of object is a file with a table of `COMMANDS`, a line in [`HANDLERS`], and a line
+//! in [`super::objects`].
 
+mod access_reg;
+mod cmdq;
 mod function;
+mod hca_cap;
 mod pages;
 mod port;
-mod queue;
+mod vport;
 
-use connectx::ifc::{
-    AtomicCaps, CreateOut, MboxIn, ObjCmd, Opcode, QueryQCounter, QueryQCounterOut,
-};
+use connectx::ifc::{AtomicCaps, MboxIn, ObjCmd, Opcode};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::Fabric;
 
-use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
-use super::uar::{Uar, FIRST_UAR, UAR_SIZE};
+use super::cmd::{parse, require, Cmd, CmdError, CmdResult, CmdStatus, Commands};
 use super::{Caps, Card};
 use crate::profile::Profile;
+pub use cmdq::{CommandQueue, CMDQ_SIZE_AND_STRIDE};
 use pages::Pages;
-pub use queue::{CommandQueue, QUEUE_GEOMETRY};
+
+const HANDLERS: &[Commands] = &[
+    access_reg::COMMANDS,
+    function::COMMANDS,
+    hca_cap::COMMANDS,
+    pages::COMMANDS,
+    port::COMMANDS,
+    vport::COMMANDS,
+    super::cq::COMMANDS,
+    super::eq::COMMANDS,
+    super::mcg::COMMANDS,
+    super::mkey::COMMANDS,
+    super::modify_qp::COMMANDS,
+    super::pd::COMMANDS,
+    super::q_counter::COMMANDS,
+    super::qp::COMMANDS,
+    super::sq::COMMANDS,
+    super::srq::COMMANDS,
+    super::uar::COMMANDS,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -58,11 +81,6 @@ impl Firmware {
     }
 }
 
-/// The reply of a command that has made an object.
-pub fn created(number: u32) -> Reply {
-    reply(CreateOut::ZERO.with(CreateOut::NUMBER, number))
-}
-
 fn stages(opcode: Opcode) -> &'static [Stage] {
     use Opcode::*;
     match opcode {
@@ -86,13 +104,13 @@ impl Card {
         cap: Field<Caps, u8>,
         value: u8,
         name: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CmdError> {
         let most = self.firmware.caps.get(cap);
         require!(value <= most, "{name} is {value}, and the most is {most}");
         Ok(())
     }
 
-    pub(super) fn offers(&self, cap: Field<Caps, bool>) -> Result<(), Refusal> {
+    pub(super) fn offers(&self, cap: Field<Caps, bool>) -> Result<(), CmdError> {
         require!(
             self.firmware.caps.get(cap),
             "the capability that it needs is clear"
@@ -100,12 +118,11 @@ impl Card {
         Ok(())
     }
 
-    fn execute(&mut self, fabric: &mut Fabric, opcode: Opcode, input: &[u8]) -> Reply {
-        use Opcode::*;
+    fn execute(&mut self, fabric: &mut Fabric, opcode: Opcode, input: &[u8]) -> CmdResult {
         let stage = self.firmware.stage;
         if !stages(opcode).contains(&stage) {
-            return Err(Refusal::new(
-                Code::SystemState,
+            return Err(CmdError::new(
+                CmdStatus::BadSysState,
                 format!("the function is {stage:?}"),
             ));
         }
@@ -114,92 +131,25 @@ impl Card {
             "there are no user contexts"
         );
         let number = parse::<ObjCmd>(input)?.0.get(ObjCmd::NUMBER);
-        let (most_pds, most_xrcds) = (self.limit(Caps::LOG_MAX_PD), self.limit(Caps::LOG_MAX_XRCD));
-        let most_uars = (self.limit(Caps::UAR_SZ) << 20) / UAR_SIZE as usize - FIRST_UAR as usize;
-        let objects = &mut self.objects;
-        match opcode {
-            Nop => done(),
-            EnableHca => self.enable_hca(),
-            DisableHca => self.disable_hca(),
-            InitHca => self.init_hca(fabric),
-            TeardownHca => self.teardown_hca(fabric, input),
-            QueryIssi => self.query_issi(),
-            SetIssi => self.set_issi(input),
-            QueryHcaCap => self.query_hca_cap(input),
-            SetHcaCap => self.set_hca_cap(input),
-            QueryAdapter => self.query_adapter(),
-            SetDriverVersion => self.offers(Caps::DRIVER_VERSION).and(done()),
-            QueryPages => self.query_pages(input),
-            ManagePages => self.manage_pages(input),
-
-            AccessReg => self.access_reg(fabric, input),
-            MadIfc => self.mad_ifc(fabric, input),
-            QueryHcaVportContext => self.query_vport(fabric, input),
-            ModifyHcaVportContext => self.modify_vport(fabric, input),
-            QueryHcaVportGid => self.query_gid(fabric, input),
-            QueryHcaVportPkey => self.query_pkey(fabric, input),
-            QueryVportCounter => self.query_vport_counter(fabric, input),
-
-            AllocPd => created(objects.pds.insert(most_pds, drop)?),
-            DeallocPd => objects.pds.remove(number).and(done()),
-            AllocXrcd => created(objects.xrcds.insert(most_xrcds, drop)?),
-            DeallocXrcd => objects.xrcds.remove(number).and(done()),
-            AllocUar => created(objects.uars.insert(most_uars, |_| Uar::default())?),
-            DeallocUar => objects.uars.remove(number).and(done()),
-            AllocQCounter => self.alloc_q_counter(),
-            DeallocQCounter => objects.counters.remove(number).and(done()),
-            QueryQCounter => self.query_q_counter(input),
-
-            CreateEq => self.create_eq(input),
-            DestroyEq => self.destroy_eq(number),
-            QueryEq => self.query_eq(number),
-            CreateCq => self.create_cq(input),
-            DestroyCq => self.destroy_cq(number),
-            QueryCq => self.query_cq(number),
-            ModifyCq => self.modify_cq(input),
-            CreateMkey => self.create_mkey(input),
-            DestroyMkey => self.destroy_mkey(number),
-            QueryMkey => self.query_mkey(number),
-            CreateRmp => self.create_rmp(input),
-            ModifyRmp => self.modify_rmp(input),
-            CreateXrcSrq => self.create_xrc_srq(input),
-            ArmXrcSrq => self.arm_xrc_srq(input),
-            DestroyRmp | DestroyXrcSrq => self.destroy_srq(number, opcode == DestroyXrcSrq),
-            QueryRmp | QueryXrcSrq => self.query_srq(number, opcode == QueryXrcSrq),
-            CreateSq => self.create_sq(input),
-            ModifySq => self.modify_sq(input),
-            DestroySq => self.destroy_sq(number),
-
-            CreateQp => self.create_qp(input),
-            DestroyQp => self.destroy_qp(number),
-            QueryQp => self.query_qp(number),
-            Rst2InitQp | Init2InitQp | Init2RtrQp | Rtr2RtsQp | Rts2RtsQp | Sqerr2RtsQp
-            | SqdRtsQp | ToErrQp | ToRstQp => self.modify_qp(opcode, number, input),
-            AttachToMcg => self.attach(input),
-            DetachFromMcg => self.detach(input),
-            _ => Err(Refusal::new(Code::Opcode, "no capability offers it")),
-        }
-    }
-
-    fn alloc_q_counter(&mut self) -> Reply {
-        let most = self.firmware.caps.get(Caps::MAX_QP_CNT);
-        require!(most > 0, "queue counters are not offered");
-        created(
-            self.objects
-                .counters
-                .insert(most.into(), |_| QueryQCounterOut::ZERO)?,
+        let (_, handler) = (HANDLERS.iter().copied().flatten())
+            .find(|(handled, _)| *handled == opcode)
+            .ok_or_else(|| CmdError::new(CmdStatus::BadOp, "no capability offers it"))?;
+        handler(
+            self,
+            Cmd {
+                opcode,
+                input,
+                number,
+                fabric,
+            },
         )
     }
+}
 
-    fn query_q_counter(&mut self, input: &[u8]) -> Reply {
-        let (command, _) = parse::<QueryQCounter>(input)?;
-        let set = self
-            .objects
-            .counters
-            .find(command.get(QueryQCounter::COUNTER_SET_ID).into())?;
-        match command.get(QueryQCounter::CLEAR) {
-            true => reply(std::mem::replace(set, QueryQCounterOut::ZERO)),
-            false => reply(*set),
-        }
+#[test]
+fn no_command_has_two_handlers() {
+    let mut handled = std::collections::BTreeSet::new();
+    for (opcode, _) in HANDLERS.iter().copied().flatten() {
+        assert!(handled.insert(opcode), "{opcode:?}");
     }
 }

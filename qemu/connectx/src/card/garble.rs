@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A card that says wrong things: repeated and stray events, false lengths and unknown numbers.
+//! A card that says wrong things: repeated and stray EQEs, false lengths and unknown numbers.
 
-use super::eq::Event;
+use super::eq::EventType;
 use super::formats::{Cqe, Eqe};
 use super::Card;
 use connectx::Layout;
@@ -17,7 +17,7 @@ impl Card {
     }
 
     /// What to raise besides `real`: the same again, or an event that nothing has caused.
-    pub(super) fn stray_event(&mut self, real: Eqe) -> Eqe {
+    pub(super) fn stray_eqe(&mut self, real: Eqe) -> Eqe {
         let random = &mut self.host.random;
         let mut noise = Eqe::ZERO;
         random.fill(&mut noise.0);
@@ -25,21 +25,23 @@ impl Card {
             0 => real,
             1 => {
                 let count = [i32::MIN, -7, 0, 7, i32::MAX][random.usize(..5)];
-                Event::PageRequest.entry().with(Eqe::PAGES, count as u32)
+                EventType::PageRequest
+                    .eqe()
+                    .with(Eqe::NUM_PAGES, count as u32)
             }
             _ => match random.u8(..0x15) {
                 // With noise for a count, that one could be granted gigabytes.
-                code if code == Event::PageRequest as u8 => real,
+                code if code == EventType::PageRequest as u8 => real,
                 code => noise.with(Eqe::TYPE, code),
             },
         }
     }
 
-    /// A completion with one field wrong.
-    pub(super) fn garbled_completion(&mut self, cqe: Cqe) -> Cqe {
+    /// A CQE with one field wrong.
+    pub(super) fn garbled_cqe(&mut self, cqe: Cqe) -> Cqe {
         let random = &mut self.host.random;
         match random.u8(..4) {
-            0 => cqe.with(Cqe::BYTE_COUNT, random.u32(..) >> random.u32(..32)),
+            0 => cqe.with(Cqe::BYTE_CNT, random.u32(..) >> random.u32(..32)),
             1 => cqe.with(Cqe::QPN, random.u32(..1 << 24)),
             2 => cqe.with(Cqe::WQE_COUNTER, random.u16(..)),
             // No card has these opcodes.

@@ -90,14 +90,15 @@ impl Host {
     }
 
     /// Reads one word of a doorbell record, before anything that the word announces.
-    pub fn read_record(&mut self, address: u64) -> Option<u32> {
+    pub fn read_dbr(&mut self, address: u64) -> Option<u32> {
         let mut word = [0; 4];
         self.read(address, &mut word, "a doorbell record").ok()?;
         fence(Ordering::Acquire);
         Some(u32::from_be_bytes(word))
     }
 
-    /// Writes an entry whose last byte passes it to software, so that byte goes last.
+    /// Writes a CQE, EQE or command queue entry. Its last byte passes it to software, so
+    /// that byte goes last.
     pub fn publish(&mut self, address: u64, entry: &[u8], what: &str) {
         let (body, owner) = entry.split_at(entry.len() - 1);
         if self.write(address, body, what).is_ok() {

@@ -1,33 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Queue pairs: creation, destruction, query and multicast attachment.
+//! Queue pairs (QPs): creation, destruction and query.
 
-use connectx::ifc::{AddressPath, AttachToMcg, CreateQp, DetachFromMcg, Qpc, QueryQpOut};
+use connectx::ifc::{AddressPath, CreateQp, Opcode, Qpc, QueryQpOut};
 use connectx::Layout;
 
-use super::buffer::{record_address, Buffer};
-use super::firmware::created;
+use super::buffer::{dbr_address, QueueBuffer};
+use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
 use super::host::{Time, Timer};
-use super::mkey::User;
+use super::mkey::Accessor;
 use super::objects::Objects;
-use super::refusal::{done, parse, reply, require, Code, Refusal, Reply};
-use super::transport::{ReceiveRing, Requester, Responder, SendRing};
+use super::transport::{RecvWq, Requester, Responder, SendWq};
 use super::{Caps, Card};
 
+pub const COMMANDS: Commands = &[
+    (Opcode::CreateQp, |card, cmd| card.create_qp(cmd.input)),
+    (Opcode::DestroyQp, |card, cmd| card.destroy_qp(cmd.number)),
+    (Opcode::QueryQp, |card, cmd| card.query_qp(cmd.number)),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum ServiceType {
     Rc,
     Uc,
     Ud,
     Xrc,
     Qp0,
     Qp1,
-    /// Changes memory keys, and sends nothing.
-    Umr,
+    /// Takes only UMR WQEs, and sends no packet.
+    RegUmr,
 }
 
-impl Service {
-    fn from_code(code: u8) -> Result<Self, Refusal> {
+impl ServiceType {
+    fn from_code(code: u8) -> Result<Self, CmdError> {
         Ok(match code {
             0 => Self::Rc,
             1 => Self::Uc,
@@ -35,10 +40,10 @@ impl Service {
             3 => Self::Xrc,
             7 => Self::Qp0,
             8 => Self::Qp1,
-            0xc => Self::Umr,
+            0xc => Self::RegUmr,
             _ => {
-                return Err(Refusal::new(
-                    Code::Parameter,
+                return Err(CmdError::new(
+                    CmdStatus::BadParam,
                     format!("service type {code:#x}"),
                 ))
             }
@@ -57,7 +62,7 @@ impl Service {
         matches!(self, Self::Ud | Self::Qp0 | Self::Qp1)
     }
 
-    /// The number by which the wire knows a management QP.
+    /// The number by which the wire knows QP0 or QP1.
     pub fn special_number(self) -> Option<usize> {
         [Self::Qp0, Self::Qp1]
             .iter()
@@ -66,32 +71,32 @@ impl Service {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Reset = 0,
+pub enum QpState {
+    Rst = 0,
     Init = 1,
     Rtr = 2,
     Rts = 3,
-    SendError = 4,
-    Error = 6,
+    Sqer = 4,
+    Err = 6,
 }
 
-/// Where a QP gets its receive requests.
-pub enum Receiver {
-    None,
-    Own(ReceiveRing),
-    Shared(u32),
+/// Where a QP gets its receive WQEs.
+pub enum RqType {
+    ZeroLen,
+    Regular(RecvWq),
+    Srq(u32),
 }
 
 pub struct Qp {
     pub number: u32,
-    pub service: Service,
-    pub state: State,
+    pub service: ServiceType,
+    pub state: QpState,
     pub context: Qpc,
     /// The context as it was created, to which a reset returns.
     pub pristine: Qpc,
-    pub buffer: Buffer,
-    pub send_ring: Option<SendRing>,
-    pub receiver: Receiver,
+    pub buffer: QueueBuffer,
+    pub sq: Option<SendWq>,
+    pub rq: RqType,
     pub requester: Requester,
     pub responder: Responder,
     /// Whether the QP is in the card's list of those that are ready.
@@ -101,8 +106,8 @@ pub struct Qp {
 }
 
 impl Qp {
-    pub fn user(&self) -> User {
-        User {
+    pub fn accessor(&self) -> Accessor {
+        Accessor {
             pd: self.context.get(Qpc::PD),
             qpn: self.number,
         }
@@ -117,29 +122,29 @@ impl Qp {
     }
 
     pub fn can_receive(&self) -> bool {
-        matches!(self.state, State::Rtr | State::Rts | State::SendError)
+        matches!(self.state, QpState::Rtr | QpState::Rts | QpState::Sqer)
     }
 
     /// The objects that the QP uses. Its context names others too, which are placeholders.
     fn references(&self) -> Vec<Reference> {
         let get = |field| self.context.get(field);
         let mut references = Vec::new();
-        if self.service != Service::Umr {
+        if self.service != ServiceType::RegUmr {
             references.push(Reference::Pd(get(Qpc::PD)));
         }
-        if self.send_ring.is_some() {
+        if self.sq.is_some() {
             references.extend([
                 Reference::Uar(get(Qpc::UAR_PAGE)),
                 Reference::Cq(get(Qpc::CQN_SND)),
             ]);
         }
-        if !matches!(self.receiver, Receiver::None) {
+        if !matches!(self.rq, RqType::ZeroLen) {
             references.push(Reference::Cq(get(Qpc::CQN_RCV)));
         }
-        if let Receiver::Shared(srq) = self.receiver {
+        if let RqType::Srq(srq) = self.rq {
             references.push(Reference::Srq(srq));
         }
-        if self.service == Service::Xrc {
+        if self.service == ServiceType::Xrc {
             references.push(Reference::Xrcd(get(Qpc::XRCD)));
         }
         references
@@ -173,7 +178,7 @@ macro_rules! follow {
 }
 
 impl Objects {
-    fn add_qp(&mut self, qp: Qp, limit: usize) -> Result<u32, Refusal> {
+    fn add_qp(&mut self, qp: Qp, limit: usize) -> Result<u32, CmdError> {
         let (references, special) = (qp.references(), qp.service.special_number());
         for &reference in &references {
             follow!(self, reference, find, ?);
@@ -206,16 +211,16 @@ impl Card {
         }
     }
 
-    pub(super) fn check_receive_stride(&self, log_stride: u8) -> Result<(), Refusal> {
+    pub(super) fn check_receive_stride(&self, log_stride: u8) -> Result<(), CmdError> {
         let most = self.firmware.caps.get(Caps::MAX_WQE_SZ_RQ);
         require!(
             (16..=most).contains(&(1 << log_stride)),
-            "a receive entry has 2^{log_stride} bytes"
+            "a receive WQE has 2^{log_stride} bytes"
         );
         Ok(())
     }
 
-    fn receiver(&mut self, context: &Qpc, service: Service) -> Result<Receiver, Refusal> {
+    fn rq(&mut self, context: &Qpc, service: ServiceType) -> Result<RqType, CmdError> {
         match context.get(Qpc::RQ_TYPE) {
             0 => {
                 let (log_size, log_stride) = (
@@ -224,31 +229,32 @@ impl Card {
                 );
                 self.within(Caps::LOG_MAX_QP_SZ, log_size, "log_rq_size")?;
                 self.check_receive_stride(log_stride)?;
-                let record = record_address(context.get(Qpc::DBR_ADDR))?;
-                Ok(Receiver::Own(ReceiveRing::new(
-                    log_size, log_stride, record,
-                )))
+                let record = dbr_address(context.get(Qpc::DBR_ADDR))?;
+                Ok(RqType::Regular(RecvWq::new(log_size, log_stride, record)))
             }
             1 => {
                 let srq = context.get(Qpc::SRQN_RMPN_XRQN);
                 let is_xrc = self.objects.srqs.find(srq)?.xrc().is_some();
-                if is_xrc != (service == Service::Xrc) {
-                    return Err(Refusal::benign(
-                        Code::Parameter,
+                if is_xrc != (service == ServiceType::Xrc) {
+                    return Err(CmdError::benign(
+                        CmdStatus::BadParam,
                         "the SRQ is of the other kind",
                     ));
                 }
-                Ok(Receiver::Shared(srq))
+                Ok(RqType::Srq(srq))
             }
-            3 => Ok(Receiver::None),
-            other => Err(Refusal::new(Code::Parameter, format!("rq_type is {other}"))),
+            3 => Ok(RqType::ZeroLen),
+            other => Err(CmdError::new(
+                CmdStatus::BadParam,
+                format!("rq_type is {other}"),
+            )),
         }
     }
 
-    pub(super) fn create_qp(&mut self, input: &[u8]) -> Reply {
+    fn create_qp(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<CreateQp>(input)?;
         let context = command.get(CreateQp::QPC);
-        let service = Service::from_code(context.get(Qpc::ST))?;
+        let service = ServiceType::from_code(context.get(Qpc::ST))?;
         for (is_used, cap) in [
             (
                 context.get(Qpc::CS_REQ) | context.get(Qpc::CS_RES) != 0,
@@ -265,28 +271,28 @@ impl Card {
             }
         }
         if context.get(Qpc::WQ_SIGNATURE) {
-            return Err(Refusal::benign(
-                Code::Parameter,
-                "signed work requests are not offered",
+            return Err(CmdError::benign(
+                CmdStatus::BadParam,
+                "WQE signatures are not offered",
             ));
         }
 
-        let receiver = self.receiver(&context, service)?;
-        let offset = match &receiver {
-            Receiver::Own(ring) => ring.bytes(),
+        let rq = self.rq(&context, service)?;
+        let offset = match &rq {
+            RqType::Regular(recv_wq) => recv_wq.bytes(),
             _ => 0,
         };
-        let send_ring = SendRing {
+        let sq = SendWq {
             offset,
             log_size: context.get(Qpc::LOG_SQ_SIZE),
         };
-        let send_ring = (!context.get(Qpc::NO_SQ)).then_some(send_ring);
-        if let Some(ring) = send_ring {
-            self.within(Caps::LOG_MAX_QP_SZ, ring.log_size, "log_sq_size")?;
-            require!(offset % 64 == 0, "the send queue starts at byte {offset}");
-            record_address(context.get(Qpc::DBR_ADDR))?;
+        let sq = (!context.get(Qpc::NO_SQ)).then_some(sq);
+        if let Some(sq) = sq {
+            self.within(Caps::LOG_MAX_QP_SZ, sq.log_size, "log_sq_size")?;
+            require!(offset % 64 == 0, "the SQ starts at byte {offset}");
+            dbr_address(context.get(Qpc::DBR_ADDR))?;
         }
-        let size = offset + send_ring.map_or(0, |ring| ring.bytes());
+        let size = offset + sq.map_or(0, |sq| sq.bytes());
         let (page_size, page_offset) = (
             context.get(Qpc::LOG_PAGE_SIZE),
             context.get(Qpc::PAGE_OFFSET),
@@ -294,12 +300,12 @@ impl Card {
         let qp = Qp {
             number: 0,
             service,
-            state: State::Reset,
+            state: QpState::Rst,
             context,
             pristine: context,
-            buffer: Buffer::new(pages, page_size, page_offset, size)?,
-            send_ring,
-            receiver,
+            buffer: QueueBuffer::new(pages, page_size, page_offset, size)?,
+            sq,
+            rq,
             requester: Requester::default(),
             responder: Responder::default(),
             is_queued: false,
@@ -308,7 +314,7 @@ impl Card {
         created(self.objects.add_qp(qp, self.limit(Caps::LOG_MAX_QP))?)
     }
 
-    pub(super) fn destroy_qp(&mut self, number: u32) -> Reply {
+    fn destroy_qp(&mut self, number: u32) -> CmdResult {
         let qp = self.objects.qps.remove(number)?;
         for reference in qp.references() {
             follow!(self.objects, reference, release);
@@ -322,57 +328,11 @@ impl Card {
         done()
     }
 
-    pub(super) fn query_qp(&mut self, number: u32) -> Reply {
+    fn query_qp(&mut self, number: u32) -> CmdResult {
         let qp = self.objects.qps.find(number)?;
         let mut context = qp.context.with(Qpc::STATE, qp.state as u8);
         qp.requester.report(&mut context);
         context.set(Qpc::NEXT_RCV_PSN, qp.responder.expected_psn);
         reply(QueryQpOut::ZERO.with(QueryQpOut::QPC, context))
-    }
-
-    pub(super) fn attach(&mut self, input: &[u8]) -> Reply {
-        let (command, _) = parse::<AttachToMcg>(input)?;
-        let (number, gid) = (
-            command.get(AttachToMcg::QPN),
-            command.get(AttachToMcg::MULTICAST_GID),
-        );
-        require!(
-            self.objects.qps.find(number)?.service == Service::Ud,
-            "only a UD QP can attach"
-        );
-        require!(gid[0] == 0xff, "the GID is not a multicast one");
-        let is_full = match self.objects.groups.get(&gid) {
-            Some(members) if members.contains(&number) => return done(),
-            Some(members) => members.len() >= self.firmware.caps.get(Caps::MAX_QP_MCG) as usize,
-            None => self.objects.groups.len() >= self.limit(Caps::LOG_MAX_MCG),
-        };
-        if is_full {
-            return Err(Refusal::benign(Code::Limit, "the multicast table is full"));
-        }
-        self.objects.groups.entry(gid).or_default().push(number);
-        self.objects.qps.hold(number);
-        done()
-    }
-
-    pub(super) fn detach(&mut self, input: &[u8]) -> Reply {
-        let (command, _) = parse::<DetachFromMcg>(input)?;
-        let (number, gid) = (
-            command.get(DetachFromMcg::QPN),
-            command.get(DetachFromMcg::MULTICAST_GID),
-        );
-        self.objects.qps.find(number)?;
-        let members = self
-            .objects
-            .groups
-            .get_mut(&gid)
-            .filter(|members| members.contains(&number));
-        let members =
-            members.ok_or_else(|| Refusal::benign(Code::Parameter, "the QP is not attached"))?;
-        members.retain(|&member| member != number);
-        if members.is_empty() {
-            self.objects.groups.remove(&gid);
-        }
-        self.objects.qps.release(number);
-        done()
     }
 }

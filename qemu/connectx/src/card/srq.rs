@@ -1,61 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Shared receive queues: plain ones (RMP) and those of XRC domains.
+//! Shared receive queues (SRQs): plain ones, which the card calls RMPs, and XRC ones.
 
 use connectx::ifc::{
-    ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, QueryRmpOut, QueryXrcSrqOut, Rmpc, Wq, XrcSrqc,
+    ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, Opcode, QueryRmpOut, QueryXrcSrqOut, Rmpc, Wq,
+    XrcSrqc,
 };
 use connectx::Layout;
 
-use super::buffer::{record_address, Buffer};
-use super::eq::Event;
-use super::firmware::created;
-use super::formats::SrqLink;
-use super::refusal::{done, parse, reply, require, Refusal, Reply};
-use super::transport::ReceiveRing;
+use super::buffer::{dbr_address, QueueBuffer};
+use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, Commands};
+use super::eq::EventType;
+use super::formats::SrqNextSeg;
+use super::transport::RecvWq;
 use super::{Caps, Card};
+
+pub const COMMANDS: Commands = &[
+    (Opcode::CreateRmp, |card, cmd| card.create_rmp(cmd.input)),
+    (Opcode::ModifyRmp, |card, cmd| card.modify_rmp(cmd.input)),
+    (Opcode::DestroyRmp, |card, cmd| {
+        card.destroy_srq(cmd.number, false)
+    }),
+    (Opcode::QueryRmp, |card, cmd| {
+        card.query_srq(cmd.number, false)
+    }),
+    (Opcode::CreateXrcSrq, |card, cmd| {
+        card.create_xrc_srq(cmd.input)
+    }),
+    (Opcode::ArmXrcSrq, |card, cmd| card.arm_xrc_srq(cmd.input)),
+    (Opcode::DestroyXrcSrq, |card, cmd| {
+        card.destroy_srq(cmd.number, true)
+    }),
+    (Opcode::QueryXrcSrq, |card, cmd| {
+        card.query_srq(cmd.number, true)
+    }),
+];
 
 const RMP_READY: u8 = 1;
 const LINKED_LIST: u8 = 0;
 
 #[derive(Clone, Copy)]
-enum Context {
-    Plain(Rmpc),
+enum SrqContext {
+    Rmp(Rmpc),
     Xrc(XrcSrqc),
 }
 
 pub struct Srq {
-    context: Context,
+    context: SrqContext,
     pub pd: u32,
-    buffer: Buffer,
-    ring: ReceiveRing,
-    /// The entry that is taken next.
+    buffer: QueueBuffer,
+    recv_wq: RecvWq,
+    /// The WQE that is taken next.
     head: u16,
-    /// An event is due when fewer entries than this are left.
+    /// An event is due when fewer WQEs than this are left.
     limit: u16,
 }
 
 impl Srq {
     pub fn xrc(&self) -> Option<&XrcSrqc> {
         match &self.context {
-            Context::Xrc(context) => Some(context),
-            Context::Plain(_) => None,
+            SrqContext::Xrc(context) => Some(context),
+            SrqContext::Rmp(_) => None,
         }
     }
 }
 
 impl Card {
-    fn srq_ring(&self, log_size: u8, log_stride: u8, record: u64) -> Result<ReceiveRing, Refusal> {
+    fn srq_wq(&self, log_size: u8, log_stride: u8, dbr: u64) -> Result<RecvWq, CmdError> {
         self.within(Caps::LOG_MAX_SRQ_SZ, log_size, "the log of the SRQ's size")?;
         self.check_receive_stride(log_stride)?;
-        Ok(ReceiveRing::new(
-            log_size,
-            log_stride,
-            record_address(record)?,
-        ))
+        Ok(RecvWq::new(log_size, log_stride, dbr_address(dbr)?))
     }
 
-    fn add_srq(&mut self, srq: Srq) -> Result<u32, Refusal> {
+    fn add_srq(&mut self, srq: Srq) -> Result<u32, CmdError> {
         let pd = srq.pd;
         self.objects.pds.find(pd)?;
         let number = self
@@ -66,7 +83,7 @@ impl Card {
         Ok(number)
     }
 
-    pub(super) fn create_rmp(&mut self, input: &[u8]) -> Reply {
+    fn create_rmp(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<CreateRmp>(input)?;
         let context = command.get(CreateRmp::CONTEXT);
         let wq = context.get(Rmpc::WQ);
@@ -79,25 +96,25 @@ impl Card {
             "an RMP is a linked list"
         );
         let (log_size, log_stride) = (wq.get(Wq::LOG_WQ_SZ), wq.get(Wq::LOG_WQ_STRIDE));
-        let ring = self.srq_ring(log_size, log_stride, wq.get(Wq::DBR_ADDR))?;
+        let recv_wq = self.srq_wq(log_size, log_stride, wq.get(Wq::DBR_ADDR))?;
         let (page_size, offset) = (wq.get(Wq::LOG_WQ_PG_SZ), wq.get(Wq::PAGE_OFFSET));
         created(self.add_srq(Srq {
-            context: Context::Plain(context),
+            context: SrqContext::Rmp(context),
             pd: wq.get(Wq::PD),
-            buffer: Buffer::new(pages, page_size, offset, ring.bytes())?,
-            ring,
+            buffer: QueueBuffer::new(pages, page_size, offset, recv_wq.bytes())?,
+            recv_wq,
             head: 0,
             limit: wq.get(Wq::LWM),
         })?)
     }
 
-    pub(super) fn create_xrc_srq(&mut self, input: &[u8]) -> Reply {
+    fn create_xrc_srq(&mut self, input: &[u8]) -> CmdResult {
         let (command, pages) = parse::<CreateXrcSrq>(input)?;
         let context = command.get(CreateXrcSrq::CONTEXT);
-        let record = u64::from(context.get(XrcSrqc::DB_RECORD_ADDR_H)) << 32
+        let dbr = u64::from(context.get(XrcSrqc::DB_RECORD_ADDR_H)) << 32
             | u64::from(context.get(XrcSrqc::DB_RECORD_ADDR_L)) << 2;
         let log_stride = context.get(XrcSrqc::LOG_RQ_STRIDE) + 4;
-        let ring = self.srq_ring(context.get(XrcSrqc::LOG_XRC_SRQ_SIZE), log_stride, record)?;
+        let recv_wq = self.srq_wq(context.get(XrcSrqc::LOG_XRC_SRQ_SIZE), log_stride, dbr)?;
         let (cq, xrcd) = (context.get(XrcSrqc::CQN), context.get(XrcSrqc::XRCD));
         self.objects.cqs.find(cq)?;
         self.objects.xrcds.find(xrcd)?;
@@ -106,10 +123,10 @@ impl Card {
             context.get(XrcSrqc::PAGE_OFFSET),
         );
         let number = self.add_srq(Srq {
-            context: Context::Xrc(context),
+            context: SrqContext::Xrc(context),
             pd: context.get(XrcSrqc::PD),
-            buffer: Buffer::new(pages, page_size, offset, ring.bytes())?,
-            ring,
+            buffer: QueueBuffer::new(pages, page_size, offset, recv_wq.bytes())?,
+            recv_wq,
             head: 0,
             limit: context.get(XrcSrqc::LWM),
         })?;
@@ -118,7 +135,7 @@ impl Card {
         created(number)
     }
 
-    pub(super) fn find_srq(&mut self, number: u32, is_xrc: bool) -> Result<&mut Srq, Refusal> {
+    fn find_srq(&mut self, number: u32, is_xrc: bool) -> Result<&mut Srq, CmdError> {
         let srq = self.objects.srqs.find(number)?;
         require!(
             srq.xrc().is_some() == is_xrc,
@@ -127,7 +144,7 @@ impl Card {
         Ok(srq)
     }
 
-    pub(super) fn destroy_srq(&mut self, number: u32, is_xrc: bool) -> Reply {
+    fn destroy_srq(&mut self, number: u32, is_xrc: bool) -> CmdResult {
         self.find_srq(number, is_xrc)?;
         let srq = self.objects.srqs.remove(number)?;
         self.objects.pds.release(srq.pd);
@@ -138,21 +155,21 @@ impl Card {
         done()
     }
 
-    pub(super) fn query_srq(&mut self, number: u32, is_xrc: bool) -> Reply {
+    fn query_srq(&mut self, number: u32, is_xrc: bool) -> CmdResult {
         let srq = self.find_srq(number, is_xrc)?;
         match srq.context {
-            Context::Plain(context) => {
+            SrqContext::Rmp(context) => {
                 let wq = context.get(Rmpc::WQ).with(Wq::LWM, srq.limit);
                 reply(QueryRmpOut::ZERO.with(QueryRmpOut::CONTEXT, context.with(Rmpc::WQ, wq)))
             }
-            Context::Xrc(context) => {
+            SrqContext::Xrc(context) => {
                 let context = context.with(XrcSrqc::LWM, srq.limit);
                 reply(QueryXrcSrqOut::ZERO.with(QueryXrcSrqOut::CONTEXT, context))
             }
         }
     }
 
-    pub(super) fn modify_rmp(&mut self, input: &[u8]) -> Reply {
+    fn modify_rmp(&mut self, input: &[u8]) -> CmdResult {
         let (command, _) = parse::<ModifyRmp>(input)?;
         let context = command.get(ModifyRmp::CONTEXT);
         require!(
@@ -166,34 +183,34 @@ impl Card {
         done()
     }
 
-    pub(super) fn arm_xrc_srq(&mut self, input: &[u8]) -> Reply {
+    fn arm_xrc_srq(&mut self, input: &[u8]) -> CmdResult {
         let (command, _) = parse::<ArmXrcSrq>(input)?;
         require!(command.get(ArmXrcSrq::OP_MOD) == 1, "op_mod must be 1");
         self.find_srq(command.get(ArmXrcSrq::XRC_SRQN), true)?.limit = command.get(ArmXrcSrq::LWM);
         done()
     }
 
-    /// Reads the next entry into `entry`, and returns its index and its data segments.
+    /// Reads the next WQE into `wqe`, and returns its index and its data segments.
     pub(super) fn take_from_srq<'a>(
         &mut self,
         number: u32,
-        entry: &'a mut [u8],
+        wqe: &'a mut [u8],
     ) -> Option<(u16, &'a [u8])> {
         let srq = self.objects.srqs.get_mut(number)?;
-        srq.ring.take(&mut self.host)?;
+        srq.recv_wq.take(&mut self.host)?;
         let index = srq.head;
-        let entry = srq.ring.read(&mut self.host, &srq.buffer, index, entry)?;
-        srq.head = SrqLink::from_prefix(entry)?.get(SrqLink::NEXT);
-        if u32::from(srq.head) >= srq.ring.size() {
+        let wqe = srq.recv_wq.read(&mut self.host, &srq.buffer, index, wqe)?;
+        srq.head = SrqNextSeg::from_prefix(wqe)?.get(SrqNextSeg::NEXT_WQE_INDEX);
+        if u32::from(srq.head) >= srq.recv_wq.size() {
             self.host.violation(format_args!(
-                "an entry of SRQ {number:#x} links to {}",
+                "a WQE of SRQ {number:#x} links to {}",
                 srq.head
             ));
         }
-        if srq.limit > 0 && srq.ring.refresh(&mut self.host) < srq.limit {
+        if srq.limit > 0 && srq.recv_wq.refresh(&mut self.host) < srq.limit {
             srq.limit = 0;
-            self.raise_for(number, Event::SrqLimit);
+            self.raise_for(number, EventType::SrqRqLimit);
         }
-        Some((index, &entry[SrqLink::SIZE..]))
+        Some((index, &wqe[SrqNextSeg::SIZE..]))
     }
 }

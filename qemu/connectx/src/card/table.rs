@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use super::refusal::{Code, Refusal};
+use super::cmd::{CmdError, CmdStatus};
 
 /// How a table numbers its objects: `first`, then every `step`.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Numbering {
     pub resting: usize,
 }
 
-struct Slot<T> {
+struct Entry<T> {
     object: Option<T>,
     users: u32,
 }
@@ -25,7 +25,7 @@ struct Slot<T> {
 pub struct Table<T> {
     kind: &'static str,
     numbering: Numbering,
-    slots: Vec<Slot<T>>,
+    entries: Vec<Entry<T>>,
     free: VecDeque<usize>,
 }
 
@@ -34,13 +34,13 @@ impl<T> Table<T> {
         Self {
             kind,
             numbering,
-            slots: Vec::new(),
+            entries: Vec::new(),
             free: VecDeque::new(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.entries.len() - self.free.len()
     }
 
     /// The kind of object and how many are alive.
@@ -58,81 +58,82 @@ impl<T> Table<T> {
         (distance % step == 0).then_some((distance / step) as usize)
     }
 
-    fn slot(&mut self, number: u32) -> Option<&mut Slot<T>> {
+    fn entry(&mut self, number: u32) -> Option<&mut Entry<T>> {
         let index = self.index(number)?;
-        self.slots.get_mut(index)
+        self.entries.get_mut(index)
     }
 
     /// Adds an object, unless `limit` are alive.
-    pub fn insert(&mut self, limit: usize, make: impl FnOnce(u32) -> T) -> Result<u32, Refusal> {
-        let can_grow = self.number(self.slots.len()) <= self.numbering.last;
+    pub fn insert(&mut self, limit: usize, make: impl FnOnce(u32) -> T) -> Result<u32, CmdError> {
+        let can_grow = self.number(self.entries.len()) <= self.numbering.last;
         if self.len() >= limit || (!can_grow && self.free.is_empty()) {
-            return Err(Refusal::benign(
-                Code::Limit,
+            return Err(CmdError::benign(
+                CmdStatus::LimErr,
                 format!("no {} is left", self.kind),
             ));
         }
         if can_grow && self.free.len() <= self.numbering.resting {
-            self.free.push_front(self.slots.len());
-            self.slots.push(Slot {
+            self.free.push_front(self.entries.len());
+            self.entries.push(Entry {
                 object: None,
                 users: 0,
             });
         }
         let index = self.free.pop_front().expect("a slot is free");
         let number = self.number(index);
-        self.slots[index].object = Some(make(number));
+        self.entries[index].object = Some(make(number));
         Ok(number)
     }
 
     /// Removes an object that nothing refers to.
-    pub fn remove(&mut self, number: u32) -> Result<T, Refusal> {
+    pub fn remove(&mut self, number: u32) -> Result<T, CmdError> {
         self.find(number)?;
         let index = self.index(number).expect("just found");
-        let slot = &mut self.slots[index];
-        if slot.users > 0 {
-            let reason = format!("{} {number:#x} still has {} users", self.kind, slot.users);
-            return Err(Refusal::new(Code::ResourceState, reason));
+        let entry = &mut self.entries[index];
+        if entry.users > 0 {
+            let reason = format!("{} {number:#x} still has {} users", self.kind, entry.users);
+            return Err(CmdError::new(CmdStatus::BadResState, reason));
         }
         self.free.push_back(index);
-        Ok(slot.object.take().expect("just found"))
+        Ok(entry.object.take().expect("just found"))
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {
-        self.slots.get(self.index(number)?)?.object.as_ref()
+        self.entries.get(self.index(number)?)?.object.as_ref()
     }
 
     pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
-        self.slot(number)?.object.as_mut()
+        self.entry(number)?.object.as_mut()
     }
 
     /// Looks up an object that a command names.
-    pub fn find(&mut self, number: u32) -> Result<&mut T, Refusal> {
+    pub fn find(&mut self, number: u32) -> Result<&mut T, CmdError> {
         let kind = self.kind;
-        self.get_mut(number)
-            .ok_or_else(|| Refusal::new(Code::Resource, format!("there is no {kind} {number:#x}")))
+        self.get_mut(number).ok_or_else(|| {
+            CmdError::new(CmdStatus::BadRes, format!("there is no {kind} {number:#x}"))
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        let slots = self.slots.iter().enumerate();
-        slots.filter_map(|(index, slot)| Some((self.number(index), slot.object.as_ref()?)))
+        let entries = self.entries.iter().enumerate();
+        entries.filter_map(|(index, entry)| Some((self.number(index), entry.object.as_ref()?)))
     }
 
     /// Counts a reference to an object that exists.
     pub fn hold(&mut self, number: u32) {
-        self.slot(number).expect("held objects exist").users += 1;
+        self.entry(number).expect("held objects exist").users += 1;
     }
 
     pub fn release(&mut self, number: u32) {
-        self.slot(number).expect("held objects exist").users -= 1;
+        self.entry(number).expect("held objects exist").users -= 1;
     }
 
     /// Takes an object out while it is worked on, until [`Table::put_back`].
     pub fn take_out(&mut self, number: u32) -> Option<T> {
-        self.slot(number)?.object.take()
+        self.entry(number)?.object.take()
     }
 
     pub fn put_back(&mut self, number: u32, object: T) {
-        self.slot(number).expect("it was taken from here").object = Some(object);
+        self.entry(number).expect("it was taken from here").object = Some(object);
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Commands and the kernel's work requests as JSON lines, decoded by their layouts.
+//! Commands and the kernel's WQEs as JSON lines, decoded by their layouts.
 //!
 //! Fields that are zero are left out. Bits that no field covers appear as `unknown_OFFSET`.
 
@@ -18,8 +18,8 @@ use super::buffer::words;
 use super::qp::Qp;
 use super::{formats, ifc, Card};
 
-/// The segments of a work request: the name of each one's layout, and its bytes.
-pub type Parts = Vec<(&'static str, Vec<u8>)>;
+/// The segments of a WQE: the name of each one's layout, and its bytes.
+pub type TracedSegs = Vec<(&'static str, Vec<u8>)>;
 
 fn describe(layout: &str) -> Option<&'static Description> {
     let modules = connectx::ifc::LAYOUTS
@@ -29,6 +29,11 @@ fn describe(layout: &str) -> Option<&'static Description> {
     modules
         .flatten()
         .find(|description| description.name == layout)
+}
+
+/// What the trace calls a part of `layout`. Only [`formats`] quotes names for the trace.
+fn shown(layout: &str, quoted: Option<&'static str>) -> Option<&'static str> {
+    quoted.filter(|_| formats::LAYOUTS.iter().any(|format| format.name == layout))
 }
 
 fn layout_of(opcode: Opcode) -> &'static Description {
@@ -100,9 +105,9 @@ fn decode(layout: &str, bytes: &[u8]) -> Map<String, Value> {
     bytes.resize(description.size, 0);
     let (mut fields, mut rest) = (Map::new(), bytes.clone());
     for field in description.fields {
-        fields.extend(
-            decode_field(layout, field, &bytes).map(|value| (field.name.to_lowercase(), value)),
-        );
+        let name = shown(layout, field.ifc_name).unwrap_or(field.name);
+        fields
+            .extend(decode_field(layout, field, &bytes).map(|value| (name.to_lowercase(), value)));
         for bit in field.offset..field.offset + field.width {
             rest[bit / 8] &= !(0x80 >> (bit % 8));
         }
@@ -188,16 +193,19 @@ impl Card {
         self.write_trace(line);
     }
 
-    /// Whether the QP's work requests are traced. Only a kernel QP may register memory.
+    /// Whether the QP's WQEs are traced. Only a kernel QP may register memory.
     pub(super) fn traces(&self, qp: &Qp) -> bool {
         self.host.trace.is_some() && qp.context.get(Qpc::FRE)
     }
 
-    /// Records a work request from the "send" or the "receive" queue.
-    pub(super) fn trace_work(&mut self, qp: &Qp, queue: &str, parts: Parts) {
+    /// Records a WQE from the "send" or the "receive" queue.
+    pub(super) fn trace_wqe(&mut self, qp: &Qp, queue: &str, parts: TracedSegs) {
         let segments: Vec<_> = parts
             .iter()
-            .map(|(layout, bytes)| json!({*layout: decode(layout, bytes)}))
+            .map(|(layout, bytes)| {
+                let quoted = describe(layout).and_then(|description| description.ifc_name);
+                json!({shown(layout, quoted).unwrap_or(layout): decode(layout, bytes)})
+            })
             .collect();
         self.write_trace(json!({"work": queue, "qpn": qp.number, "segments": segments}));
     }

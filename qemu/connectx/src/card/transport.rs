@@ -1,39 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The transport layer: what QPs do with work requests and packets.
+//! The transport layer: what QPs do with WQEs and packets.
 
-mod datagram;
+mod completer;
 mod offload;
 mod path;
 mod receive;
-mod replies;
 mod requester;
 mod responder;
 mod responses;
-mod ring;
 mod send;
+mod sg_list;
+mod ud;
 mod umr;
+mod wq;
 mod wqe;
 
-use connectx::ifc::{Qpc, QueryQCounterOut};
-use connectx::layout::Field;
-use connectx::Layout;
 use ib_fabric::{is_multicast, Fabric, Packet};
 
-use super::eq::Event;
+use super::eq::EventType;
 use super::host::{Time, Timer, MILLISECOND};
-use super::qp::{Qp, Receiver, Service, State};
+use super::qp::{Qp, QpState, RqType, ServiceType};
 use super::Card;
 pub use path::{ARMED, MIGRATED, REARM};
 pub use requester::Requester;
 pub use responder::Responder;
-pub use ring::{ReceiveRing, SendRing, BLOCK};
+pub use wq::{RecvWq, SendWq, WQEBB};
 
 /// How many packets a QP sends before the next has its turn.
 const BURST: usize = 32;
-/// A sequence number this far ahead, or further, lies in the past.
+/// A PSN this far ahead, or further, lies in the past.
 const HALF_OF_PSNS: u32 = 1 << 23;
-/// The longest time between looks at the receive queue of a failed QP.
+/// The longest time between looks at the RQ of a failed QP.
 const SLOWEST_FLUSH: Time = 128 * MILLISECOND;
 
 /// The packets that carry `length` bytes. An empty message takes one.
@@ -54,22 +52,12 @@ impl Card {
         if fabric.is_carrying() && !fabric.has_room(self.node, path::flow(qp)) {
             return self.schedule(qp);
         }
-        self.send_replies(fabric, qp);
-        if qp.state == State::Rts {
+        self.send_responses(fabric, qp);
+        if qp.state == QpState::Rts {
             self.send_requests(fabric, qp);
         }
-        if matches!(qp.state, State::Error | State::SendError) {
+        if matches!(qp.state, QpState::Err | QpState::Sqer) {
             self.flush_sends(qp);
-        }
-    }
-
-    fn count(&mut self, qp: &Qp, counter: Field<QueryQCounterOut, u32>) {
-        if let Some(set) = self
-            .objects
-            .counters
-            .get_mut(qp.context.get(Qpc::COUNTER_SET_ID).into())
-        {
-            set.set(counter, set.get(counter).wrapping_add(1));
         }
     }
 
@@ -123,8 +111,8 @@ impl Card {
         if packet.bth.opcode.operation.is_response() {
             return self.receive_response(qp, packet);
         }
-        if qp.state == State::Rtr && !std::mem::replace(&mut qp.responder.is_established, true) {
-            self.raise_for(qp.number, Event::Established);
+        if qp.state == QpState::Rtr && !std::mem::replace(&mut qp.responder.is_established, true) {
+            self.raise_for(qp.number, EventType::CommEst);
         }
         match qp.service.is_reliable() {
             true => self.receive_reliable(fabric, qp, packet),
@@ -134,23 +122,23 @@ impl Card {
 
     /// Moves a QP to the error state, in which all of its work completes as flushed.
     pub(super) fn fail_qp(&mut self, qp: &mut Qp) {
-        if std::mem::replace(&mut qp.state, State::Error) == State::Error {
+        if std::mem::replace(&mut qp.state, QpState::Err) == QpState::Err {
             return;
         }
         self.flush_sends(qp);
-        qp.responder.replies.clear();
+        qp.responder.responses.clear();
         qp.responder.flush_interval = MILLISECOND / 2;
         self.keep_flushing(qp);
-        let is_xrc_initiator = qp.service == Service::Xrc && qp.send_ring.is_some();
-        if matches!(qp.receiver, Receiver::Shared(_)) && !is_xrc_initiator {
-            self.raise_for(qp.number, Event::LastWqe);
+        let is_xrc_initiator = qp.service == ServiceType::Xrc && qp.sq.is_some();
+        if matches!(qp.rq, RqType::Srq(_)) && !is_xrc_initiator {
+            self.raise_for(qp.number, EventType::SrqLastWqe);
         }
     }
 
-    /// Receives have no doorbell, so those that are posted to a failed QP must be looked for.
+    /// Receive WQEs have no doorbell, so those that are posted to a failed QP must be looked for.
     fn keep_flushing(&mut self, qp: &mut Qp) {
         self.flush_receives(qp);
-        if matches!(qp.receiver, Receiver::Own(_)) {
+        if matches!(qp.rq, RqType::Regular(_)) {
             let interval = &mut qp.responder.flush_interval;
             *interval = SLOWEST_FLUSH.min(*interval * 2);
             let time = self.host.now + *interval;
@@ -163,10 +151,10 @@ impl Card {
         cqs.dedup();
         for cq in cqs {
             let is_hit =
-                |qp: &Qp| qp.uses_cq(cq) && ![State::Reset, State::Error].contains(&qp.state);
+                |qp: &Qp| qp.uses_cq(cq) && ![QpState::Rst, QpState::Err].contains(&qp.state);
             let qps = self.objects.qps.iter().filter(|(_, qp)| is_hit(qp));
             for number in qps.map(|(number, _)| number).collect::<Vec<_>>() {
-                self.raise_for(number, Event::QpFatal);
+                self.raise_for(number, EventType::WqCatasError);
                 self.with_qp(number, Self::fail_qp);
             }
         }
@@ -187,8 +175,8 @@ impl Card {
     pub(super) fn qp_timer(&mut self, qp: &mut Qp) {
         qp.timer = None;
         match qp.state {
-            State::Error => self.keep_flushing(qp),
-            State::Rts => self.requester_timer(qp),
+            QpState::Err => self.keep_flushing(qp),
+            QpState::Rts => self.requester_timer(qp),
             _ => {}
         }
     }

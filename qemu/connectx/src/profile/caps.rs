@@ -95,7 +95,7 @@ pub fn cx4() -> Caps {
         .with(Caps::DEVICE_FREQUENCY_KHZ, CLOCK_KHZ)
 }
 
-/// So few QPs, keys and doorbell pages that a test can use them up.
+/// So few QPs, MKeys and UARs that a test can use them up.
 pub fn small() -> Caps {
     cx4()
         .with(Caps::LOG_MAX_QP, 10)

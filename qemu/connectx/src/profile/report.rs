@@ -6,7 +6,7 @@ use connectx::ifc::{AtomicCaps, GeneralCaps as Caps};
 use connectx::Layout;
 use serde::Deserialize;
 
-use super::{caps, Profile, Speed};
+use super::{caps, Profile, PtysSpeed};
 
 #[derive(Deserialize)]
 struct Report {
@@ -34,10 +34,10 @@ impl Identity {
             0x1021.. => 7,
         };
         // The model has no slower link than EDR.
-        let speed = [("HDR", Speed::Hdr), ("NDR", Speed::Ndr)]
+        let speed = [("HDR", PtysSpeed::Hdr), ("NDR", PtysSpeed::Ndr)]
             .into_iter()
             .find(|(name, _)| self.rate.contains(name))
-            .map_or(Speed::Edr, |(_, speed)| speed);
+            .map_or(PtysSpeed::Edr, |(_, speed)| speed);
         Some(Profile::later(generation, device_id, firmware, speed))
     }
 }
@@ -60,7 +60,7 @@ fn page<L: Layout>(name: &str, hex: &str) -> Result<L, String> {
         .ok_or_else(|| format!("\"{name}\" is not {} bytes in hexadecimal", L::SIZE))
 }
 
-/// Brings what describes the card's geometry within what the model has.
+/// Brings what describes the card's sizes within what the model has.
 fn fit(mut card: Caps) -> Caps {
     let model = caps::cx4();
     for field in [
@@ -145,7 +145,7 @@ mod tests {
         let card = with_card("20.31.0014").unwrap();
         assert_eq!(
             (card.generation, card.device_id, card.firmware, card.speed),
-            (6, 0x101b, [20, 31, 14], Speed::Hdr)
+            (6, 0x101b, [20, 31, 14], PtysSpeed::Hdr)
         );
         assert!(with_card("20.31").unwrap_err().contains("fw_ver"));
     }

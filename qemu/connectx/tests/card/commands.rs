@@ -41,21 +41,21 @@ fn a_damaged_command_is_not_delivered() {
         (15, 5, "InputPointer"),
         (60, 2, "Token"),
     ] {
-        let mut descriptor = host.prepare(&input, 16);
-        descriptor[byte] ^= 8;
-        descriptor[0x3d] ^= 8;
-        host.submit(0, &descriptor);
+        let mut entry = host.prepare(&input, 16);
+        entry[byte] ^= 8;
+        entry[0x3d] ^= 8;
+        host.submit(0, &entry);
         host.wait(SECOND);
         assert_eq!(host.delivery(0), Some(status));
         host.expect_violation(text);
     }
-    let mut descriptor = host.prepare(&input, 16);
+    let mut entry = host.prepare(&input, 16);
     host.write(host.input_mailbox() + 0x23b, &[1]);
-    host.submit(0, &descriptor);
+    host.submit(0, &entry);
     host.wait(SECOND);
     host.expect_violation("BlockNumber");
-    descriptor[0x3d] ^= 1;
-    host.submit(0, &descriptor);
+    entry[0x3d] ^= 1;
+    host.submit(0, &entry);
     host.wait(SECOND);
     host.expect_violation("Signature");
 }
@@ -63,9 +63,9 @@ fn a_damaged_command_is_not_delivered() {
 #[test]
 fn commands_overtake_each_other() {
     let [host, _] = running(Profile::minimal());
-    let descriptor = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
+    let entry = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
     let overtaken = (0..8).any(|_| {
-        (0..32).for_each(|slot| host.submit(slot, &descriptor));
+        (0..32).for_each(|slot| host.submit(slot, &entry));
         host.wait(0);
         let done: Vec<_> = (0..32).map(|slot| host.delivery(slot).is_some()).collect();
         host.wait(SECOND);
@@ -158,7 +158,7 @@ fn limits_and_references_are_enforced() {
 fn a_transition_takes_only_its_own_fields() {
     let [mut host, _] = running(Profile::cx4());
     let mut qp = Qp::new(&mut host, RC, |context| context);
-    host.refused(qp.transition(Opcode::Init2RtrQp), &[], 0x10, "Reset");
+    host.refused(qp.transition(Opcode::Init2RtrQp), &[], 0x10, "Rst");
     qp.connect(&host, 77);
     qp.context = qp
         .context
@@ -248,8 +248,8 @@ fn a_function_reset_revives_a_dead_card() {
 #[test]
 fn a_slot_is_rung_once_and_only_when_the_card_owns_it() {
     let [host, _] = running(Profile::minimal());
-    let descriptor = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
-    (0..2).for_each(|_| host.submit(0, &descriptor));
+    let entry = host.prepare(AllocObj::new(Opcode::Nop).as_bytes(), 16);
+    (0..2).for_each(|_| host.submit(0, &entry));
     host.expect_violation("while in use");
     host.wait(SECOND);
     host.write_bar(0x18, &1u32.to_be_bytes());
@@ -287,17 +287,17 @@ fn lengths_and_the_output_chain_are_checked() {
         (0x38, 0x80, 8, "OutputLength"),
         (0x36, 0x02, 4, "OutputPointer"),
     ] {
-        let mut descriptor = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
-        descriptor[byte] ^= flip;
-        descriptor[0x3d] ^= flip;
-        host.submit(0, &descriptor);
+        let mut entry = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
+        entry[byte] ^= flip;
+        entry[0x3d] ^= flip;
+        host.submit(0, &entry);
         host.wait(SECOND);
         assert_eq!(host.delivery(0), Some(status));
         host.expect_violation(text);
     }
-    let descriptor = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
+    let entry = host.prepare(query.as_bytes(), QueryAdapterOut::SIZE);
     host.write(host.output_mailbox() + 0x23d, &[1]);
-    host.submit(0, &descriptor);
+    host.submit(0, &entry);
     host.wait(SECOND);
     host.expect_violation("Token");
     host.refused(query, &[], 0x51, "output needs");

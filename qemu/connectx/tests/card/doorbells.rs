@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Writes to the card's registers and doorbell pages that no correct driver makes.
+//! Writes to the card's registers and UARs that no correct driver makes.
 
 use connectx::ifc::*;
 use connectx::Layout;
@@ -39,18 +39,18 @@ fn a_command_needs_bus_mastering() {
 }
 
 #[test]
-fn a_qp_without_a_send_queue_cannot_be_rung() {
+fn a_qp_without_an_sq_cannot_be_rung() {
     let [mut host, _] = running(Profile::minimal());
     let qp = Qp::new(&mut host, RC, |context| context.with(Qpc::NO_SQ, true));
     host.write_uar(0x800, &u64::from(qp.number << 8).to_be_bytes());
-    host.expect_violation("no send queue");
+    host.expect_violation("no SQ");
 }
 
 #[test]
-fn a_work_request_bears_its_own_index_and_qp() {
+fn a_wqe_bears_its_own_index_and_qp() {
     for byte in [2, 6] {
         let Pair { a, qa, .. } = &mut Pair::reliable();
-        let wqe = qa.stage(a, NOP, SIGNALLED, 0, &[]);
+        let wqe = qa.stage(a, NOP, CQ_UPDATE, 0, &[]);
         a.write(
             qa.buffer + u64::from(DEPTH) * 16 + byte,
             &[!wqe[byte as usize]],

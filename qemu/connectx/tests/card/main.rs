@@ -3,12 +3,12 @@
 //! Drives two cards on one cable, as a driver would, without a guest.
 
 mod commands;
-mod datagrams;
+mod connected;
 mod doorbells;
-mod keys;
 mod memory;
+mod mkeys;
 mod profiles;
 mod queues;
-mod reliable;
 mod rig;
+mod ud;
 mod verbs;

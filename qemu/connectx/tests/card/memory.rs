@@ -17,7 +17,7 @@ fn data_is_read_when_it_is_sent_and_again_for_a_retry() {
     let (source, sink) = (a.alloc(8), qb.receive(b, 8));
     a.write(source, b"posted");
     a.fault(Fault::Drop(100));
-    qa.post(a, SEND, &[data(6, a.lkey, source)]);
+    qa.post(a, SEND, &[data_seg(6, a.lkey, source)]);
     a.wait(0);
     a.write(source, b"reused");
     a.fault(Fault::Clear);
@@ -28,7 +28,7 @@ fn data_is_read_when_it_is_sent_and_again_for_a_retry() {
 #[test]
 fn memory_that_is_mapped_for_reading_is_not_written() {
     let mut pair = Pair::reliable();
-    let region = pair.b.region(PAGE, |key| key);
+    let mr = pair.b.reg_mr(PAGE, |mkc| mkc);
     let mapping = Mapping {
         region: Arc::new(MmapRegion::new(PAGE as usize).unwrap()),
         offset: 0,
@@ -36,14 +36,14 @@ fn memory_that_is_mapped_for_reading_is_not_written() {
         readable: true,
         writable: false,
     };
-    pair.b.card().memory().map(region.start, mapping);
-    assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
+    pair.b.card().memory().map(mr.start, mapping);
+    assert_eq!(pair.write(mr.key, mr.start, b"x"), [REMOTE_ACCESS]);
     pair.b.expect_violation("write of data");
 }
 
 #[test]
-fn a_ring_or_record_that_is_freed_early_is_reported() {
-    for (is_record, text) in [(true, "doorbell record"), (false, "work request")] {
+fn a_wq_or_doorbell_record_that_is_freed_early_is_reported() {
+    for (is_record, text) in [(true, "doorbell record"), (false, "WQE")] {
         let Pair { a, b, qa, qb } = &mut Pair::reliable();
         qb.receive(b, 8);
         let freed = if is_record { qb.record } else { qb.buffer };
@@ -55,17 +55,17 @@ fn a_ring_or_record_that_is_freed_early_is_reported() {
 }
 
 #[test]
-fn the_owner_byte_is_written_only_after_the_rest_of_its_entry() {
+fn the_owner_byte_is_written_only_after_the_rest_of_its_cqe() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     a.card().memory().unmap(qa.cq.buffer + 62, 1);
     qa.post(a, NOP, &[]);
     a.wait(0);
-    a.expect_violation("write of a completion");
+    a.expect_violation("write of a CQE");
     assert_eq!(a.read(qa.cq.buffer + 63, 1), [0xf1]);
 }
 
 #[test]
-fn the_undefined_bytes_of_a_completion_hold_noise() {
+fn the_undefined_bytes_of_a_cqe_hold_noise() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     (0..2).for_each(|_| qa.post(a, NOP, &[]));
     let [first, second] = [(); 2].map(|()| qa.cq.poll(a).unwrap());

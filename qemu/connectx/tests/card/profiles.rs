@@ -109,7 +109,7 @@ fn the_trace_shows_known_fields_and_unknown_bits() {
     let mut command = QueryQp::default().with(QueryQp::QPN, qa.number);
     command.0[13] = 4;
     a.run(command, &[]);
-    qa.post(a, WRITE, &[remote(7, 9)]);
+    qa.post(a, RDMA_WRITE, &[raddr_seg(7, 9)]);
     a.wait(0);
 
     let mut text = String::new();

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Doorbells, completion queues and events.
+//! Doorbells, CQs and events.
 
 use connectx::ifc::*;
 use connectx::Layout;
 use connectx_model::control::Fault;
 use connectx_model::Profile;
 
-use crate::rig::{page_list, word, PAGE, SECOND};
+use crate::rig::{pas, word, PAGE, SECOND};
 use crate::verbs::*;
 
 const COMPLETION: u8 = 0x00;
 
 #[test]
-fn a_doorbell_from_another_page_is_dropped() {
+fn a_doorbell_from_another_uar_is_dropped() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     a.uar = a.create(AllocObj::new(Opcode::AllocUar), &[]);
     qa.post(a, NOP, &[]);
@@ -24,19 +24,19 @@ fn a_doorbell_from_another_page_is_dropped() {
 }
 
 #[test]
-fn the_record_comes_before_the_doorbell() {
+fn the_doorbell_record_comes_before_the_doorbell() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
-    let wqe = qa.stage(a, NOP, SIGNALLED, 0, &[]);
+    let wqe = qa.stage(a, NOP, CQ_UPDATE, 0, &[]);
     a.write(qa.record + 4, &[0; 4]);
     a.write_uar(0x800, &wqe[..8]);
-    a.expect_violation("before its record");
+    a.expect_violation("before its doorbell record");
 }
 
 #[test]
-fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_ring() {
+fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_sq() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     for is_damaged in [false, true] {
-        let mut wqe = qa.stage(a, NOP, SIGNALLED, 0, &[7; 48]);
+        let mut wqe = qa.stage(a, NOP, CQ_UPDATE, 0, &[7; 48]);
         wqe[40] ^= u8::from(is_damaged);
         (0x900..)
             .step_by(4)
@@ -51,7 +51,7 @@ fn a_blueflame_copy_may_come_in_pieces_and_must_equal_the_ring() {
 fn two_blueflame_copies_may_be_interleaved() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     for cut in [16, 32, 48] {
-        let [first, second] = [7, 9].map(|byte| qa.stage(a, NOP, SIGNALLED, 0, &[byte; 48]));
+        let [first, second] = [7, 9].map(|byte| qa.stage(a, NOP, CQ_UPDATE, 0, &[byte; 48]));
         for range in [0..cut, cut..64] {
             for wqe in [&first, &second] {
                 for at in range.clone().step_by(8) {
@@ -68,8 +68,8 @@ fn two_blueflame_copies_may_be_interleaved() {
 fn one_profile_fetches_more_than_was_rung_for() {
     for (profile, completions) in [(Profile::cx4(), 1), (Profile::minimal(), 2)] {
         let Pair { a, qa, .. } = &mut Pair::new(profile, RC, |context| context);
-        let first = qa.stage(a, NOP, SIGNALLED, 0, &[]);
-        qa.stage(a, NOP, SIGNALLED, 0, &[]);
+        let first = qa.stage(a, NOP, CQ_UPDATE, 0, &[]);
+        qa.stage(a, NOP, CQ_UPDATE, 0, &[]);
         a.write_uar(0x800, &first[..8]);
         assert_eq!(qa.cq.outcomes(a).len(), completions);
     }
@@ -78,7 +78,7 @@ fn one_profile_fetches_more_than_was_rung_for() {
 #[test]
 fn a_data_segment_of_length_zero_is_reported() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
-    qa.post(a, SEND, &[data(0, a.lkey, 0)]);
+    qa.post(a, SEND, &[data_seg(0, a.lkey, 0)]);
     assert_eq!(qa.cq.outcomes(a), [0x02]);
     a.expect_violation("2 GiB");
 }
@@ -157,7 +157,7 @@ fn an_overrun_fails_the_cq_and_its_qps() {
 }
 
 #[test]
-fn an_event_queue_that_is_not_consumed_overruns() {
+fn an_eq_that_is_not_consumed_overruns() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     qa.post(a, NOP, &[]);
     a.wait(0);
@@ -166,7 +166,7 @@ fn an_event_queue_that_is_not_consumed_overruns() {
 }
 
 #[test]
-fn a_resize_leaves_a_marker_and_goes_on_in_the_new_buffer() {
+fn a_resize_leaves_a_resize_cqe_and_goes_on_in_the_new_buffer() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     let resize = |log_size| {
         let command = ModifyCq::default()
@@ -211,7 +211,7 @@ fn an_srq_follows_its_links_and_reports_its_limit() {
     for (index, next) in [(0, 2), (2, 1), (1, 3)] {
         b.write(
             ring + index * 32,
-            &[&[0, 0, 0, next][..], &[0; 12], &data(8, b.lkey, target)].concat(),
+            &[&[0, 0, 0, next][..], &[0; 12], &data_seg(8, b.lkey, target)].concat(),
         );
     }
     b.write(record, &3u32.to_be_bytes());
@@ -224,7 +224,7 @@ fn an_srq_follows_its_links_and_reports_its_limit() {
     let context = Rmpc::ZERO.with(Rmpc::STATE, 1).with(Rmpc::WQ, wq);
     let srq = b.create(
         CreateRmp::default().with(CreateRmp::CONTEXT, context),
-        &page_list(ring, PAGE),
+        &pas(ring, PAGE),
     );
     let mut qb = Qp::new(b, RC, |context| {
         context.with(Qpc::RQ_TYPE, 1).with(Qpc::SRQN_RMPN_XRQN, srq)
@@ -247,18 +247,21 @@ fn records_and_indexes_stay_within_their_queues() {
     b.write(qb.record, &257u32.to_be_bytes());
     qa.post(a, SEND, &[]);
     a.wait(0);
-    b.expect_violation("257 receives");
+    b.expect_violation("257 receive WQEs");
     let wqe = qa.stage(a, NOP, 0, 0, &[]);
     a.write(qa.record + 4, &258u32.to_be_bytes());
     a.write_uar(0x800, &wqe[..8]);
     a.expect_violation("overfills");
     a.write_uar(0x48, &(a.eq << 24 | 9).to_be_bytes());
-    a.expect_violation("no entry 0x9");
+    a.expect_violation("no EQE 0x9");
 }
 
 #[test]
-fn a_work_request_must_suit_its_qp() {
-    for (service, opcode, text) in [(UC, READ, "service type"), (RC, WRITE, "too short")] {
+fn a_wqe_must_suit_its_qp() {
+    for (service, opcode, text) in [
+        (UC, RDMA_READ, "service type"),
+        (RC, RDMA_WRITE, "too short"),
+    ] {
         let Pair { a, qa, .. } = &mut Pair::new(Profile::cx4(), service, |context| context);
         qa.post(a, opcode, &[]);
         assert_eq!(qa.cq.outcomes(a), [0x02]);
@@ -284,7 +287,7 @@ fn a_lost_interrupt_leaves_its_event() {
 fn the_consumer_index_wraps_at_24_bits() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
     a.run(ObjCmd::new(Opcode::ToErrQp, qa.number), &[]);
-    // Flushed receives are the cheapest completions.
+    // Flushed receives are the cheapest CQEs.
     let flush = |lap: u32| {
         a.write(qa.record, &(lap * u32::from(DEPTH)).to_be_bytes());
         a.wait(SECOND / 7);

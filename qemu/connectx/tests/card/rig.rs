@@ -39,7 +39,7 @@ pub struct Host {
     pub uar: u32,
     pub eq: u32,
     pub pd: u32,
-    /// A key for all of memory, with local rights.
+    /// An MKey for all of memory, with local rights.
     pub lkey: u32,
 }
 
@@ -105,7 +105,7 @@ pub fn running(profile: Profile) -> [Host; 2] {
     hosts
 }
 
-pub fn page_list(start: u64, size: u64) -> Vec<u8> {
+pub fn pas(start: u64, size: u64) -> Vec<u8> {
     (0..size.div_ceil(PAGE))
         .flat_map(|page| (start + page * PAGE).to_be_bytes())
         .collect()
@@ -222,11 +222,11 @@ impl Host {
         }
     }
 
-    /// Writes a command's mailboxes, and returns its descriptor.
+    /// Writes a command's mailboxes, and returns its command queue entry.
     pub fn prepare(&self, input: &[u8], output_length: usize) -> Vec<u8> {
         self.write_chain(self.input_mailbox(), &input[16..]);
         self.write_chain(self.output_mailbox(), &vec![0; output_length - 16]);
-        let mut descriptor = [
+        let mut entry = [
             &[7, 0, 0, 0][..],
             &(input.len() as u32).to_be_bytes(),
             &self.input_mailbox().to_be_bytes(),
@@ -237,12 +237,12 @@ impl Host {
             &[9, 0, 0, 1],
         ]
         .concat();
-        descriptor[0x3d] = !descriptor.iter().fold(0, |sum, byte| sum ^ byte);
-        descriptor
+        entry[0x3d] = !entry.iter().fold(0, |sum, byte| sum ^ byte);
+        entry
     }
 
-    pub fn submit(&self, slot: u64, descriptor: &[u8]) {
-        self.write(self.queue + slot * 64, descriptor);
+    pub fn submit(&self, slot: u64, entry: &[u8]) {
+        self.write(self.queue + slot * 64, entry);
         self.write_bar(0x18, &(1u32 << slot).to_be_bytes());
     }
 
@@ -303,7 +303,7 @@ impl Host {
         let give = ManagePages::default().with(ManagePages::OP_MOD, 1);
         self.run(
             give.with(ManagePages::INPUT_NUM_ENTRIES, count),
-            &page_list(first, size),
+            &pas(first, size),
         );
         first
     }
@@ -353,10 +353,10 @@ impl Host {
         self.write(self.events, &[1; PAGE as usize]);
         self.eq = self.create_eq(self.events, EVENTS);
         let key = Mkc::ZERO.with(Mkc::LENGTH64, true).with(Mkc::LW, true);
-        self.lkey = self.create_key(key, &[]);
+        self.lkey = self.create_mkey(key, &[]);
     }
 
-    /// Makes a queue of one page, on vector 3.
+    /// Makes an EQ of one page, on vector 3.
     pub fn create_eq(&self, page: u64, events: u64) -> u32 {
         let context = Eqc::ZERO
             .with(Eqc::LOG_EQ_SIZE, EQ_ENTRIES.ilog2() as u8)
@@ -371,7 +371,7 @@ impl Host {
         )
     }
 
-    /// Takes the types of the events that have come, and arms the queue.
+    /// Takes the types of the events that have come, and arms the EQ.
     pub fn events(&mut self) -> Vec<u8> {
         let mut types = Vec::new();
         loop {

@@ -1,30 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Keys, CQs and QPs for the tests, with work requests and completions as plain bytes.
+//! MKeys, CQs and QPs for the tests, with WQEs and CQEs as plain bytes.
 
 use connectx::ifc::*;
 use connectx::Layout;
 use connectx_model::Profile;
 
-use crate::rig::{page_list, running, word, Host, PAGE};
+use crate::rig::{pas, running, word, Host, PAGE};
 
 pub const RC: u8 = 0;
 pub const UC: u8 = 1;
 pub const UD: u8 = 2;
 
 pub const NOP: u8 = 0x00;
-pub const SEND_INVALIDATE: u8 = 0x01;
-pub const WRITE: u8 = 0x08;
+pub const SEND_INVAL: u8 = 0x01;
+pub const RDMA_WRITE: u8 = 0x08;
 pub const SEND: u8 = 0x0a;
-pub const READ: u8 = 0x10;
-pub const FETCH_ADD: u8 = 0x12;
+pub const RDMA_READ: u8 = 0x10;
+pub const ATOMIC_FA: u8 = 0x12;
 pub const UMR: u8 = 0x25;
 
-pub const SIGNALLED: u8 = 0x08;
+pub const CQ_UPDATE: u8 = 0x08;
 pub const SOLICITED: u8 = 0x02;
 pub const FENCE: u8 = 0x40;
 
-/// No completion, or no event.
+/// No CQE, or no event.
 pub const NONE: [u8; 0] = [];
 pub const OK: u8 = 0;
 pub const FLUSHED: u8 = 0x05;
@@ -33,10 +33,10 @@ pub const REMOTE_ACCESS: u8 = 0x13;
 pub const Q_KEY: u32 = 0x1234;
 const LOG_DEPTH: u8 = 8;
 pub const DEPTH: u16 = 1 << LOG_DEPTH;
-/// Close to the end, so that sequence numbers wrap.
+/// Close to the end, so that PSNs wrap.
 const FIRST_PSN: u32 = 0xff_fff0;
 
-pub fn data(len: usize, key: u32, address: u64) -> Vec<u8> {
+pub fn data_seg(len: usize, key: u32, address: u64) -> Vec<u8> {
     [
         &(len as u32).to_be_bytes()[..],
         &key.to_be_bytes(),
@@ -45,20 +45,20 @@ pub fn data(len: usize, key: u32, address: u64) -> Vec<u8> {
     .concat()
 }
 
-pub fn remote(key: u32, address: u64) -> Vec<u8> {
+pub fn raddr_seg(key: u32, address: u64) -> Vec<u8> {
     [&address.to_be_bytes()[..], &key.to_be_bytes(), &[0; 4]].concat()
 }
 
-/// Memory under a key of its own, in which addresses are the same as on the bus.
+/// An MR whose addresses equal its DMA addresses.
 #[derive(Clone, Copy)]
-pub struct Region {
+pub struct Mr {
     pub key: u32,
     pub start: u64,
 }
 
 impl Host {
-    /// Makes a key whose low byte is 0x42, in the host's PD unless the context names another.
-    pub fn create_key(&self, mut context: Mkc, entries: &[u8]) -> u32 {
+    /// Makes an MKey whose variant is 0x42, in the host's PD unless the context names another.
+    pub fn create_mkey(&self, mut context: Mkc, entries: &[u8]) -> u32 {
         if context.get(Mkc::PD) == 0 {
             context.set(Mkc::PD, self.pd);
         }
@@ -76,9 +76,9 @@ impl Host {
     }
 
     /// Registers new memory with all rights, unless `change` says otherwise.
-    pub fn region(&mut self, size: u64, change: impl FnOnce(Mkc) -> Mkc) -> Region {
+    pub fn reg_mr(&mut self, size: u64, change: impl FnOnce(Mkc) -> Mkc) -> Mr {
         let start = self.alloc(size);
-        let pages = page_list(start, size.next_multiple_of(2 * PAGE));
+        let pages = pas(start, size.next_multiple_of(2 * PAGE));
         let context = [Mkc::LW, Mkc::RR, Mkc::RW, Mkc::A]
             .into_iter()
             .fold(Mkc::ZERO, |context, right| context.with(right, true))
@@ -87,8 +87,8 @@ impl Host {
             .with(Mkc::LEN, size)
             .with(Mkc::LOG_PAGE_SIZE, 12)
             .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, pages.len() as u32 / 16);
-        Region {
-            key: self.create_key(change(context), &pages),
+        Mr {
+            key: self.create_mkey(change(context), &pages),
             start,
         }
     }
@@ -103,11 +103,11 @@ pub struct Cq {
 }
 
 impl Cq {
-    /// Allocates entries that hold no completion, and returns them and their page list.
+    /// Allocates a buffer of invalid CQEs, and returns it and its PAS.
     pub fn entries(host: &mut Host, log_size: u8) -> (u64, Vec<u8>) {
         let buffer = host.alloc(64 << log_size);
         host.write(buffer, &vec![0xf1; 64 << log_size]);
-        (buffer, page_list(buffer, 64 << log_size))
+        (buffer, pas(buffer, 64 << log_size))
     }
 
     pub fn new(host: &mut Host, log_size: u8) -> Self {
@@ -142,7 +142,7 @@ impl Cq {
         Some(entry)
     }
 
-    /// Takes all completions, and returns their syndromes.
+    /// Takes all CQEs, and returns their syndromes.
     pub fn outcomes(&mut self, host: &Host) -> Vec<u8> {
         let syndrome = |entry: Vec<u8>| if entry[63] >> 4 >= 13 { entry[55] } else { OK };
         std::iter::from_fn(|| self.poll(host).map(syndrome)).collect()
@@ -202,7 +202,7 @@ impl Qp {
         let context = change(context);
         let number = host.create(
             CreateQp::default().with(CreateQp::QPC, context),
-            &page_list(buffer, size),
+            &pas(buffer, size),
         );
         Self {
             number,
@@ -234,7 +234,7 @@ impl Qp {
             .get(QueryQpOut::QPC)
     }
 
-    /// Writes a work request and the doorbell record, and returns the request.
+    /// Writes a WQE and the doorbell record, and returns the WQE.
     pub fn stage(
         &mut self,
         host: &Host,
@@ -275,15 +275,15 @@ impl Qp {
     }
 
     pub fn post(&mut self, host: &Host, opcode: u8, body: &[Vec<u8>]) {
-        self.post_with(host, opcode, SIGNALLED, 0, body);
+        self.post_with(host, opcode, CQ_UPDATE, 0, body);
     }
 
-    /// Posts a receive into new memory, and returns its address.
+    /// Posts a receive WQE for new memory, and returns its address.
     pub fn receive(&mut self, host: &mut Host, len: usize) -> u64 {
         let address = host.alloc(len as u64);
         host.write(
             self.buffer + u64::from(self.received % DEPTH) * 16,
-            &data(len, host.lkey, address),
+            &data_seg(len, host.lkey, address),
         );
         self.received += 1;
         host.write(self.record, &u32::from(self.received).to_be_bytes());
@@ -319,14 +319,14 @@ impl Pair {
     pub fn source(&mut self, bytes: &[u8]) -> Vec<u8> {
         let address = self.a.alloc(bytes.len() as u64);
         self.a.write(address, bytes);
-        data(bytes.len(), self.a.lkey, address)
+        data_seg(bytes.len(), self.a.lkey, address)
     }
 
     /// Writes from A to B, and returns the outcome.
     pub fn write(&mut self, key: u32, address: u64, bytes: &[u8]) -> Vec<u8> {
         let source = self.source(bytes);
         self.qa
-            .post(&self.a, WRITE, &[remote(key, address), source]);
+            .post(&self.a, RDMA_WRITE, &[raddr_seg(key, address), source]);
         self.qa.cq.outcomes(&self.a)
     }
 }

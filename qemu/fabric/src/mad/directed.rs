@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Directed routes, by which the subnet manager reaches nodes that have no LID yet.
+//! Directed routes, by which the SM reaches nodes that have no LID yet.
 //!
 //! The hop pointer counts up along the initial path, stands one past the hop count at the
 //! responder, and counts down along the return path. Either end may be extended by a stretch that
@@ -10,12 +10,12 @@ use super::{at, smp_packet, Fields, Mad};
 use crate::{Fabric, Lid, PortId, PERMISSIVE_LID};
 
 /// The direction bit, in the first byte of the status.
-pub(super) const RETURNING: u8 = 0x80;
+pub(super) const DIRECTION: u8 = 0x80;
 
 const HOP_POINTER: usize = 6;
 const HOP_COUNT: usize = 7;
-const SOURCE_LID: usize = 32;
-const DESTINATION_LID: usize = 34;
+const DR_SLID: usize = 32;
+const DR_DLID: usize = 34;
 const INITIAL_PATH: usize = 128;
 const RETURN_PATH: usize = 192;
 const MAX_HOP_COUNT: u8 = 63;
@@ -26,7 +26,7 @@ pub(super) fn describe_return(request: &Mad, details: &mut [u8]) {
     const DIRECTED: u8 = 0x80;
     const TRUNCATED: u8 = 0x40;
     let count = request[HOP_COUNT].min(MAX_HOP_COUNT);
-    details.put(4, &request[SOURCE_LID..][..2]);
+    details.put(4, &request[DR_SLID..][..2]);
     details[23] = DIRECTED
         | if count < ROOM {
             count
@@ -37,14 +37,14 @@ pub(super) fn describe_return(request: &Mad, details: &mut [u8]) {
 }
 
 impl Fabric {
-    /// Forwards or answers a datagram that came in by `entry`, from the port with LID `sender`.
+    /// Forwards or answers a MAD that came in by `entry`, from the port with LID `sender`.
     pub(super) fn route_directed(&mut self, entry: PortId, sender: Lid, mut mad: Mad) {
         let (pointer, count) = (mad[HOP_POINTER], mad[HOP_COUNT]);
         let forwards = self.node(entry.node).is_switch();
         if count > MAX_HOP_COUNT || pointer > count + 1 {
             return;
         }
-        if mad[at::STATUS] & RETURNING != 0 {
+        if mad[at::STATUS] & DIRECTION != 0 {
             if forwards {
                 self.step_back(entry, mad);
             }
@@ -61,7 +61,7 @@ impl Fabric {
             mad[RETURN_PATH + usize::from(pointer)] = entry.number;
         }
         mad[HOP_POINTER] = pointer + 1;
-        let destination = mad.be16(DESTINATION_LID);
+        let destination = mad.be16(DR_DLID);
         if pointer == count && destination == PERMISSIVE_LID {
             if let Some(reply) = self.answer(entry, &mad, Some(sender)) {
                 self.step_back(entry, reply);
@@ -79,7 +79,7 @@ impl Fabric {
         };
         mad[HOP_POINTER] = pointer;
         match pointer {
-            0 => self.leave_by_lid(entry, mad.be16(SOURCE_LID), &mad),
+            0 => self.leave_by_lid(entry, mad.be16(DR_SLID), &mad),
             _ => self.leave_by_port(entry, mad[RETURN_PATH + usize::from(pointer)], &mad),
         }
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The performance management agent of every node.
+//! The performance management agent (PMA) of every node.
 
-use super::{Fields, Refusal, Request, RESPONSE_TIME};
+use super::{Fields, MadRequest, MadStatus, RESPONSE_TIME};
 use crate::{Counters, Fabric, Port};
 
 const CLASS_PORT_INFO: u16 = 0x0001;
@@ -73,11 +73,11 @@ impl Port {
 
 impl Fabric {
     /// `data` holds the request's attribute on entry, and the reply's on return.
-    pub(super) fn performance_agent(
+    pub(super) fn pma_attribute(
         &mut self,
-        request: &Request<'_>,
+        request: &MadRequest<'_>,
         data: &mut [u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), MadStatus> {
         let (number, selected) = (data[PORT_SELECT], data.be16(COUNTER_SELECT));
         let selection = u32::from(data[COUNTER_SELECT_2]) << 16 | u32::from(selected);
         data.fill(0);
@@ -93,7 +93,7 @@ impl Fabric {
             }
             PORT_COUNTERS => (BASIC, 0),
             PORT_COUNTERS_EXTENDED => (EXTENDED, 1),
-            _ => return Err(Refusal::Attribute),
+            _ => return Err(MadStatus::Attribute),
         };
         let id = self.named_port(request, number)?;
         let port = self.port_at(id)?;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The PortInfo attribute, by which the subnet manager addresses a port and brings it up.
+//! The PortInfo attribute, by which the SM addresses a port and brings it up.
 
-use super::mkey::Mkey;
-use super::{Fields, Refusal, Request, RESPONSE_TIME};
+use super::m_key::ManagementKey;
+use super::{Fields, MadRequest, MadStatus, RESPONSE_TIME};
 use crate::link::{Speed, ARBITRATION_ENTRIES};
 use crate::{
     Fabric, PhysicalState, Picoseconds, Port, PortEvent, PortId, PortState, FIRST_MULTICAST_LID,
@@ -12,12 +12,12 @@ use crate::{
 
 /// Offsets in the attribute. Where two fields share a byte, the upper one is named first.
 mod at {
-    pub const MKEY: usize = 0;
+    pub const M_KEY: usize = 0;
     pub const GID_PREFIX: usize = 8;
     pub const LID: usize = 16;
     pub const SM_LID: usize = 18;
     pub const CAPABILITY_MASK: usize = 20;
-    pub const MKEY_LEASE: usize = 26;
+    pub const M_KEY_LEASE: usize = 26;
     pub const LOCAL_PORT: usize = 28;
     pub const WIDTH_ENABLED: usize = 29;
     pub const WIDTH_SUPPORTED: usize = 30;
@@ -33,7 +33,7 @@ mod at {
     pub const MTU_CAP: usize = 41;
     pub const STALL_AND_LIFE: usize = 42;
     pub const OPERATIONAL_VLS_FILTERS: usize = 43;
-    pub const MKEY_VIOLATIONS: usize = 44;
+    pub const M_KEY_VIOLATIONS: usize = 44;
     pub const PKEY_VIOLATIONS: usize = 46;
     pub const QKEY_VIOLATIONS: usize = 48;
     pub const GUID_CAP: usize = 50;
@@ -54,11 +54,11 @@ const PLAIN_SPEEDS: u8 = 0x07;
 const POLLING: u8 = PhysicalState::Polling as u8;
 const DISABLED: u8 = PhysicalState::Disabled as u8;
 
-/// What the subnet manager has set that is no concern of a card.
+/// What the SM has set that is no concern of a card.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PortSettings {
-    pub(super) mkey: Mkey,
-    /// The host time before which the port sends no trap about a key.
+    pub(super) m_key: ManagementKey,
+    /// The host time before which the port sends no trap about a bad M_Key, P_Key or Q_Key.
     pub(super) quiet_until: u64,
     stall_and_life: u8,
     error_thresholds: u8,
@@ -75,11 +75,11 @@ impl PortSettings {
 impl Fabric {
     pub(super) fn port_info(
         &mut self,
-        request: &Request<'_>,
-        shows_mkey: bool,
+        request: &MadRequest<'_>,
+        shows_m_key: bool,
         out: &mut [u8],
-    ) -> Result<(), Refusal> {
-        let id = self.named_port(request, request.modifier as u8)?;
+    ) -> Result<(), MadStatus> {
+        let id = self.named_port(request, request.attr_mod as u8)?;
         let outcome = request
             .set
             .map_or(Ok(()), |data| self.set_port_info(id, data));
@@ -87,14 +87,14 @@ impl Fabric {
         let port = self.port_at(id)?;
         describe_link(port, out);
         if addressed {
-            describe_address(port, shows_mkey, out);
+            describe_address(port, shows_m_key, out);
         }
         out[at::LOCAL_PORT] = request.entry.number;
         outcome
     }
 
     /// Applies all of a Set, or none of it.
-    fn set_port_info(&mut self, id: PortId, data: &[u8]) -> Result<(), Refusal> {
+    fn set_port_info(&mut self, id: PortId, data: &[u8]) -> Result<(), MadStatus> {
         let addressed = id.number == self.node(id.node).end_port_number();
         let mut port = self.port_at(id)?.clone();
         let mut events = Vec::new();
@@ -121,20 +121,23 @@ impl Fabric {
     }
 }
 
-fn describe_address(port: &Port, shows_mkey: bool, out: &mut [u8]) {
+fn describe_address(port: &Port, shows_m_key: bool, out: &mut [u8]) {
     let settings = &port.settings;
-    if shows_mkey {
-        out.put(at::MKEY, settings.mkey.key.to_be_bytes());
+    if shows_m_key {
+        out.put(at::M_KEY, settings.m_key.key.to_be_bytes());
     }
     out.put(at::GID_PREFIX, port.gid_prefix.to_be_bytes());
     out.put(at::LID, port.lid.to_be_bytes());
     out.put(at::SM_LID, port.sm_lid.to_be_bytes());
     out.put(at::CAPABILITY_MASK, port.capability_mask.to_be_bytes());
     out.put(at::CAPABILITY_MASK_2, port.capability_mask2().to_be_bytes());
-    out.put(at::MKEY_LEASE, settings.mkey.lease.to_be_bytes());
-    out[at::PROTECTION_LMC] = settings.mkey.protection << 6 | port.lmc;
+    out.put(at::M_KEY_LEASE, settings.m_key.lease.to_be_bytes());
+    out[at::PROTECTION_LMC] = settings.m_key.protection << 6 | port.lmc;
     out[at::MTU_SM_SL] |= port.sm_sl;
-    out.put(at::MKEY_VIOLATIONS, settings.mkey.violations.to_be_bytes());
+    out.put(
+        at::M_KEY_VIOLATIONS,
+        settings.m_key.violations.to_be_bytes(),
+    );
     out.put(at::PKEY_VIOLATIONS, port.pkey_violations.to_be_bytes());
     out.put(at::QKEY_VIOLATIONS, port.qkey_violations.to_be_bytes());
     out[at::GUID_CAP] = GID_TABLE_SIZE as u8;
@@ -153,8 +156,8 @@ fn describe_link(port: &Port, out: &mut [u8]) {
     out[at::PHYSICAL_STATE_DEFAULT] = (port.physical_state() as u8) << 4 | POLLING;
     out[at::SPEED_ACTIVE_ENABLED] = plain_speed << 4 | enabled.speeds & PLAIN_SPEEDS;
     out[at::MTU_SM_SL] = port.neighbor_mtu << 4;
-    out[at::VL_CAP] = port.abilities.lanes << 4;
-    out[at::VL_HIGH_LIMIT] = port.lanes.high_limit;
+    out[at::VL_CAP] = port.abilities.vls << 4;
+    out[at::VL_HIGH_LIMIT] = port.vls.high_limit;
     out.put(at::ARBITRATION_CAPS, [ARBITRATION_ENTRIES as u8; 2]);
     out[at::MTU_CAP] = port.abilities.mtu;
     out[at::STALL_AND_LIFE] = port.settings.stall_and_life;
@@ -166,14 +169,14 @@ fn describe_link(port: &Port, out: &mut [u8]) {
     out[at::EXTENDED_ENABLED] = enabled.speeds >> 4;
 }
 
-fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Result<(), Refusal> {
+fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Result<(), MadStatus> {
     let (lid, sm_lid, lmc) = (
         data.be16(at::LID),
         data.be16(at::SM_LID),
         data[at::PROTECTION_LMC] & 7,
     );
     if lid >= FIRST_MULTICAST_LID || sm_lid >= FIRST_MULTICAST_LID {
-        return Err(Refusal::Value);
+        return Err(MadStatus::Value);
     }
     let prefix = data.be64(at::GID_PREFIX);
     if prefix != port.gid_prefix {
@@ -190,11 +193,11 @@ fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Res
     port.subnet_timeout = data[at::REREGISTER_TIMEOUT] & 0x1f;
 
     let settings = &mut port.settings;
-    settings.mkey.key = data.be64(at::MKEY);
-    settings.mkey.lease = data.be16(at::MKEY_LEASE);
-    settings.mkey.protection = data[at::PROTECTION_LMC] >> 6;
+    settings.m_key.key = data.be64(at::M_KEY);
+    settings.m_key.lease = data.be16(at::M_KEY_LEASE);
+    settings.m_key.protection = data[at::PROTECTION_LMC] >> 6;
     for (offset, counter) in [
-        (at::MKEY_VIOLATIONS, &mut settings.mkey.violations),
+        (at::M_KEY_VIOLATIONS, &mut settings.m_key.violations),
         (at::PKEY_VIOLATIONS, &mut port.pkey_violations),
         (at::QKEY_VIOLATIONS, &mut port.qkey_violations),
     ] {
@@ -205,26 +208,26 @@ fn set_address(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Res
     Ok(())
 }
 
-/// The new mask of enabled widths or speeds. All ones stand for all that are supported, and a
-/// manager that forces one mask on every port may name some that this one lacks.
-fn enable(enabled: u8, wanted: u8, all_ones: u8, supported: u8) -> Result<u8, Refusal> {
+/// The new mask of enabled widths or speeds. All ones stand for all that are supported, and an
+/// SM that forces one mask on every port may name some that this one lacks.
+fn enable(enabled: u8, wanted: u8, all_ones: u8, supported: u8) -> Result<u8, MadStatus> {
     match wanted & all_ones {
         NO_CHANGE => Ok(enabled),
         wanted if wanted == all_ones || wanted & supported != 0 => Ok(wanted & supported),
-        _ => Err(Refusal::Value),
+        _ => Err(MadStatus::Value),
     }
 }
 
-fn set_up_to(value: &mut u8, wanted: u8, limit: u8) -> Result<(), Refusal> {
+fn set_up_to(value: &mut u8, wanted: u8, limit: u8) -> Result<(), MadStatus> {
     match wanted {
         NO_CHANGE => {}
         wanted if wanted <= limit => *value = wanted,
-        _ => return Err(Refusal::Value),
+        _ => return Err(MadStatus::Value),
     }
     Ok(())
 }
 
-fn set_link(port: &mut Port, data: &[u8]) -> Result<(), Refusal> {
+fn set_link(port: &mut Port, data: &[u8]) -> Result<(), MadStatus> {
     const NO_EXTENDED_SPEEDS: u8 = 30;
     let (supported, old) = (port.abilities.rates, port.enabled);
     let widths = enable(old.widths, data[at::WIDTH_ENABLED], 0xff, supported.widths)?;
@@ -240,7 +243,7 @@ fn set_link(port: &mut Port, data: &[u8]) -> Result<(), Refusal> {
     };
     port.enabled.widths = widths;
     port.enabled.speeds = extended << 4 | old.speeds & Speed::Fdr10 as u8 | plain;
-    port.lanes.high_limit = data[at::VL_HIGH_LIMIT];
+    port.vls.high_limit = data[at::VL_HIGH_LIMIT];
     port.settings.stall_and_life = data[at::STALL_AND_LIFE];
     port.settings.error_thresholds = data[at::ERROR_THRESHOLDS];
     set_up_to(
@@ -251,12 +254,12 @@ fn set_link(port: &mut Port, data: &[u8]) -> Result<(), Refusal> {
     set_up_to(
         &mut port.operational_vls,
         data[at::OPERATIONAL_VLS_FILTERS] >> 4,
-        port.abilities.lanes,
+        port.abilities.vls,
     )
 }
 
 /// Returns whether the link must go down and train again.
-fn set_state(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Result<bool, Refusal> {
+fn set_state(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Result<bool, MadStatus> {
     const DOWN: u8 = PortState::Down as u8;
     const ARMED: u8 = PortState::Armed as u8;
     const ACTIVE: u8 = PortState::Active as u8;
@@ -271,12 +274,12 @@ fn set_state(port: &mut Port, data: &[u8], events: &mut Vec<PortEvent>) -> Resul
             port.state = PortState::Active;
             events.push(PortEvent::Active);
         }
-        _ => return Err(Refusal::Value),
+        _ => return Err(MadStatus::Value),
     }
     match physical {
         NO_CHANGE => {}
         POLLING | DISABLED => port.disabled = physical == DISABLED,
-        _ => return Err(Refusal::Value),
+        _ => return Err(MadStatus::Value),
     }
     Ok(logical == DOWN || physical != NO_CHANGE)
 }

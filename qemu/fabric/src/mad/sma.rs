@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The subnet management agent of every node.
+//! The subnet management agent (SMA) of every node.
 
-use super::{Fields, Refusal, Request};
+use super::{Fields, MadRequest, MadStatus};
 use crate::link::Speed;
 use crate::{Fabric, NodeId, PortEvent, FILTER_SIZE, PKEY_TABLE_SIZE};
 
@@ -25,12 +25,12 @@ const PKEYS_PER_BLOCK: usize = 32;
 
 impl Fabric {
     /// Fills `out` with the attribute.
-    pub(super) fn subnet_agent(
+    pub(super) fn sma_attribute(
         &mut self,
-        request: &Request<'_>,
-        shows_mkey: bool,
+        request: &MadRequest<'_>,
+        shows_m_key: bool,
         out: &mut [u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), MadStatus> {
         out.fill(0);
         match request.attribute {
             NODE_DESCRIPTION => request
@@ -39,16 +39,16 @@ impl Fabric {
             NODE_INFO => request.read_only().map(|()| self.node_info(request, out)),
             SWITCH_INFO => self.switch_info(request, out),
             GUID_INFO => self.guid_info(request, out),
-            PORT_INFO => self.port_info(request, shows_mkey, out),
+            PORT_INFO => self.port_info(request, shows_m_key, out),
             PKEY_TABLE => self.pkey_table(request, out),
-            SL_TO_VL_TABLE => self.lane_map(request, out),
-            VL_ARBITRATION_TABLE => self.arbitration_table(request, out),
+            SL_TO_VL_TABLE => self.sl_to_vl_table(request, out),
+            VL_ARBITRATION_TABLE => self.vl_arbitration_table(request, out),
             LINEAR_FORWARDING_TABLE => self.linear_table(request, out),
             MULTICAST_FORWARDING_TABLE => self.multicast_table(request, out),
-            MLNX_EXT_PORT_INFO => self.vendor_port_info(request, out),
+            MLNX_EXT_PORT_INFO => self.mlnx_ext_port_info(request, out),
             // Its fields are about error correction, and zeros say that the links have none.
-            PORT_INFO_EXTENDED => self.named_port(request, request.modifier as u8).map(drop),
-            _ => Err(Refusal::Attribute),
+            PORT_INFO_EXTENDED => self.named_port(request, request.attr_mod as u8).map(drop),
+            _ => Err(MadStatus::Attribute),
         }
     }
 
@@ -62,7 +62,7 @@ impl Fabric {
         }
     }
 
-    fn node_info(&self, request: &Request<'_>, out: &mut [u8]) {
+    fn node_info(&self, request: &MadRequest<'_>, out: &mut [u8]) {
         let node = self.node(request.entry.node);
         let identity = &node.identity;
         out.put(
@@ -78,9 +78,9 @@ impl Fabric {
         out[36] = request.entry.number;
     }
 
-    fn guid_info(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
-        if request.modifier != 0 {
-            return Err(Refusal::Value);
+    fn guid_info(&mut self, request: &MadRequest<'_>, out: &mut [u8]) -> Result<(), MadStatus> {
+        if request.attr_mod != 0 {
+            return Err(MadStatus::Value);
         }
         let node = self.node_mut(request.entry.node);
         let old = node.end_port().guids;
@@ -97,16 +97,16 @@ impl Fabric {
         Ok(())
     }
 
-    fn pkey_table(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
-        let (number, size) = match (request.modifier >> 16) as u8 {
+    fn pkey_table(&mut self, request: &MadRequest<'_>, out: &mut [u8]) -> Result<(), MadStatus> {
+        let (number, size) = match (request.attr_mod >> 16) as u8 {
             number @ 1.. if self.node(request.entry.node).is_switch() => (number, FILTER_SIZE),
             _ => (0, PKEY_TABLE_SIZE),
         };
         let id = self.named_port(request, number)?;
         let mut blocks = self.port_at(id)?.pkeys[..size].chunks_mut(PKEYS_PER_BLOCK);
         let block = blocks
-            .nth(usize::from(request.modifier as u16))
-            .ok_or(Refusal::Value)?;
+            .nth(usize::from(request.attr_mod as u16))
+            .ok_or(MadStatus::Value)?;
         let new: [u16; PKEYS_PER_BLOCK] = std::array::from_fn(|index| {
             request
                 .set
@@ -120,17 +120,21 @@ impl Fabric {
         Ok(())
     }
 
-    fn lane_map(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
+    fn sl_to_vl_table(
+        &mut self,
+        request: &MadRequest<'_>,
+        out: &mut [u8],
+    ) -> Result<(), MadStatus> {
         const ALL_EXITS: u8 = 1;
         const ALL_ENTRIES: u8 = 2;
         let node = self.node(request.entry.node);
         let [_, all, entry, exit] = match node.is_switch() {
-            true => request.modifier.to_be_bytes(),
+            true => request.attr_mod.to_be_bytes(),
             false => [0, 0, 0, request.entry.number],
         };
         let last = node.port_count();
         if entry > last || exit > last {
-            return Err(Refusal::Value);
+            return Err(MadStatus::Value);
         }
         let chosen = |flag, number| {
             if all & flag == 0 {
@@ -142,24 +146,28 @@ impl Fabric {
         if let Some(data) = request.set {
             self.wire.is_contended = true;
             for exit in chosen(ALL_EXITS, exit) {
-                let maps = &mut self.port_at(request.entry.node.port(exit))?.lanes.maps;
+                let maps = &mut self.port_at(request.entry.node.port(exit))?.vls.maps;
                 maps.extend(chosen(ALL_ENTRIES, entry).map(|entry| (entry, data.be64(0))));
             }
         }
-        let maps = &self.port_at(request.entry.node.port(exit))?.lanes.maps;
+        let maps = &self.port_at(request.entry.node.port(exit))?.vls.maps;
         out.put(0, maps.get(&entry).unwrap_or(&0).to_be_bytes());
         Ok(())
     }
 
-    fn arbitration_table(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
+    fn vl_arbitration_table(
+        &mut self,
+        request: &MadRequest<'_>,
+        out: &mut [u8],
+    ) -> Result<(), MadStatus> {
         const LOW_PRIORITY: u32 = 1;
         const HIGH_PRIORITY: u32 = 3;
-        let id = self.named_port(request, request.modifier as u8)?;
-        let lanes = &mut self.port_at(id)?.lanes;
-        let table = match request.modifier >> 16 {
-            LOW_PRIORITY => lanes.low.as_flattened_mut(),
-            HIGH_PRIORITY => lanes.high.as_flattened_mut(),
-            _ => return Err(Refusal::Value),
+        let id = self.named_port(request, request.attr_mod as u8)?;
+        let vls = &mut self.port_at(id)?.vls;
+        let table = match request.attr_mod >> 16 {
+            LOW_PRIORITY => vls.low.as_flattened_mut(),
+            HIGH_PRIORITY => vls.high.as_flattened_mut(),
+            _ => return Err(MadStatus::Value),
         };
         if let Some(data) = request.set {
             table.copy_from_slice(&data[..table.len()]);
@@ -170,13 +178,17 @@ impl Fabric {
     }
 
     /// Mellanox's attribute for FDR10, which PortInfo shows as QDR.
-    fn vendor_port_info(&mut self, request: &Request<'_>, out: &mut [u8]) -> Result<(), Refusal> {
+    fn mlnx_ext_port_info(
+        &mut self,
+        request: &MadRequest<'_>,
+        out: &mut [u8],
+    ) -> Result<(), MadStatus> {
         const STATE_CHANGE_ENABLE: usize = 3;
         const SUPPORTED: usize = 7;
         const ENABLED: usize = 11;
         const ACTIVE: usize = 15;
         const FDR10: u8 = Speed::Fdr10 as u8;
-        let id = self.named_port(request, request.modifier as u8)?;
+        let id = self.named_port(request, request.attr_mod as u8)?;
         let port = self.port_at(id)?;
         let supported = port.abilities.rates.speeds & FDR10;
         if let Some(data) = request.set {

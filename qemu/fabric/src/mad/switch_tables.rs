@@ -2,33 +2,33 @@
 
 //! The attributes that only a switch has.
 
-use super::{sma::DATA_SIZE, Fields, Refusal, Request};
+use super::{sma::DATA_SIZE, Fields, MadRequest, MadStatus};
 use crate::switch::{Switch, LINEAR_CAPACITY, MULTICAST_CAPACITY, NO_ROUTE};
 use crate::{Fabric, FILTER_SIZE, FIRST_MULTICAST_LID};
 
 const PORT_STATE_CHANGE: u8 = 1 << 2;
-/// One request can set the lanes for all ports.
-const OPTIMISED_LANE_MAPS: u8 = 1;
+/// One request can set the VLs for all ports.
+const OPTIMIZED_SL_TO_VL: u8 = 1;
 const FILTERS_BOTH_WAYS: u8 = 0xc0;
 const MASKS_PER_BLOCK: usize = DATA_SIZE / 2;
 
 impl Fabric {
-    fn switch_of(&mut self, request: &Request<'_>) -> Result<&mut Switch, Refusal> {
+    fn switch_of(&mut self, request: &MadRequest<'_>) -> Result<&mut Switch, MadStatus> {
         self.node_mut(request.entry.node)
             .switch
             .as_mut()
-            .ok_or(Refusal::Attribute)
+            .ok_or(MadStatus::Attribute)
     }
 
     pub(super) fn switch_info(
         &mut self,
-        request: &Request<'_>,
+        request: &MadRequest<'_>,
         out: &mut [u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), MadStatus> {
         let switch = self.switch_of(request)?;
         if let Some(data) = request.set {
             if usize::from(data.be16(6)) >= LINEAR_CAPACITY {
-                return Err(Refusal::Value);
+                return Err(MadStatus::Value);
             }
             switch.linear_top = data.be16(6);
             switch.life_time = data[11] >> 3;
@@ -44,7 +44,7 @@ impl Fabric {
             } else {
                 0
             }
-            | OPTIMISED_LANE_MAPS;
+            | OPTIMIZED_SL_TO_VL;
         out.put(14, (FILTER_SIZE as u16).to_be_bytes());
         out[16] = FILTERS_BOTH_WAYS;
         Ok(())
@@ -52,13 +52,13 @@ impl Fabric {
 
     pub(super) fn linear_table(
         &mut self,
-        request: &Request<'_>,
+        request: &MadRequest<'_>,
         out: &mut [u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), MadStatus> {
         let table = &mut self.switch_of(request)?.linear;
-        let block = request.modifier as usize;
+        let block = request.attr_mod as usize;
         if block >= LINEAR_CAPACITY / DATA_SIZE {
-            return Err(Refusal::Value);
+            return Err(MadStatus::Value);
         }
         let (start, end) = (block * DATA_SIZE, (block + 1) * DATA_SIZE);
         if let Some(data) = request.set {
@@ -71,17 +71,17 @@ impl Fabric {
 
     pub(super) fn multicast_table(
         &mut self,
-        request: &Request<'_>,
+        request: &MadRequest<'_>,
         out: &mut [u8],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), MadStatus> {
         let port_count = self.node(request.entry.node).port_count();
         let table = &mut self.switch_of(request)?.multicast;
         let (group, block) = (
-            (request.modifier >> 28) as usize,
-            request.modifier as usize & 0x1ff,
+            (request.attr_mod >> 28) as usize,
+            request.attr_mod as usize & 0x1ff,
         );
         if group > usize::from(port_count / 16) {
-            return Err(Refusal::Value);
+            return Err(MadStatus::Value);
         }
         for index in 0..MASKS_PER_BLOCK {
             let lid = FIRST_MULTICAST_LID + (block * MASKS_PER_BLOCK + index) as u16;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Traps: what a node tells the subnet manager unasked.
+//! Traps: what a node tells the SM unasked.
 //!
-//! Each is sent once. The manager's periodic sweep finds what a lost one would have told it.
+//! Each is sent once. The SM's periodic sweep finds what a lost one would have told it.
 
 use super::{at, class, method, smp_packet, Fields, Mad, MAD_SIZE};
 use crate::{Fabric, Lid, NodeId, Packet, SECOND};
@@ -21,7 +21,7 @@ pub(crate) enum Trap<'a> {
     CapabilityMask,
     Description,
     /// The request, from that LID, had a wrong M_Key.
-    BadMkey(Lid, &'a Mad),
+    BadMKey(Lid, &'a Mad),
     BadPkey(&'a Packet),
     BadQkey(&'a Packet),
     /// The partition filter on that port of a switch has stopped the packet.
@@ -33,7 +33,7 @@ impl Trap<'_> {
         match self {
             Self::LinkState => (GENERIC_URGENT, 128),
             Self::CapabilityMask | Self::Description => (GENERIC_INFORMATIONAL, 144),
-            Self::BadMkey(..) => (GENERIC_SECURITY, 256),
+            Self::BadMKey(..) => (GENERIC_SECURITY, 256),
             Self::BadPkey(_) => (GENERIC_SECURITY, 257),
             Self::BadQkey(_) => (GENERIC_SECURITY, 258),
             Self::Filtered(..) => (GENERIC_SECURITY, 259),
@@ -63,7 +63,7 @@ impl Fabric {
         if port.sm_lid == 0 {
             return;
         }
-        // Anybody can cause these, and must not be able to flood the manager.
+        // Anybody can cause these, and must not be able to flood the SM.
         if kind == GENERIC_SECURITY {
             if now < port.settings.quiet_until {
                 return;
@@ -74,10 +74,13 @@ impl Fabric {
         let port = self.port(node);
         let lid = port.lid.to_be_bytes();
         let mut mad = [0; MAD_SIZE];
-        mad.put(at::BASE_VERSION, [1, class::SUBNET, 1, method::TRAP]);
-        mad.put(at::TRANSACTION, self.traps_sent.to_be_bytes());
-        mad.put(at::ATTRIBUTE, NOTICE.to_be_bytes());
-        mad.put(at::MKEY, port.settings.mkey.key.to_be_bytes());
+        mad.put(
+            at::BASE_VERSION,
+            [1, class::SUBN_LID_ROUTED, 1, method::TRAP],
+        );
+        mad.put(at::TID, self.traps_sent.to_be_bytes());
+        mad.put(at::ATTR_ID, NOTICE.to_be_bytes());
+        mad.put(at::M_KEY, port.settings.m_key.key.to_be_bytes());
 
         let notice = &mut mad[at::DATA..];
         notice.put(0, [kind, 0, 0, producer]);
@@ -93,13 +96,13 @@ impl Fabric {
                 details[11] = described;
                 details.put(12, port.capability_mask2().to_be_bytes());
             }
-            Trap::BadMkey(sender, request) => {
+            Trap::BadMKey(sender, request) => {
                 details.put(2, sender.to_be_bytes());
                 details[6] = request[at::METHOD];
-                details.put(8, &request[at::ATTRIBUTE..][..2]);
-                details.put(10, &request[at::MODIFIER..][..4]);
-                details.put(14, &request[at::MKEY..][..8]);
-                if request[at::CLASS] == class::DIRECTED {
+                details.put(8, &request[at::ATTR_ID..][..2]);
+                details.put(10, &request[at::ATTR_MOD..][..4]);
+                details.put(14, &request[at::M_KEY..][..8]);
+                if request[at::MGMT_CLASS] == class::SUBN_DIRECTED_ROUTE {
                     super::directed::describe_return(request, details);
                 }
             }

@@ -23,7 +23,7 @@ pub enum DecodeError {
     Reserved,
 }
 
-impl Syndrome {
+impl AethSyndrome {
     fn to_byte(self) -> u8 {
         match self {
             Self::Ack { credits } => credits & 0x1f,
@@ -110,8 +110,8 @@ impl Packet {
 
         out.extend(&self.payload);
         out.resize(out.len() + self.padding(), 0);
-        out.extend(crc::invariant(&out, self.grh.is_some()));
-        out.extend(crc::variant(&out));
+        out.extend(crc::icrc(&out, self.grh.is_some()));
+        out.extend(crc::vcrc(&out));
         out
     }
 
@@ -153,17 +153,17 @@ impl Packet {
     /// Reads a packet as a receiving port does, checking its length and both CRCs.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let (covered, vcrc) = bytes.split_last_chunk().ok_or(DecodeError::Length)?;
-        if crc::variant(covered) != *vcrc {
+        if crc::vcrc(covered) != *vcrc {
             return Err(DecodeError::VariantCrc);
         }
         let (body, icrc) = covered.split_last_chunk().ok_or(DecodeError::Length)?;
         let mut reader = Reader(body);
         let mut packet = Self::default();
 
-        let [lane, level] = reader.take()?;
+        let [vl, level] = reader.take()?;
         let (dlid, words, slid) = (reader.u16()?, reader.u16()?, reader.u16()?);
         packet.lrh = Lrh {
-            vl: lane >> 4,
+            vl: vl >> 4,
             sl: level >> 4,
             dlid,
             slid,
@@ -179,7 +179,7 @@ impl Packet {
 
         let [opcode, flags] = reader.take()?;
         let (pkey, (_, dest_qp), (ack, psn)) = (reader.u16()?, reader.tagged()?, reader.tagged()?);
-        if crc::invariant(body, packet.grh.is_some()) != *icrc {
+        if crc::icrc(body, packet.grh.is_some()) != *icrc {
             return Err(DecodeError::InvariantCrc);
         }
         packet.bth = Bth {
@@ -232,7 +232,7 @@ impl Packet {
         }
         if operation.has_aeth() {
             let (syndrome, msn) = reader.tagged()?;
-            let syndrome = Syndrome::from_byte(syndrome).ok_or(DecodeError::Reserved)?;
+            let syndrome = AethSyndrome::from_byte(syndrome).ok_or(DecodeError::Reserved)?;
             self.aeth = Aeth { syndrome, msn };
         }
         if operation == Operation::AtomicAcknowledge {

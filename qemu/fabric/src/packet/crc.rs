@@ -19,9 +19,9 @@ static VARIANT: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&Algorithm {
     residue: 0x556e,
 });
 
-/// The end-to-end CRC of a packet from its LRH to its padding, in which the fields that switches
+/// The ICRC of a packet from its LRH to its padding, in which the fields that switches
 /// and routers may change count as ones.
-pub(super) fn invariant(bytes: &[u8], has_grh: bool) -> [u8; 4] {
+pub(super) fn icrc(bytes: &[u8], has_grh: bool) -> [u8; 4] {
     let bth = LRH_SIZE + if has_grh { GRH_SIZE } else { 0 };
     let (headers, rest) = bytes.split_at(bth + BTH_SIZE);
     let mut headers = headers.to_vec();
@@ -32,7 +32,7 @@ pub(super) fn invariant(bytes: &[u8], has_grh: bool) -> [u8; 4] {
         headers[LRH_SIZE + 1..LRH_SIZE + 4].fill(0xff);
         headers[LRH_SIZE + 7] = 0xff;
     } else {
-        // A switch replaces the virtual lane.
+        // A switch replaces the VL.
         headers[0] |= 0xf0;
     }
     // Congestion marks.
@@ -44,7 +44,7 @@ pub(super) fn invariant(bytes: &[u8], has_grh: bool) -> [u8; 4] {
     digest.finalize().to_le_bytes()
 }
 
-/// The CRC of one hop, over everything before it.
-pub(super) fn variant(bytes: &[u8]) -> [u8; 2] {
+/// The VCRC, which lasts one hop, over everything before it.
+pub(super) fn vcrc(bytes: &[u8]) -> [u8; 2] {
     VARIANT.checksum(bytes).to_le_bytes()
 }

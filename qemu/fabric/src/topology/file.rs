@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 use super::graph::{Graph, UNREACHED};
-use super::{fail, Cable, Device, End, Error, Topology, FIRST_LIGHT_GUID, UNICAST_LIDS};
+use super::{fail, Cable, Device, End, Error, Topology, FIRST_HOSTLESS_GUID, UNICAST_LIDS};
 use crate::Identity;
 pub(super) use line::hexadecimal;
 use line::{excerpt, Line, PortLine, Setting};
@@ -69,7 +69,7 @@ fn records(text: &str) -> Result<Vec<Record<'_>>, Error> {
                 name,
                 description,
             } => {
-                let made_up = FIRST_LIGHT_GUID + 0x100 * records.len() as u64;
+                let made_up = FIRST_HOSTLESS_GUID + 0x100 * records.len() as u64;
                 let guid = guid_in_name(name).unwrap_or(made_up);
                 let description = description.unwrap_or(name);
                 let identity = identity(is_switch, guid, std::mem::take(&mut settings));

@@ -9,7 +9,7 @@ use super::{Error, Topology};
 
 /// How the switches of one row are cabled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum GridKind {
     /// Each to the next.
     Mesh,
     /// And the last to the first.
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grid {
-    kind: Kind,
+    kind: GridKind,
     sizes: Vec<usize>,
     /// The step in a switch's index for a step in each dimension.
     strides: Vec<usize>,
@@ -41,23 +41,33 @@ impl Grid {
 
     /// A ring of two would have two cables between the same switches.
     fn wraps(&self, dimension: usize) -> bool {
-        self.kind == Kind::Torus && self.sizes[dimension] > 2
+        self.kind == GridKind::Torus && self.sizes[dimension] > 2
     }
 }
 
 pub(super) fn hypercube(spec: &mut Spec<'_>) -> Result<Topology, Error> {
     let [dimensions] = spec.exactly()?;
     spec.sizes = vec![2; dimensions.min(u64::BITS as usize)];
-    make(spec, Kind::Mesh)
+    make(spec, GridKind::Mesh)
 }
 
-pub(super) fn make(spec: &mut Spec<'_>, kind: Kind) -> Result<Topology, Error> {
+pub(super) fn make(spec: &mut Spec<'_>, kind: GridKind) -> Result<Topology, Error> {
     let sizes = spec.sizes.clone();
     let adapters = spec.number(
         "adapters",
-        if kind == Kind::Complete { sizes[0] } else { 1 },
+        if kind == GridKind::Complete {
+            sizes[0]
+        } else {
+            1
+        },
     )?;
-    let row_ports = |size: usize| if kind == Kind::Complete { size - 1 } else { 2 };
+    let row_ports = |size: usize| {
+        if kind == GridKind::Complete {
+            size - 1
+        } else {
+            2
+        }
+    };
     let ports = adapters + sizes.iter().map(|&size| row_ports(size)).sum::<usize>();
     let count = product(&sizes);
     let mut topology = Topology::sized(count, count.saturating_mul(adapters as u64), ports as u64)?;
@@ -85,7 +95,7 @@ pub(super) fn make(spec: &mut Spec<'_>, kind: Kind) -> Result<Topology, Error> {
         for (dimension, &own) in coordinates.iter().enumerate() {
             let (size, stride) = (grid.sizes[dimension], grid.strides[dimension]);
             let at = |place: usize| switch - own * stride + place * stride;
-            if kind == Kind::Complete {
+            if kind == GridKind::Complete {
                 for other in own + 1..size {
                     topology.add_cable((switch, first + other - 1), (at(other), first + own));
                 }
@@ -104,7 +114,7 @@ impl Topology {
     /// What OpenSM's torus-2QoS must be told of a mesh or torus of up to three dimensions.
     pub fn torus_configuration(&self) -> Option<String> {
         let grid = self.grid.as_ref()?;
-        if grid.kind == Kind::Complete || grid.sizes.len() > 3 {
+        if grid.kind == GridKind::Complete || grid.sizes.len() > 3 {
             return None;
         }
         let guid = |switch: usize| self.devices[switch].identity.guid;

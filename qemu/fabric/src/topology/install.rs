@@ -79,7 +79,7 @@ impl Topology {
         }
     }
 
-    /// Fails if a subnet manager on `device` could not reach all others.
+    /// Fails if an SM on `device` could not reach all others.
     pub fn check_reach(&self, device: usize) -> Result<(), Error> {
         match Graph::of_all(self).search([device]).farthest() {
             0..=MAX_HOPS => Ok(()),
@@ -89,7 +89,7 @@ impl Topology {
         }
     }
 
-    /// Makes the fabric, with these cards and light adapters for the rest.
+    /// Makes the fabric, with these cards and hostless adapters for the rest.
     pub fn install(
         mut self,
         cards: &[(AdapterConfig, Rate)],

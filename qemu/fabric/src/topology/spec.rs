@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 
-use super::grid::Kind;
+use super::grid::GridKind;
 use super::{fail, generators, grid, mtu_code, slim_fly, Error, Topology};
 use crate::link::Rate;
 
@@ -18,11 +18,11 @@ type Generator = fn(&mut Spec<'_>) -> Result<Topology, Error>;
 /// Each generator's name, and the form of its size.
 const GENERATORS: [(&str, &str, Generator); 7] = [
     ("fat-tree", "LEVELSxRADIX", generators::fat_tree),
-    ("mesh", "AxBx...", |spec| grid::make(spec, Kind::Mesh)),
-    ("torus", "AxBx...", |spec| grid::make(spec, Kind::Torus)),
+    ("mesh", "AxBx...", |spec| grid::make(spec, GridKind::Mesh)),
+    ("torus", "AxBx...", |spec| grid::make(spec, GridKind::Torus)),
     ("hypercube", "DIMENSIONS", grid::hypercube),
     ("flattened-butterfly", "AxBx...", |spec| {
-        grid::make(spec, Kind::Complete)
+        grid::make(spec, GridKind::Complete)
     }),
     ("dragonfly", "ADAPTERS", generators::dragonfly),
     ("slim-fly", "Q", slim_fly::make),

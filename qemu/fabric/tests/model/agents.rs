@@ -6,7 +6,7 @@ use ib_fabric::topology::Topology;
 use ib_fabric::*;
 use proptest::prelude::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
 /// The PortInfo of adapter 1, ready to be written back without a change.
 fn port_info(subnet: &mut Subnet) -> Vec<u8> {
@@ -87,7 +87,7 @@ fn a_port_answers_before_it_goes_down() {
 }
 
 #[test]
-fn the_mkey_guards_a_port() {
+fn the_m_key_guards_a_port() {
     let mut subnet = Subnet::star(2);
     let mut info = port_info(&mut subnet);
     (info[7], info[34]) = (42, 2 << 6);
@@ -99,11 +99,11 @@ fn the_mkey_guards_a_port() {
         panic!("not trap 256 alone")
     };
     assert_eq!(details[2..10], [0, SM_LID as u8, 0, 0, GET, 0, 0, 0x15]);
-    for check_mkey in [false, true] {
+    for check_m_key in [false, true] {
         let reply = subnet
             .fabric
-            .local_mad(subnet.adapters[1], &request, LocalMad { check_mkey });
-        assert_eq!(reply.is_none(), check_mkey);
+            .local_mad(subnet.adapters[1], &request, LocalMad { check_m_key });
+        assert_eq!(reply.is_none(), check_m_key);
     }
     request[31] = 42;
     assert_eq!(

@@ -6,7 +6,7 @@ use ib_fabric::topology::Topology;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::manager::*;
+use crate::sm::*;
 
 const RACKS: &str = include_str!("../data/two-racks.txt");
 

@@ -6,7 +6,7 @@ use ib_fabric::link::{Rate, Speed};
 use ib_fabric::topology::Topology;
 use ib_fabric::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
 const QP: u32 = 7;
 /// The headers and checksums of a datagram.

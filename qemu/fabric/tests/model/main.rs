@@ -4,13 +4,13 @@
 
 mod agents;
 mod files;
-mod guards;
-mod lanes;
+mod keys;
 mod links;
-mod manager;
 mod packets;
 mod routing;
+mod sm;
 mod topologies;
+mod vls;
 
 use proptest::test_runner::{Config, RngSeed};
 

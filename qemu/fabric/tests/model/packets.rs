@@ -7,7 +7,7 @@ use std::io;
 use ib_fabric::*;
 use proptest::prelude::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
 /// The worked example of the InfiniBand specification's section on CRCs.
 #[test]
@@ -47,7 +47,7 @@ prop_compose! {
         gids in any::<Option<(Gid, Gid)>>(),
         payload in prop::collection::vec(any::<u8>(), 0..300),
     ) -> Packet {
-        let syndromes = [Syndrome::Ack { credits: b as u8 }, Syndrome::ReceiverNotReady { timer: b as u8 }, Syndrome::Nak(Nak::RemoteAccess)];
+        let syndromes = [AethSyndrome::Ack { credits: b as u8 }, AethSyndrome::ReceiverNotReady { timer: b as u8 }, AethSyndrome::Nak(Nak::RemoteAccess)];
         let packet = Packet {
             lrh: Lrh { vl: 0, sl: a as u8, dlid: 0, slid: b as u16 },
             grh: gids.map(|(sgid, dgid)| Grh { traffic_class: c as u8, flow_label: d, hop_limit: a as u8, sgid, dgid }),
@@ -90,7 +90,7 @@ proptest! {
     }
 
     #[test]
-    fn the_icrc_survives_a_change_of_lane(mut packet in any_packet()) {
+    fn the_icrc_survives_a_change_of_vl(mut packet in any_packet()) {
         let icrc = |packet: &Packet| packet.encode()[packet.words() * 4 - 4..][..4].to_vec();
         let before = icrc(&packet);
         packet.lrh.vl ^= 5;

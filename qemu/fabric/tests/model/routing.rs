@@ -6,7 +6,7 @@ use ib_fabric::*;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::manager::*;
+use crate::sm::*;
 
 const QP: u32 = 7;
 
@@ -111,7 +111,7 @@ fn a_pulled_cable_raises_trap_128_and_needs_a_sweep() {
         };
         assert_eq!(
             (trap.payload[3], trap.payload[69], trap.lrh.vl),
-            (5, 128, MANAGEMENT_VL)
+            (5, 128, VL15)
         );
         assert_eq!(
             subnet.directed(&[1], GET, SWITCH_INFO, 0, &[]).unwrap()[11] & 4,
@@ -152,12 +152,12 @@ fn a_packet_above_the_mtu_is_discarded() {
 }
 
 #[test]
-fn the_last_switch_chooses_the_lane() {
+fn the_last_switch_chooses_the_vl() {
     let mut subnet = Subnet::star(2);
     subnet
         .directed(&[1], SET, 0x17, 0x0102, &[0x02, 0xf0])
         .unwrap();
-    for (sl, lanes) in [(0, vec![0]), (1, vec![2]), (2, vec![])] {
+    for (sl, vls) in [(0, vec![0]), (1, vec![2]), (2, vec![])] {
         let mut packet = datagram(SM_LID, subnet.lid(1), QP, b"x");
         packet.lrh.sl = sl;
         subnet.fabric.send(subnet.adapters[0], packet);
@@ -167,7 +167,7 @@ fn the_last_switch_chooses_the_lane() {
                 .iter()
                 .map(|packet| packet.lrh.vl)
                 .collect::<Vec<_>>(),
-            lanes
+            vls
         );
     }
 }

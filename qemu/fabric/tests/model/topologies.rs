@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use ib_fabric::topology::Topology;
 use proptest::prelude::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
 fn load(spec: &str) -> Topology {
     let topology = Topology::load(spec).unwrap();

@@ -5,7 +5,7 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use pvrdma_backend::{Gid, Piece};
+use pvrdma_backend::{Gid, Sge};
 
 /// A pointer that neither side follows.
 type Unused = usize;
@@ -24,7 +24,7 @@ pub struct Device {
     pub dev_name: [u8; 64],
 }
 
-/// Where a post reports the request that failed.
+/// Where a post reports the WR that failed.
 pub type Bad<'a, Request> = &'a mut MaybeUninit<*const Request>;
 
 type Post<Queue, Request> = unsafe extern "C" fn(&Queue, *const Request, Bad<'_, Request>) -> c_int;
@@ -36,10 +36,10 @@ pub struct Context {
     pub poll_cq: unsafe extern "C" fn(&Cq, c_int, *mut Wc) -> c_int,
     pub req_notify_cq: extern "C" fn(&Cq, c_int) -> c_int,
     pub before_srq: [Unused; 7],
-    pub post_srq_recv: Post<Srq, ReceiveWr>,
+    pub post_srq_recv: Post<Srq, RecvWr>,
     pub before_qp: [Unused; 4],
     pub post_send: Post<Qp, SendWr>,
-    pub post_recv: Post<Qp, ReceiveWr>,
+    pub post_recv: Post<Qp, RecvWr>,
     /// It ends with `abi_compat`, whose zero says that there is no extended table.
     pub tail: [Unused; 13],
 }
@@ -162,10 +162,10 @@ pub struct QpAttr {
 }
 
 #[repr(C)]
-pub struct ReceiveWr {
+pub struct RecvWr {
     pub id: u64,
-    pub next: *const ReceiveWr,
-    pub pieces: *const Piece,
+    pub next: *const RecvWr,
+    pub sg_list: *const Sge,
     pub count: c_int,
 }
 
@@ -174,7 +174,7 @@ pub struct ReceiveWr {
 pub struct SendWr {
     pub id: u64,
     pub next: *const SendWr,
-    pub pieces: *const Piece,
+    pub sg_list: *const Sge,
     pub count: c_int,
     _operation: [u32; 3],
     pub ah: *const Ah,

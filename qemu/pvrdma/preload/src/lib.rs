@@ -12,7 +12,7 @@
 
 mod abi;
 mod device;
-mod memory;
+mod mr;
 mod queues;
 
 use std::ffi::c_int;

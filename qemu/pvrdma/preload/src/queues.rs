@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Completion queues, queue pairs and shared receive queues.
+//! CQs, QPs and SRQs.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::LazyLock;
 use std::{ptr, slice};
 
-use pvrdma_backend::{Adapter, Destination, Piece, QpChange, QpSetup, QpState, Request, MAX_CQS};
+use pvrdma_backend::{
+    Adapter, QpChange, QpSetup, QpState, Sge, UdDestination, WorkRequest, MAX_CQS,
+};
 
 use crate::abi::*;
 use crate::device::{CONTEXT, MTU_CODE};
@@ -167,28 +169,28 @@ extern "C" fn ibv_destroy_qp(qp: Box<Qp>) -> c_int {
 
 /// # Safety
 ///
-/// `pieces` must have `count` entries, if that is positive.
-unsafe fn request(id: u64, pieces: *const Piece, count: c_int) -> Request {
-    let pieces = match usize::try_from(count) {
+/// `sg_list` must have `count` entries, if that is positive.
+unsafe fn request(id: u64, sg_list: *const Sge, count: c_int) -> WorkRequest {
+    let sg_list = match usize::try_from(count) {
         // SAFETY: By the requirement.
-        Ok(count @ 1..) => unsafe { slice::from_raw_parts(pieces, count) }.to_vec(),
+        Ok(count @ 1..) => unsafe { slice::from_raw_parts(sg_list, count) }.to_vec(),
         _ => Vec::new(),
     };
-    Request { id, pieces }
+    WorkRequest { id, sg_list }
 }
 
 /// # Safety
 ///
 /// `next` must be null or start a valid list.
 unsafe fn post_receives(
-    mut next: *const ReceiveWr,
-    bad: Bad<'_, ReceiveWr>,
-    post: impl Fn(&mut Adapter, Request) -> Option<()>,
+    mut next: *const RecvWr,
+    bad: Bad<'_, RecvWr>,
+    post: impl Fn(&mut Adapter, WorkRequest) -> Option<()>,
 ) -> c_int {
     // SAFETY: By the requirement.
     while let Some(wr) = unsafe { next.as_ref() } {
         // SAFETY: By the requirement.
-        let request = unsafe { request(wr.id, wr.pieces, wr.count) };
+        let request = unsafe { request(wr.id, wr.sg_list, wr.count) };
         if host().in_step(|adapter| post(adapter, request)).is_none() {
             bad.write(next);
             return EINVAL;
@@ -198,30 +200,26 @@ unsafe fn post_receives(
     0
 }
 
-pub unsafe extern "C" fn post_recv(
-    qp: &Qp,
-    first: *const ReceiveWr,
-    bad: Bad<'_, ReceiveWr>,
-) -> c_int {
+pub unsafe extern "C" fn post_recv(qp: &Qp, first: *const RecvWr, bad: Bad<'_, RecvWr>) -> c_int {
     // SAFETY: The verbs contract.
     unsafe {
         post_receives(first, bad, |adapter, request| {
-            adapter.post_receive(qp.handle, request)
+            adapter.post_recv(qp.handle, request)
         })
     }
 }
 
 pub unsafe extern "C" fn post_srq_recv(
     srq: &Srq,
-    first: *const ReceiveWr,
-    bad: Bad<'_, ReceiveWr>,
+    first: *const RecvWr,
+    bad: Bad<'_, RecvWr>,
 ) -> c_int {
-    let post = |adapter: &mut Adapter, request| adapter.post_shared_receive(srq.handle, request);
+    let post = |adapter: &mut Adapter, request| adapter.post_srq_recv(srq.handle, request);
     // SAFETY: The verbs contract.
     unsafe { post_receives(first, bad, post) }
 }
 
-/// QEMU makes every request a signalled send.
+/// QEMU makes every WR a signalled send.
 pub unsafe extern "C" fn post_send(
     qp: &Qp,
     mut next: *const SendWr,
@@ -229,14 +227,14 @@ pub unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: By the verbs contract the list is valid.
     while let Some(wr) = unsafe { next.as_ref() } {
-        // SAFETY: As above. A request on a UD queue pair has a live address handle.
+        // SAFETY: As above. A WR on a UD QP has a live AH.
         let (request, ah) = unsafe {
             (
-                request(wr.id, wr.pieces, wr.count),
+                request(wr.id, wr.sg_list, wr.count),
                 (qp.qp_type == QPT_UD).then(|| &*wr.ah),
             )
         };
-        let to = ah.map(|ah| Destination {
+        let to = ah.map(|ah| UdDestination {
             qp: wr.remote_qpn,
             qkey: wr.remote_qkey,
             source_gid: ah.source_gid,

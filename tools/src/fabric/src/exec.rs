@@ -33,11 +33,11 @@ pub fn attached(node: usize, command: &[impl AsRef<OsStr>]) -> Result<u8> {
     })
 }
 
-/// Runs the command, and makes its output the error if it fails or is silent for `patience`.
-pub fn checked(node: usize, command: &[&str], patience: Duration) -> Result<()> {
+/// Runs the command, and makes its output the error if it fails or is silent for `timeout`.
+pub fn checked(node: usize, command: &[&str], timeout: Duration) -> Result<()> {
     let mut output = Vec::new();
     let collect = |_, data: &[u8]| output.write_all(data);
-    match run(node, command, Some(patience), io::empty(), collect)? {
+    match run(node, command, Some(timeout), io::empty(), collect)? {
         0 => Ok(()),
         status if output.is_empty() => bail!("`{}` gave status {status}", command.join(" ")),
         _ => bail!("{}", String::from_utf8_lossy(&output).trim_end()),
@@ -47,7 +47,7 @@ pub fn checked(node: usize, command: &[&str], patience: Duration) -> Result<()> 
 fn run(
     node: usize,
     command: &[impl AsRef<OsStr>],
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     input: impl Read + Send + 'static,
     mut output: impl FnMut(Kind, &[u8]) -> io::Result<()>,
 ) -> Result<u8> {
@@ -59,7 +59,7 @@ fn run(
         }
     };
     let mut stream = UnixStream::connect(state::exec_socket(node)).map_err(lost)?;
-    stream.set_read_timeout(patience)?;
+    stream.set_read_timeout(timeout)?;
     let guest = Guest(Arc::new(Mutex::new(stream.try_clone()?)));
     let words: Vec<_> = command.iter().map(|w| w.as_ref().as_bytes()).collect();
     guest.send(Kind::Start, &words.join(&0)).map_err(lost)?;

@@ -8,7 +8,7 @@ use clap::{value_parser, Subcommand};
 use connectx_model::control::{opcode_named, Fault};
 
 #[derive(Subcommand)]
-pub enum Kind {
+pub enum FaultKind {
     /// No firmware command completes, from now or from the NTH on
     CmdHang {
         #[arg(value_parser = value_parser!(u32).range(1..))]
@@ -40,7 +40,7 @@ pub enum Kind {
     Stall,
     /// The firmware, its queues and its health counter stop without a word
     Freeze,
-    /// Events, completions and page lists are wrong, or come twice
+    /// EQEs, CQEs and returned pages are wrong, or come twice
     Garble {
         #[arg(value_parser = value_parser!(u8).range(0..=100))]
         percent: u8,
@@ -67,23 +67,23 @@ fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
-impl From<Kind> for Fault {
-    fn from(kind: Kind) -> Self {
+impl From<FaultKind> for Fault {
+    fn from(kind: FaultKind) -> Self {
         match kind {
-            Kind::CmdHang { nth } => nth.map_or(Self::CmdHang, Self::CmdHangAt),
-            Kind::CmdFail { nth, times } => Self::CmdFailTimes(nth, times),
-            Kind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
-            Kind::CmdDelay { microseconds } => Self::CmdDelay(microseconds),
-            Kind::CmdOnly { opcode } => Self::CmdOnly(opcode),
-            Kind::LoseInterrupts { count } => Self::LoseInterrupts(count),
-            Kind::Stall => Self::Stall,
-            Kind::Freeze => Self::Freeze,
-            Kind::Garble { percent } => Self::Garble(percent),
-            Kind::Fatal => Self::Fatal,
-            Kind::PciRemove => Self::PciRemove,
-            Kind::Drop { percent } => Self::Drop(percent),
-            Kind::Corrupt { percent } => Self::Corrupt(percent),
-            Kind::Clear => Self::Clear,
+            FaultKind::CmdHang { nth } => nth.map_or(Self::CmdHang, Self::CmdHangAt),
+            FaultKind::CmdFail { nth, times } => Self::CmdFailTimes(nth, times),
+            FaultKind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
+            FaultKind::CmdDelay { microseconds } => Self::CmdDelay(microseconds),
+            FaultKind::CmdOnly { opcode } => Self::CmdOnly(opcode),
+            FaultKind::LoseInterrupts { count } => Self::LoseInterrupts(count),
+            FaultKind::Stall => Self::Stall,
+            FaultKind::Freeze => Self::Freeze,
+            FaultKind::Garble { percent } => Self::Garble(percent),
+            FaultKind::Fatal => Self::Fatal,
+            FaultKind::PciRemove => Self::PciRemove,
+            FaultKind::Drop { percent } => Self::Drop(percent),
+            FaultKind::Corrupt { percent } => Self::Corrupt(percent),
+            FaultKind::Clear => Self::Clear,
         }
     }
 }

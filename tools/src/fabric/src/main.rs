@@ -71,7 +71,7 @@ enum Command {
         #[command(flatten)]
         card: Card,
         #[command(subcommand)]
-        kind: fault::Kind,
+        kind: fault::FaultKind,
     },
     /// Prints the counts of a node's card as JSON
     Stats(Card),

@@ -29,7 +29,7 @@ pub struct Options {
     ipoib: Option<Vec<Driver>>,
     /// The kind of RDMA device. pvrdma is QEMU's own, for one node alone
     #[arg(long, value_name = "KIND", default_value = "connectx")]
-    device: Device,
+    device: DeviceKind,
     /// The capabilities of each node's cards
     #[arg(
         long,
@@ -85,7 +85,7 @@ pub enum Driver {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Device {
+pub enum DeviceKind {
     #[default]
     Connectx,
     Pvrdma,
@@ -141,7 +141,7 @@ impl Node {
 pub struct Plan {
     pub nodes: Vec<Node>,
     #[serde(default)]
-    pub device: Device,
+    pub device: DeviceKind,
     #[serde(default)]
     pub kernel: Kernel,
     /// The profile of each of the model's cards.
@@ -209,7 +209,7 @@ impl Plan {
             root: options.root.as_ref().map(path::absolute).transpose()?,
             trace: options.trace.as_ref().map(path::absolute).transpose()?,
         };
-        if plan.device == Device::Pvrdma {
+        if plan.device == DeviceKind::Pvrdma {
             plan.fit_to_pvrdma(options.ipoib.is_some())?;
         }
         Ok(plan)
@@ -222,7 +222,7 @@ impl Plan {
     }
 
     /// Where OpenSM runs: node 1, unless it has no port and another node has.
-    pub fn manager(&self) -> usize {
+    pub fn sm_node(&self) -> usize {
         let first = self.nodes.iter().find(|node| node.has_port());
         first.map_or(1, |node| node.number)
     }
@@ -244,7 +244,7 @@ mod tests {
         let plan = plan("--driver none,stock").unwrap();
         assert_eq!(plan.nodes[0].ipoib, Driver::None);
         assert_eq!(plan.nodes[1].ipoib, Driver::Stock);
-        assert_eq!(plan.manager(), 2);
+        assert_eq!(plan.sm_node(), 2);
     }
 
     #[test]

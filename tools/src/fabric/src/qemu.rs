@@ -9,7 +9,7 @@ use anyhow::Result;
 use connectx_model::control::card_socket;
 use serde_json::json;
 
-use crate::plan::{Device, Kernel, Node, Plan};
+use crate::plan::{DeviceKind, Kernel, Node, Plan};
 use crate::{state, tsc};
 
 /// Two, so that the drivers' locking is tested.
@@ -49,8 +49,8 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
     let mut qemu = Command::new(state::in_checkout("qemu/guest/run-qemu")?);
     // Shared, so that the device can map it. pvrdma takes one kind alone.
     let memory = match plan.device {
-        Device::Connectx => "memfd",
-        Device::Pvrdma => {
+        DeviceKind::Connectx => "memfd",
+        DeviceKind::Pvrdma => {
             qemu.arg("--pvrdma");
             "ram"
         }

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use anyhow::{bail, Context, Result};
 use clap::Args;
-use connectx_model::control::{Port, Request, Response};
+use connectx_model::control::{PortAddress, Request, Response};
 use ib_fabric::topology::{End, Topology};
 use serde_json::{json, Value};
 
@@ -105,8 +105,8 @@ impl View {
         Ok(view)
     }
 
-    fn ends(&self, ports: &[Port]) -> Vec<End> {
-        let end = |port: &Port| {
+    fn ends(&self, ports: &[PortAddress]) -> Vec<End> {
+        let end = |port: &PortAddress| {
             let mut devices = self.topology.devices().iter();
             Some(End {
                 device: devices.position(|device| device.identity.port_guid == port.guid)?,
@@ -117,7 +117,7 @@ impl View {
     }
 
     /// The port that `NAME:PORT` stands for.
-    pub fn port(&self, text: &str) -> Result<Port> {
+    pub fn port(&self, text: &str) -> Result<PortAddress> {
         let parts = text.rsplit_once(':');
         let parts = parts.and_then(|(name, port)| Some((name, port.parse().ok()?)));
         let (name, number) = parts.context("give a node's number, or a port as in leaf-1:19")?;
@@ -125,7 +125,7 @@ impl View {
         let device = seat.map(|seat| seat.device).or(self.topology.find(name));
         let device = device.with_context(|| format!("nothing has the name or GUID `{name}`"))?;
         let guid = self.topology.devices()[device].identity.port_guid;
-        Ok(Port { guid, number })
+        Ok(PortAddress { guid, number })
     }
 
     fn find_route(&mut self, nodes: [usize; 2]) -> Result<()> {

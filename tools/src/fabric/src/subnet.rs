@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 /// A copy, so that the running fabric does not depend on the user's file.
 const TOPOLOGY_FILE: &str = "topology.txt";
 /// Under the fabric's folder, and under the root of every node. `fabric-sm` reads `options` there.
-const MANAGER_FOLDER: &str = "share/fabric-sm";
+const SM_FOLDER: &str = "share/fabric-sm";
 const ENGINES: [&str; 10] = [
     "minhop",
     "updn",
@@ -26,8 +26,8 @@ const ENGINES: [&str; 10] = [
     "sssp",
     "nue",
 ];
-/// These avoid loops of credits with lanes, which OpenSM sets up only with `--qos`.
-const ENGINES_WITH_LANES: [&str; 4] = ["lash", "torus-2QoS", "dfsssp", "nue"];
+/// These avoid credit loops with VLs, which OpenSM sets up only with `--qos`.
+const ENGINES_WITH_VLS: [&str; 4] = ["lash", "torus-2QoS", "dfsssp", "nue"];
 
 #[derive(Args)]
 #[group(id = "subnet")]
@@ -44,7 +44,7 @@ pub struct Options {
     /// OpenSM's qos-policy.conf, which also turns its QoS on
     #[arg(long, value_name = "FILE")]
     qos_policy: Option<PathBuf>,
-    /// OpenSM's opensm.conf, for the subnet prefix, LMC, M_Key, lane weights and the like
+    /// OpenSM's opensm.conf, for the subnet prefix, LMC, M_Key, VL arbitration weights and the like
     #[arg(long, value_name = "FILE")]
     sm_config: Option<PathBuf>,
 }
@@ -97,15 +97,15 @@ impl Subnet {
             }
         }
         subnet.choose_routing(&topology)?;
-        let has_lanes = |engine: &String| ENGINES_WITH_LANES.contains(&engine.as_str());
-        if options.qos_policy.is_some() || options.routing.iter().any(has_lanes) {
+        let has_vls = |engine: &String| ENGINES_WITH_VLS.contains(&engine.as_str());
+        if options.qos_policy.is_some() || options.routing.iter().any(has_vls) {
             subnet.opensm_options.push("--qos".into());
         }
         Ok(subnet)
     }
 
     fn give_file(&mut self, option: &str, name: &str, text: Vec<u8>) {
-        let path = Path::new(MANAGER_FOLDER).join(name);
+        let path = Path::new(SM_FOLDER).join(name);
         self.opensm_options
             .push(format!("{option} /{}", path.display()));
         self.files.push((path, text));
@@ -144,14 +144,14 @@ impl Subnet {
 
     /// Writes the files into the current folder, in place of the last fabric's.
     pub fn write_files(&self) -> io::Result<()> {
-        match fs::remove_dir_all(MANAGER_FOLDER) {
+        match fs::remove_dir_all(SM_FOLDER) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
         }
         if !self.opensm_options.is_empty() {
-            fs::create_dir(MANAGER_FOLDER)?;
+            fs::create_dir(SM_FOLDER)?;
             let options = self.opensm_options.join("\n") + "\n";
-            fs::write(Path::new(MANAGER_FOLDER).join("options"), options)?;
+            fs::write(Path::new(SM_FOLDER).join("options"), options)?;
         }
         (self.files.iter()).try_for_each(|(path, text)| fs::write(path, text))
     }

@@ -19,8 +19,8 @@ use rustix::process::{kill_process, setsid, Pid, Signal};
 use crate::plan::Plan;
 use crate::{qemu, router, state};
 
-const PATIENCE: Duration = Duration::from_secs(60);
-const GLANCE: Duration = Duration::from_millis(20);
+const TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const ROUND: Duration = Duration::from_millis(500);
 
 /// The tie between `up` and the supervisor. The fabric stops when it breaks, so an `up` that is
@@ -43,19 +43,19 @@ pub fn start(lock: File) -> Result<Leash> {
         .stdout(OwnedFd::from(other_end))
         .stderr(File::create(state::SUPERVISOR_LOG)?)
         .spawn()?;
-    leash.set_read_timeout(Some(2 * PATIENCE))?;
+    leash.set_read_timeout(Some(2 * TIMEOUT))?;
     ensure!(leash.read(&mut [0])? == 1, "the fabric did not start");
     Ok(Leash(leash))
 }
 
 /// Stops the fabric of the current folder, and waits for its last process.
 pub fn stop() -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut asked = false;
     while state::is_running()? {
         ensure!(Instant::now() < deadline, "the fabric does not stop");
         asked = asked || UnixStream::connect(state::STOP_SOCKET).is_ok();
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
@@ -116,11 +116,11 @@ fn start_model(plan: &Plan) -> Result<Option<Process>> {
         }
     }
     let mut model = Process::start(&command, state::MODEL_LOG)?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !control_socket(Path::new(".")).exists() {
         model.check("the model")?;
         ensure!(Instant::now() < deadline, "the model did not start");
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
     }
     Ok(Some(model))
 }
@@ -159,7 +159,7 @@ impl Drop for Process {
         // Whatever ignores the signal is killed when the supervisor exits.
         let deadline = Instant::now() + Duration::from_secs(5);
         while matches!(self.0.try_wait(), Ok(None)) && Instant::now() < deadline {
-            thread::sleep(GLANCE);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }

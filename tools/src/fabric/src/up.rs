@@ -9,7 +9,7 @@ use std::{env, fs, io, thread};
 
 use anyhow::{ensure, Context, Result};
 
-use crate::plan::{Device, Node, Options, Plan};
+use crate::plan::{DeviceKind, Node, Options, Plan};
 use crate::{exec, state, supervisor};
 
 const LOG_LINES: usize = 15;
@@ -35,13 +35,13 @@ fn build(plan: &Plan) -> Result<()> {
     // Also for stock nodes, so that they can change drivers later.
     if plan.root.is_none() {
         let modules = match plan.device {
-            Device::Connectx => "IBRS_MODULES=mlx5_rs ipoib_rs",
-            Device::Pvrdma => "IBRS_MODULES=pvrdma_rs",
+            DeviceKind::Connectx => "IBRS_MODULES=mlx5_rs ipoib_rs",
+            DeviceKind::Pvrdma => "IBRS_MODULES=pvrdma_rs",
         };
         let unless_chosen = env::var_os("IBRS_MODULES").map_or(Some(modules.as_ref()), |_| None);
         script(plan, "qemu/guest/build-modules", unless_chosen.as_slice())?;
     }
-    if plan.device == Device::Pvrdma {
+    if plan.device == DeviceKind::Pvrdma {
         script(plan, "qemu/pvrdma/unpack-qemu", &[])?;
         script(plan, "qemu/pvrdma/build-stock", &[])?;
     }
@@ -71,8 +71,8 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
     let deadline = start + Duration::from_secs(options.timeout.into());
     let left = || deadline.saturating_duration_since(Instant::now());
     let run = |node: &Node, command: &[&str]| {
-        let patience = left().max(Duration::from_millis(1));
-        exec::checked(node.number, command, patience)
+        let timeout = left().max(Duration::from_millis(1));
+        exec::checked(node.number, command, timeout)
     };
     let wait = |node: &Node, condition| {
         let command = ["fabric-wait", &left().as_secs().to_string(), condition];
@@ -84,7 +84,7 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
         return Ok(());
     }
     on_each(plan, "Loading the drivers", |node| {
-        if plan.device == Device::Pvrdma {
+        if plan.device == DeviceKind::Pvrdma {
             return run(node, &["fabric-load-pvrdma", node.driver.name()]);
         }
         run(
@@ -97,15 +97,15 @@ fn bring_up(plan: &Plan, options: &Options) -> Result<()> {
         }
         Ok(())
     })?;
-    if !options.no_sm && plan.device == Device::Connectx {
-        let manager = plan.node(plan.manager())?;
-        run(manager, &["fabric-sm", "start"]).context("cannot start OpenSM")?;
-        if manager.has_port() && !plan.subnet.is_default() {
+    if !options.no_sm && plan.device == DeviceKind::Connectx {
+        let sm_node = plan.node(plan.sm_node())?;
+        run(sm_node, &["fabric-sm", "start"]).context("cannot start OpenSM")?;
+        if sm_node.has_port() && !plan.subnet.is_default() {
             eprintln!("Waiting for OpenSM");
-            wait(manager, "subnet")?;
+            wait(sm_node, "subnet")?;
             let mut check = vec!["fabric-sm", "check"];
             check.extend(plan.subnet.routing.iter().map(String::as_str));
-            run(manager, &check)?;
+            run(sm_node, &check)?;
         }
         on_each(plan, "Waiting for the ports", |node| {
             if node.has_port() {

@@ -7,15 +7,22 @@
 
 use std::collections::BTreeSet;
 
-use connectx::ifc::{ManagePages, ManagePagesOut, QueryPages, QueryPagesOut};
+use connectx::ifc::{ManagePages, ManagePagesOut, Opcode, QueryPages, QueryPagesOut};
 use connectx::Layout;
 
 use super::Stage;
 use crate::card::buffer::words;
-use crate::card::eq::Event;
+use crate::card::cmd::{done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
+use crate::card::eq::EventType;
 use crate::card::formats::Eqe;
-use crate::card::refusal::{done, parse, reply, require, Code, Refusal, Reply};
 use crate::card::Card;
+
+pub const COMMANDS: Commands = &[
+    (Opcode::QueryPages, |card, cmd| card.query_pages(cmd.input)),
+    (Opcode::ManagePages, |card, cmd| {
+        card.manage_pages(cmd.input)
+    }),
+];
 
 const PAGE_SIZE: u64 = 4096;
 const MARK_OFFSETS: [u64; 2] = [0, PAGE_SIZE - 8];
@@ -48,12 +55,12 @@ impl Card {
         boot + init + self.objects.qps.len().div_ceil(QPS_PER_BATCH) * BATCH
     }
 
-    pub(super) fn needs_pages(&self, count: usize) -> Result<(), Refusal> {
+    pub(super) fn needs_pages(&self, count: usize) -> Result<(), CmdError> {
         let held = self.firmware.pages.len();
         match held >= count {
             true => Ok(()),
-            false => Err(Refusal::new(
-                Code::SystemState,
+            false => Err(CmdError::new(
+                CmdStatus::BadSysState,
                 format!("it has {held} of {count} pages"),
             )),
         }
@@ -64,18 +71,22 @@ impl Card {
         let (pages, wanted) = (&self.firmware.pages, self.pages_wanted());
         if pages.asked
             || pages.refused == Some(wanted)
-            || self.eq_for(Event::PageRequest as u8).is_none()
+            || self.eq_for(EventType::PageRequest as u8).is_none()
         {
             return;
         }
         let shortage = wanted as i32 - pages.len() as i32;
         if shortage > 0 || shortage < -(BATCH as i32) {
             self.firmware.pages.asked = true;
-            self.raise(Event::PageRequest.entry().with(Eqe::PAGES, shortage as u32));
+            self.raise(
+                EventType::PageRequest
+                    .eqe()
+                    .with(Eqe::NUM_PAGES, shortage as u32),
+            );
         }
     }
 
-    pub(super) fn query_pages(&mut self, input: &[u8]) -> Reply {
+    fn query_pages(&mut self, input: &[u8]) -> CmdResult {
         let op_mod = parse::<QueryPages>(input)?.0.get(QueryPages::OP_MOD);
         require!((1..=3).contains(&op_mod), "op_mod is {op_mod}");
         let wanted = if op_mod == 1 {
@@ -87,7 +98,7 @@ impl Card {
         reply(QueryPagesOut::ZERO.with(QueryPagesOut::NUM_PAGES, shortage as u32))
     }
 
-    pub(super) fn manage_pages(&mut self, input: &[u8]) -> Reply {
+    fn manage_pages(&mut self, input: &[u8]) -> CmdResult {
         let (command, list) = parse::<ManagePages>(input)?;
         require!(
             command.get(ManagePages::FUNCTION_ID) == 0,
@@ -102,11 +113,14 @@ impl Card {
             }
             1 => self.accept_pages(count, list),
             2 => self.return_pages(count),
-            other => Err(Refusal::new(Code::Parameter, format!("op_mod is {other}"))),
+            other => Err(CmdError::new(
+                CmdStatus::BadParam,
+                format!("op_mod is {other}"),
+            )),
         }
     }
 
-    fn accept_pages(&mut self, count: usize, list: &[u8]) -> Reply {
+    fn accept_pages(&mut self, count: usize, list: &[u8]) -> CmdResult {
         let mut given: BTreeSet<u64> = words(list).take(count).collect();
         require!(
             given.len() == count,
@@ -131,7 +145,7 @@ impl Card {
         done()
     }
 
-    fn return_pages(&mut self, most: usize) -> Reply {
+    fn return_pages(&mut self, most: usize) -> CmdResult {
         let kept = if self.firmware.stage == Stage::Running {
             self.pages_wanted()
         } else {

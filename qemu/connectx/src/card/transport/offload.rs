@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Checksums and TCP segmentation for IPoIB frames, which have 4 bytes before the IP header.
+//! Checksum offload and LSO for IPoIB frames, which have 4 bytes before the IP header.
 
 use std::ops::Range;
 

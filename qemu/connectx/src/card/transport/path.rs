@@ -8,8 +8,8 @@ use ib_fabric::{
     pkeys_match, Bth, Fabric, Flow, Grh, Lrh, Opcode, Operation, Packet, Port, Transport,
 };
 
-use crate::card::eq::Event;
-use crate::card::qp::{Qp, Service};
+use crate::card::eq::EventType;
+use crate::card::qp::{Qp, ServiceType};
 use crate::card::{Card, MASK_24};
 
 // The states of path migration.
@@ -17,16 +17,16 @@ pub const ARMED: u8 = 0;
 pub const REARM: u8 = 1;
 pub const MIGRATED: u8 = 3;
 
-fn transport(service: Service) -> Transport {
+fn transport(service: ServiceType) -> Transport {
     match service {
-        Service::Rc => Transport::Rc,
-        Service::Xrc => Transport::Xrc,
-        Service::Uc => Transport::Uc,
+        ServiceType::Rc => Transport::Rc,
+        ServiceType::Xrc => Transport::Xrc,
+        ServiceType::Uc => Transport::Uc,
         _ => Transport::Ud,
     }
 }
 
-/// The key at the path's index, which was checked when the path was set.
+/// The P_Key at the path's index, which was checked when the path was set.
 pub fn pkey(port: &Port, path: &AddressPath) -> u16 {
     port.pkeys[usize::from(path.get(AddressPath::PKEY_INDEX))]
 }
@@ -82,7 +82,7 @@ pub fn packet_along(port: &Port, path: &AddressPath) -> Packet {
 }
 
 impl Card {
-    /// An acknowledgement to the QP's peer, or the start of any other packet.
+    /// An ACK to the QP's peer, or the start of any other packet.
     pub(super) fn packet_to_peer(&self, fabric: &Fabric, qp: &Qp, psn: u32) -> Packet {
         let mut packet = packet_along(fabric.port(self.node), &qp.path());
         packet.bth.opcode = Opcode::new(transport(qp.service), Operation::Acknowledge);
@@ -110,7 +110,7 @@ impl Card {
             let alternate = qp.context.get(Qpc::SECONDARY_ADDRESS_PATH);
             let Lrh { slid, dlid, .. } = packet_along(fabric.port(self.node), &alternate).lrh;
             if (packet.lrh.slid, packet.lrh.dlid) != (dlid, slid) {
-                self.raise_for(qp.number, Event::MigrationFailed);
+                self.raise_for(qp.number, EventType::PathMigFailed);
                 return false;
             }
             self.migrate(qp);
@@ -134,6 +134,6 @@ impl Card {
         );
         qp.context.set(Qpc::PM_STATE, MIGRATED);
         qp.requester.retries = 0;
-        self.raise_for(qp.number, Event::PathMigrated);
+        self.raise_for(qp.number, EventType::PathMig);
     }
 }

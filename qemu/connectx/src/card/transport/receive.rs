@@ -1,24 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Receive requests: taking them from their queue, filling, completing and flushing them.
+//! Receive WQEs: taking them from their queue, filling, completing and flushing them.
 
 use connectx::ifc::{Qpc, QueryQCounterOut as Counter, XrcSrqc};
 use connectx::Layout;
 use ib_fabric::Packet;
 
-use super::ring::OCTWORD;
-use super::wqe::Segments;
-use crate::card::cq::{Completion, Syndrome};
+use super::sg_list::SgList;
+use super::wq::DS;
+use crate::card::cq::{CqeOpcode, CqeSyndrome};
 use crate::card::formats::Cqe;
-use crate::card::mkey::User;
-use crate::card::qp::{Qp, Receiver, Service};
+use crate::card::mkey::Accessor;
+use crate::card::qp::{Qp, RqType, ServiceType};
 use crate::card::{Caps, Card, MASK_24};
 
-const LONGEST_ENTRY: usize = 512;
-/// The user index of a queue whose owner wants completions of version 0.
+const LONGEST_WQE: usize = 512;
+/// The user index of a queue whose owner wants CQEs of version 0.
 const NO_USER_INDEX: u32 = MASK_24;
 
-/// Where the completion of a receive goes, and how it names the request.
+/// Where the CQE of a receive goes, and how it names the WQE.
 #[derive(Clone, Copy)]
 struct Origin {
     cq: u32,
@@ -28,13 +28,13 @@ struct Origin {
 
 pub struct ReceiveWqe {
     origin: Origin,
-    user: User,
-    /// `None` if the request is malformed.
-    list: Option<Segments>,
+    accessor: Accessor,
+    /// `None` if the WQE is malformed.
+    list: Option<SgList>,
 }
 
 impl Card {
-    /// What a completion of the current version says in place of an SRQ number.
+    /// What a CQE of the current version says in place of an SRQ number.
     pub(super) fn user_index(&self, user_index: u32, srq: u32) -> u32 {
         match self.firmware.caps.get(Caps::CQE_VERSION) == 1 && user_index != NO_USER_INDEX {
             true => user_index,
@@ -42,15 +42,15 @@ impl Card {
         }
     }
 
-    /// How many bytes a completion can carry, given a QP's `cs_req` or `cs_res`.
-    pub(super) fn room_in_completion(&self, cq: u32, mode: u8) -> u64 {
+    /// How many bytes a CQE can carry, given a QP's `cs_req` or `cs_res`.
+    pub(super) fn scatter_to_cqe_size(&self, cq: u32, mode: u8) -> u64 {
         match mode & 0xf {
             0 => 0,
             2 if self
                 .objects
                 .cqs
                 .get(cq)
-                .is_some_and(|cq| cq.entry_size() == 128) =>
+                .is_some_and(|cq| cq.cqe_size() == 128) =>
             {
                 64
             }
@@ -58,16 +58,16 @@ impl Card {
         }
     }
 
-    /// Whose keys a request to the QP uses. An XRC request names an SRQ, and acts as that.
-    pub(super) fn responder_user(&self, qp: &Qp, packet: &Packet) -> Option<User> {
-        if qp.service != Service::Xrc {
-            return Some(qp.user());
+    /// Whose MKeys a request to the QP uses. An XRC request names an SRQ, and acts as that.
+    pub(super) fn responder_accessor(&self, qp: &Qp, packet: &Packet) -> Option<Accessor> {
+        if qp.service != ServiceType::Xrc {
+            return Some(qp.accessor());
         }
         let srq = self.objects.srqs.get(packet.xrc_srq)?;
         let is_in_domain = srq.xrc()?.get(XrcSrqc::XRCD) == qp.context.get(Qpc::XRCD);
-        is_in_domain.then_some(User {
+        is_in_domain.then_some(Accessor {
             pd: srq.pd,
-            ..qp.user()
+            ..qp.accessor()
         })
     }
 
@@ -86,7 +86,7 @@ impl Card {
         }
     }
 
-    /// Takes the receive request for the message that `packet` belongs to.
+    /// Takes the receive WQE for the message that `packet` belongs to.
     pub(super) fn take_receive(&mut self, qp: &mut Qp, packet: &Packet) -> Option<ReceiveWqe> {
         let wqe = qp
             .responder
@@ -100,113 +100,109 @@ impl Card {
     }
 
     fn fetch_receive(&mut self, qp: &mut Qp, xrc_srq: u32) -> Option<ReceiveWqe> {
-        let (mut room, mut user) = ([0; LONGEST_ENTRY], qp.user());
-        let (srq, (index, entry)) = match &mut qp.receiver {
-            Receiver::None => return None,
-            Receiver::Own(ring) => {
-                let index = ring.take(&mut self.host)?;
+        let (mut room, mut accessor) = ([0; LONGEST_WQE], qp.accessor());
+        let (srq, (index, entry)) = match &mut qp.rq {
+            RqType::ZeroLen => return None,
+            RqType::Regular(recv_wq) => {
+                let index = recv_wq.take(&mut self.host)?;
                 (
                     0,
                     (
                         index,
-                        ring.read(&mut self.host, &qp.buffer, index, &mut room)?,
+                        recv_wq.read(&mut self.host, &qp.buffer, index, &mut room)?,
                     ),
                 )
             }
-            Receiver::Shared(srq) => {
-                let srq = if qp.service == Service::Xrc {
+            RqType::Srq(srq) => {
+                let srq = if qp.service == ServiceType::Xrc {
                     xrc_srq
                 } else {
                     *srq
                 };
-                user.pd = self.objects.srqs.get(srq)?.pd;
+                accessor.pd = self.objects.srqs.get(srq)?.pd;
                 (srq, self.take_from_srq(srq, &mut room)?)
             }
         };
         if self.traces(qp) {
-            let used = Segments::of_receive(entry).map_or(0, |list| list.count());
-            let segments = entry.chunks(OCTWORD).take(used + 1);
-            self.trace_work(
+            let used = SgList::of_receive(entry).map_or(0, |list| list.count());
+            let segments = entry.chunks(DS).take(used + 1);
+            self.trace_wqe(
                 qp,
                 "receive",
-                segments
-                    .map(|bytes| ("DataSegment", bytes.to_vec()))
-                    .collect(),
+                segments.map(|bytes| ("DataSeg", bytes.to_vec())).collect(),
             );
         }
-        let list = Segments::of_receive(entry).inspect_err(|reason| {
+        let list = SgList::of_receive(entry).inspect_err(|reason| {
             self.host.violation(format_args!(
-                "receive {index} of QP {:#x}: {reason}",
+                "receive WQE {index} of QP {:#x}: {reason}",
                 qp.number
             ));
         });
         Some(ReceiveWqe {
             origin: self.origin(qp, srq, index),
-            user,
+            accessor,
             list: list.ok(),
         })
     }
 
-    /// Whether a whole message goes into its completion, and not into the request's buffers.
-    pub(super) fn fits_completion(&self, qp: &Qp, wqe: &ReceiveWqe, len: usize) -> bool {
-        len as u64 <= self.room_in_completion(wqe.origin.cq, qp.context.get(Qpc::CS_RES))
+    /// Whether a whole message goes into its CQE, and not into the WQE's buffers.
+    pub(super) fn fits_cqe(&self, qp: &Qp, wqe: &ReceiveWqe, len: usize) -> bool {
+        len as u64 <= self.scatter_to_cqe_size(wqe.origin.cq, qp.context.get(Qpc::CS_RES))
     }
 
-    /// Stores data at `offset`, or only checks that it could if it goes in the completion.
+    /// Stores data at `offset`, or only checks that it could if it goes in the CQE.
     pub(super) fn fill(
         &mut self,
         wqe: &ReceiveWqe,
         offset: u64,
         data: &[u8],
-        in_completion: bool,
-    ) -> Result<(), (Syndrome, &'static str)> {
+        in_cqe: bool,
+    ) -> Result<(), (CqeSyndrome, &'static str)> {
         let list = wqe
             .list
             .as_ref()
-            .ok_or((Syndrome::LocalOperation, "it is malformed"))?;
+            .ok_or((CqeSyndrome::LocalQpOp, "it is malformed"))?;
         if offset + data.len() as u64 > list.len() {
             return Err((
-                Syndrome::LocalLength,
+                CqeSyndrome::LocalLength,
                 "the message is longer than its buffers",
             ));
         }
-        let stored = match in_completion {
-            true => self.check_scatter(wqe.user, list, data.len()),
-            false => self.scatter(wqe.user, list, offset, data),
+        let stored = match in_cqe {
+            true => self.check_scatter(wqe.accessor, list, data.len()),
+            false => self.scatter(wqe.accessor, list, offset, data),
         };
-        stored.map_err(|reason| (Syndrome::LocalProtection, reason))
+        stored.map_err(|reason| (CqeSyndrome::LocalProt, reason))
     }
 
-    fn post_receive_completion(&mut self, qp: &Qp, origin: Origin, cqe: Cqe, payload: &[u8]) {
+    fn post_receive_cqe(&mut self, qp: &Qp, origin: Origin, cqe: Cqe, payload: &[u8]) {
         let cqe = cqe
-            .with(Cqe::SRQ_OR_USER_INDEX, origin.srq_or_user_index)
+            .with(Cqe::SRQN_UIDX, origin.srq_or_user_index)
             .with(Cqe::QPN, qp.number)
             .with(Cqe::WQE_COUNTER, origin.index);
         self.complete(origin.cq, cqe, payload);
     }
 
     pub(super) fn complete_receive(&mut self, qp: &Qp, wqe: ReceiveWqe, cqe: Cqe, payload: &[u8]) {
-        self.post_receive_completion(qp, wqe.origin, cqe, payload);
+        self.post_receive_cqe(qp, wqe.origin, cqe, payload);
     }
 
-    fn complete_failed_receive(&mut self, qp: &Qp, origin: Origin, syndrome: Syndrome) {
+    fn complete_failed_receive(&mut self, qp: &Qp, origin: Origin, syndrome: CqeSyndrome) {
         self.count(qp, Counter::RESP_CQE_ERROR);
         match syndrome {
-            Syndrome::Flushed => self.count(qp, Counter::RESP_CQE_FLUSH_ERROR),
-            Syndrome::LocalLength => self.count(qp, Counter::RESP_LOCAL_LENGTH_ERROR),
+            CqeSyndrome::WrFlush => self.count(qp, Counter::RESP_CQE_FLUSH_ERROR),
+            CqeSyndrome::LocalLength => self.count(qp, Counter::RESP_LOCAL_LENGTH_ERROR),
             _ => {}
         }
-        let cqe = Completion::ResponseError
-            .entry()
-            .with(Cqe::SYNDROME, syndrome as u8);
-        self.post_receive_completion(qp, origin, cqe, &[]);
+        let cqe = CqeOpcode::RespErr.cqe().with(Cqe::SYNDROME, syndrome as u8);
+        self.post_receive_cqe(qp, origin, cqe, &[]);
     }
 
     pub(super) fn fail_receive(
         &mut self,
         qp: &Qp,
         wqe: ReceiveWqe,
-        syndrome: Syndrome,
+        syndrome: CqeSyndrome,
         reason: &str,
     ) {
         self.host.note(format_args!(
@@ -218,39 +214,39 @@ impl Card {
 
     pub(super) fn flush_receives(&mut self, qp: &mut Qp) {
         if let Some(wqe) = qp.responder.receive.take() {
-            self.complete_failed_receive(qp, wqe.origin, Syndrome::Flushed);
+            self.complete_failed_receive(qp, wqe.origin, CqeSyndrome::WrFlush);
         }
-        while let Receiver::Own(ring) = &mut qp.receiver {
-            let Some(index) = ring.take(&mut self.host) else {
+        while let RqType::Regular(recv_wq) = &mut qp.rq {
+            let Some(index) = recv_wq.take(&mut self.host) else {
                 break;
             };
-            self.complete_failed_receive(qp, self.origin(qp, 0, index), Syndrome::Flushed);
+            self.complete_failed_receive(qp, self.origin(qp, 0, index), CqeSyndrome::WrFlush);
         }
     }
 }
 
-/// The completion of the message that `packet` ends.
-pub fn completion_of(packet: &Packet, length: u64) -> Cqe {
+/// The CQE of the message that `packet` ends.
+pub fn cqe_of(packet: &Packet, length: u64) -> Cqe {
     let operation = packet.bth.opcode.operation;
     let cqe = match (
         operation.is_write(),
         operation.has_immediate(),
         operation.has_invalidate(),
     ) {
-        (true, ..) => Completion::WriteImmediate
-            .entry()
-            .with(Cqe::IMMEDIATE, packet.immediate),
-        (_, true, _) => Completion::SendImmediate
-            .entry()
-            .with(Cqe::IMMEDIATE, packet.immediate),
-        (_, _, true) => Completion::SendInvalidate
-            .entry()
-            .with(Cqe::IMMEDIATE, packet.invalidate_rkey),
-        _ => Completion::Send
-            .entry()
-            .with(Cqe::IMMEDIATE, packet.bth.pkey.into()),
+        (true, ..) => CqeOpcode::RespWrImm
+            .cqe()
+            .with(Cqe::IMM_INVAL_PKEY, packet.immediate),
+        (_, true, _) => CqeOpcode::RespSendImm
+            .cqe()
+            .with(Cqe::IMM_INVAL_PKEY, packet.immediate),
+        (_, _, true) => CqeOpcode::RespSendInv
+            .cqe()
+            .with(Cqe::IMM_INVAL_PKEY, packet.invalidate_rkey),
+        _ => CqeOpcode::RespSend
+            .cqe()
+            .with(Cqe::IMM_INVAL_PKEY, packet.bth.pkey.into()),
     };
-    cqe.with(Cqe::BYTE_COUNT, length as u32)
+    cqe.with(Cqe::BYTE_CNT, length as u32)
         .with(Cqe::SOLICITED, packet.bth.solicited)
         .with(Cqe::SLID, packet.lrh.slid)
         .with(Cqe::SL, packet.lrh.sl)

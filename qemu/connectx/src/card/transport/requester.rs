@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The requester: turns work requests into packets, and goes back when one is lost.
+//! The requester: turns WQEs into packets, and goes back when one is lost.
 //!
-//! Its sequence numbers count on in 64 bits, and only the wire sees them wrap.
+//! Its PSNs count on in 64 bits, and only the wire sees them wrap.
 
 use std::collections::VecDeque;
 
@@ -10,13 +10,13 @@ use connectx::ifc::{AddressPath, Qpc};
 use connectx::Layout;
 use ib_fabric::{AtomicEth, Fabric, Operation, Reth};
 
-use super::wqe::{Extra, SendWqe, Work};
+use super::wqe::{ImmOrInv, SendWqe, WqeOp};
 use super::{packet_count, BURST};
-use crate::card::cq::Syndrome;
-use crate::card::formats::{AtomicSegment, ControlSegment as Control};
+use crate::card::cq::CqeSyndrome;
+use crate::card::formats::{AtomicSeg, CtrlSeg};
 use crate::card::host::{Time, MILLISECOND};
 use crate::card::mkey::Denied;
-use crate::card::qp::{Qp, State};
+use crate::card::qp::{Qp, QpState};
 use crate::card::{Caps, Card, MASK_24};
 
 /// How many packets may be unacknowledged.
@@ -25,8 +25,8 @@ const ACK_INTERVAL: u64 = 32;
 /// From this value on, a fence waits for earlier reads and atomics.
 const FULL_FENCE: u8 = 2;
 
-/// A message that has its sequence numbers.
-pub struct Flight {
+/// A message that has its PSNs.
+pub struct InFlight {
     pub wqe: SendWqe,
     pub first: u64,
     pub end: u64,
@@ -34,15 +34,15 @@ pub struct Flight {
 
 #[derive(Default)]
 pub struct Requester {
-    /// Counts of blocks: those that doorbells have announced, and those read from the ring.
+    /// Counts of WQEBBs: those that doorbells have announced, and those read from the SQ.
     pub posted: u16,
     pub fetched: u16,
-    /// A work request that has been read, and waits for earlier ones.
+    /// A WQE that has been read, and waits for earlier ones.
     waiting: Option<SendWqe>,
-    pub flights: VecDeque<Flight>,
-    /// How many of the flights are reads or atomics.
+    pub in_flight: VecDeque<InFlight>,
+    /// How many of the messages in flight are reads or atomics.
     fetches: usize,
-    /// The first sequence number that is not acknowledged.
+    /// The first PSN that is not acknowledged.
     pub acknowledged: u64,
     /// The next one to send, or to send again.
     pub sending: u64,
@@ -52,10 +52,10 @@ pub struct Requester {
     pub rnr_retries: u8,
     /// It has gone back, and ignores signs of the same loss until it makes progress.
     pub is_recovering: bool,
-    /// It waits for the deadline because the receiver was not ready.
+    /// It waits for the deadline because of an RNR NAK.
     pub is_paused: bool,
     pub deadline: Option<Time>,
-    /// The last work request registered a key, and software cannot know that it has finished.
+    /// The last WQE registered memory, and software cannot know that it has finished.
     pub needs_fence: bool,
 }
 
@@ -83,14 +83,14 @@ impl Requester {
     }
 
     pub fn take_oldest(&mut self) -> Option<SendWqe> {
-        let Some(Flight { wqe, .. }) = self.flights.pop_front() else {
+        let Some(InFlight { wqe, .. }) = self.in_flight.pop_front() else {
             return self.waiting.take();
         };
-        self.fetches -= usize::from(wqe.work.fetches());
+        self.fetches -= usize::from(wqe.op.fetches());
         Some(wqe)
     }
 
-    /// Uses up one sequence number, for a packet that nothing acknowledges.
+    /// Uses up one PSN, for a packet that nothing acknowledges.
     pub fn next_datagram_psn(&mut self) -> u32 {
         self.unassigned += 1;
         self.abandon_sent();
@@ -98,21 +98,21 @@ impl Requester {
     }
 }
 
-fn send_operation(is_first: bool, is_last: bool, extra: Extra) -> Operation {
+fn send_operation(is_first: bool, is_last: bool, extra: ImmOrInv) -> Operation {
     match (is_first, is_last, extra) {
         (true, false, _) => Operation::SendFirst,
         (false, false, _) => Operation::SendMiddle,
-        (false, true, Extra::None) => Operation::SendLast,
-        (false, true, Extra::Immediate) => Operation::SendLastImmediate,
-        (false, true, Extra::Invalidate) => Operation::SendLastInvalidate,
-        (true, true, Extra::None) => Operation::SendOnly,
-        (true, true, Extra::Immediate) => Operation::SendOnlyImmediate,
-        (true, true, Extra::Invalidate) => Operation::SendOnlyInvalidate,
+        (false, true, ImmOrInv::None) => Operation::SendLast,
+        (false, true, ImmOrInv::Immediate) => Operation::SendLastImmediate,
+        (false, true, ImmOrInv::Invalidate) => Operation::SendLastInvalidate,
+        (true, true, ImmOrInv::None) => Operation::SendOnly,
+        (true, true, ImmOrInv::Immediate) => Operation::SendOnlyImmediate,
+        (true, true, ImmOrInv::Invalidate) => Operation::SendOnlyInvalidate,
     }
 }
 
-fn write_operation(is_first: bool, is_last: bool, extra: Extra) -> Operation {
-    match (is_first, is_last, extra == Extra::Immediate) {
+fn write_operation(is_first: bool, is_last: bool, extra: ImmOrInv) -> Operation {
+    match (is_first, is_last, extra == ImmOrInv::Immediate) {
         (true, false, _) => Operation::WriteFirst,
         (false, false, _) => Operation::WriteMiddle,
         (false, true, false) => Operation::WriteLast,
@@ -128,7 +128,7 @@ impl Card {
             let requester = &qp.requester;
             let is_held =
                 requester.is_paused || requester.sending - requester.acknowledged >= WINDOW;
-            if is_held || qp.state != State::Rts {
+            if is_held || qp.state != QpState::Rts {
                 return;
             }
             let has_advanced = match requester.sending < requester.unassigned {
@@ -142,40 +142,38 @@ impl Card {
         self.schedule(qp);
     }
 
-    /// Why a work request cannot be carried out, if it cannot.
-    fn flaw(&self, qp: &Qp, wqe: &SendWqe) -> Option<(Syndrome, &'static str)> {
+    /// Why a WQE cannot be carried out, if it cannot.
+    fn flaw(&self, qp: &Qp, wqe: &SendWqe) -> Option<(CqeSyndrome, &'static str)> {
         let length = wqe.data.len();
-        match wqe.work {
-            Work::Malformed => Some((Syndrome::LocalOperation, "it is malformed")),
-            Work::Atomic { .. } if !self.firmware.caps.get(Caps::ATOMIC) => {
-                Some((Syndrome::LocalOperation, "atomics are not offered"))
+        match wqe.op {
+            WqeOp::Malformed => Some((CqeSyndrome::LocalQpOp, "it is malformed")),
+            WqeOp::Atomic { .. } if !self.firmware.caps.get(Caps::ATOMIC) => {
+                Some((CqeSyndrome::LocalQpOp, "atomics are not offered"))
             }
-            Work::Atomic { .. } if length != 8 => {
-                Some((Syndrome::LocalLength, "an atomic has 8 bytes"))
+            WqeOp::Atomic { .. } if length != 8 => {
+                Some((CqeSyndrome::LocalLength, "an atomic has 8 bytes"))
             }
-            Work::Send(_) | Work::Write(..) | Work::Read(_)
+            WqeOp::Send(_) | WqeOp::Write(..) | WqeOp::Read(_)
                 if length > 1 << qp.context.get(Qpc::LOG_MSG_MAX) =>
             {
-                Some((Syndrome::LocalLength, "the message is too long"))
+                Some((CqeSyndrome::LocalLength, "the message is too long"))
             }
             _ => None,
         }
     }
 
-    /// Starts the next work request. Returns false if there is none, or it has to wait.
+    /// Starts the next WQE. Returns false if there is none, or it has to wait.
     fn begin_next(&mut self, fabric: &mut Fabric, qp: &mut Qp) -> bool {
         let Some(wqe) = qp.requester.waiting.take().or_else(|| self.fetch_send(qp)) else {
             return false;
         };
         let (flaw, requester) = (self.flaw(qp, &wqe), &qp.requester);
         let is_message =
-            flaw.is_none() && !matches!(wqe.work, Work::Nop | Work::Umr(_) | Work::Datagram(_));
+            flaw.is_none() && !matches!(wqe.op, WqeOp::Nop | WqeOp::Umr(_) | WqeOp::Datagram(_));
         let must_wait = match is_message {
-            false => !requester.flights.is_empty(),
-            true if wqe.control.get(Control::FENCE) >= FULL_FENCE => requester.fetches > 0,
-            true => {
-                wqe.work.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX)
-            }
+            false => !requester.in_flight.is_empty(),
+            true if wqe.ctrl.get(CtrlSeg::FENCE) >= FULL_FENCE => requester.fetches > 0,
+            true => wqe.op.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX),
         };
         if must_wait {
             qp.requester.waiting = Some(wqe);
@@ -185,14 +183,16 @@ impl Card {
             let first = requester.unassigned;
             let end = first + packet_count(wqe.data.len(), qp.mtu());
             qp.requester.unassigned = end;
-            qp.requester.fetches += usize::from(wqe.work.fetches());
-            qp.requester.flights.push_back(Flight { wqe, first, end });
+            qp.requester.fetches += usize::from(wqe.op.fetches());
+            qp.requester
+                .in_flight
+                .push_back(InFlight { wqe, first, end });
             return true;
         }
-        let result = match (flaw, &wqe.work) {
+        let result = match (flaw, &wqe.op) {
             (Some(flaw), _) => Err(flaw),
-            (None, Work::Umr(change)) => self.change_key(qp, &wqe, change),
-            (None, Work::Datagram(datagram)) => self.send_datagram(fabric, qp, &wqe, datagram),
+            (None, WqeOp::Umr(umr)) => self.execute_umr(qp, &wqe, umr),
+            (None, WqeOp::Datagram(datagram)) => self.send_datagram(fabric, qp, &wqe, datagram),
             _ => Ok(()),
         };
         match result {
@@ -210,14 +210,14 @@ impl Card {
         let psn = qp.requester.sending;
         let position = qp
             .requester
-            .flights
+            .in_flight
             .partition_point(|flight| flight.end <= psn);
-        match self.emit_request(fabric, qp, &qp.requester.flights[position], psn) {
+        match self.emit_request(fabric, qp, &qp.requester.in_flight[position], psn) {
             Ok(next) => qp.requester.sending = next,
             Err(reason) => {
-                // Earlier messages complete first, and their acknowledgement brings us here again.
+                // Earlier messages complete first, and their ACK brings us here again.
                 if position == 0 {
-                    self.fail_send(qp, Syndrome::LocalProtection, reason);
+                    self.fail_send(qp, CqeSyndrome::LocalProt, reason);
                 }
                 return false;
             }
@@ -230,47 +230,47 @@ impl Card {
         true
     }
 
-    /// Returns the sequence number of the next packet.
+    /// Returns the PSN of the next packet.
     fn emit_request(
         &mut self,
         fabric: &mut Fabric,
         qp: &Qp,
-        flight: &Flight,
+        flight: &InFlight,
         psn: u64,
     ) -> Result<u64, Denied> {
-        let Flight { wqe, first, end } = flight;
+        let InFlight { wqe, first, end } = flight;
         let (length, offset) = (wqe.data.len(), (psn - first) * qp.mtu());
         let (is_first, is_last) = (psn == *first, psn + 1 == *end);
         let mut packet = self.packet_to_peer(fabric, qp, psn as u32);
-        packet.bth.opcode.operation = match wqe.work {
-            Work::Send(extra) => send_operation(is_first, is_last, extra),
-            Work::Write(target, extra) => {
+        packet.bth.opcode.operation = match wqe.op {
+            WqeOp::Send(extra) => send_operation(is_first, is_last, extra),
+            WqeOp::Write(target, extra) => {
                 packet.reth = Reth {
                     address: target.address,
-                    rkey: target.key,
+                    rkey: target.mkey,
                     length: length as u32,
                 };
                 write_operation(is_first, is_last, extra)
             }
-            Work::Read(source) => {
+            WqeOp::Read(source) => {
                 let address = source.plus(offset).address;
                 packet.reth = Reth {
                     address,
-                    rkey: source.key,
+                    rkey: source.mkey,
                     length: (length - offset) as u32,
                 };
                 Operation::ReadRequest
             }
-            Work::Atomic {
+            WqeOp::Atomic {
                 target,
                 operands,
                 is_swap,
             } => {
                 packet.atomic = AtomicEth {
                     address: target.address,
-                    rkey: target.key,
-                    swap_or_add: operands.get(AtomicSegment::SWAP_OR_ADD),
-                    compare: operands.get(AtomicSegment::COMPARE),
+                    rkey: target.mkey,
+                    swap_or_add: operands.get(AtomicSeg::SWAP_ADD),
+                    compare: operands.get(AtomicSeg::COMPARE),
                 };
                 if is_swap {
                     Operation::CompareSwap
@@ -283,24 +283,24 @@ impl Card {
         let operation = packet.bth.opcode.operation;
         if operation.has_payload() {
             packet.payload = self.gather(
-                qp.user(),
+                qp.accessor(),
                 &wqe.data,
                 offset,
                 (length - offset).min(qp.mtu()) as usize,
             )?;
         }
         let consumes_receive = operation.is_send() || operation.has_immediate();
-        packet.bth.solicited = is_last && consumes_receive && wqe.control.get(Control::SOLICITED);
+        packet.bth.solicited = is_last && consumes_receive && wqe.ctrl.get(CtrlSeg::SOLICITED);
         packet.bth.ack_request =
             qp.service.is_reliable() && (operation.is_last() || psn % ACK_INTERVAL == 0);
-        packet.immediate = wqe.control.get(Control::IMMEDIATE);
+        packet.immediate = wqe.ctrl.get(CtrlSeg::IMM);
         packet.invalidate_rkey = packet.immediate;
         packet.xrc_srq = wqe.xrc_srq;
         self.emit(fabric, packet);
-        Ok(if wqe.work.fetches() { *end } else { psn + 1 })
+        Ok(if wqe.op.fetches() { *end } else { psn + 1 })
     }
 
-    /// Runs the acknowledgement timer afresh, if a packet is outstanding.
+    /// Runs the ACK timer afresh, if a packet is outstanding.
     pub(super) fn restart_ack_timer(&mut self, qp: &mut Qp) {
         let exponent = qp.path().get(AddressPath::ACK_TIMEOUT);
         let is_needed = exponent != 0 && qp.requester.acknowledged < qp.requester.sending;

@@ -6,14 +6,14 @@ use std::collections::VecDeque;
 
 use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
-use ib_fabric::{Fabric, Nak, Operation, Packet, Syndrome as Acknowledgement};
+use ib_fabric::{AethSyndrome, Fabric, Nak, Operation, Packet};
 
-use super::receive::{completion_of, ReceiveWqe};
-use super::replies::{Answer, Read, Rejection, Reply};
+use super::receive::{cqe_of, ReceiveWqe};
+use super::responses::{PendingRead, Rejection, Response, ResponseKind};
 use super::{packet_count, HALF_OF_PSNS};
 use crate::card::formats::Cqe;
 use crate::card::host::Time;
-use crate::card::mkey::{Pointer, Right, User};
+use crate::card::mkey::{Access, Accessor, MkeyAddr};
 use crate::card::qp::Qp;
 use crate::card::{Card, MASK_24};
 
@@ -27,7 +27,7 @@ enum Incoming {
         received: u64,
     },
     Write {
-        target: Pointer,
+        target: MkeyAddr,
         received: u64,
         length: u64,
     },
@@ -38,31 +38,31 @@ pub struct Responder {
     pub expected_psn: u32,
     msn: u32,
     incoming: Option<Incoming>,
-    /// The receive request that is being filled.
+    /// The receive WQE that is being filled.
     pub receive: Option<ReceiveWqe>,
-    /// Reads are answered in the QP's turn, and later answers wait behind them.
-    pub replies: VecDeque<Reply>,
-    /// The sequence numbers and results of the latest atomics, which must not be done twice.
+    /// Reads are answered in the QP's turn, and later responses wait behind them.
+    pub responses: VecDeque<Response>,
+    /// The PSNs and results of the latest atomics, which must not be done twice.
     atomics: VecDeque<(u32, u64)>,
     /// A NAK is out, so later packets are dropped until the expected one comes.
-    has_refused: bool,
+    has_sent_nak: bool,
     pub is_established: bool,
     pub flush_interval: Time,
 }
 
 impl Responder {
-    fn queue(&mut self, psn: u32, answer: Answer) {
-        self.replies.push_back(Reply {
+    fn queue(&mut self, psn: u32, kind: ResponseKind) {
+        self.responses.push_back(Response {
             psn,
             msn: self.msn,
-            answer,
+            kind,
         });
     }
 
     fn is_failing(&self) -> bool {
-        self.replies
+        self.responses
             .back()
-            .is_some_and(|reply| matches!(reply.answer, Answer::Fatal(_)))
+            .is_some_and(|response| matches!(response.kind, ResponseKind::Fatal(_)))
     }
 }
 
@@ -82,9 +82,9 @@ fn enabled(holds: bool) -> Result<(), Rejection> {
     }
 }
 
-fn target_of(packet: &Packet) -> Pointer {
-    Pointer {
-        key: packet.reth.rkey,
+fn target_of(packet: &Packet) -> MkeyAddr {
+    MkeyAddr {
+        mkey: packet.reth.rkey,
         address: packet.reth.address,
     }
 }
@@ -104,13 +104,13 @@ impl Card {
         let result = match psn.wrapping_sub(expected) & MASK_24 {
             0 => self.carry_out(qp, packet),
             HALF_OF_PSNS.. => self.repeat(qp, packet),
-            _ if qp.responder.has_refused => return false,
+            _ if qp.responder.has_sent_nak => return false,
             _ => {
                 self.count(qp, Counter::OUT_OF_SEQUENCE);
-                qp.responder.has_refused = true;
+                qp.responder.has_sent_nak = true;
                 qp.responder.queue(
                     expected,
-                    Answer::Bare(Acknowledgement::Nak(Nak::PsnSequence)),
+                    ResponseKind::Bare(AethSyndrome::Nak(Nak::PsnSequence)),
                 );
                 Ok(())
             }
@@ -119,23 +119,28 @@ impl Card {
             Ok(()) => {}
             Err(Rejection::NotReady) => {
                 let timer = qp.context.get(Qpc::MIN_RNR_NAK);
-                qp.responder.has_refused = true;
+                qp.responder.has_sent_nak = true;
                 qp.responder.queue(
                     psn,
-                    Answer::Bare(Acknowledgement::ReceiverNotReady { timer }),
+                    ResponseKind::Bare(AethSyndrome::ReceiverNotReady { timer }),
                 );
             }
-            Err(rejection) => qp.responder.queue(psn, Answer::Fatal(rejection)),
+            Err(rejection) => qp.responder.queue(psn, ResponseKind::Fatal(rejection)),
         }
-        match qp.responder.replies.front().map(|reply| &reply.answer) {
-            Some(Answer::Read(_)) => self.schedule(qp),
-            Some(_) => self.send_replies(fabric, qp),
+        match qp
+            .responder
+            .responses
+            .front()
+            .map(|response| &response.kind)
+        {
+            Some(ResponseKind::Read(_)) => self.schedule(qp),
+            Some(_) => self.send_responses(fabric, qp),
             None => {}
         }
         true
     }
 
-    /// An unreliable connection drops a message that has lost a packet, and starts at the next.
+    /// A UC QP drops a message that has lost a packet, and starts at the next.
     pub(super) fn receive_unreliable(&mut self, qp: &mut Qp, packet: &Packet) -> bool {
         if packet.bth.psn != qp.responder.expected_psn || packet.bth.opcode.operation.is_first() {
             qp.responder.incoming = None;
@@ -154,9 +159,9 @@ impl Card {
     /// Carries out the request that was expected next.
     fn carry_out(&mut self, qp: &mut Qp, packet: &Packet) -> Result<(), Rejection> {
         let (operation, size) = (packet.bth.opcode.operation, packet.payload.len() as u64);
-        let user = self
-            .responder_user(qp, packet)
-            .ok_or(Rejection::Invalid("the domain has no such SRQ"))?;
+        let accessor = self
+            .responder_accessor(qp, packet)
+            .ok_or(Rejection::Invalid("the XRCD has no such SRQ"))?;
         valid(
             operation.is_first() == qp.responder.incoming.is_none(),
             "the opcode is out of order",
@@ -167,28 +172,28 @@ impl Card {
         )?;
 
         let mut packets = 1;
-        let answer = if operation.is_send() {
-            self.receive_send(qp, user, packet).map(|()| None)
+        let kind = if operation.is_send() {
+            self.receive_send(qp, accessor, packet).map(|()| None)
         } else if operation.is_write() {
-            self.receive_write(qp, user, packet).map(|()| None)
+            self.receive_write(qp, accessor, packet).map(|()| None)
         } else if operation == Operation::ReadRequest {
             self.count(qp, Counter::RX_READ_REQUESTS);
             packets = packet_count(packet.reth.length.into(), qp.mtu()) as u32;
             self.begin_read(qp, packet).map(Some)
         } else {
-            self.receive_atomic(qp, user, packet).map(Some)
+            self.receive_atomic(qp, accessor, packet).map(Some)
         }?;
 
         let responder = &mut qp.responder;
-        responder.has_refused = false;
+        responder.has_sent_nak = false;
         responder.expected_psn = (packet.bth.psn + packets) & MASK_24;
         if operation.is_last() {
             responder.incoming = None;
             responder.msn = (responder.msn + 1) & MASK_24;
         }
         let wants_ack = packet.bth.ack_request && qp.service.is_reliable();
-        if let Some(answer) = answer.or(wants_ack.then_some(Answer::Bare(Acknowledgement::ACK))) {
-            responder.queue(packet.bth.psn, answer);
+        if let Some(kind) = kind.or(wants_ack.then_some(ResponseKind::Bare(AethSyndrome::ACK))) {
+            responder.queue(packet.bth.psn, kind);
         }
         Ok(())
     }
@@ -204,22 +209,27 @@ impl Card {
         );
         // The requester has gone back, and will ask again for all from here on.
         responder
-            .replies
-            .retain(|reply| reply.ends_before(psn, mtu));
+            .responses
+            .retain(|response| response.ends_before(psn, mtu));
         if operation == Operation::ReadRequest {
-            let answer = self.begin_read(qp, packet)?;
-            qp.responder.queue(psn, answer);
+            let kind = self.begin_read(qp, packet)?;
+            qp.responder.queue(psn, kind);
         } else if operation.has_atomic_eth() {
             if let Some(&(_, original)) = responder.atomics.iter().rfind(|(done, _)| *done == psn) {
-                responder.queue(psn, Answer::Atomic(original));
+                responder.queue(psn, ResponseKind::Atomic(original));
             }
         } else if packet.bth.ack_request {
-            responder.queue(psn, Answer::Bare(Acknowledgement::ACK));
+            responder.queue(psn, ResponseKind::Bare(AethSyndrome::ACK));
         }
         Ok(())
     }
 
-    fn receive_send(&mut self, qp: &mut Qp, user: User, packet: &Packet) -> Result<(), Rejection> {
+    fn receive_send(
+        &mut self,
+        qp: &mut Qp,
+        accessor: Accessor,
+        packet: &Packet,
+    ) -> Result<(), Rejection> {
         let (operation, data) = (packet.bth.opcode.operation, &packet.payload[..]);
         let offset = match qp.responder.incoming {
             None => 0,
@@ -229,22 +239,21 @@ impl Card {
             }
         };
         let wqe = self.take_receive(qp, packet).ok_or(Rejection::NotReady)?;
-        let in_completion = operation.is_first() && self.fits_completion(qp, &wqe, data.len());
-        if let Err((syndrome, reason)) = self.fill(&wqe, offset, data, in_completion) {
+        let in_cqe = operation.is_first() && self.fits_cqe(qp, &wqe, data.len());
+        if let Err((syndrome, reason)) = self.fill(&wqe, offset, data, in_cqe) {
             self.fail_receive(qp, wqe, syndrome, reason);
             return Err(Rejection::Receive(syndrome));
         }
         let received = offset + data.len() as u64;
         if operation.has_invalidate() {
-            if let Err(reason) = self.invalidate_for_peer(user, packet.invalidate_rkey) {
+            if let Err(reason) = self.invalidate_for_peer(accessor, packet.invalidate_rkey) {
                 qp.responder.receive = Some(wqe);
                 return Err(Rejection::Access(reason));
             }
         }
         if operation.is_last() {
-            let cqe = completion_of(packet, received)
-                .with(Cqe::SOURCE_QP, qp.context.get(Qpc::REMOTE_QPN));
-            self.complete_receive(qp, wqe, cqe, if in_completion { data } else { &[] });
+            let cqe = cqe_of(packet, received).with(Cqe::RQPN, qp.context.get(Qpc::REMOTE_QPN));
+            self.complete_receive(qp, wqe, cqe, if in_cqe { data } else { &[] });
         } else {
             qp.responder.receive = Some(wqe);
             qp.responder.incoming = Some(Incoming::Send { received });
@@ -252,7 +261,12 @@ impl Card {
         Ok(())
     }
 
-    fn receive_write(&mut self, qp: &mut Qp, user: User, packet: &Packet) -> Result<(), Rejection> {
+    fn receive_write(
+        &mut self,
+        qp: &mut Qp,
+        accessor: Accessor,
+        packet: &Packet,
+    ) -> Result<(), Rejection> {
         let (operation, data) = (packet.bth.opcode.operation, &packet.payload[..]);
         let (target, offset, length) = match qp.responder.incoming {
             None => (target_of(packet), 0, u64::from(packet.reth.length)),
@@ -270,14 +284,14 @@ impl Card {
         )?;
         enabled(qp.context.get(Qpc::RWE))?;
         if operation.is_first() && length > 0 {
-            self.check_key(user, target, length, Right::RemoteWrite)
+            self.check_mkey(accessor, target, length, Access::RemoteWrite)
                 .map_err(Rejection::Access)?;
         }
         if operation.has_immediate() {
             qp.responder.receive = Some(self.take_receive(qp, packet).ok_or(Rejection::NotReady)?);
         }
         if !data.is_empty() {
-            self.write_data(user, target.plus(offset), data, Right::RemoteWrite)
+            self.write_data(accessor, target.plus(offset), data, Access::RemoteWrite)
                 .map_err(Rejection::Access)?;
         }
         qp.responder.incoming = Some(Incoming::Write {
@@ -289,17 +303,21 @@ impl Card {
             self.count(qp, Counter::RX_WRITE_REQUESTS);
         }
         if let Some(wqe) = qp.responder.receive.take_if(|_| operation.has_immediate()) {
-            let cqe =
-                completion_of(packet, length).with(Cqe::SOURCE_QP, qp.context.get(Qpc::REMOTE_QPN));
+            let cqe = cqe_of(packet, length).with(Cqe::RQPN, qp.context.get(Qpc::REMOTE_QPN));
             self.complete_receive(qp, wqe, cqe, &[]);
         }
         Ok(())
     }
 
     fn check_depth(qp: &Qp) -> Result<(), Rejection> {
-        let replies = qp.responder.replies.iter();
-        let busy = replies
-            .filter(|reply| matches!(reply.answer, Answer::Read(_) | Answer::Atomic(_)))
+        let responses = qp.responder.responses.iter();
+        let busy = responses
+            .filter(|response| {
+                matches!(
+                    response.kind,
+                    ResponseKind::Read(_) | ResponseKind::Atomic(_)
+                )
+            })
             .count();
         valid(
             busy < 1 << qp.context.get(Qpc::LOG_RRA_MAX),
@@ -307,10 +325,10 @@ impl Card {
         )
     }
 
-    fn begin_read(&mut self, qp: &Qp, packet: &Packet) -> Result<Answer, Rejection> {
-        let user = self
-            .responder_user(qp, packet)
-            .ok_or(Rejection::Invalid("the domain has no such SRQ"))?;
+    fn begin_read(&mut self, qp: &Qp, packet: &Packet) -> Result<ResponseKind, Rejection> {
+        let accessor = self
+            .responder_accessor(qp, packet)
+            .ok_or(Rejection::Invalid("the XRCD has no such SRQ"))?;
         let (source, left) = (target_of(packet), u64::from(packet.reth.length));
         valid(
             left <= 1 << qp.context.get(Qpc::LOG_MSG_MAX),
@@ -319,11 +337,11 @@ impl Card {
         enabled(qp.context.get(Qpc::RRE))?;
         Self::check_depth(qp)?;
         if left > 0 {
-            self.check_key(user, source, left, Right::RemoteRead)
+            self.check_mkey(accessor, source, left, Access::RemoteRead)
                 .map_err(Rejection::Access)?;
         }
-        Ok(Answer::Read(Read {
-            user,
+        Ok(ResponseKind::Read(PendingRead {
+            accessor,
             source,
             left,
             is_started: false,
@@ -333,20 +351,20 @@ impl Card {
     fn receive_atomic(
         &mut self,
         qp: &mut Qp,
-        user: User,
+        accessor: Accessor,
         packet: &Packet,
-    ) -> Result<Answer, Rejection> {
+    ) -> Result<ResponseKind, Rejection> {
         self.count(qp, Counter::RX_ATOMIC_REQUESTS);
         let request = packet.atomic;
-        let target = Pointer {
-            key: request.rkey,
+        let target = MkeyAddr {
+            mkey: request.rkey,
             address: request.address,
         };
         valid(target.address % 8 == 0, "the address is not aligned")?;
         enabled(qp.context.get(Qpc::RAE))?;
         Self::check_depth(qp)?;
         let mut word = [0; 8];
-        self.read_data(user, target, &mut word, Right::Atomic)
+        self.read_data(accessor, target, &mut word, Access::Atomic)
             .map_err(Rejection::Access)?;
         let original = u64::from_le_bytes(word);
         let new = match packet.bth.opcode.operation {
@@ -354,13 +372,13 @@ impl Card {
             _ => (original == request.compare).then_some(request.swap_or_add),
         };
         if let Some(new) = new {
-            self.write_data(user, target, &new.to_le_bytes(), Right::Atomic)
+            self.write_data(accessor, target, &new.to_le_bytes(), Access::Atomic)
                 .map_err(Rejection::Access)?;
         }
         if qp.responder.atomics.len() == REMEMBERED_ATOMICS {
             qp.responder.atomics.pop_front();
         }
         qp.responder.atomics.push_back((packet.bth.psn, original));
-        Ok(Answer::Atomic(original))
+        Ok(ResponseKind::Atomic(original))
     }
 }

@@ -1,201 +1,151 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the requester does with acknowledgements and responses, and when none comes.
+//! The ACKs, NAKs and read and atomic responses that a responder owes, and their packets.
 
-use connectx::ifc::{AtomicCaps, Qpc, QueryQCounterOut as Counter};
-use connectx::Layout;
-use ib_fabric::{Nak, Operation, Packet, Syndrome as Acknowledgement};
+use connectx::ifc::QueryQCounterOut as Counter;
+use ib_fabric::{Aeth, AethSyndrome, Fabric, Nak, Operation, Packet};
 
-use super::path::ARMED;
-use super::wqe::Work;
-use crate::card::cq::Syndrome;
-use crate::card::formats::ControlSegment as Control;
-use crate::card::host::{Time, MICROSECOND};
-use crate::card::qp::{Qp, State};
+use super::{packet_count, BURST, HALF_OF_PSNS};
+use crate::card::cq::CqeSyndrome;
+use crate::card::eq::EventType;
+use crate::card::mkey::{Access, Accessor, MkeyAddr};
+use crate::card::qp::Qp;
 use crate::card::{Card, MASK_24};
 
-const RETRY_FOREVER: u8 = 7;
+/// Why a request is not carried out.
+#[derive(Clone, Copy)]
+pub enum Rejection {
+    NotReady,
+    Invalid(&'static str),
+    Access(&'static str),
+    /// The receive WQE is at fault, and has completed with this.
+    Receive(CqeSyndrome),
+}
 
-/// The wait that an RNR NAK asks for: 10 µs, 20, 30, 40, 60, 80, 120 and so on. Code 0 is last.
-fn rnr_delay(code: u8) -> Time {
-    let steps = match code {
-        0 => 1 << 16,
-        1 => 1,
-        _ => (2 + Time::from(code % 2)) << (code / 2 - 1),
-    };
-    steps * 10 * MICROSECOND
+pub struct PendingRead {
+    pub accessor: Accessor,
+    pub source: MkeyAddr,
+    pub left: u64,
+    pub is_started: bool,
+}
+
+pub enum ResponseKind {
+    Bare(AethSyndrome),
+    Read(PendingRead),
+    Atomic(u64),
+    /// A NAK after which the QP fails.
+    Fatal(Rejection),
+}
+
+pub struct Response {
+    pub psn: u32,
+    pub msn: u32,
+    pub kind: ResponseKind,
+}
+
+impl Response {
+    pub fn ends_before(&self, psn: u32, mtu: u64) -> bool {
+        let packets = match &self.kind {
+            ResponseKind::Read(read) => packet_count(read.left, mtu) as u32,
+            _ => 1,
+        };
+        psn.wrapping_sub(self.psn + packets) & MASK_24 < HALF_OF_PSNS
+    }
 }
 
 impl Card {
-    /// Returns whether the packet answers something that is outstanding.
-    pub(super) fn receive_response(&mut self, qp: &mut Qp, packet: &Packet) -> bool {
-        let acknowledged = qp.requester.acknowledged;
-        let psn =
-            acknowledged + u64::from(packet.bth.psn.wrapping_sub(acknowledged as u32) & MASK_24);
-        if qp.state != State::Rts || psn >= qp.requester.unassigned {
-            return false;
-        }
-        let is_bare = packet.bth.opcode.operation == Operation::Acknowledge;
-        let is_ack = matches!(packet.aeth.syndrome, Acknowledgement::Ack { .. });
-        let covered = if is_bare && is_ack { psn + 1 } else { psn };
-        self.acknowledge(qp, covered);
-        if qp.requester.acknowledged < covered {
-            // The responder is past a read or an atomic whose response never came.
-            if !qp.requester.is_recovering {
-                self.count(qp, Counter::IMPLIED_NAK_SEQ_ERR);
-                self.retry(qp);
+    pub(super) fn send_responses(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
+        for _ in 0..BURST {
+            let Some(Response { psn, msn, kind }) = qp.responder.responses.pop_front() else {
+                return;
+            };
+            let mut packet = self.packet_to_peer(fabric, qp, psn);
+            packet.aeth = Aeth {
+                syndrome: AethSyndrome::ACK,
+                msn,
+            };
+            match kind {
+                ResponseKind::Bare(syndrome) => packet.aeth.syndrome = syndrome,
+                ResponseKind::Atomic(original) => {
+                    packet.bth.opcode.operation = Operation::AtomicAcknowledge;
+                    packet.atomic_original = original;
+                }
+                ResponseKind::Read(read) => match self.continue_read(qp, read, &mut packet) {
+                    Ok(None) => {}
+                    Ok(Some(rest)) => {
+                        let psn = (psn + 1) & MASK_24;
+                        qp.responder.responses.push_front(Response {
+                            psn,
+                            msn,
+                            kind: ResponseKind::Read(rest),
+                        });
+                    }
+                    Err(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
+                },
+                ResponseKind::Fatal(rejection) => {
+                    packet.aeth.syndrome = self.give_up(qp, rejection)
+                }
             }
-            return true;
+            self.emit(fabric, packet);
         }
-        match packet.aeth.syndrome {
-            _ if !is_bare => self.receive_fetched(qp, packet),
-            Acknowledgement::Ack { .. } => {}
-            Acknowledgement::ReceiverNotReady { timer } => self.wait_for_receiver(qp, timer),
-            Acknowledgement::Nak(Nak::PsnSequence) => {
-                self.count(qp, Counter::PACKET_SEQ_ERR);
-                self.retry(qp);
-            }
-            Acknowledgement::Nak(nak) => {
-                let syndrome = match nak {
-                    Nak::RemoteAccess => Syndrome::RemoteAccess,
-                    Nak::RemoteOperation => Syndrome::RemoteOperation,
-                    _ => Syndrome::RemoteInvalidRequest,
-                };
-                self.fail_send(qp, syndrome, "the responder refuses it");
-            }
-        }
-        true
-    }
-
-    /// Completes the sends and writes before `psn`. Only its response completes a read or an atomic.
-    pub(super) fn acknowledge(&mut self, qp: &mut Qp, psn: u64) {
-        while let Some(flight) = qp.requester.flights.front() {
-            if flight.wqe.work.fetches() || psn <= qp.requester.acknowledged {
-                break;
-            }
-            self.progress(qp, psn.min(flight.end), &[]);
-        }
-    }
-
-    /// Takes the oldest message as received up to `psn`, and completes it if that is all of it.
-    fn progress(&mut self, qp: &mut Qp, psn: u64, payload: &[u8]) {
-        let requester = &mut qp.requester;
-        requester.acknowledged = psn;
-        requester.sending = requester.sending.max(psn);
-        (requester.retries, requester.rnr_retries) = (0, 0);
-        (requester.is_recovering, requester.is_paused) = (false, false);
-        if requester
-            .flights
-            .front()
-            .is_some_and(|flight| flight.end == psn)
-        {
-            let wqe = requester.take_oldest().expect("just seen");
-            self.complete_send(qp, &wqe, payload);
-        }
-        self.restart_ack_timer(qp);
         self.schedule(qp);
     }
 
-    /// Takes the response that the oldest message waits for.
-    fn receive_fetched(&mut self, qp: &mut Qp, packet: &Packet) {
-        let psn = qp.requester.acknowledged;
-        let flight = qp
-            .requester
-            .flights
-            .front()
-            .expect("the sequence number is outstanding");
-        let (wqe, operation) = (&flight.wqe, packet.bth.opcode.operation);
-        let (length, offset) = (wqe.data.len(), (psn - flight.first) * qp.mtu());
-        let original = match self
-            .firmware
-            .atomic_caps
-            .get(AtomicCaps::REQ_ENDIANNESS_MODE)
-        {
-            0 => packet.atomic_original.to_be_bytes(),
-            _ => packet.atomic_original.to_le_bytes(),
-        };
-        let data = match wqe.work {
-            Work::Read(_) if operation.is_read_response() => Some(&packet.payload[..]),
-            Work::Atomic { .. } if operation == Operation::AtomicAcknowledge => Some(&original[..]),
-            _ => None,
-        };
-        let Some(data) = data.filter(|data| data.len() as u64 == (length - offset).min(qp.mtu()))
-        else {
-            return self.fail_send(
-                qp,
-                Syndrome::BadResponse,
-                "the response has the wrong kind or length",
-            );
-        };
-        let room =
-            self.room_in_completion(qp.context.get(Qpc::CQN_SND), qp.context.get(Qpc::CS_REQ));
-        let in_completion = length <= room && wqe.control.get(Control::SIGNALLED);
-        let stored = match in_completion {
-            true => self.check_scatter(qp.user(), &wqe.data, data.len()),
-            false => self.scatter(qp.user(), &wqe.data, offset, data),
-        };
-        match stored {
-            Ok(()) => self.progress(qp, psn + 1, if in_completion { data } else { &[] }),
-            Err(reason) => self.fail_send(qp, Syndrome::LocalProtection, reason),
+    /// Makes `packet` the next response to a read, and returns what is then left of the read.
+    fn continue_read(
+        &mut self,
+        qp: &Qp,
+        read: PendingRead,
+        packet: &mut Packet,
+    ) -> Result<Option<PendingRead>, Rejection> {
+        let size = read.left.min(qp.mtu());
+        packet.payload = vec![0; size as usize];
+        if size > 0 {
+            self.read_data(
+                read.accessor,
+                read.source,
+                &mut packet.payload,
+                Access::RemoteRead,
+            )
+            .map_err(Rejection::Access)?;
         }
+        let left = read.left - size;
+        packet.bth.opcode.operation = match (read.is_started, left > 0) {
+            (false, false) => Operation::ReadResponseOnly,
+            (false, true) => Operation::ReadResponseFirst,
+            (true, true) => Operation::ReadResponseMiddle,
+            (true, false) => Operation::ReadResponseLast,
+        };
+        Ok((left > 0).then(|| PendingRead {
+            source: read.source.plus(size),
+            left,
+            is_started: true,
+            ..read
+        }))
     }
 
-    fn wait_for_receiver(&mut self, qp: &mut Qp, timer: u8) {
-        self.count(qp, Counter::RNR_NAK_RETRY_ERR);
-        let (requester, allowed) = (&mut qp.requester, qp.context.get(Qpc::RNR_RETRY));
-        if allowed != RETRY_FOREVER {
-            if requester.rnr_retries == allowed {
-                return self.fail_send(
-                    qp,
-                    Syndrome::RnrRetriesExceeded,
-                    "the responder has no receive",
-                );
+    /// Fails the QP, and returns the NAK that tells the requester.
+    fn give_up(&mut self, qp: &mut Qp, rejection: Rejection) -> AethSyndrome {
+        let nak = match rejection {
+            Rejection::Invalid(_) | Rejection::Receive(CqeSyndrome::LocalLength) => {
+                Nak::InvalidRequest
             }
-            requester.rnr_retries += 1;
-        }
-        let deadline = self.host.now + rnr_delay(timer);
-        requester.retries = 0;
-        requester.sending = requester.acknowledged;
-        requester.is_paused = true;
-        requester.deadline = Some(deadline);
-        self.wake_by(qp, deadline);
-    }
-
-    /// Goes back to the first packet that is not acknowledged.
-    fn retry(&mut self, qp: &mut Qp) {
-        if qp.requester.retries < qp.context.get(Qpc::RETRY_COUNT) {
-            qp.requester.retries += 1;
-        } else if qp.context.get(Qpc::PM_STATE) == ARMED {
-            self.migrate(qp);
-        } else {
-            return self.fail_send(qp, Syndrome::RetriesExceeded, "no acknowledgement comes");
-        }
-        let requester = &mut qp.requester;
-        requester.sending = requester.acknowledged;
-        (requester.is_recovering, requester.is_paused) = (true, false);
-        requester.deadline = None;
-        self.schedule(qp);
-    }
-
-    pub(super) fn requester_timer(&mut self, qp: &mut Qp) {
-        match qp.requester.deadline {
-            None => {}
-            Some(deadline) if deadline > self.host.now => self.wake_by(qp, deadline),
-            Some(_) if qp.requester.is_paused => {
-                qp.requester.is_paused = false;
-                qp.requester.deadline = None;
-                self.schedule(qp);
-            }
-            Some(_) => {
-                self.count(qp, Counter::LOCAL_ACK_TIMEOUT_ERR);
-                self.retry(qp);
+            Rejection::Access(_) => Nak::RemoteAccess,
+            _ => Nak::RemoteOperation,
+        };
+        if let Rejection::Invalid(reason) | Rejection::Access(reason) = rejection {
+            self.host.note(format_args!(
+                "QP {:#x} refuses a request: {reason}",
+                qp.number
+            ));
+            if nak == Nak::RemoteAccess {
+                self.count(qp, Counter::RESP_REMOTE_ACCESS_ERRORS);
+                self.raise_for(qp.number, EventType::WqAccessError);
+            } else {
+                self.raise_for(qp.number, EventType::WqInvalReqError);
             }
         }
+        self.fail_qp(qp);
+        AethSyndrome::Nak(nak)
     }
-}
-
-#[test]
-fn rnr_delays_follow_the_specification() {
-    let microseconds = [1, 2, 3, 4, 5, 12, 31, 0].map(|code| rnr_delay(code) / MICROSECOND);
-    assert_eq!(microseconds, [10, 20, 30, 40, 60, 640, 491_520, 655_360]);
 }

@@ -1,93 +1,91 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The send queue: doorbells, fetching, completion and flushing.
+//! A QP's SQ: doorbells, fetching, completion and flushing.
 
 use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 
-use super::ring::BLOCK;
-use super::wqe::{SendWqe, Work};
-use crate::card::cq::{Completion, Syndrome};
-use crate::card::formats::{ControlSegment as Control, Cqe};
-use crate::card::qp::{Qp, Service, State};
+use super::wq::WQEBB;
+use super::wqe::{SendWqe, WqeOp};
+use crate::card::cq::{CqeOpcode, CqeSyndrome};
+use crate::card::formats::{Cqe, CtrlSeg};
+use crate::card::qp::{Qp, QpState, ServiceType};
 use crate::card::Card;
 
-/// Where the send count lies in a QP's doorbell record.
-const SEND_RECORD: u64 = 4;
-const LONGEST_WQE: usize = 16 * BLOCK;
+/// Where the SQ's counter lies in a QP's doorbell record.
+const SND_DBR: u64 = 4;
+const LONGEST_WQE: usize = 16 * WQEBB;
 
 impl Card {
-    /// Takes a doorbell. `snapshot` gets the work request that it names, as the ring holds it.
-    pub(in crate::card) fn ring(
+    /// Takes a doorbell. `snapshot` gets the WQE that it names, as the SQ holds it.
+    pub(in crate::card) fn sq_doorbell(
         &mut self,
         qp: &mut Qp,
-        doorbell: &Control,
+        doorbell: &CtrlSeg,
         snapshot: &mut Vec<u8>,
     ) {
         let number = qp.number;
-        let Some(ring) = qp.send_ring else {
-            return self.host.violation(format_args!(
-                "QP {number:#x} is rung, and has no send queue"
-            ));
+        let Some(wq) = qp.sq else {
+            return self
+                .host
+                .violation(format_args!("QP {number:#x} is rung, and has no SQ"));
         };
-        if qp.state == State::Reset || (qp.service == Service::Umr && self.profile.has_stuck_umr) {
+        if qp.state == QpState::Rst
+            || (qp.service == ServiceType::RegUmr && self.profile.has_stuck_umr)
+        {
             return;
         }
-        let Some(record) = self
-            .host
-            .read_record(qp.context.get(Qpc::DBR_ADDR) + SEND_RECORD)
-        else {
+        let Some(record) = self.host.read_dbr(qp.context.get(Qpc::DBR_ADDR) + SND_DBR) else {
             return;
         };
-        let (requester, index) = (&mut qp.requester, doorbell.get(Control::INDEX));
+        let (requester, index) = (&mut qp.requester, doorbell.get(CtrlSeg::WQE_INDEX));
         let recorded = (record as u16).wrapping_sub(requester.posted);
         let ahead = index.wrapping_sub(requester.posted);
-        if (record as u16).wrapping_sub(requester.fetched) > ring.size() {
+        if (record as u16).wrapping_sub(requester.fetched) > wq.size() {
             return self.host.violation(format_args!(
-                "the record of QP {number:#x} overfills its send queue"
+                "the doorbell record of QP {number:#x} overfills its SQ"
             ));
         }
         // An index from the past is harmless: posting that fails half way rings with a stale one.
-        let is_new = ahead < ring.size();
-        if is_new && ahead + doorbell.blocks() > recorded {
+        let is_new = ahead < wq.size();
+        if is_new && ahead + doorbell.wqebbs() > recorded {
             self.host.violation(format_args!(
-                "QP {number:#x} is rung before its record is written"
+                "QP {number:#x} is rung before its doorbell record is written"
             ));
         }
         if is_new && !self.profile.fetches_early {
             requester.posted = requester
                 .posted
-                .wrapping_add(recorded.min(ahead + doorbell.blocks()));
+                .wrapping_add(recorded.min(ahead + doorbell.wqebbs()));
             snapshot.resize(doorbell.bytes(), 0);
-            ring.read(&mut self.host, &qp.buffer, index, snapshot);
+            wq.read(&mut self.host, &qp.buffer, index, snapshot);
         } else {
             requester.posted = record as u16;
         }
         self.schedule(qp);
     }
 
-    /// Steps over the next work request, and returns it undecoded.
+    /// Steps over the next WQE, and returns it undecoded.
     fn skip_send(&mut self, qp: &mut Qp) -> Option<SendWqe> {
         let requester = &mut qp.requester;
         let (index, waiting) = (
             requester.fetched,
             requester.posted.wrapping_sub(requester.fetched),
         );
-        let ring = qp.send_ring.filter(|_| waiting > 0)?;
-        let control = ring
-            .control(&mut self.host, &qp.buffer, index)
-            .unwrap_or(Control::ZERO);
-        requester.fetched = index.wrapping_add(control.blocks().min(waiting));
-        Some(SendWqe::undecoded(index, control))
+        let wq = qp.sq.filter(|_| waiting > 0)?;
+        let ctrl = wq
+            .ctrl(&mut self.host, &qp.buffer, index)
+            .unwrap_or(CtrlSeg::ZERO);
+        requester.fetched = index.wrapping_add(ctrl.wqebbs().min(waiting));
+        Some(SendWqe::undecoded(index, ctrl))
     }
 
     pub(super) fn fetch_send(&mut self, qp: &mut Qp) -> Option<SendWqe> {
         let mut wqe = self.skip_send(qp)?;
         let mut room = [0; LONGEST_WQE];
-        let bytes = &mut room[..wqe.control.bytes()];
-        qp.send_ring?
-            .read(&mut self.host, &qp.buffer, wqe.index, bytes);
-        let is_whole = qp.requester.fetched.wrapping_sub(wqe.index) == wqe.control.blocks();
+        let bytes = &mut room[..wqe.ctrl.bytes()];
+        qp.sq?.read(&mut self.host, &qp.buffer, wqe.index, bytes);
+        let is_whole = qp.requester.fetched.wrapping_sub(wqe.index) == wqe.ctrl.wqebbs();
         let mut parts = self.traces(qp).then(Vec::new);
         let decoded = if is_whole {
             wqe.decode(qp, bytes, parts.as_mut())
@@ -95,66 +93,66 @@ impl Card {
             Err("it ends beyond the doorbell record")
         };
         if let Some(parts) = parts {
-            self.trace_work(qp, "send", parts);
+            self.trace_wqe(qp, "send", parts);
         }
         if let Err(reason) = decoded {
             self.host.violation(format_args!(
-                "work request {} of QP {:#x}: {reason}",
+                "WQE {} of QP {:#x}: {reason}",
                 wqe.index, qp.number
             ));
         }
         let is_exposed = std::mem::take(&mut qp.requester.needs_fence);
         if is_exposed
-            && wqe.control.get(Control::FENCE) == 0
-            && !matches!(wqe.work, Work::Umr(_) | Work::Nop)
+            && wqe.ctrl.get(CtrlSeg::FENCE) == 0
+            && !matches!(wqe.op, WqeOp::Umr(_) | WqeOp::Nop)
         {
             self.host.violation(format_args!(
-                "QP {:#x} has no fence after a key is registered",
+                "QP {:#x} has no fence after a UMR that registers memory",
                 qp.number
             ));
         }
         Some(wqe)
     }
 
-    fn post_send_completion(&mut self, qp: &Qp, wqe: &SendWqe, cqe: Cqe, payload: &[u8]) {
+    fn post_send_cqe(&mut self, qp: &Qp, wqe: &SendWqe, cqe: Cqe, payload: &[u8]) {
         let cqe = cqe
             .with(
-                Cqe::SRQ_OR_USER_INDEX,
+                Cqe::SRQN_UIDX,
                 self.user_index(qp.context.get(Qpc::USER_INDEX), 0),
             )
-            .with(Cqe::SEND_OPCODE, wqe.control.get(Control::OPCODE))
+            .with(Cqe::WQE_OPCODE, wqe.ctrl.get(CtrlSeg::OPCODE))
             .with(Cqe::QPN, qp.number)
             .with(Cqe::WQE_COUNTER, wqe.index);
         self.complete(qp.context.get(Qpc::CQN_SND), cqe, payload);
     }
 
     pub(super) fn complete_send(&mut self, qp: &Qp, wqe: &SendWqe, payload: &[u8]) {
-        if wqe.control.get(Control::SIGNALLED) {
-            let cqe = Completion::Request
-                .entry()
-                .with(Cqe::BYTE_COUNT, wqe.data.len() as u32);
-            self.post_send_completion(qp, wqe, cqe, payload);
+        if wqe.ctrl.get(CtrlSeg::CQ_UPDATE) {
+            let cqe = CqeOpcode::Req
+                .cqe()
+                .with(Cqe::BYTE_CNT, wqe.data.len() as u32);
+            self.post_send_cqe(qp, wqe, cqe, payload);
         }
     }
 
-    fn complete_failed_send(&mut self, qp: &Qp, wqe: &SendWqe, syndrome: Syndrome) {
+    fn complete_failed_send(&mut self, qp: &Qp, wqe: &SendWqe, syndrome: CqeSyndrome) {
         self.count(qp, Counter::REQ_CQE_ERROR);
         match syndrome {
-            Syndrome::Flushed => self.count(qp, Counter::REQ_CQE_FLUSH_ERROR),
-            Syndrome::RemoteInvalidRequest => self.count(qp, Counter::REQ_REMOTE_INVALID_REQUEST),
-            Syndrome::RemoteAccess => self.count(qp, Counter::REQ_REMOTE_ACCESS_ERRORS),
-            Syndrome::RetriesExceeded => self.count(qp, Counter::REQ_TRANSPORT_RETRIES_EXCEEDED),
-            Syndrome::RnrRetriesExceeded => self.count(qp, Counter::REQ_RNR_RETRIES_EXCEEDED),
+            CqeSyndrome::WrFlush => self.count(qp, Counter::REQ_CQE_FLUSH_ERROR),
+            CqeSyndrome::RemoteInvalReq => self.count(qp, Counter::REQ_REMOTE_INVALID_REQUEST),
+            CqeSyndrome::RemoteAccess => self.count(qp, Counter::REQ_REMOTE_ACCESS_ERRORS),
+            CqeSyndrome::TransportRetryExc => {
+                self.count(qp, Counter::REQ_TRANSPORT_RETRIES_EXCEEDED)
+            }
+            CqeSyndrome::RnrRetryExc => self.count(qp, Counter::REQ_RNR_RETRIES_EXCEEDED),
             _ => {}
         }
-        let cqe = Completion::RequestError
-            .entry()
-            .with(Cqe::SYNDROME, syndrome as u8);
-        self.post_send_completion(qp, wqe, cqe, &[]);
+        let cqe = CqeOpcode::ReqErr.cqe().with(Cqe::SYNDROME, syndrome as u8);
+        self.post_send_cqe(qp, wqe, cqe, &[]);
     }
 
-    /// Fails the oldest work request, and with it the send queue or the whole QP.
-    pub(super) fn fail_send(&mut self, qp: &mut Qp, syndrome: Syndrome, reason: &str) {
+    /// Fails the oldest WQE, and with it the SQ or the whole QP.
+    pub(super) fn fail_send(&mut self, qp: &mut Qp, syndrome: CqeSyndrome, reason: &str) {
         self.host.note(format_args!(
             "a send on QP {:#x} fails with {syndrome:?}: {reason}",
             qp.number
@@ -162,17 +160,17 @@ impl Card {
         if let Some(wqe) = qp.requester.take_oldest() {
             self.complete_failed_send(qp, &wqe, syndrome);
         }
-        if qp.service.is_reliable() || qp.service == Service::Umr {
+        if qp.service.is_reliable() || qp.service == ServiceType::RegUmr {
             self.fail_qp(qp);
         } else {
-            qp.state = State::SendError;
+            qp.state = QpState::Sqer;
             self.flush_sends(qp);
         }
     }
 
     pub(super) fn flush_sends(&mut self, qp: &mut Qp) {
         while let Some(wqe) = qp.requester.take_oldest().or_else(|| self.skip_send(qp)) {
-            self.complete_failed_send(qp, &wqe, Syndrome::Flushed);
+            self.complete_failed_send(qp, &wqe, CqeSyndrome::WrFlush);
         }
         qp.requester.abandon_sent();
     }

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Work requests that change a memory key (UMR): registration, invalidation and window binding.
+//! UMR WQEs, which change an MKey: they register and invalidate memory, and bind MWs.
 
 use connectx::ifc::{Mkc, Qpc};
 use connectx::layout::{Field, Value};
 use connectx::Layout;
 
-use super::ring::OCTWORD;
-use super::wqe::{KeyChange, SendWqe};
+use super::wq::DS;
+use super::wqe::{SendWqe, UmrWqe};
 use crate::card::buffer::words;
-use crate::card::cq::Syndrome;
-use crate::card::formats::{ControlSegment as Control, UmrSegment as Umr};
-use crate::card::mkey::{Denied, Mkey, Mode, ANY_QP};
-use crate::card::qp::{Qp, Service};
+use crate::card::cq::CqeSyndrome;
+use crate::card::formats::{CtrlSeg, UmrCtrlSeg};
+use crate::card::mkey::{AccessMode, Denied, Mkey, ANY_QP};
+use crate::card::qp::{Qp, ServiceType};
 use crate::card::{Caps, Card};
 
-// The bits of the mask that names the fields to change.
+// The bits of `mkey_mask`, which names the fields to change.
 const LEN: u64 = 1 << 0;
 const PAGE_SIZE: u64 = 1 << 1;
 const START_ADDR: u64 = 1 << 6;
@@ -29,9 +29,9 @@ const RR: u64 = 1 << 19;
 const RW: u64 = 1 << 20;
 const ATOMIC: u64 = 1 << 21;
 const SMALL_FENCE: u64 = 1 << 23;
-const RELAXED_WRITE: u64 = 1 << 25;
+const RELAXED_ORDERING_WRITE: u64 = 1 << 25;
 const FREE: u64 = 1 << 29;
-const RELAXED_READ: u64 = 1 << 47;
+const RELAXED_ORDERING_READ: u64 = 1 << 47;
 const OFFERED: u64 = LEN
     | PAGE_SIZE
     | START_ADDR
@@ -47,9 +47,9 @@ const OFFERED: u64 = LEN
     | SMALL_FENCE
     | FREE;
 
-impl KeyChange {
+impl UmrWqe {
     fn changes(&self, bits: u64) -> bool {
-        self.umr.get(Umr::MASK) & bits != 0
+        self.ctrl.get(UmrCtrlSeg::MKEY_MASK) & bits != 0
     }
 
     fn copy<T: Value>(&self, bit: u64, field: Field<Mkc, T>, context: &mut Mkc) {
@@ -65,8 +65,8 @@ impl KeyChange {
         self.copy(PD, Mkc::PD, context);
         self.copy(KEY, Mkc::MKEY_7_0, context);
         self.copy(QPN, Mkc::QPN, context);
-        self.copy(RELAXED_WRITE, Mkc::RELAXED_ORDERING_WRITE, context);
-        self.copy(RELAXED_READ, Mkc::RELAXED_ORDERING_READ, context);
+        self.copy(RELAXED_ORDERING_WRITE, Mkc::RELAXED_ORDERING_WRITE, context);
+        self.copy(RELAXED_ORDERING_READ, Mkc::RELAXED_ORDERING_READ, context);
         let flags = [
             (EN_RINVAL, Mkc::EN_RINVAL),
             (FREE, Mkc::FREE),
@@ -83,44 +83,44 @@ impl KeyChange {
 
     /// Where its translation entries go, in words.
     fn span(&self) -> std::ops::Range<usize> {
-        let offset = (self.umr.get(Umr::OFFSET_HIGH) as usize) << 16
-            | usize::from(self.umr.get(Umr::OFFSET_LOW));
-        let start = if self.umr.get(Umr::HAS_OFFSET) {
+        let offset = (self.ctrl.get(UmrCtrlSeg::XLT_OFFSET_47_16) as usize) << 16
+            | usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OFFSET));
+        let start = if self.ctrl.get(UmrCtrlSeg::TRANSLATION_OFFSET_EN) {
             offset * 2
         } else {
             0
         };
-        start..start + usize::from(self.umr.get(Umr::OCTWORDS)) * 2
+        start..start + usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OCTOWORDS)) * 2
     }
 
-    /// Checks what the state and the ownership of the key allow.
-    fn check(&self, qp: &Qp, key: &Mkey) -> Result<(), Denied> {
-        let (is_free, bound_to) = (key.context.get(Mkc::FREE), key.context.get(Mkc::QPN));
-        let is_foreign = self.changes(PD) || key.context.get(Mkc::PD) != qp.context.get(Qpc::PD);
+    /// Checks what the state and the ownership of the MKey allow.
+    fn check(&self, qp: &Qp, mkey: &Mkey) -> Result<(), Denied> {
+        let (is_free, bound_to) = (mkey.context.get(Mkc::FREE), mkey.context.get(Mkc::QPN));
+        let is_foreign = self.changes(PD) || mkey.context.get(Mkc::PD) != qp.context.get(Qpc::PD);
         let only_invalidates =
             !self.changes(!FREE) && self.span().is_empty() && self.context.get(Mkc::FREE);
-        let needs_privilege = key.mode != Mode::Indirect && !only_invalidates;
+        let needs_privilege = mkey.mode != AccessMode::Klm && !only_invalidates;
         let refusals = [
-            (!key.context.get(Mkc::UMR_EN), "the key has umr_en clear"),
+            (!mkey.context.get(Mkc::UMR_EN), "the MKey has umr_en clear"),
             (
-                is_foreign && qp.service != Service::Umr,
-                "only a UMR QP reaches across protection domains",
+                is_foreign && qp.service != ServiceType::RegUmr,
+                "only a UMR QP reaches across PDs",
             ),
             (
                 needs_privilege && !qp.context.get(Qpc::FRE),
                 "the QP has fre clear",
             ),
             (
-                self.umr.get(Umr::MUST_BE_FREE) && !is_free,
-                "the key is not free",
+                self.ctrl.get(UmrCtrlSeg::CHECK_NOT_FREE) && !is_free,
+                "the MKey is not free",
             ),
             (
-                self.umr.get(Umr::MUST_BE_VALID) && is_free,
-                "the key is free",
+                self.ctrl.get(UmrCtrlSeg::CHECK_FREE) && is_free,
+                "the MKey is free",
             ),
             (
-                self.umr.get(Umr::CHECK_QPN) && ![ANY_QP, qp.number].contains(&bound_to),
-                "the key is bound to another QP",
+                self.ctrl.get(UmrCtrlSeg::CHECK_QPN) && ![ANY_QP, qp.number].contains(&bound_to),
+                "the MKey is bound to another QP",
             ),
         ];
         refusals
@@ -132,30 +132,30 @@ impl KeyChange {
 
 impl Card {
     /// Checks what no correct driver gets wrong.
-    fn check_form(&self, wqe: &SendWqe, change: &KeyChange, key: &Mkey) -> Result<(), Denied> {
+    fn check_form(&self, wqe: &SendWqe, umr: &UmrWqe, mkey: &Mkey) -> Result<(), Denied> {
         let mut offered = OFFERED;
         for (bit, cap) in [
-            (RELAXED_WRITE, Caps::RELAXED_ORDERING_WRITE_UMR),
-            (RELAXED_READ, Caps::RELAXED_ORDERING_READ_UMR),
+            (RELAXED_ORDERING_WRITE, Caps::RELAXED_ORDERING_WRITE_UMR),
+            (RELAXED_ORDERING_READ, Caps::RELAXED_ORDERING_READ_UMR),
         ] {
             if self.firmware.caps.get(cap) {
                 offered |= bit;
             }
         }
-        let span = change.span();
+        let span = umr.span();
         let is_size_fixed = self
             .firmware
             .caps
             .get(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED);
-        let page_shift = change.context.get(Mkc::LOG_PAGE_SIZE);
-        let sets_page_size = change.changes(PAGE_SIZE) && key.mode == Mode::Pages;
+        let page_shift = umr.context.get(Mkc::LOG_PAGE_SIZE);
+        let sets_page_size = umr.changes(PAGE_SIZE) && mkey.mode == AccessMode::Mtt;
         let flaws = [
             (
-                change.changes(!offered),
-                "its mask names a field that is not offered",
+                umr.changes(!offered),
+                "its mkey_mask names a field that is not offered",
             ),
             (
-                change.changes(PAGE_SIZE) && is_size_fixed,
+                umr.changes(PAGE_SIZE) && is_size_fixed,
                 "the page size cannot change on this card",
             ),
             (
@@ -163,7 +163,7 @@ impl Card {
                 "the page size is out of range",
             ),
             (
-                change.changes(PD) && self.objects.pds.get(change.context.get(Mkc::PD)).is_none(),
+                umr.changes(PD) && self.objects.pds.get(umr.context.get(Mkc::PD)).is_none(),
                 "there is no such PD",
             ),
             (
@@ -171,8 +171,8 @@ impl Card {
                 "its entries are not in whole blocks of 64 bytes",
             ),
             (
-                span.end > key.capacity().next_multiple_of(8),
-                "the key has no room for its entries",
+                span.end > mkey.capacity().next_multiple_of(8),
+                "the MKey has no room for its entries",
             ),
             (
                 wqe.data.len() < span.len() as u64 * 8,
@@ -185,43 +185,42 @@ impl Card {
             .map_or(Ok(()), |(_, reason)| Err(reason))
     }
 
-    pub(super) fn change_key(
+    pub(super) fn execute_umr(
         &mut self,
         qp: &mut Qp,
         wqe: &SendWqe,
-        change: &KeyChange,
-    ) -> Result<(), (Syndrome, Denied)> {
-        let index = wqe.control.get(Control::IMMEDIATE) >> 8;
-        let key = self
+        umr: &UmrWqe,
+    ) -> Result<(), (CqeSyndrome, Denied)> {
+        let index = wqe.ctrl.get(CtrlSeg::IMM) >> 8;
+        let mkey = self
             .objects
             .mkeys
             .get(index)
-            .ok_or((Syndrome::Bind, "there is no such key"))?;
-        change
-            .check(qp, key)
-            .map_err(|reason| (Syndrome::Bind, reason))?;
-        if let Err(reason) = self.check_form(wqe, change, key) {
+            .ok_or((CqeSyndrome::MwBind, "there is no such MKey"))?;
+        umr.check(qp, mkey)
+            .map_err(|reason| (CqeSyndrome::MwBind, reason))?;
+        if let Err(reason) = self.check_form(wqe, umr, mkey) {
             self.host
                 .violation(format_args!("a UMR on QP {:#x}: {reason}", qp.number));
-            return Err((Syndrome::LocalOperation, reason));
+            return Err((CqeSyndrome::LocalQpOp, reason));
         }
         let (span, size) = (
-            change.span(),
-            usize::from(change.umr.get(Umr::OCTWORDS)) * OCTWORD,
+            umr.span(),
+            usize::from(umr.ctrl.get(UmrCtrlSeg::XLT_OCTOWORDS)) * DS,
         );
         let entries = self
-            .gather(qp.user(), &wqe.data, 0, size)
-            .map_err(|reason| (Syndrome::LocalProtection, reason))?;
+            .gather(qp.accessor(), &wqe.data, 0, size)
+            .map_err(|reason| (CqeSyndrome::LocalProt, reason))?;
 
-        let key = self.objects.mkeys.get_mut(index).expect("found above");
-        if key.words.len() < span.end {
-            key.words.resize(span.end, 0);
+        let mkey = self.objects.mkeys.get_mut(index).expect("found above");
+        if mkey.xlt.len() < span.end {
+            mkey.xlt.resize(span.end, 0);
         }
-        key.words.splice(span, words(&entries));
-        self.objects.pds.release(key.context.get(Mkc::PD));
-        change.apply(&mut key.context);
-        self.objects.pds.hold(key.context.get(Mkc::PD));
-        qp.requester.needs_fence = size > 0 && !wqe.control.get(Control::SIGNALLED);
+        mkey.xlt.splice(span, words(&entries));
+        self.objects.pds.release(mkey.context.get(Mkc::PD));
+        umr.apply(&mut mkey.context);
+        self.objects.pds.hold(mkey.context.get(Mkc::PD));
+        qp.requester.needs_fence = size > 0 && !wqe.ctrl.get(CtrlSeg::CQ_UPDATE);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Just enough of a subnet manager to bring a fabric up through its wire.
+//! Just enough of an SM to bring a fabric up through its wire.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -65,7 +65,7 @@ pub fn datagram(slid: Lid, dlid: Lid, qp: u32, payload: &[u8]) -> Packet {
     }
 }
 
-/// A fabric whose first adapter hosts the manager.
+/// A fabric whose first adapter hosts the SM.
 pub struct Subnet {
     pub fabric: Fabric,
     pub adapters: Vec<NodeId>,
@@ -155,7 +155,7 @@ impl Subnet {
         self.ask(lid, 1, &mad(4, GET, 0x12, 0, &[0, port])).unwrap()[64..].to_vec()
     }
 
-    /// Takes the traps that have reached the manager, as their numbers and details.
+    /// Takes the traps that have reached the SM, as their numbers and details.
     pub fn traps(&mut self) -> Vec<(u16, Vec<u8>)> {
         let mads = self.received(0).into_iter().map(|packet| packet.payload);
         mads.map(|mad| {
@@ -167,7 +167,7 @@ impl Subnet {
         .collect()
     }
 
-    /// Sends a request from the manager's port, and returns the reply.
+    /// Sends a request from the SM's port, and returns the reply.
     pub fn ask(&mut self, dlid: Lid, qp: u32, request: &Mad) -> Option<Vec<u8>> {
         self.send(0, dlid, qp, request);
         self.fabric

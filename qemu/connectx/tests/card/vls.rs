@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! QPs on a link that has a rate: service levels, weights and static rates.
+//! QPs on a link that has a rate: SLs, weights and static rates.
 
 use connectx::ifc::*;
 use connectx::Layout;
@@ -13,7 +13,7 @@ use crate::verbs::*;
 const MIB: usize = 1 << 20;
 const MESSAGES: usize = 8;
 
-/// Puts service level N on lane N, and gives lanes 1 and 2 these weights.
+/// Puts SL N on VL N, and gives VLs 1 and 2 these weights.
 fn set_weights(host: &Host, weights: [u8; 2]) {
     host.manage(0x17, |map| map[..2].copy_from_slice(&[0x01, 0x23]));
     let mut mad = [0; 256];
@@ -42,8 +42,8 @@ impl Stream {
         let (mut qp, mut far) = (Qp::new(a, RC, change), Qp::new(b, RC, change));
         qp.connect(a, far.number);
         far.connect(b, qp.number);
-        let (there, here) = (b.region(MIB as u64, |key| key), a.alloc(MIB as u64));
-        let segments = [remote(there.key, there.start), data(MIB, a.lkey, here)];
+        let (there, here) = (b.reg_mr(MIB as u64, |mkc| mkc), a.alloc(MIB as u64));
+        let segments = [raddr_seg(there.key, there.start), data_seg(MIB, a.lkey, here)];
         Self { qp, segments }
     }
 
@@ -53,20 +53,20 @@ impl Stream {
 }
 
 #[test]
-fn two_qps_share_the_link_by_the_weights_of_their_lanes() {
+fn two_qps_share_the_link_by_the_weights_of_their_vls() {
     // A packet takes 65 blocks.
-    for (opcode, weights, expected) in [(WRITE, [195, 65], 3.0), (READ, [65, 130], 0.5)] {
+    for (opcode, weights, expected) in [(RDMA_WRITE, [195, 65], 3.0), (RDMA_READ, [65, 130], 0.5)] {
         let mut hosts = running(Profile::cx4());
         hosts.iter().for_each(|host| set_weights(host, weights));
         let mut streams = [1, 2].map(|sl| Stream::new(&mut hosts, sl, 0));
         streams
             .iter_mut()
             .for_each(|stream| stream.start(&hosts[0], opcode));
-        let lanes = || hosts[usize::from(opcode == READ)].stats().lane_bytes;
-        while lanes().iter().sum::<u64>() < (MESSAGES * MIB) as u64 {
+        let vls = || hosts[usize::from(opcode == RDMA_READ)].stats().lane_bytes;
+        while vls().iter().sum::<u64>() < (MESSAGES * MIB) as u64 {
             hosts[0].round(0);
         }
-        let ratio = lanes()[1] as f64 / lanes()[2] as f64;
+        let ratio = vls()[1] as f64 / vls()[2] as f64;
         assert!((ratio / expected - 1.0).abs() < 0.02, "{ratio}");
         for stream in &mut streams {
             assert_eq!(stream.qp.cq.outcomes(&hosts[0]), [OK; MESSAGES]);
@@ -77,12 +77,12 @@ fn two_qps_share_the_link_by_the_weights_of_their_lanes() {
 #[test]
 fn a_qp_keeps_to_its_static_rate_or_else_to_the_link() {
     for (code, gigabits) in [(7, 2.5), (8, 10.0), (1, 56.0), (0, 100.0), (6, 100.0)] {
-        for opcode in [WRITE, READ] {
+        for opcode in [RDMA_WRITE, RDMA_READ] {
             let mut hosts = running(Profile::cx4());
             let mut stream = Stream::new(&mut hosts, 0, code);
             stream.start(&hosts[0], opcode);
             assert_eq!(stream.qp.cq.outcomes(&hosts[0]), [OK; MESSAGES]);
-            let stats = hosts[usize::from(opcode == READ)].stats();
+            let stats = hosts[usize::from(opcode == RDMA_READ)].stats();
             let rate = 8.0 * stats.lane_bytes[0] as f64 / stats.fabric_time_ns as f64;
             assert!(
                 (0.98..=1.0).contains(&(rate / gigabits)),
@@ -95,7 +95,7 @@ fn a_qp_keeps_to_its_static_rate_or_else_to_the_link() {
 #[test]
 fn a_slow_host_causes_no_retry_while_packets_queue() {
     let mut random = fastrand::Rng::with_seed(1);
-    for opcode in [WRITE, READ] {
+    for opcode in [RDMA_WRITE, RDMA_READ] {
         let mut hosts = running(Profile::cx4());
         hosts.iter().for_each(|host| set_weights(host, [255, 1]));
         let kinds = [(1, 0), (2, 0), (1, 7)];
@@ -109,7 +109,7 @@ fn a_slow_host_causes_no_retry_while_packets_queue() {
         for stream in &mut streams {
             assert_eq!(stream.qp.cq.outcomes(&hosts[0]), [OK; MESSAGES]);
         }
-        let sent = hosts[usize::from(opcode == READ)].stats().tx_packets;
+        let sent = hosts[usize::from(opcode == RDMA_READ)].stats().tx_packets;
         assert_eq!(sent as usize, kinds.len() * MESSAGES * MIB / 4096);
     }
 }

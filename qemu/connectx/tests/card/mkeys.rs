@@ -1,39 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory keys are checked on every access, and work requests change them only as allowed.
+//! MKeys are checked on every access, and UMRs change them only as allowed.
 
 use connectx::ifc::*;
 use connectx::Layout;
 use connectx_model::Profile;
 
-use crate::rig::{page_list, Host, PAGE};
+use crate::rig::{pas, Host, PAGE};
 use crate::verbs::*;
 
-const BIND_ERROR: u8 = 0x06;
-const MUST_BE_FREE: u8 = 0x20;
+const MW_BIND_ERR: u8 = 0x06;
+const CHECK_NOT_FREE: u8 = 0x20;
 const START: u64 = 0x7000_0123;
 
 #[test]
-fn every_property_of_a_key_is_checked() {
+fn every_property_of_an_mkey_is_checked() {
     type Case = fn(&mut Host) -> (u32, u64);
     fn with(host: &mut Host, change: impl FnOnce(Mkc) -> Mkc) -> (u32, u64) {
-        let region = host.region(PAGE, change);
-        (region.key, region.start)
+        let mr = host.reg_mr(PAGE, change);
+        (mr.key, mr.start)
     }
     let cases: [Case; 6] = [
-        |host| with(host, |key| key.with(Mkc::RW, false)),
-        |host| with(host, |key| key.with(Mkc::FREE, true)),
-        |host| with(host, |key| key.with(Mkc::LEN, 299)),
+        |host| with(host, |mkc| mkc.with(Mkc::RW, false)),
+        |host| with(host, |mkc| mkc.with(Mkc::FREE, true)),
+        |host| with(host, |mkc| mkc.with(Mkc::LEN, 299)),
         |host| {
             let pd = host.create(AllocObj::new(Opcode::AllocPd), &[]);
-            with(host, |key| key.with(Mkc::PD, pd))
+            with(host, |mkc| mkc.with(Mkc::PD, pd))
         },
         |host| {
-            let (key, start) = with(host, |key| key);
+            let (key, start) = with(host, |mkc| mkc);
             (key ^ 1, start)
         },
         |host| {
-            let (key, start) = with(host, |key| key);
+            let (key, start) = with(host, |mkc| mkc);
             (key, start - 1)
         },
     ];
@@ -49,21 +49,21 @@ fn every_property_of_a_key_is_checked() {
 #[test]
 fn the_qp_must_allow_the_access_too() {
     let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::RWE, false));
-    let region = pair.b.region(PAGE, |key| key);
-    assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
+    let mr = pair.b.reg_mr(PAGE, |mkc| mkc);
+    assert_eq!(pair.write(mr.key, mr.start, b"x"), [REMOTE_ACCESS]);
 }
 
 #[test]
-fn a_key_whose_memory_is_unmapped_is_reported() {
+fn an_mkey_whose_memory_is_unmapped_is_reported() {
     let mut pair = Pair::reliable();
-    let region = pair.b.region(PAGE, |key| key);
-    pair.b.card().memory().unmap(region.start, PAGE);
-    assert_eq!(pair.write(region.key, region.start, b"x"), [REMOTE_ACCESS]);
+    let mr = pair.b.reg_mr(PAGE, |mkc| mkc);
+    pair.b.card().memory().unmap(mr.start, PAGE);
+    assert_eq!(pair.write(mr.key, mr.start, b"x"), [REMOTE_ACCESS]);
     pair.b.expect_violation("not mapped");
 }
 
-/// A key for work requests to fill: with pages in mode 1, or with ranges in mode 2.
-fn blank_key(host: &Host, mode: u8, is_changeable: bool) -> u32 {
+/// An MKey for UMRs to fill: with an MTT in access mode 1, or with KLMs in mode 2.
+fn free_mkey(host: &Host, mode: u8, is_changeable: bool) -> u32 {
     let context = Mkc::ZERO
         .with(Mkc::FREE, true)
         .with(Mkc::UMR_EN, is_changeable)
@@ -71,13 +71,13 @@ fn blank_key(host: &Host, mode: u8, is_changeable: bool) -> u32 {
         .with(Mkc::ACCESS_MODE_1_0, mode)
         .with(Mkc::LOG_PAGE_SIZE, 12)
         .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, 4);
-    host.create_key(context, &[])
+    host.create_mkey(context, &[])
 }
 
-/// The body of a work request that gives a free key `len` bytes at `START`, open to writes.
-fn registration(len: u64, mut entries: Vec<u8>) -> [Vec<u8>; 3] {
+/// The body of a UMR WQE that gives a free MKey `len` bytes at `START`, open to writes.
+fn umr_wqe(len: u64, mut entries: Vec<u8>) -> [Vec<u8>; 3] {
     let mut control = vec![0; 48];
-    control[0] = 0x80 | MUST_BE_FREE;
+    control[0] = 0x80 | CHECK_NOT_FREE;
     control[5] = 4;
     control[8..16].copy_from_slice(&(1u64 | 1 << 6 | 1 << 20 | 1 << 29).to_be_bytes());
     let context = Mkc::ZERO
@@ -89,12 +89,12 @@ fn registration(len: u64, mut entries: Vec<u8>) -> [Vec<u8>; 3] {
 }
 
 #[test]
-fn a_key_is_registered_used_and_invalidated_by_the_peer() {
+fn an_mkey_is_registered_used_and_invalidated_by_the_peer() {
     let mut pair = Pair::reliable();
-    let (key, pages) = (blank_key(&pair.b, 1, true), pair.b.alloc(2 * PAGE));
+    let (key, pages) = (free_mkey(&pair.b, 1, true), pair.b.alloc(2 * PAGE));
     let reversed = [(pages + PAGE).to_be_bytes(), pages.to_be_bytes()].concat();
     pair.qb
-        .post_with(&pair.b, UMR, SIGNALLED, key, &registration(PAGE, reversed));
+        .post_with(&pair.b, UMR, CQ_UPDATE, key, &umr_wqe(PAGE, reversed));
     assert_eq!(pair.qb.cq.outcomes(&pair.b), [OK]);
 
     assert_eq!(pair.write(key, START + PAGE - 0x125, b"abcd"), [OK]);
@@ -104,89 +104,89 @@ fn a_key_is_registered_used_and_invalidated_by_the_peer() {
     );
 
     pair.qb.receive(&mut pair.b, 8);
-    pair.qa.post_with(&pair.a, SEND_INVALIDATE, 0, key, &[]);
+    pair.qa.post_with(&pair.a, SEND_INVAL, 0, key, &[]);
     assert_eq!(pair.write(key, START, b"x"), [REMOTE_ACCESS]);
 }
 
 #[test]
-fn an_indirect_key_joins_ranges_and_needs_no_privilege() {
+fn a_klm_mkey_joins_ranges_and_needs_no_privilege() {
     let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::FRE, false));
-    let (key, region) = (
-        blank_key(&pair.b, 2, true),
-        pair.b.region(PAGE, |key| key.with(Mkc::RW, false)),
+    let (key, mr) = (
+        free_mkey(&pair.b, 2, true),
+        pair.b.reg_mr(PAGE, |mkc| mkc.with(Mkc::RW, false)),
     );
     let ranges = [
-        data(2, region.key, region.start + 5),
-        data(3, region.key, region.start),
+        data_seg(2, mr.key, mr.start + 5),
+        data_seg(3, mr.key, mr.start),
     ]
     .concat();
     pair.qb
-        .post_with(&pair.b, UMR, SIGNALLED, key, &registration(5, ranges));
+        .post_with(&pair.b, UMR, CQ_UPDATE, key, &umr_wqe(5, ranges));
     assert_eq!(pair.qb.cq.outcomes(&pair.b), [OK]);
     assert_eq!(pair.write(key, START + 1, b"abcd"), [OK]);
-    assert_eq!(pair.b.read(region.start, 7), b"bcd\0\0\0a");
+    assert_eq!(pair.b.read(mr.start, 7), b"bcd\0\0\0a");
 }
 
 #[test]
-fn registration_needs_umr_en_fre_and_a_free_key() {
+fn a_umr_needs_umr_en_fre_and_a_free_mkey() {
     for (umr_en, fre, outcomes) in [
-        (false, true, [BIND_ERROR, FLUSHED]),
-        (true, false, [BIND_ERROR, FLUSHED]),
-        (true, true, [OK, BIND_ERROR]),
+        (false, true, [MW_BIND_ERR, FLUSHED]),
+        (true, false, [MW_BIND_ERR, FLUSHED]),
+        (true, true, [OK, MW_BIND_ERR]),
     ] {
         let Pair { a, qa, .. } =
             &mut Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::FRE, fre));
         let (key, body) = (
-            blank_key(a, 1, umr_en),
-            registration(8, page_list(a.alloc(PAGE), PAGE)),
+            free_mkey(a, 1, umr_en),
+            umr_wqe(8, pas(a.alloc(PAGE), PAGE)),
         );
-        (0..2).for_each(|_| qa.post_with(a, UMR, SIGNALLED, key, &body));
+        (0..2).for_each(|_| qa.post_with(a, UMR, CQ_UPDATE, key, &body));
         assert_eq!(qa.cq.outcomes(a), outcomes);
     }
 }
 
 #[test]
-fn work_after_a_registration_needs_a_fence() {
+fn a_wqe_after_a_umr_needs_a_fence() {
     let Pair { a, qa, .. } = &mut Pair::reliable();
-    let (key, body) = (
-        blank_key(a, 1, true),
-        registration(8, page_list(a.alloc(PAGE), PAGE)),
-    );
+    let (key, body) = (free_mkey(a, 1, true), umr_wqe(8, pas(a.alloc(PAGE), PAGE)));
     qa.post_with(a, UMR, 0, key, &body);
-    qa.post(a, SEND, &[data(8, key, START)]);
+    qa.post(a, SEND, &[data_seg(8, key, START)]);
     a.wait(0);
     a.expect_violation("no fence");
 }
 
 #[test]
-fn a_registration_must_fit_its_key_and_list_every_page() {
+fn a_umr_must_fit_its_mkey_and_list_every_page() {
     let mut pair = Pair::reliable();
-    let (key, page) = (blank_key(&pair.b, 1, true), pair.b.alloc(PAGE));
-    let mut body = registration(2 * PAGE, page_list(page, PAGE));
-    pair.qb.post_with(&pair.b, UMR, SIGNALLED, key, &body);
+    let (key, page) = (free_mkey(&pair.b, 1, true), pair.b.alloc(PAGE));
+    let mut body = umr_wqe(2 * PAGE, pas(page, PAGE));
+    pair.qb.post_with(&pair.b, UMR, CQ_UPDATE, key, &body);
     pair.b.wait(0);
     assert_eq!(pair.write(key, START + PAGE, b"x"), [REMOTE_ACCESS]);
-    pair.b.expect_violation("page 1 of a key");
+    pair.b.expect_violation("MTT entry 1 of an MKey");
 
     body[0][5] = 8;
-    let key = blank_key(&pair.a, 1, true);
+    let key = free_mkey(&pair.a, 1, true);
     let mut qp = Qp::new(&mut pair.a, RC, |context| context);
     qp.connect(&pair.a, 9);
-    qp.post_with(&pair.a, UMR, SIGNALLED, key, &body);
+    qp.post_with(&pair.a, UMR, CQ_UPDATE, key, &body);
     assert_eq!(qp.cq.outcomes(&pair.a), [0x02]);
     pair.a.expect_violation("no room");
 }
 
 #[test]
-fn reads_and_atomics_need_the_right_in_the_key_and_in_the_qp() {
-    for (opcode, in_key, in_qp) in [(READ, Mkc::RR, Qpc::RRE), (FETCH_ADD, Mkc::A, Qpc::RAE)] {
+fn reads_and_atomics_need_the_right_in_the_mkey_and_in_the_qp() {
+    for (opcode, in_key, in_qp) in [
+        (RDMA_READ, Mkc::RR, Qpc::RRE),
+        (ATOMIC_FA, Mkc::A, Qpc::RAE),
+    ] {
         for (by_key, by_qp) in [(true, true), (false, true), (true, false)] {
             let Pair { a, b, qa, .. } =
                 &mut Pair::new(Profile::cx4(), RC, |context| context.with(in_qp, by_qp));
-            let (there, here) = (b.region(PAGE, |key| key.with(in_key, by_key)), a.alloc(8));
-            let operands = vec![0; if opcode == READ { 0 } else { 16 }];
-            let target = remote(there.key, there.start);
-            qa.post(a, opcode, &[target, operands, data(8, a.lkey, here)]);
+            let (there, here) = (b.reg_mr(PAGE, |mkc| mkc.with(in_key, by_key)), a.alloc(8));
+            let operands = vec![0; if opcode == RDMA_READ { 0 } else { 16 }];
+            let target = raddr_seg(there.key, there.start);
+            qa.post(a, opcode, &[target, operands, data_seg(8, a.lkey, here)]);
             let expected = if by_key && by_qp { OK } else { REMOTE_ACCESS };
             assert_eq!(qa.cq.outcomes(a), [expected]);
         }
@@ -196,12 +196,12 @@ fn reads_and_atomics_need_the_right_in_the_key_and_in_the_qp() {
 #[test]
 fn a_read_needs_the_right_to_write_locally() {
     let Pair { a, b, qa, .. } = &mut Pair::reliable();
-    let there = b.region(PAGE, |key| key);
-    let here = a.region(PAGE, |key| key.with(Mkc::LW, false));
+    let there = b.reg_mr(PAGE, |mkc| mkc);
+    let here = a.reg_mr(PAGE, |mkc| mkc.with(Mkc::LW, false));
     let body = [
-        remote(there.key, there.start),
-        data(8, here.key, here.start),
+        raddr_seg(there.key, there.start),
+        data_seg(8, here.key, here.start),
     ];
-    qa.post(a, READ, &body);
+    qa.post(a, RDMA_READ, &body);
     assert_eq!(qa.cq.outcomes(a), [0x04]);
 }

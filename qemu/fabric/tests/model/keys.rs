@@ -4,7 +4,7 @@
 
 use ib_fabric::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
 const SECOND: u64 = 1_000_000_000;
 const SWITCH_LID: Lid = 2;
@@ -55,7 +55,7 @@ fn the_outbound_filter_stops_what_a_port_may_not_receive() {
 }
 
 #[test]
-fn no_filter_stops_subnet_management() {
+fn no_filter_stops_an_smp() {
     let mut subnet = filtering(INBOUND | OUTBOUND);
     subnet.directed(&[1], SET, 0x16, 2 << 16, &[]);
     assert!(subnet.directed(&[1, 2], GET, NODE_INFO, 0, &[]).is_some());
@@ -82,7 +82,7 @@ fn a_port_tells_of_bad_keys_once_a_second() {
 }
 
 #[test]
-fn the_mkey_is_given_away_when_its_lease_ends() {
+fn the_m_key_is_given_away_when_its_lease_ends() {
     let mut subnet = Subnet::star(2);
     subnet.change_port(&[1, 2], 1, |info| {
         (info[7], info[27], info[34]) = (42, 10, 3 << 6)
@@ -91,7 +91,7 @@ fn the_mkey_is_given_away_when_its_lease_ends() {
         let mut request = mad(1, GET, PORT_INFO, 1, &[]);
         request[31] = offered;
         subnet.fabric.set_host_time(seconds * SECOND);
-        let options = LocalMad { check_mkey: true };
+        let options = LocalMad { check_m_key: true };
         let reply = subnet
             .fabric
             .local_mad(subnet.adapters[1], &request, options);

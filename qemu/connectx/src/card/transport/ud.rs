@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Unreliable datagrams: UD, the management QPs and multicast.
+//! Unreliable datagrams: UD, QP0, QP1 and multicast.
 
 use connectx::ifc::{AddressPath, Qpc};
 use connectx::Layout;
@@ -11,32 +11,32 @@ use ib_fabric::{
 
 use super::offload;
 use super::path::{packet_along, pkey};
-use super::receive::completion_of;
-use super::wqe::{Datagram, SendWqe};
-use crate::card::cq::Syndrome;
-use crate::card::formats::{
-    AddressVector as Vector, ControlSegment as Control, Cqe, GlobalAddressVector as Global,
-    OffloadSegment,
-};
-use crate::card::qp::{Qp, Service};
+use super::receive::cqe_of;
+use super::wqe::{SendWqe, UdSend};
+use crate::card::cq::CqeSyndrome;
+use crate::card::formats::{BaseAv, Cqe, CtrlSeg, EthSeg, GrhAv};
+use crate::card::qp::{Qp, ServiceType};
 use crate::card::Card;
 
-/// In a work request, this bit of the Q_Key means the QP's own.
+/// In a WQE, this bit of the Q_Key means the QP's own.
 const OWN_Q_KEY: u32 = 1 << 31;
 const LONGEST_SEGMENTED: u64 = 1 << 18;
 
-fn path_of(qp: &Qp, Datagram { vector, global, .. }: &Datagram) -> AddressPath {
+fn path_of(qp: &Qp, UdSend { av, grh_av, .. }: &UdSend) -> AddressPath {
     qp.path()
-        .with(AddressPath::RLID, vector.get(Vector::DLID))
-        .with(AddressPath::MLID, vector.get(Vector::PATH_BITS))
-        .with(AddressPath::SL, vector.get(Vector::SL))
-        .with(AddressPath::STAT_RATE, vector.get(Vector::STATIC_RATE))
-        .with(AddressPath::GRH, global.get(Global::GRH))
-        .with(AddressPath::SRC_ADDR_INDEX, global.get(Global::GID_INDEX))
-        .with(AddressPath::TCLASS, global.get(Global::TRAFFIC_CLASS))
-        .with(AddressPath::FLOW_LABEL, global.get(Global::FLOW_LABEL))
-        .with(AddressPath::HOP_LIMIT, global.get(Global::HOP_LIMIT))
-        .with(AddressPath::RGID_RIP, global.get(Global::DGID))
+        .with(AddressPath::RLID, av.get(BaseAv::RLID))
+        .with(AddressPath::MLID, av.get(BaseAv::MLID))
+        .with(AddressPath::SL, av.get(BaseAv::SL))
+        .with(AddressPath::STAT_RATE, av.get(BaseAv::STAT_RATE))
+        .with(AddressPath::GRH, grh_av.get(GrhAv::GRH))
+        .with(
+            AddressPath::SRC_ADDR_INDEX,
+            grh_av.get(GrhAv::SRC_ADDR_INDEX),
+        )
+        .with(AddressPath::TCLASS, grh_av.get(GrhAv::TCLASS))
+        .with(AddressPath::FLOW_LABEL, grh_av.get(GrhAv::FLOW_LABEL))
+        .with(AddressPath::HOP_LIMIT, grh_av.get(GrhAv::HOP_LIMIT))
+        .with(AddressPath::RGID_RIP, grh_av.get(GrhAv::RGID))
 }
 
 fn source_number(qp: &Qp) -> u32 {
@@ -53,9 +53,10 @@ impl Card {
         fabric: &mut Fabric,
         qp: &mut Qp,
         wqe: &SendWqe,
-        datagram: &Datagram,
-    ) -> Result<(), (Syndrome, &'static str)> {
-        const TOO_LONG: (Syndrome, &str) = (Syndrome::LocalLength, "the datagram exceeds the MTU");
+        datagram: &UdSend,
+    ) -> Result<(), (CqeSyndrome, &'static str)> {
+        const TOO_LONG: (CqeSyndrome, &str) =
+            (CqeSyndrome::LocalLength, "the datagram exceeds the MTU");
         let length = wqe.data.len();
         if length
             > if datagram.is_segmented {
@@ -67,8 +68,8 @@ impl Card {
             return Err(TOO_LONG);
         }
         let mut data = self
-            .gather(qp.user(), &wqe.data, 0, length as usize)
-            .map_err(|reason| (Syndrome::LocalProtection, reason))?;
+            .gather(qp.accessor(), &wqe.data, 0, length as usize)
+            .map_err(|reason| (CqeSyndrome::LocalProt, reason))?;
 
         let mut packet = packet_along(fabric.port(self.node), &path_of(qp, datagram));
         let operation = if datagram.has_immediate {
@@ -77,28 +78,25 @@ impl Card {
             Operation::SendOnly
         };
         packet.bth.opcode = Opcode::new(Transport::Ud, operation);
-        packet.bth.dest_qp = datagram.vector.get(Vector::QPN);
-        packet.bth.solicited = wqe.control.get(Control::SOLICITED);
-        packet.immediate = wqe.control.get(Control::IMMEDIATE);
-        let qkey = Some(datagram.vector.get(Vector::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
+        packet.bth.dest_qp = datagram.av.get(BaseAv::DQP_DCT);
+        packet.bth.solicited = wqe.ctrl.get(CtrlSeg::SOLICITED);
+        packet.immediate = wqe.ctrl.get(CtrlSeg::IMM);
+        let qkey = Some(datagram.av.get(BaseAv::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
         packet.deth = Deth {
             qkey: qkey.unwrap_or(qp.context.get(Qpc::Q_KEY)),
             src_qp: source_number(qp),
         };
-        if qp.service == Service::Qp0 {
+        if qp.service == ServiceType::Qp0 {
             packet.bth.pkey = DEFAULT_PKEY;
         } else if packet.is_smp() {
-            // Only QP0 can send on the management lane.
+            // Only QP0 can send on VL15.
             self.host.stats.dropped += 1;
             return Ok(());
         }
 
-        let options = &datagram.offload;
+        let options = &datagram.eth_seg;
         if !datagram.is_segmented {
-            let (ip, transport) = (
-                options.get(OffloadSegment::L3_CHECKSUM),
-                options.get(OffloadSegment::L4_CHECKSUM),
-            );
+            let (ip, transport) = (options.get(EthSeg::L3_CSUM), options.get(EthSeg::L4_CSUM));
             offload::insert_checksums(&mut data, ip, transport);
             self.emit_datagram(
                 fabric,
@@ -110,14 +108,14 @@ impl Card {
             );
             return Ok(());
         }
-        let headers = usize::from(options.get(OffloadSegment::HEADER_SIZE));
-        let mss = usize::from(options.get(OffloadSegment::MSS));
+        let headers = usize::from(options.get(EthSeg::INLINE_HDR_SZ));
+        let mss = usize::from(options.get(EthSeg::MSS));
         if (headers + mss).min(data.len()) as u64 > qp.mtu() {
             return Err(TOO_LONG);
         }
         let segments = offload::segment(&data, headers, mss);
         for payload in segments.ok_or((
-            Syndrome::LocalOperation,
+            CqeSyndrome::LocalQpOp,
             "the inline headers are not IP and TCP",
         ))? {
             self.emit_datagram(
@@ -165,8 +163,8 @@ impl Card {
     fn admits_keys(&self, fabric: &mut Fabric, qp: &Qp, packet: &Packet) -> bool {
         let port = fabric.port(self.node);
         let (is_member, qkey) = match qp.service {
-            Service::Qp0 => return packet.is_smp(),
-            Service::Qp1 => (port.matching_pkey(packet.bth.pkey).is_some(), GSI_QKEY),
+            ServiceType::Qp0 => return packet.is_smp(),
+            ServiceType::Qp1 => (port.matching_pkey(packet.bth.pkey).is_some(), GSI_QKEY),
             _ => (
                 pkeys_match(packet.bth.pkey, pkey(port, &qp.path())),
                 qp.context.get(Qpc::Q_KEY),
@@ -206,15 +204,15 @@ impl Card {
         if let Err((syndrome, reason)) = stored {
             self.fail_receive(qp, wqe, syndrome, reason);
             // A sender must not be able to stop the QP with a long datagram.
-            if syndrome != Syndrome::LocalLength {
+            if syndrome != CqeSyndrome::LocalLength {
                 self.fail_qp(qp);
             }
             return true;
         }
-        let mut cqe = completion_of(packet, (GRH_SIZE + data.len()) as u64)
-            .with(Cqe::SOURCE_QP, packet.deth.src_qp)
+        let mut cqe = cqe_of(packet, (GRH_SIZE + data.len()) as u64)
+            .with(Cqe::RQPN, packet.deth.src_qp)
             .with(
-                Cqe::PATH_BITS,
+                Cqe::ML_PATH,
                 fabric.port(self.node).path_bits(packet.lrh.dlid),
             )
             .with(Cqe::GRH, packet.grh.is_some().into());

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Protection domains and memory regions.
+//! PDs and MRs.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use pvrdma_backend::{Memory, Region};
+use pvrdma_backend::{Memory, MemoryRegion};
 
 use crate::abi::{Context, Mr, Pd, ACCESS_LOCAL_WRITE};
 use crate::{device::CONTEXT, host};
@@ -72,14 +72,14 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     iova: u64,
     access: c_int,
 ) -> Option<Box<Mr>> {
-    let region = Region {
+    let region = MemoryRegion {
         pd: pd.handle,
         start: iova,
         writable: access & ACCESS_LOCAL_WRITE != 0,
         // INVARIANT: By the verbs contract it stays mapped until `ibv_dereg_mr` drops this.
         memory: Box::new(GuestMemory { start, size }),
     };
-    let key = host().with(|adapter| adapter.register(region))?;
+    let key = host().with(|adapter| adapter.reg_mr(region))?;
     Some(Box::new(Mr {
         head: [0; 4],
         handle: key,
@@ -101,6 +101,6 @@ unsafe extern "C" fn ibv_reg_mr(
 
 #[no_mangle]
 extern "C" fn ibv_dereg_mr(mr: Box<Mr>) -> c_int {
-    host().with(|adapter| adapter.deregister(mr.handle));
+    host().with(|adapter| adapter.dereg_mr(mr.handle));
     0
 }

@@ -28,17 +28,14 @@ fn mixed_traffic(seed: u64, fault: Fault) {
         RC,
         |context| context,
     );
-    let (counter, mut sum) = (pair.b.region(PAGE, |key| key), 0u64);
+    let (counter, mut sum) = (pair.b.reg_mr(PAGE, |mkc| mkc), 0u64);
     // What each host's memory must hold in the end.
     let (mut at_a, mut at_b) = (Vec::new(), Vec::new());
     let mut posts = Vec::new();
     for _ in 0..COUNT {
         let bytes = random_bytes(&mut random);
-        let (region, skew) = (pair.b.region(6 * PAGE, |key| key), random.u64(..PAGE));
-        let (there, here) = (
-            remote(region.key, region.start + skew),
-            pair.a.alloc(5 * PAGE),
-        );
+        let (mr, skew) = (pair.b.reg_mr(6 * PAGE, |mkc| mkc), random.u64(..PAGE));
+        let (there, here) = (raddr_seg(mr.key, mr.start + skew), pair.a.alloc(5 * PAGE));
         match random.u8(..4 - seed as u8 % 2) {
             0 => {
                 posts.push((SEND, vec![pair.source(&bytes)]));
@@ -48,27 +45,30 @@ fn mixed_traffic(seed: u64, fault: Fault) {
                 let (head, tail) = bytes.split_at(bytes.len() / 3);
                 let parts = [head, tail].into_iter().filter(|part| !part.is_empty());
                 posts.push((
-                    WRITE,
+                    RDMA_WRITE,
                     [there]
                         .into_iter()
                         .chain(parts.map(|part| pair.source(part)))
                         .collect(),
                 ));
-                at_b.push((region.start + skew, bytes));
+                at_b.push((mr.start + skew, bytes));
             }
             2 => {
-                pair.b.write(region.start + skew, &bytes);
-                posts.push((READ, vec![there, data(bytes.len(), pair.a.lkey, here)]));
+                pair.b.write(mr.start + skew, &bytes);
+                posts.push((
+                    RDMA_READ,
+                    vec![there, data_seg(bytes.len(), pair.a.lkey, here)],
+                ));
                 at_a.push((here, bytes));
             }
             _ => {
                 let add = [3u64.to_be_bytes(), [0; 8]].concat();
                 posts.push((
-                    FETCH_ADD,
+                    ATOMIC_FA,
                     vec![
-                        remote(counter.key, counter.start),
+                        raddr_seg(counter.key, counter.start),
                         add,
-                        data(8, pair.a.lkey, here),
+                        data_seg(8, pair.a.lkey, here),
                     ],
                 ));
                 at_a.push((here, sum.to_be_bytes().to_vec()));
@@ -158,18 +158,18 @@ fn a_message_that_is_too_long_fails_at_both_ends() {
 fn an_error_completes_after_what_was_posted_before_it() {
     for (lkey_flip, rkey_flip, syndrome) in [(1, 0, 0x04), (0, 1, REMOTE_ACCESS)] {
         let Pair { a, b, qa, .. } = &mut Pair::reliable();
-        let (region, here) = (b.region(16 * PAGE, |key| key), a.alloc(16 * PAGE));
+        let (mr, here) = (b.reg_mr(16 * PAGE, |mkc| mkc), a.alloc(16 * PAGE));
         qa.post(
             a,
-            READ,
-            &[remote(region.key, region.start), data(65536, a.lkey, here)],
+            RDMA_READ,
+            &[raddr_seg(mr.key, mr.start), data_seg(65536, a.lkey, here)],
         );
         qa.post(
             a,
-            WRITE,
+            RDMA_WRITE,
             &[
-                remote(region.key ^ rkey_flip, region.start),
-                data(8, a.lkey ^ lkey_flip, here),
+                raddr_seg(mr.key ^ rkey_flip, mr.start),
+                data_seg(8, a.lkey ^ lkey_flip, here),
             ],
         );
         qa.post(a, NOP, &[]);
@@ -183,19 +183,19 @@ fn only_a_fence_keeps_a_write_behind_a_read() {
         let mut pair = Pair::reliable();
         let source = pair.source(b"new");
         let Pair { a, b, qa, .. } = &mut pair;
-        let (region, here) = (b.region(PAGE, |key| key), a.alloc(8));
-        b.write(region.start, b"old");
+        let (mr, here) = (b.reg_mr(PAGE, |mkc| mkc), a.alloc(8));
+        b.write(mr.start, b"old");
         qa.post(
             a,
-            READ,
-            &[remote(region.key, region.start), data(3, a.lkey, here)],
+            RDMA_READ,
+            &[raddr_seg(mr.key, mr.start), data_seg(3, a.lkey, here)],
         );
         qa.post_with(
             a,
-            WRITE,
+            RDMA_WRITE,
             flags,
             0,
-            &[remote(region.key, region.start), source],
+            &[raddr_seg(mr.key, mr.start), source],
         );
         a.wait(0);
         assert_eq!(a.read(here, 3), seen);
@@ -203,7 +203,7 @@ fn only_a_fence_keeps_a_write_behind_a_read() {
 }
 
 #[test]
-fn a_short_message_is_scattered_to_its_completion() {
+fn a_short_message_is_scattered_to_its_cqe() {
     let mut pair = Pair::new(Profile::cx4(), RC, |context| context.with(Qpc::CS_RES, 1));
     let source = pair.source(&[9; 32]);
     let Pair { a, b, qa, qb } = &mut pair;
@@ -235,11 +235,11 @@ fn an_armed_connection_migrates_when_its_path_fails() {
             &[],
         );
     }
-    let empty_write = [remote(0, 0)];
-    qa.post(a, WRITE, &empty_write);
+    let empty_write = [raddr_seg(0, 0)];
+    qa.post(a, RDMA_WRITE, &empty_write);
     assert_eq!(qa.cq.outcomes(a), [OK]);
     a.fault(Fault::Drop(100));
-    qa.post(a, WRITE, &empty_write);
+    qa.post(a, RDMA_WRITE, &empty_write);
     a.wait(9 * (4096 << 14));
     a.fault(Fault::Clear);
     a.wait(SECOND);
@@ -256,7 +256,7 @@ fn an_armed_connection_migrates_when_its_path_fails() {
 }
 
 #[test]
-fn an_unreliable_connection_delivers_whole_messages_or_none() {
+fn a_uc_qp_delivers_whole_messages_or_none() {
     let mut pair = Pair::new(Profile::cx4(), UC, |context| context);
     let buffers: Vec<_> = (0..100)
         .map(|_| pair.qb.receive(&mut pair.b, 1000))
@@ -278,13 +278,13 @@ fn an_unreliable_connection_delivers_whole_messages_or_none() {
 #[test]
 fn a_message_is_cut_by_the_mtu() {
     let mut pair = Pair::reliable();
-    let region = pair.b.region(PAGE, |key| key);
-    assert_eq!(pair.write(region.key, region.start, &[1; 1025]), [OK]);
+    let mr = pair.b.reg_mr(PAGE, |mkc| mkc);
+    assert_eq!(pair.write(mr.key, mr.start, &[1; 1025]), [OK]);
     assert_eq!(pair.a.stats().tx_packets, 5);
 }
 
 #[test]
-fn a_wrong_sequence_number_is_never_carried_out() {
+fn a_wrong_psn_is_never_carried_out() {
     let Pair { a, b, qa, qb } = &mut Pair::reliable();
     a.run(ObjCmd::new(Opcode::ToRstQp, qa.number), &[]);
     qa.context.set(Qpc::NEXT_SEND_PSN, 5);
@@ -303,9 +303,9 @@ fn more_reads_than_the_responder_allows_are_refused() {
                 .with(Qpc::LOG_SRA_MAX, log_sent)
                 .with(Qpc::LOG_RRA_MAX, 0)
         });
-        let (there, here) = (b.region(PAGE, |key| key), a.alloc(8));
-        let body = [remote(there.key, there.start), data(8, a.lkey, here)];
-        (0..2).for_each(|_| qa.post(a, READ, &body));
+        let (there, here) = (b.reg_mr(PAGE, |mkc| mkc), a.alloc(8));
+        let body = [raddr_seg(there.key, there.start), data_seg(8, a.lkey, here)];
+        (0..2).for_each(|_| qa.post(a, RDMA_READ, &body));
         assert_eq!(qa.cq.outcomes(a), outcomes);
     }
 }
@@ -318,10 +318,14 @@ fn an_atomic_answers_in_the_byte_order_that_was_set() {
             .atomic_caps
             .set(AtomicCaps::REQ_ENDIANNESS_MODE, mode);
         let Pair { a, b, qa, .. } = &mut Pair::new(profile, RC, |context| context);
-        let (there, here) = (b.region(PAGE, |key| key), a.alloc(8));
+        let (there, here) = (b.reg_mr(PAGE, |mkc| mkc), a.alloc(8));
         b.write(there.start, &7u64.to_le_bytes());
-        let target = remote(there.key, there.start);
-        qa.post(a, FETCH_ADD, &[target, vec![0; 16], data(8, a.lkey, here)]);
+        let target = raddr_seg(there.key, there.start);
+        qa.post(
+            a,
+            ATOMIC_FA,
+            &[target, vec![0; 16], data_seg(8, a.lkey, here)],
+        );
         assert_eq!(qa.cq.outcomes(a), [OK]);
         assert_eq!(a.read(here, 8), expected);
     }

@@ -1,79 +1,84 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The geometry of work queues.
+//! The work queues (WQs) of QPs and SRQs: their sizes, and where their WQEs lie.
 
 use connectx::Layout;
 
-use crate::card::buffer::Buffer;
-use crate::card::formats::ControlSegment;
+use crate::card::buffer::QueueBuffer;
+use crate::card::formats::CtrlSeg;
 use crate::card::host::Host;
 
-/// The unit of a send queue, in bytes.
-pub const BLOCK: usize = 64;
-/// The unit of a work request's size, in bytes.
-pub const OCTWORD: usize = 16;
+/// The size of a WQE basic block, the unit of an SQ.
+pub const WQEBB: usize = 64;
+/// The size of a data segment, the unit of a WQE's size.
+pub const DS: usize = 16;
 
 #[derive(Clone, Copy)]
-pub struct SendRing {
-    /// Where the ring starts in its buffer.
+pub struct SendWq {
+    /// Where the SQ starts in its buffer.
     pub offset: u64,
     pub log_size: u8,
 }
 
-impl SendRing {
+impl SendWq {
     pub fn size(self) -> u16 {
         1 << self.log_size
     }
 
     pub fn bytes(self) -> u64 {
-        (BLOCK as u64) << self.log_size
+        (WQEBB as u64) << self.log_size
     }
 
-    /// Reads from the block at `index` onwards, around the end of the ring.
-    pub fn read(self, host: &mut Host, buffer: &Buffer, index: u16, data: &mut [u8]) -> Option<()> {
-        for (step, block) in data.chunks_mut(BLOCK).enumerate() {
+    /// Reads from the WQEBB at `index` onwards, around the end of the SQ.
+    pub fn read(
+        self,
+        host: &mut Host,
+        buffer: &QueueBuffer,
+        index: u16,
+        data: &mut [u8],
+    ) -> Option<()> {
+        for (step, wqebb) in data.chunks_mut(WQEBB).enumerate() {
             let slot = index.wrapping_add(step as u16) % self.size();
             buffer
-                .read(host, self.offset + u64::from(slot) * BLOCK as u64, block)
+                .read(host, self.offset + u64::from(slot) * WQEBB as u64, wqebb)
                 .ok()?;
         }
         Some(())
     }
 
-    pub fn control(self, host: &mut Host, buffer: &Buffer, index: u16) -> Option<ControlSegment> {
-        let mut control = ControlSegment::ZERO;
-        self.read(host, buffer, index, &mut control.0)
-            .map(|()| control)
+    pub fn ctrl(self, host: &mut Host, buffer: &QueueBuffer, index: u16) -> Option<CtrlSeg> {
+        let mut ctrl = CtrlSeg::ZERO;
+        self.read(host, buffer, index, &mut ctrl.0).map(|()| ctrl)
     }
 }
 
-impl ControlSegment {
-    /// The size of the work request.
+impl CtrlSeg {
+    /// The size of the WQE.
     pub fn bytes(&self) -> usize {
-        usize::from(self.get(Self::SIZE_IN_OCTWORDS)) * OCTWORD
+        usize::from(self.get(Self::DS)) * DS
     }
 
-    pub fn blocks(&self) -> u16 {
-        self.bytes().div_ceil(BLOCK).max(1) as u16
+    pub fn wqebbs(&self) -> u16 {
+        self.bytes().div_ceil(WQEBB).max(1) as u16
     }
 }
 
-/// The entries of a receive queue, shared or not, at the start of a buffer.
-pub struct ReceiveRing {
+/// An RQ or an SRQ, at the start of a buffer.
+pub struct RecvWq {
     log_size: u8,
     log_stride: u8,
-    record: u64,
+    dbr: u64,
     /// The count in the doorbell record, as last read.
     posted: u16,
     taken: u16,
 }
 
-impl ReceiveRing {
-    pub fn new(log_size: u8, log_stride: u8, record: u64) -> Self {
+impl RecvWq {
+    pub fn new(log_size: u8, log_stride: u8, dbr: u64) -> Self {
         Self {
             log_size,
             log_stride,
-            record,
+            dbr,
             posted: 0,
             taken: 0,
         }
@@ -91,15 +96,15 @@ impl ReceiveRing {
         (self.posted, self.taken) = (0, 0);
     }
 
-    /// Reads the doorbell record, and returns how many entries wait.
+    /// Reads the doorbell record, and returns how many WQEs wait.
     pub fn refresh(&mut self, host: &mut Host) -> u16 {
-        if let Some(count) = host.read_record(self.record) {
+        if let Some(count) = host.read_dbr(self.dbr) {
             let waiting = (count as u16).wrapping_sub(self.taken);
             if u32::from(waiting) <= self.size() {
                 self.posted = count as u16;
             } else {
                 host.violation(format_args!(
-                    "{waiting} receives are posted to a queue of {}",
+                    "{waiting} receive WQEs are posted to a queue of {}",
                     self.size()
                 ));
             }
@@ -107,7 +112,7 @@ impl ReceiveRing {
         self.posted.wrapping_sub(self.taken)
     }
 
-    /// Counts one entry as taken, if one waits, and returns the count before it.
+    /// Counts one WQE as taken, if one waits, and returns the count before it.
     pub fn take(&mut self, host: &mut Host) -> Option<u16> {
         if self.posted == self.taken && self.refresh(host) == 0 {
             return None;
@@ -119,12 +124,12 @@ impl ReceiveRing {
     pub fn read<'a>(
         &self,
         host: &mut Host,
-        buffer: &Buffer,
+        buffer: &QueueBuffer,
         index: u16,
         room: &'a mut [u8],
     ) -> Option<&'a [u8]> {
-        let entry = &mut room[..1 << self.log_stride];
+        let wqe = &mut room[..1 << self.log_stride];
         let offset = u64::from(u32::from(index) % self.size()) << self.log_stride;
-        buffer.read(host, offset, entry).ok().map(|()| &*entry)
+        buffer.read(host, offset, wqe).ok().map(|()| &*wqe)
     }
 }

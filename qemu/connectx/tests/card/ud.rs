@@ -95,7 +95,7 @@ fn one_of_two_members_of_a_partition_must_be_a_full_one() {
 }
 
 #[test]
-fn a_datagram_beyond_the_mtu_stops_only_the_send_queue() {
+fn a_datagram_beyond_the_mtu_stops_only_the_sq() {
     let mut pair = datagrams();
     let source = pair.source(&[0; 257]);
     let Pair { a, b, qa, qb } = &mut pair;

@@ -7,13 +7,25 @@ use connectx::layout::{Field, Value};
 use connectx::Layout;
 use ib_fabric::{GID_TABLE_SIZE, PKEY_TABLE_SIZE};
 
-use super::qp::{Qp, Receiver, Service, State};
-use super::refusal::{done, parse, require, Code, Refusal, Reply};
+use super::cmd::{done, parse, require, Cmd, CmdError, CmdResult, CmdStatus, Commands};
+use super::qp::{Qp, QpState, RqType, ServiceType};
 use super::transport::{Requester, Responder, ARMED, MIGRATED, REARM};
 use super::{Caps, Card};
 
-// The bits of the mask of optional fields.
-const ALT_PATH: u32 = 1 << 0;
+pub const COMMANDS: Commands = &[
+    (Opcode::Rst2InitQp, Card::modify_qp),
+    (Opcode::Init2InitQp, Card::modify_qp),
+    (Opcode::Init2RtrQp, Card::modify_qp),
+    (Opcode::Rtr2RtsQp, Card::modify_qp),
+    (Opcode::Rts2RtsQp, Card::modify_qp),
+    (Opcode::Sqerr2RtsQp, Card::modify_qp),
+    (Opcode::SqdRtsQp, Card::modify_qp),
+    (Opcode::ToErrQp, Card::modify_qp),
+    (Opcode::ToRstQp, Card::modify_qp),
+];
+
+// The bits of `opt_param_mask`.
+const ALT_ADDR_PATH: u32 = 1 << 0;
 const RRE: u32 = 1 << 1;
 const RAE: u32 = 1 << 2;
 const RWE: u32 = 1 << 3;
@@ -21,48 +33,52 @@ const PKEY_INDEX: u32 = 1 << 4;
 const Q_KEY: u32 = 1 << 5;
 const RNR_TIMEOUT: u32 = 1 << 6;
 const PM_STATE: u32 = 1 << 10;
-const PORT: u32 = 1 << 16;
-const COUNTER_SET: u32 = 1 << 25;
+const PRI_PORT: u32 = 1 << 16;
+const COUNTER_SET_ID: u32 = 1 << 25;
 const ACCESS: u32 = RRE | RAE | RWE;
 
 /// The state that a transition starts from, the one that it ends in, and its optional fields.
-fn rule(opcode: Opcode, service: Service) -> Option<(State, State, u32)> {
+fn rule(opcode: Opcode, service: ServiceType) -> Option<(QpState, QpState, u32)> {
     let (from, to, optional) = match opcode {
-        Opcode::Rst2InitQp => (State::Reset, State::Init, 0),
-        Opcode::Init2InitQp => (State::Init, State::Init, ACCESS | PKEY_INDEX | PORT | Q_KEY),
+        Opcode::Rst2InitQp => (QpState::Rst, QpState::Init, 0),
+        Opcode::Init2InitQp => (
+            QpState::Init,
+            QpState::Init,
+            ACCESS | PKEY_INDEX | PRI_PORT | Q_KEY,
+        ),
         Opcode::Init2RtrQp => (
-            State::Init,
-            State::Rtr,
-            ACCESS | PKEY_INDEX | ALT_PATH | Q_KEY,
+            QpState::Init,
+            QpState::Rtr,
+            ACCESS | PKEY_INDEX | ALT_ADDR_PATH | Q_KEY,
         ),
         Opcode::Rtr2RtsQp => (
-            State::Rtr,
-            State::Rts,
-            ACCESS | ALT_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY,
+            QpState::Rtr,
+            QpState::Rts,
+            ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY,
         ),
         Opcode::Rts2RtsQp => (
-            State::Rts,
-            State::Rts,
-            ACCESS | ALT_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY | COUNTER_SET,
+            QpState::Rts,
+            QpState::Rts,
+            ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY | COUNTER_SET_ID,
         ),
-        Opcode::Sqerr2RtsQp => (State::SendError, State::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
+        Opcode::Sqerr2RtsQp => (QpState::Sqer, QpState::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
         _ => return None,
     };
     let foreign = match service {
-        Service::Rc | Service::Xrc => Q_KEY,
-        Service::Uc => Q_KEY | RRE | RAE | RNR_TIMEOUT,
-        _ => ACCESS | ALT_PATH | PM_STATE | RNR_TIMEOUT,
+        ServiceType::Rc | ServiceType::Xrc => Q_KEY,
+        ServiceType::Uc => Q_KEY | RRE | RAE | RNR_TIMEOUT,
+        _ => ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT,
     };
     Some((from, to, optional & !foreign))
 }
 
 /// A context that is being changed by the one in a command.
-struct Change {
+struct QpcUpdate {
     context: Qpc,
     given: Qpc,
 }
 
-impl Change {
+impl QpcUpdate {
     fn take<T: Value>(&mut self, field: Field<Qpc, T>) {
         self.context.set(field, self.given.get(field));
     }
@@ -77,9 +93,11 @@ impl Change {
     }
 
     fn take_optional(&mut self, mask: u32) {
-        type Take = fn(&mut Change);
+        type Take = fn(&mut QpcUpdate);
         let fields: [(u32, Take); 9] = [
-            (ALT_PATH, |change| change.take(Qpc::SECONDARY_ADDRESS_PATH)),
+            (ALT_ADDR_PATH, |change| {
+                change.take(Qpc::SECONDARY_ADDRESS_PATH)
+            }),
             (RRE, |change| change.take(Qpc::RRE)),
             (RAE, |change| change.take(Qpc::RAE)),
             (RWE, |change| change.take(Qpc::RWE)),
@@ -88,24 +106,24 @@ impl Change {
             }),
             (Q_KEY, |change| change.take(Qpc::Q_KEY)),
             (RNR_TIMEOUT, |change| change.take(Qpc::MIN_RNR_NAK)),
-            (PORT, |change| {
+            (PRI_PORT, |change| {
                 change.take_from_path(AddressPath::VHCA_PORT_NUM)
             }),
-            (COUNTER_SET, |change| change.take(Qpc::COUNTER_SET_ID)),
+            (COUNTER_SET_ID, |change| change.take(Qpc::COUNTER_SET_ID)),
         ];
         for (_, take) in fields.into_iter().filter(|(bit, _)| mask & bit != 0) {
             take(self);
         }
     }
 
-    fn take_required(&mut self, opcode: Opcode, service: Service) {
+    fn take_required(&mut self, opcode: Opcode, service: ServiceType) {
         match opcode {
             Opcode::Rst2InitQp => {
-                self.take_optional(ACCESS | PKEY_INDEX | PORT | Q_KEY | COUNTER_SET);
+                self.take_optional(ACCESS | PKEY_INDEX | PRI_PORT | Q_KEY | COUNTER_SET_ID);
                 self.take(Qpc::RLKY);
                 self.take(Qpc::DETH_SQPN);
                 self.context.set(Qpc::PM_STATE, MIGRATED);
-                if service == Service::Umr {
+                if service == ServiceType::RegUmr {
                     self.take(Qpc::PD);
                 }
             }
@@ -149,7 +167,7 @@ impl Change {
     }
 }
 
-fn check_path(path: &AddressPath) -> Result<(), Refusal> {
+fn check_path(path: &AddressPath) -> Result<(), CmdError> {
     let (port, pkey) = (
         path.get(AddressPath::VHCA_PORT_NUM),
         path.get(AddressPath::PKEY_INDEX),
@@ -168,7 +186,13 @@ fn check_path(path: &AddressPath) -> Result<(), Refusal> {
 }
 
 impl Card {
-    pub(super) fn modify_qp(&mut self, opcode: Opcode, number: u32, input: &[u8]) -> Reply {
+    fn modify_qp(&mut self, cmd: Cmd<'_>) -> CmdResult {
+        let Cmd {
+            opcode,
+            number,
+            input,
+            ..
+        } = cmd;
         self.objects.qps.find(number)?;
         let mut result = done();
         self.with_qp(number, |card, qp| match opcode {
@@ -179,15 +203,15 @@ impl Card {
         result
     }
 
-    fn advance_qp(&mut self, qp: &mut Qp, opcode: Opcode, input: &[u8]) -> Reply {
+    fn advance_qp(&mut self, qp: &mut Qp, opcode: Opcode, input: &[u8]) -> CmdResult {
         let (command, _) = parse::<ModifyQp>(input)?;
         let Some((_, to, optional)) = rule(opcode, qp.service).filter(|rule| rule.0 == qp.state)
         else {
             let reason = format!("QP {:#x} is in state {:?}", qp.number, qp.state);
             // A QP can fail at any time, unknown to the driver.
-            let is_violation = ![State::Error, State::SendError].contains(&qp.state);
-            return Err(Refusal {
-                code: Code::QpState,
+            let is_violation = ![QpState::Err, QpState::Sqer].contains(&qp.state);
+            return Err(CmdError {
+                code: CmdStatus::BadQpState,
                 reason,
                 is_violation,
             });
@@ -199,7 +223,7 @@ impl Card {
             mask & !optional
         );
 
-        let mut change = Change {
+        let mut change = QpcUpdate {
             context: qp.context,
             given: command.get(ModifyQp::QPC),
         };
@@ -213,8 +237,8 @@ impl Card {
             if alternate == AddressPath::ZERO
                 || ![ARMED, REARM].contains(&change.given.get(Qpc::PM_STATE))
             {
-                return Err(Refusal::benign(
-                    Code::Parameter,
+                return Err(CmdError::benign(
+                    CmdStatus::BadParam,
                     "there is no alternate path to arm",
                 ));
             }
@@ -236,20 +260,20 @@ impl Card {
         done()
     }
 
-    fn check_context(&mut self, context: &Qpc, state: State, mask: u32) -> Result<(), Refusal> {
+    fn check_context(&mut self, context: &Qpc, state: QpState, mask: u32) -> Result<(), CmdError> {
         check_path(&context.get(Qpc::PRIMARY_ADDRESS_PATH))?;
-        if mask & ALT_PATH != 0 {
+        if mask & ALT_ADDR_PATH != 0 {
             check_path(&context.get(Qpc::SECONDARY_ADDRESS_PATH))?;
         }
         if context.get(Qpc::DETH_SQPN) != 0 {
             self.offers(Caps::SET_DETH_SQPN)?;
         }
         let counters = context.get(Qpc::COUNTER_SET_ID);
-        if counters != 0 && (state == State::Init || mask & COUNTER_SET != 0) {
+        if counters != 0 && (state == QpState::Init || mask & COUNTER_SET_ID != 0) {
             self.objects.counters.find(counters.into())?;
         }
         self.objects.pds.find(context.get(Qpc::PD))?;
-        if state != State::Init {
+        if state != QpState::Init {
             let mtu = context.get(Qpc::MTU);
             require!((1..=5).contains(&mtu), "mtu is {mtu}");
             self.within(
@@ -274,11 +298,11 @@ impl Card {
 
 /// Drops all work without completing it.
 fn reset(qp: &mut Qp) {
-    qp.state = State::Reset;
+    qp.state = QpState::Rst;
     qp.context = qp.pristine;
     qp.requester = Requester::default();
     qp.responder = Responder::default();
-    if let Receiver::Own(ring) = &mut qp.receiver {
-        ring.rewind();
+    if let RqType::Regular(recv_wq) = &mut qp.rq {
+        recv_wq.rewind();
     }
 }

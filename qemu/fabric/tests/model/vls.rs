@@ -5,9 +5,9 @@
 use ib_fabric::*;
 use proptest::prelude::*;
 
-use crate::manager::*;
+use crate::sm::*;
 
-const LANE_MAP: u16 = 0x17;
+const SL_TO_VL_TABLE: u16 = 0x17;
 const ARBITRATION: u16 = 0x18;
 const LOW: u32 = 1 << 16;
 const HIGH: u32 = 3 << 16;
@@ -33,15 +33,15 @@ fn stream(from: usize, to: usize, sl: u8) -> Stream {
     }
 }
 
-/// Puts service level N on lane N, at the cards and at the manager's switch.
-fn map_lanes(subnet: &mut Subnet) {
+/// Puts SL N on VL N, at the cards and at the SM's switch.
+fn map_sls_to_vls(subnet: &mut Subnet) {
     const ALL_PORTS: u32 = 3 << 16;
     let map = [0x01, 0x23];
     subnet
-        .directed(&[1], SET, LANE_MAP, ALL_PORTS, &map)
+        .directed(&[1], SET, SL_TO_VL_TABLE, ALL_PORTS, &map)
         .unwrap();
     for &adapter in &subnet.adapters {
-        let request = mad(1, SET, LANE_MAP, 0, &map);
+        let request = mad(1, SET, SL_TO_VL_TABLE, 0, &map);
         subnet
             .fabric
             .local_mad(adapter, &request, LocalMad::default());
@@ -95,9 +95,9 @@ proptest! {
     #![proptest_config(crate::seeded(16))]
 
     #[test]
-    fn two_saturated_lanes_share_a_link_by_their_weights(a in 1..16u8, b in 1..16u8, at_switch: bool) {
+    fn two_saturated_vls_share_a_link_by_their_weights(a in 1..16u8, b in 1..16u8, at_switch: bool) {
         let mut subnet = Subnet::star(3);
-        map_lanes(&mut subnet);
+        map_sls_to_vls(&mut subnet);
         let table = [1, 16 * a, 2, 16 * b];
         let streams = if at_switch {
             subnet.directed(&[1], SET, ARBITRATION, LOW | 3, &table).unwrap();
@@ -117,7 +117,7 @@ fn the_high_priority_yields_at_its_limit() {
     // A limit counts 4096 bytes, which are four of these packets, and one more may begin.
     for (limit, expected) in [(0, Some(1.0)), (2, Some(9.0)), (255, None)] {
         let mut subnet = Subnet::star(2);
-        map_lanes(&mut subnet);
+        map_sls_to_vls(&mut subnet);
         subnet
             .directed(&[], SET, ARBITRATION, HIGH, &[1, 1])
             .unwrap();
@@ -134,11 +134,11 @@ fn the_high_priority_yields_at_its_limit() {
 }
 
 #[test]
-fn a_lane_without_credits_holds_up_only_itself() {
-    // Card 1 lies behind a slow cable, and card 2 shares the manager's switch.
+fn a_vl_without_credits_holds_up_only_itself() {
+    // Card 1 lies behind a slow cable, and card 2 shares the SM's switch.
     for (sl, expected) in [(2, 96_000.0..98_000.0), (1, 2000.0..3000.0)] {
         let mut subnet = Subnet::generated("mesh:2,adapters=2,trunk=1xSDR", 3);
-        map_lanes(&mut subnet);
+        map_sls_to_vls(&mut subnet);
         let streams = [stream(0, 1, 1), stream(0, 2, sl)];
         let (counts, time) = saturate(&mut subnet, &streams, 20_000);
         assert_near(megabits(counts[0], time), 2500.0);
@@ -168,19 +168,19 @@ fn a_static_rate_is_honoured_and_leaves_the_rest_to_others() {
 }
 
 #[test]
-fn subnet_management_overtakes_a_full_queue() {
+fn an_smp_overtakes_a_full_queue() {
     let mut subnet = Subnet::generated("mesh:2,trunk=1xSDR", 2);
     saturate(&mut subnet, &[stream(0, 1, 0)], 100);
     let request = datagram(SM_LID, subnet.lid(1), 0, &mad(1, GET, NODE_INFO, 0, &[]));
     subnet.fabric.submit(subnet.adapters[0], request);
     assert!(subnet.fabric.is_carrying());
-    assert_eq!(subnet.received(0)[0].lrh.vl, MANAGEMENT_VL);
+    assert_eq!(subnet.received(0)[0].lrh.vl, VL15);
 }
 
 #[test]
-fn a_lane_without_weight_or_beyond_the_operational_ones_loses_its_packets() {
+fn a_vl_without_weight_or_beyond_the_operational_ones_loses_its_packets() {
     let mut subnet = Subnet::star(2);
-    map_lanes(&mut subnet);
+    map_sls_to_vls(&mut subnet);
     subnet
         .directed(&[1], SET, ARBITRATION, LOW | 2, &[0, 1, 1, 0, 2, 1])
         .unwrap();
@@ -198,7 +198,7 @@ fn a_lane_without_weight_or_beyond_the_operational_ones_loses_its_packets() {
 }
 
 #[test]
-fn a_loop_of_credits_ends_in_discards() {
+fn a_credit_loop_ends_in_discards() {
     const EACH: usize = 300;
     let mut subnet = Subnet::generated("torus:5", 5);
     for from in 0..5 {

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The management key, which guards a port against managers that do not know it.
+//! The M_Key, which guards a port against SMs that do not know it.
 
 use crate::SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Mkey {
+pub(crate) struct ManagementKey {
     pub key: u64,
-    /// At 0 anybody may read the key, at 1 anything but the key, and from 2 on nothing.
+    /// At 0 anybody may read the M_Key, at 1 anything but the M_Key, and from 2 on nothing.
     pub protection: u8,
-    /// The seconds that the key's owner has to show up after a violation, or 0 for no limit.
+    /// The seconds that the M_Key's owner has to show up after a violation, or 0 for no limit.
     pub lease: u16,
     pub violations: u16,
     lease_ends: Option<u64>,
@@ -22,7 +22,7 @@ pub(super) enum Access {
     Denied,
 }
 
-impl Mkey {
+impl ManagementKey {
     pub(super) fn check(&mut self, offered: u64, is_set: bool, now: u64) -> Access {
         if self.lease_ends.take_if(|end| *end <= now).is_some() {
             self.protection = 0;

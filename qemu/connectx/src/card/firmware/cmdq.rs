@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The command queue: descriptors, mailboxes and completion.
+//! The command queue: its entries, their mailboxes, and the events that end commands.
 
 use connectx::ifc::{MboxIn, MboxOut, Opcode};
 use connectx::Layout;
 use ib_fabric::Fabric;
 
-use crate::card::eq::Event;
-use crate::card::formats::{Descriptor, Eqe, MailboxTrailer};
+use crate::card::cmd::{CmdError, CmdResult, CmdStatus};
+use crate::card::eq::EventType;
+use crate::card::formats::{CmdQueueEntry, Eqe, MailboxTrailer};
 use crate::card::host::{Time, Timer, MICROSECOND};
-use crate::card::refusal::{Code, Refusal, Reply};
 use crate::card::Card;
 
 /// 32 slots of 64 bytes, as the initialisation segment reports it.
-pub const QUEUE_GEOMETRY: u32 = 5 << 4 | 6;
+pub const CMDQ_SIZE_AND_STRIDE: u32 = 5 << 4 | 6;
 
-const DESCRIPTOR_TYPE: u8 = 7;
+const TYPE_PCI: u8 = 7;
 const INLINE_BYTES: usize = 16;
 const MAILBOX_DATA: usize = 512;
 const MAILBOX_ALIGNMENT: u64 = 1024;
@@ -26,7 +26,7 @@ const SLOW_COMMAND: Time = 200 * MICROSECOND;
 /// What every command takes with slow firmware.
 const SLOW_FIRMWARE: std::ops::Range<Time> = 500 * MICROSECOND..5000 * MICROSECOND;
 /// The statuses of commands that are made to fail, in turn.
-const INJECTED: [Code; 3] = [Code::Internal, Code::Limit, Code::SystemState];
+const INJECTED: [CmdStatus; 3] = [CmdStatus::IntErr, CmdStatus::LimErr, CmdStatus::BadSysState];
 
 #[derive(Default)]
 pub struct CommandQueue {
@@ -50,9 +50,9 @@ impl CommandQueue {
     }
 }
 
-/// Why a command did not reach the firmware: the descriptor's delivery status.
+/// Why a command did not reach the firmware.
 #[derive(Clone, Copy, Debug)]
-enum Undelivered {
+enum DeliveryStatus {
     Signature = 0x1,
     Token = 0x2,
     BlockNumber = 0x3,
@@ -72,20 +72,26 @@ fn xor(bytes: &[u8]) -> u8 {
     bytes.iter().fold(0, |sum, byte| sum ^ byte)
 }
 
-fn check(descriptor: &Descriptor) -> Result<(), Undelivered> {
-    let reserved = descriptor.get(Descriptor::RESERVED_AFTER_TYPE)
-        | u32::from(descriptor.get(Descriptor::RESERVED_AFTER_SIGNATURE));
-    let fits = |length| LENGTHS.contains(&(descriptor.get(length) as usize));
+fn check(entry: &CmdQueueEntry) -> Result<(), DeliveryStatus> {
+    let reserved = entry.get(CmdQueueEntry::RESERVED_AFTER_TYPE)
+        | u32::from(entry.get(CmdQueueEntry::RESERVED_AFTER_SIGNATURE));
+    let fits = |length| LENGTHS.contains(&(entry.get(length) as usize));
     let checks = [
         (
-            descriptor.get(Descriptor::TYPE) == DESCRIPTOR_TYPE,
-            Undelivered::Type,
+            entry.get(CmdQueueEntry::TYPE) == TYPE_PCI,
+            DeliveryStatus::Type,
         ),
-        (xor(&descriptor.0) == 0xff, Undelivered::Signature),
-        (reserved == 0, Undelivered::ReservedBits),
-        (descriptor.get(Descriptor::TOKEN) != 0, Undelivered::Token),
-        (fits(Descriptor::INPUT_LENGTH), Undelivered::InputLength),
-        (fits(Descriptor::OUTPUT_LENGTH), Undelivered::OutputLength),
+        (xor(&entry.0) == 0xff, DeliveryStatus::Signature),
+        (reserved == 0, DeliveryStatus::ReservedBits),
+        (entry.get(CmdQueueEntry::TOKEN) != 0, DeliveryStatus::Token),
+        (
+            fits(CmdQueueEntry::INPUT_LENGTH),
+            DeliveryStatus::InputLength,
+        ),
+        (
+            fits(CmdQueueEntry::OUTPUT_LENGTH),
+            DeliveryStatus::OutputLength,
+        ),
     ];
     checks
         .into_iter()
@@ -133,14 +139,14 @@ impl Card {
         self.commands.pending |= mask;
     }
 
-    fn descriptor_address(&self, slot: u8) -> u64 {
-        self.commands.address + u64::from(slot) * Descriptor::SIZE as u64
+    fn entry_address(&self, slot: u8) -> u64 {
+        self.commands.address + u64::from(slot) * CmdQueueEntry::SIZE as u64
     }
 
     fn is_aimed_at(&mut self, slot: u8) -> bool {
-        let (address, mut descriptor) = (self.descriptor_address(slot), Descriptor::ZERO);
-        let is_read = self.host.memory.read(address, &mut descriptor.0).is_ok();
-        let opcode = MboxIn(descriptor.get(Descriptor::INPUT)).get(MboxIn::OPCODE);
+        let (address, mut entry) = (self.entry_address(slot), CmdQueueEntry::ZERO);
+        let is_read = self.host.memory.read(address, &mut entry.0).is_ok();
+        let opcode = MboxIn(entry.get(CmdQueueEntry::INPUT_INLINE)).get(MboxIn::OPCODE);
         is_read && self.faults.aims_at(opcode)
     }
 
@@ -183,39 +189,34 @@ impl Card {
     }
 
     fn run_command(&mut self, fabric: &mut Fabric, slot: u8) {
-        let address = self.descriptor_address(slot);
-        let mut descriptor = Descriptor::ZERO;
-        if self
-            .host
-            .read(address, &mut descriptor.0, "a command")
-            .is_err()
-        {
+        let address = self.entry_address(slot);
+        let mut entry = CmdQueueEntry::ZERO;
+        if self.host.read(address, &mut entry.0, "a command").is_err() {
             return;
         }
-        if !descriptor.get(Descriptor::CARD_OWNS) {
+        if !entry.get(CmdQueueEntry::OWNERSHIP) {
             return self.host.violation(format_args!(
                 "command slot {slot} is rung, but software owns it"
             ));
         }
-        // The command that creates the queue for these events is polled for.
-        let wants_event = self.eq_for(Event::Command as u8).is_some();
-        let delivery = self.deliver(fabric, &mut descriptor);
+        // The command that creates the EQ for these events is polled for.
+        let wants_event = self.eq_for(EventType::Cmd as u8).is_some();
+        let delivery = self.deliver(fabric, &mut entry);
         if let Err(fault) = delivery {
             self.host.violation(format_args!(
                 "the command in slot {slot} has a bad {fault:?}"
             ));
         }
-        descriptor.set(
-            Descriptor::DELIVERY,
+        entry.set(
+            CmdQueueEntry::STATUS,
             delivery.err().map_or(0, |fault| fault as u8),
         );
-        descriptor.set(Descriptor::CARD_OWNS, false);
-        descriptor.set(Descriptor::SIGNATURE, 0);
-        descriptor.set(Descriptor::SIGNATURE, !xor(&descriptor.0));
-        self.host
-            .publish(address, &descriptor.0, "a command's result");
+        entry.set(CmdQueueEntry::OWNERSHIP, false);
+        entry.set(CmdQueueEntry::SIGNATURE, 0);
+        entry.set(CmdQueueEntry::SIGNATURE, !xor(&entry.0));
+        self.host.publish(address, &entry.0, "a command's result");
         if wants_event {
-            self.raise(Event::Command.entry().with(Eqe::COMMAND_SLOTS, 1 << slot));
+            self.raise(EventType::Cmd.eqe().with(Eqe::CMD_VECTOR, 1 << slot));
         }
     }
 
@@ -225,8 +226,8 @@ impl Card {
         mut next: u64,
         length: usize,
         token: u8,
-        bad_pointer: Undelivered,
-    ) -> Result<Vec<u64>, Undelivered> {
+        bad_pointer: DeliveryStatus,
+    ) -> Result<Vec<u64>, DeliveryStatus> {
         let mut chain = Vec::new();
         for number in 0..length.saturating_sub(INLINE_BYTES).div_ceil(MAILBOX_DATA) {
             let mut trailer = MailboxTrailer::ZERO;
@@ -241,10 +242,10 @@ impl Card {
                 return Err(bad_pointer);
             }
             if trailer.get(MailboxTrailer::BLOCK_NUMBER) as usize != number {
-                return Err(Undelivered::BlockNumber);
+                return Err(DeliveryStatus::BlockNumber);
             }
             if trailer.get(MailboxTrailer::TOKEN) != token {
-                return Err(Undelivered::Token);
+                return Err(DeliveryStatus::Token);
             }
             chain.push(next);
             next = trailer.get(MailboxTrailer::NEXT);
@@ -255,27 +256,27 @@ impl Card {
     fn deliver(
         &mut self,
         fabric: &mut Fabric,
-        descriptor: &mut Descriptor,
-    ) -> Result<(), Undelivered> {
-        use Undelivered::{InputPointer, OutputPointer};
-        check(descriptor)?;
-        let token = descriptor.get(Descriptor::TOKEN);
-        let input_length = descriptor.get(Descriptor::INPUT_LENGTH) as usize;
-        let output_length = descriptor.get(Descriptor::OUTPUT_LENGTH) as usize;
+        entry: &mut CmdQueueEntry,
+    ) -> Result<(), DeliveryStatus> {
+        use DeliveryStatus::{InputPointer, OutputPointer};
+        check(entry)?;
+        let token = entry.get(CmdQueueEntry::TOKEN);
+        let input_length = entry.get(CmdQueueEntry::INPUT_LENGTH) as usize;
+        let output_length = entry.get(CmdQueueEntry::OUTPUT_LENGTH) as usize;
         let inputs = self.mailboxes(
-            descriptor.get(Descriptor::INPUT_MAILBOX),
+            entry.get(CmdQueueEntry::INPUT_MAILBOX),
             input_length,
             token,
             InputPointer,
         )?;
         let outputs = self.mailboxes(
-            descriptor.get(Descriptor::OUTPUT_MAILBOX),
+            entry.get(CmdQueueEntry::OUTPUT_MAILBOX),
             output_length,
             token,
             OutputPointer,
         )?;
 
-        let mut input = descriptor.get(Descriptor::INPUT).to_vec();
+        let mut input = entry.get(CmdQueueEntry::INPUT_INLINE).to_vec();
         input.resize(input_length.max(INLINE_BYTES), 0);
         for (address, block) in inputs
             .into_iter()
@@ -291,7 +292,7 @@ impl Card {
         let mut output = self.answer(fabric, &input);
         output.resize(self.commands.output_length, 0);
         let (inline, rest) = output.split_first_chunk().expect("resized above");
-        descriptor.set(Descriptor::OUTPUT, *inline);
+        entry.set(CmdQueueEntry::OUTPUT_INLINE, *inline);
         for (address, block) in outputs.into_iter().zip(rest.chunks(MAILBOX_DATA)) {
             self.host
                 .memory
@@ -311,7 +312,8 @@ impl Card {
         let output = self
             .attempt(fabric, opcode, input)
             .unwrap_or_else(|refusal| {
-                let is_excused = self.faults.excuses_leaks && refusal.code == Code::ResourceState;
+                let is_excused =
+                    self.faults.excuses_leaks && refusal.code == CmdStatus::BadResState;
                 match refusal.is_violation && !is_excused {
                     true => self
                         .host
@@ -334,8 +336,9 @@ impl Card {
         output
     }
 
-    fn attempt(&mut self, fabric: &mut Fabric, opcode: Option<Opcode>, input: &[u8]) -> Reply {
-        let opcode = opcode.ok_or_else(|| Refusal::new(Code::Opcode, "no capability offers it"))?;
+    fn attempt(&mut self, fabric: &mut Fabric, opcode: Option<Opcode>, input: &[u8]) -> CmdResult {
+        let opcode =
+            opcode.ok_or_else(|| CmdError::new(CmdStatus::BadOp, "no capability offers it"))?;
         if self.faults.aims_at(opcode as u16) {
             match self.faults.failing_command.take() {
                 Some(1) => {
@@ -347,7 +350,7 @@ impl Card {
                     self.host.stats.injected += 1;
                     let code = INJECTED[self.faults.failures % INJECTED.len()];
                     self.faults.failures += 1;
-                    return Err(Refusal::benign(code, "an injected fault"));
+                    return Err(CmdError::benign(code, "an injected fault"));
                 }
                 later => self.faults.failing_command = later.map(|nth| nth - 1),
             }
@@ -355,7 +358,7 @@ impl Card {
         let output = self.execute(fabric, opcode, input)?;
         if output.len() > self.commands.output_length {
             let reason = format!("the output needs {} bytes", output.len());
-            return Err(Refusal::new(Code::OutputLength, reason));
+            return Err(CmdError::new(CmdStatus::BadOutputLen, reason));
         }
         Ok(output)
     }

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Accesses to configuration space, and to BAR 0, which holds the initialisation segment and UARs.
+
+use ib_fabric::Fabric;
+
+use super::init_seg::SLOW_START;
+use super::uar::{FIRST_UAR, UAR_SIZE};
+use super::Card;
+use crate::pci::{MSIX_PENDING, MSIX_TABLE};
+
+impl Card {
+    pub fn read_config(&self, offset: usize, data: &mut [u8]) {
+        match self.faults.removed {
+            true => data.fill(0xff),
+            false => self.config.read(offset, data),
+        }
+    }
+
+    pub fn write_config(&mut self, fabric: &mut Fabric, offset: usize, data: &[u8]) {
+        if !self.faults.removed && self.config.write(offset, data) {
+            self.reset(fabric);
+        }
+    }
+
+    pub fn read_bar(&mut self, offset: u64, data: &mut [u8]) {
+        self.host.stats.mmio_reads += 1;
+        self.commands
+            .ready_at
+            .get_or_insert(self.host.now + SLOW_START);
+        if self.faults.removed {
+            return data.fill(0xff);
+        }
+        for (at, byte) in (offset..).zip(data) {
+            *byte = self.read_init_seg(at & !3).to_be_bytes()[at as usize % 4];
+        }
+    }
+
+    pub fn write_bar(&mut self, fabric: &mut Fabric, offset: u64, data: &[u8]) {
+        self.host.stats.mmio_writes += 1;
+        let msix = u64::from(MSIX_TABLE)..u64::from(MSIX_PENDING) + 0x1000;
+        if self.faults.removed || msix.contains(&offset) {
+            return;
+        }
+        if offset % 4 != 0 || data.len() % 4 != 0 {
+            let len = data.len();
+            return self
+                .host
+                .violation(format_args!("a write of {len} bytes at {offset:#x}"));
+        }
+        for (at, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
+            let word = u32::from_be_bytes(word.try_into().expect("4 bytes"));
+            let page = (at / UAR_SIZE) as u32;
+            if page < FIRST_UAR {
+                self.write_init_seg(fabric, at, word);
+            } else if self.is_working() && self.commands.address != 0 {
+                // After a reset, the driver rings on until it has noticed.
+                self.write_uar(page, (at % UAR_SIZE) as usize, word);
+            }
+        }
+    }
+}

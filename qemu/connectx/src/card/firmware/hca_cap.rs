@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Reading and setting the capability pages.
+
+use connectx::ifc::{caps::PAGE_SIZE, AtomicCaps, MboxOut, Opcode, QueryHcaCap, SetHcaCap};
+use connectx::Layout;
+
+use crate::card::cmd::{done, parse, require, CmdError, CmdResult, CmdStatus, Commands};
+use crate::card::{Caps, Card};
+
+pub const COMMANDS: Commands = &[
+    (Opcode::QueryHcaCap, |card, cmd| {
+        card.query_hca_cap(cmd.input)
+    }),
+    (Opcode::SetHcaCap, |card, cmd| card.set_hca_cap(cmd.input)),
+];
+
+const GENERAL_PAGE: u16 = 0;
+const ATOMIC_PAGE: u16 = 3;
+
+impl Card {
+    fn query_hca_cap(&mut self, input: &[u8]) -> CmdResult {
+        let op_mod = parse::<QueryHcaCap>(input)?.0.get(QueryHcaCap::OP_MOD);
+        let page = match (op_mod >> 1, op_mod & 1 != 0) {
+            (GENERAL_PAGE, true) => self.firmware.caps.0,
+            (GENERAL_PAGE, false) => self.profile.caps.0,
+            (ATOMIC_PAGE, is_current) => {
+                self.offers(Caps::ATOMIC)?;
+                if is_current {
+                    self.firmware.atomic_caps.0
+                } else {
+                    self.profile.atomic_caps.0
+                }
+            }
+            (other, _) => return Err(no_such_page(other)),
+        };
+        let mut output = [MboxOut::ZERO.as_bytes(), &page].concat();
+        output.resize(MboxOut::SIZE + PAGE_SIZE, 0);
+        Ok(output)
+    }
+
+    fn set_hca_cap(&mut self, input: &[u8]) -> CmdResult {
+        let (command, page) = parse::<SetHcaCap>(input)?;
+        parse::<Caps>(page)?;
+        self.needs_pages(self.profile.startup_pages.0)?;
+        match command.get(SetHcaCap::OP_MOD) >> 1 {
+            GENERAL_PAGE => self.set_general_caps(&parse(page)?.0),
+            ATOMIC_PAGE => {
+                self.offers(Caps::ATOMIC)?;
+                let mode = parse::<AtomicCaps>(page)?
+                    .0
+                    .get(AtomicCaps::REQ_ENDIANNESS_MODE);
+                require!(mode <= 1, "there is no atomic byte order {mode}");
+                self.firmware
+                    .atomic_caps
+                    .set(AtomicCaps::REQ_ENDIANNESS_MODE, mode);
+                done()
+            }
+            other => Err(no_such_page(other)),
+        }
+    }
+
+    fn set_general_caps(&mut self, wanted: &Caps) -> CmdResult {
+        let most = self.profile.caps;
+        let log_max_qp = wanted.get(Caps::LOG_MAX_QP);
+        require!(
+            log_max_qp <= most.get(Caps::LOG_MAX_QP),
+            "log_max_qp is {log_max_qp}"
+        );
+        require!(
+            wanted.get(Caps::LOG_UAR_PAGE_SZ) == 0,
+            "only UARs of 4 KiB are offered"
+        );
+        require!(
+            wanted.get(Caps::PKEY_TABLE_SIZE) == 0,
+            "only a table of 128 P_Keys is offered"
+        );
+        let mut allowed = most
+            .with(Caps::LOG_MAX_QP, log_max_qp)
+            .with(Caps::PKEY_TABLE_SIZE, 0)
+            .with(Caps::CMDIF_CHECKSUM, 0);
+        for optional in [Caps::UAR_4K, Caps::CACHE_LINE_128BYTE] {
+            allowed.set(optional, most.get(optional) && wanted.get(optional));
+        }
+        if let Some(byte) = (0..Caps::SIZE).find(|&at| wanted.0[at] != allowed.0[at]) {
+            return Err(CmdError::new(
+                CmdStatus::BadParam,
+                format!("byte {byte:#x} cannot change"),
+            ));
+        }
+        self.firmware.caps = allowed;
+        done()
+    }
+}
+
+fn no_such_page(page: u16) -> CmdError {
+    CmdError::new(
+        CmdStatus::BadParam,
+        format!("capability page {page} is not offered"),
+    )
+}
