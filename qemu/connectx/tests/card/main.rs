@@ -12,3 +12,4 @@ mod queues;
 mod rig;
 mod ud;
 mod verbs;
+mod vls;

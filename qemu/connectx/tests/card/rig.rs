@@ -166,6 +166,13 @@ impl Host {
         }
     }
 
+    /// Lets `span` pass, and then runs one round alone.
+    pub fn round(&self, span: Time) {
+        let World { model, now } = &mut *self.world.borrow_mut();
+        *now += span;
+        model.run_round(*now);
+    }
+
     pub fn alloc(&mut self, size: u64) -> u64 {
         let start = self.free;
         self.free += size.next_multiple_of(PAGE);

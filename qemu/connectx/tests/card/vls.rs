@@ -43,7 +43,10 @@ impl Stream {
         qp.connect(a, far.number);
         far.connect(b, qp.number);
         let (there, here) = (b.reg_mr(MIB as u64, |mkc| mkc), a.alloc(MIB as u64));
-        let segments = [raddr_seg(there.key, there.start), data_seg(MIB, a.lkey, here)];
+        let segments = [
+            raddr_seg(there.key, there.start),
+            data_seg(MIB, a.lkey, here),
+        ];
         Self { qp, segments }
     }
 
