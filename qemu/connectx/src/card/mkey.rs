@@ -3,6 +3,7 @@
 //! Memory keys (MKeys): their commands, and what each one allows.
 
 mod translate;
+mod xlt;
 
 use connectx::ifc::{CreateMkey, Mkc, Opcode};
 use connectx::Layout;
@@ -11,6 +12,7 @@ use super::buffer::words;
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
 use super::ifc::QueryMkeyOut;
 use super::{Caps, Card, MASK_24};
+use xlt::Xlt;
 
 pub const COMMANDS: Commands = &[
     (Opcode::CreateMkey, |card, cmd| card.create_mkey(cmd.input)),
@@ -36,8 +38,7 @@ pub enum AccessMode {
 pub struct Mkey {
     pub context: Mkc,
     pub mode: AccessMode,
-    /// The translation entries that have been written: one word for an MTT entry, or two for a KLM.
-    pub xlt: Vec<u64>,
+    pub xlt: Xlt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,13 +156,14 @@ impl Card {
         );
 
         let given = command.get(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE) as usize * 2;
-        let mkey = Mkey {
+        let mut mkey = Mkey {
             context,
             mode,
-            xlt: words(list).take(given).collect(),
+            xlt: Xlt::default(),
         };
+        mkey.xlt.write(0, words(list).take(given));
         require!(
-            mkey.xlt.len() == given,
+            list.len() / 8 >= given,
             "the input ends before {given} words of entries"
         );
         require!(

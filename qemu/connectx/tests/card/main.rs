@@ -11,5 +11,6 @@ mod profiles;
 mod queues;
 mod rig;
 mod ud;
+mod umr;
 mod verbs;
 mod vls;

@@ -56,7 +56,7 @@ impl Walk<'_, '_> {
             // The low bits hold flags for on-demand paging.
             let page = mkey
                 .xlt
-                .get((at / page_size) as usize)
+                .word((at / page_size) as usize)
                 .map_or(0, |entry| entry & !7);
             if page == 0 || page % page_size != 0 || page_size < 4096 {
                 self.host.violation(format_args!(
@@ -85,7 +85,9 @@ impl Walk<'_, '_> {
             Access::LocalRead | Access::RemoteRead => Access::LocalRead,
             _ => Access::LocalWrite,
         };
-        let mut entries = mkey.xlt.chunks_exact(2);
+        let mut entries = (0..)
+            .step_by(2)
+            .map_while(|at| Some([mkey.xlt.word(at)?, mkey.xlt.word(at + 1)?]));
         while len > 0 {
             let entry = entries
                 .next()

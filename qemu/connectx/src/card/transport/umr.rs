@@ -213,10 +213,7 @@ impl Card {
             .map_err(|reason| (CqeSyndrome::LocalProt, reason))?;
 
         let mkey = self.objects.mkeys.get_mut(index).expect("found above");
-        if mkey.xlt.len() < span.end {
-            mkey.xlt.resize(span.end, 0);
-        }
-        mkey.xlt.splice(span, words(&entries));
+        mkey.xlt.write(span.start, words(&entries));
         self.objects.pds.release(mkey.context.get(Mkc::PD));
         umr.apply(&mut mkey.context);
         self.objects.pds.hold(mkey.context.get(Mkc::PD));
