@@ -154,6 +154,17 @@ impl Card {
             mode == AccessMode::Pa || !context.get(Mkc::LENGTH64),
             "length64 needs PA mode"
         );
+        let has = |cap| self.firmware.caps.get(cap);
+        require!(
+            !context.get(Mkc::RELAXED_ORDERING_WRITE) || has(Caps::RELAXED_ORDERING_WRITE),
+            "relaxed ordering is not offered for writes"
+        );
+        require!(
+            !context.get(Mkc::RELAXED_ORDERING_READ)
+                || has(Caps::RELAXED_ORDERING_READ)
+                || has(Caps::RELAXED_ORDERING_READ_PCI_ENABLED),
+            "relaxed ordering is not offered for reads"
+        );
 
         let given = command.get(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE) as usize * 2;
         let mut mkey = Mkey {

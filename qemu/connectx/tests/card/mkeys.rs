@@ -6,7 +6,7 @@ use connectx::ifc::*;
 use connectx::Layout;
 use connectx_model::Profile;
 
-use crate::rig::{pas, Host, PAGE};
+use crate::rig::{pas, running, Host, PAGE};
 use crate::verbs::*;
 
 const MW_BIND_ERR: u8 = 0x06;
@@ -204,4 +204,18 @@ fn a_read_needs_the_right_to_write_locally() {
     ];
     qa.post(a, RDMA_READ, &body);
     assert_eq!(qa.cq.outcomes(a), [0x04]);
+}
+
+#[test]
+fn relaxed_ordering_needs_its_capability() {
+    let ([able, _], [unable, _]) = (running(Profile::cx4()), running(Profile::minimal()));
+    for (flag, text) in [
+        (Mkc::RELAXED_ORDERING_WRITE, "for writes"),
+        (Mkc::RELAXED_ORDERING_READ, "for reads"),
+    ] {
+        let mkc = Mkc::ZERO.with(flag, true);
+        able.create_mkey(mkc, &[]);
+        let command = CreateMkey::default().with(CreateMkey::CONTEXT, mkc.with(Mkc::PD, unable.pd));
+        unable.refused(command, &[], 3, text);
+    }
 }

@@ -3,6 +3,7 @@
 //! The UMR QP, used as a driver uses it to register the memory of processes.
 
 use connectx::ifc::*;
+use connectx::layout::Field;
 use connectx::Layout;
 use connectx_model::Profile;
 
@@ -11,6 +12,8 @@ use crate::verbs::*;
 
 const REG_UMR: u8 = 0xc;
 const MTT: u8 = 1;
+const KLM: u8 = 2;
+const LOCAL_QP_OP_ERR: u8 = 0x02;
 const MW_BIND_ERR: u8 = 0x06;
 const COMP_EVENT: u8 = 0x00;
 
@@ -23,7 +26,10 @@ const CHECK_FREE: u8 = 0x40;
 const LEN: u64 = 1 << 0;
 const PAGE_SIZE: u64 = 1 << 1;
 const RW: u64 = 1 << 20;
+const ATOMIC: u64 = 1 << 21;
+const RELAXED_ORDERING_WRITE: u64 = 1 << 25;
 const FREE: u64 = 1 << 29;
+const RELAXED_ORDERING_READ: u64 = 1 << 47;
 const ENABLE: u64 = LEN | PAGE_SIZE | RW | FREE;
 
 /// The MTT entries in the least that a UMR can load, which is 64 bytes.
@@ -107,6 +113,18 @@ impl Rig {
         self.post(mkey, umr);
         self.outcomes()
     }
+
+    #[track_caller]
+    fn refuses(&mut self, mkey: u32, umr: Umr, text: &str) {
+        assert_eq!(self.run(mkey, umr), [LOCAL_QP_OP_ERR]);
+        self.host().expect_violation(text);
+    }
+}
+
+fn cx4_with(cap: Field<GeneralCaps, bool>, value: bool) -> Profile {
+    let mut profile = Profile::cx4();
+    profile.caps.set(cap, value);
+    profile
 }
 
 #[test]
@@ -187,4 +205,72 @@ fn a_failed_umr_flushes_those_behind_it_and_raises_an_event() {
     assert_eq!(rig.run(mkey, umr), [MW_BIND_ERR, FLUSHED]);
     assert_eq!(rig.host().events(), [COMP_EVENT]);
     assert_eq!(rig.run(mkey, umr), [FLUSHED]);
+}
+
+#[test]
+fn each_optional_bit_of_the_mask_follows_its_capability() {
+    for (mask, cap, allows) in [
+        (
+            PAGE_SIZE,
+            GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED,
+            false,
+        ),
+        (ATOMIC, GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED, false),
+        (
+            RELAXED_ORDERING_WRITE,
+            GeneralCaps::RELAXED_ORDERING_WRITE_UMR,
+            true,
+        ),
+        (
+            RELAXED_ORDERING_READ,
+            GeneralCaps::RELAXED_ORDERING_READ_UMR,
+            true,
+        ),
+    ] {
+        let umr = Umr {
+            mask,
+            ..Umr::default()
+        };
+        let [mut able, mut unable] = [allows, !allows].map(|value| Rig::new(cx4_with(cap, value)));
+        let mkeys = [able.free_mkey(MTT, 4), unable.free_mkey(MTT, 4)];
+        assert_eq!(able.run(mkeys[0], umr), [OK]);
+        unable.refuses(mkeys[1], umr, "cannot change");
+    }
+}
+
+#[test]
+fn an_offset_past_16_bits_needs_its_capability() {
+    let rig = &mut Rig::new(cx4_with(
+        GeneralCaps::UMR_EXTENDED_TRANSLATION_OFFSET,
+        false,
+    ));
+    let mkey = rig.free_mkey(MTT, 1 << 20);
+    let [(_, within), (_, beyond)] = [(1 << 17) - CHUNK, 1 << 17].map(|first| rig.chunk(first));
+    assert_eq!(rig.run(mkey, within), [OK]);
+    rig.refuses(mkey, beyond, "umr_extended_translation_offset");
+}
+
+#[test]
+fn a_chunk_is_aligned_within_its_mkey_and_announces_its_offset() {
+    type Damage = fn(&mut Umr);
+    let cases: [(Damage, &str); 4] = [
+        (|umr| umr.flags &= !OFFSET_EN, "translation_offset_en"),
+        (|umr| umr.offset -= 1, "whole blocks"),
+        (|umr| umr.offset += 4, "no room"),
+        (|umr| umr.xlt = umr.xlt.map(|xlt| xlt + 1024), "2 KiB"),
+    ];
+    for (damage, text) in cases {
+        let rig = &mut Rig::new(Profile::cx4());
+        let (mkey, (_, mut umr)) = (rig.free_mkey(MTT, 8), rig.chunk(CHUNK));
+        damage(&mut umr);
+        rig.refuses(mkey, umr, text);
+    }
+}
+
+#[test]
+fn a_card_can_forbid_loading_klms() {
+    let rig = &mut Rig::new(cx4_with(GeneralCaps::UMR_INDIRECT_MKEY_DISABLED, true));
+    let (mtt, klm, (_, umr)) = (rig.free_mkey(MTT, 4), rig.free_mkey(KLM, 4), rig.chunk(0));
+    assert_eq!(rig.run(mtt, umr), [OK]);
+    rig.refuses(klm, umr, "umr_indirect_mkey_disabled");
 }

@@ -6,6 +6,7 @@ use connectx::ifc::{Mkc, Qpc};
 use connectx::layout::{Field, Value};
 use connectx::Layout;
 
+use super::sg_list::Sge;
 use super::wq::DS;
 use super::wqe::{SendWqe, UmrWqe};
 use crate::card::buffer::words;
@@ -32,20 +33,11 @@ const SMALL_FENCE: u64 = 1 << 23;
 const RELAXED_ORDERING_WRITE: u64 = 1 << 25;
 const FREE: u64 = 1 << 29;
 const RELAXED_ORDERING_READ: u64 = 1 << 47;
-const OFFERED: u64 = LEN
-    | PAGE_SIZE
-    | START_ADDR
-    | PD
-    | EN_RINVAL
-    | KEY
-    | QPN
-    | LR
-    | LW
-    | RR
-    | RW
-    | ATOMIC
-    | SMALL_FENCE
-    | FREE;
+const ALWAYS_ALLOWED: u64 =
+    LEN | START_ADDR | PD | EN_RINVAL | KEY | QPN | LR | LW | RR | RW | SMALL_FENCE | FREE;
+
+/// The alignment of entries that are not inline: the kernel's `MLX5_UMR_ALIGN`.
+const XLT_ALIGNMENT: u64 = 2048;
 
 impl UmrWqe {
     fn changes(&self, bits: u64) -> bool {
@@ -81,15 +73,15 @@ impl UmrWqe {
         }
     }
 
+    /// The offset of its translation entries, in octwords.
+    fn offset(&self) -> usize {
+        (self.ctrl.get(UmrCtrlSeg::XLT_OFFSET_47_16) as usize) << 16
+            | usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OFFSET))
+    }
+
     /// Where its translation entries go, in words.
     fn span(&self) -> std::ops::Range<usize> {
-        let offset = (self.ctrl.get(UmrCtrlSeg::XLT_OFFSET_47_16) as usize) << 16
-            | usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OFFSET));
-        let start = if self.ctrl.get(UmrCtrlSeg::TRANSLATION_OFFSET_EN) {
-            offset * 2
-        } else {
-            0
-        };
+        let start = self.offset() * 2;
         start..start + usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OCTOWORDS)) * 2
     }
 
@@ -131,32 +123,50 @@ impl UmrWqe {
 }
 
 impl Card {
+    /// The bits of `mkey_mask` that the capabilities allow.
+    fn allowed_mkey_mask(&self) -> u64 {
+        let has = |cap| self.firmware.caps.get(cap);
+        let optional = [
+            (PAGE_SIZE, !has(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED)),
+            (ATOMIC, !has(Caps::UMR_MODIFY_ATOMIC_DISABLED)),
+            (
+                RELAXED_ORDERING_WRITE,
+                has(Caps::RELAXED_ORDERING_WRITE_UMR),
+            ),
+            (RELAXED_ORDERING_READ, has(Caps::RELAXED_ORDERING_READ_UMR)),
+        ];
+        let allowed = optional.into_iter().filter(|&(_, is_allowed)| is_allowed);
+        allowed.fold(ALWAYS_ALLOWED, |mask, (bit, _)| mask | bit)
+    }
+
     /// Checks what no correct driver gets wrong.
     fn check_form(&self, wqe: &SendWqe, umr: &UmrWqe, mkey: &Mkey) -> Result<(), Denied> {
-        let mut offered = OFFERED;
-        for (bit, cap) in [
-            (RELAXED_ORDERING_WRITE, Caps::RELAXED_ORDERING_WRITE_UMR),
-            (RELAXED_ORDERING_READ, Caps::RELAXED_ORDERING_READ_UMR),
-        ] {
-            if self.firmware.caps.get(cap) {
-                offered |= bit;
-            }
-        }
+        let has = |cap| self.firmware.caps.get(cap);
         let span = umr.span();
-        let is_size_fixed = self
-            .firmware
-            .caps
-            .get(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED);
         let page_shift = umr.context.get(Mkc::LOG_PAGE_SIZE);
         let sets_page_size = umr.changes(PAGE_SIZE) && mkey.mode == AccessMode::Mtt;
+        let loads_klms = mkey.mode == AccessMode::Klm && !span.is_empty();
+        let is_misaligned = |sge: &Sge| matches!(sge, Sge::Memory { start, .. } if start.address % XLT_ALIGNMENT != 0);
         let flaws = [
             (
-                umr.changes(!offered),
-                "its mkey_mask names a field that is not offered",
+                umr.changes(!self.allowed_mkey_mask()),
+                "its mkey_mask names a field that this card cannot change",
             ),
             (
-                umr.changes(PAGE_SIZE) && is_size_fixed,
-                "the page size cannot change on this card",
+                umr.offset() > u16::MAX.into() && !has(Caps::UMR_EXTENDED_TRANSLATION_OFFSET),
+                "its offset passes 16 bits, and umr_extended_translation_offset is clear",
+            ),
+            (
+                umr.offset() != 0 && !umr.ctrl.get(UmrCtrlSeg::TRANSLATION_OFFSET_EN),
+                "it has an offset, and translation_offset_en is clear",
+            ),
+            (
+                loads_klms && has(Caps::UMR_INDIRECT_MKEY_DISABLED),
+                "it loads KLMs, and umr_indirect_mkey_disabled is set",
+            ),
+            (
+                wqe.data.0.iter().any(is_misaligned),
+                "its entries lie in a buffer that is not aligned to 2 KiB",
             ),
             (
                 sets_page_size && !(12..32).contains(&page_shift),
