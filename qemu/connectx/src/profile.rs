@@ -154,7 +154,10 @@ impl FromStr for Profile {
             },
             "one-vector" => Self { vectors: 1, ..cx4 },
             "cx5" => Self::later(5, 0x1017, [16, 35, 2000], PtysSpeed::Edr),
-            "cx6" => Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr),
+            "cx6" => Self {
+                caps: caps::cx6(),
+                ..Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr)
+            },
             "cx7" => Self {
                 caps: caps::cx7(),
                 ..Self::later(7, 0x1021, [28, 39, 1002], PtysSpeed::Ndr)

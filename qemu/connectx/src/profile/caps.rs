@@ -120,13 +120,25 @@ pub fn later() -> Caps {
         .with(Caps::MAX_NUM_EQS, 128)
         .with(Caps::END_PAD, true)
         .with(Caps::CACHE_LINE_128BYTE, true)
-        .with(Caps::RELAXED_ORDERING_WRITE_UMR, true)
-        .with(Caps::RELAXED_ORDERING_READ_UMR, true)
 }
 
+/// These values are from the published capabilities of a ConnectX-6 Dx.
+pub fn cx6() -> Caps {
+    const SMALL_FENCE: u8 = 1;
+    later()
+        .with(Caps::UMR_FENCE, SMALL_FENCE)
+        .with(Caps::LOG_MAX_EQ, 7)
+        .with(Caps::MAX_QP_CNT, 127)
+}
+
+/// A UMR can change relaxed ordering, which on a ConnectX-6 it cannot.
+///
 /// Newer firmware also relaxes reads where PCIe's own switch is off, as it is in a guest.
 pub fn cx7() -> Caps {
-    later().with(Caps::RELAXED_ORDERING_READ, true)
+    cx6()
+        .with(Caps::RELAXED_ORDERING_WRITE_UMR, true)
+        .with(Caps::RELAXED_ORDERING_READ_UMR, true)
+        .with(Caps::RELAXED_ORDERING_READ, true)
 }
 
 /// Adds features that the model lacks. A driver must leave them alone.
@@ -143,6 +155,8 @@ pub fn everything() -> Caps {
         Caps::EVENT_CAP,
         Caps::NULL_MKEY,
         Caps::FORCE_TEARDOWN,
+        Caps::RELAXED_ORDERING_WRITE_UMR,
+        Caps::RELAXED_ORDERING_READ_UMR,
     ];
     let flags = named.into_iter().chain(unnamed);
     flags

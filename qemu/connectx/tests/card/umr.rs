@@ -274,3 +274,23 @@ fn a_card_can_forbid_loading_klms() {
     assert_eq!(rig.run(mtt, umr), [OK]);
     rig.refuses(klm, umr, "umr_indirect_mkey_disabled");
 }
+
+#[test]
+fn a_umr_changes_relaxed_ordering_from_connectx_7_on() {
+    for mask in [RELAXED_ORDERING_WRITE, RELAXED_ORDERING_READ] {
+        for name in ["cx4", "cx5", "cx6", "cx7"] {
+            let rig = &mut Rig::new(name.parse().unwrap());
+            let (mkey, umr) = (
+                rig.free_mkey(MTT, 4),
+                Umr {
+                    mask,
+                    ..Umr::default()
+                },
+            );
+            match name {
+                "cx7" => assert_eq!(rig.run(mkey, umr), [OK]),
+                _ => rig.refuses(mkey, umr, "cannot change"),
+            }
+        }
+    }
+}
