@@ -6,7 +6,7 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 
 macro_rules! counters {
     ($($variant:ident = $name:literal,)*) => {
-        /// A running total, or for the last few a present number.
+        /// A running total, or for the last four a gauge.
         #[derive(Clone, Copy)]
         pub(crate) enum Counter { $($variant,)* }
 
@@ -26,11 +26,11 @@ counters! {
     Multicast = "multicast",
     RxErrors = "rx_errors",
     RxLengthErrors = "rx_length_errors",
-    RxVerified = "rx_csum_offload",
+    RxCsumOffload = "rx_csum_offload",
     RxConnected = "rx_connected",
     TxConnected = "tx_connected",
-    TxChecksummed = "tx_csum_offload",
-    TxSegmented = "tx_tso_packets",
+    TxCsumOffload = "tx_csum_offload",
+    TxTsoPackets = "tx_tso_packets",
     TxDoorbells = "tx_doorbells",
     TxQueueStops = "tx_queue_stops",
     TxMalformed = "tx_malformed",
@@ -46,11 +46,11 @@ counters! {
     Restarts = "restarts",
     Paths = "paths",
     Groups = "groups",
-    Outbound = "connections_out",
-    Inbound = "connections_in",
+    ConnectionsOut = "connections_out",
+    ConnectionsIn = "connections_in",
 }
 
-/// One set of counters. Each queue has its own, so that CPUs share no cache line.
+/// One set of counters. Each ring has its own, so that CPUs share no cache line.
 pub(crate) struct Counters([Atomic<u64>; ALL.len()]);
 
 impl Counters {

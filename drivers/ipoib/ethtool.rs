@@ -1,76 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What `ethtool` shows and sets.
+//! The interface's `ethtool_ops`.
 
 use crate::{
     counters,
-    data::{Signal, RING_SIZES},
-    interface::{Device, Interface},
+    interface::{Interface, IpoibDevice},
+    port::RING_SIZES,
+    works::WorkFlag,
 };
 use kernel::prelude::*;
 use netdev::{
-    ethtool::{Coalescing, Ethtool, Rings},
+    ethtool::{Coalesce, EthtoolOps, RingSizes},
     Rtnl,
 };
 use rdma::consumer::Port;
 
-impl Ethtool for Interface {
+pub(crate) struct IpoibEthtoolOps;
+
+impl EthtoolOps<Interface> for IpoibEthtoolOps {
     const DRIVER: &'static CStr = c"ipoib_rs";
-    const COUNTERS: &'static [&'static str] = counters::NAMES;
+    const STATS: &'static [&'static str] = counters::NAMES;
 
-    fn card(&self) -> Option<&kernel::device::Device> {
-        self.family.port.device().card()
+    fn bus_device(interface: &Interface) -> Option<&kernel::device::Device> {
+        interface.port.ib.device().dma_device()
     }
 
-    fn firmware(&self) -> [u8; 32] {
-        self.family.port.device().firmware()
+    fn fw_version(interface: &Interface) -> [u8; 32] {
+        interface.port.ib.device().fw_str()
     }
 
-    fn speed(&self) -> Option<u32> {
-        Port::rate(&self.family.port.query().ok()?)
+    fn get_link_speed(interface: &Interface) -> Option<u32> {
+        Port::rate(&interface.port.ib.query_port().ok()?)
     }
 
-    fn counter(&self, index: usize) -> u64 {
+    fn get_ethtool_stat(interface: &Interface, index: usize) -> u64 {
         counters::ALL
             .get(index)
-            .map_or(0, |&counter| self.total(counter))
+            .map_or(0, |&counter| interface.total(counter))
     }
 
-    /// The QP keeps its size, since a new one would change the hardware address.
-    fn rings(&self) -> (Rings, Rings) {
-        (self.settings().rings, self.family.limits.rings)
+    /// The UD QP keeps its size, since a new one would change the hardware address.
+    fn get_ringparam(interface: &Interface) -> (RingSizes, RingSizes) {
+        (interface.settings().rings, interface.port.caps.rings)
     }
 
-    fn set_rings(&self, rings: Rings) -> Result {
+    fn set_ringparam(interface: &Interface, rings: RingSizes) -> Result {
         if !RING_SIZES.contains(&rings.rx) || !RING_SIZES.contains(&rings.tx) {
             return Err(EINVAL);
         }
-        self.update(|settings| settings.rings = rings);
-        self.alarm.raise(Signal::Resized);
+        interface.update(|settings| settings.rings = rings);
+        interface.works.raise(WorkFlag::Resized);
         Ok(())
     }
 
-    fn coalescing(&self) -> Coalescing {
-        self.settings().coalescing
+    fn get_coalesce(interface: &Interface) -> Coalesce {
+        interface.settings().coalesce
     }
 
-    fn set_coalescing(&self, coalescing: Coalescing) -> Result {
-        self.datagrams.cq.moderate(
-            coalescing.frames.try_into()?,
-            coalescing.microseconds.try_into()?,
-        )?;
-        self.update(|settings| settings.coalescing = coalescing);
-        self.alarm.work.schedule();
+    fn set_coalesce(interface: &Interface, coalesce: Coalesce) -> Result {
+        interface
+            .ud
+            .set_coalesce(coalesce.frames.try_into()?, coalesce.usecs.try_into()?)?;
+        interface.update(|settings| settings.coalesce = coalesce);
+        interface.works.control.schedule();
         Ok(())
     }
 
-    fn max_tx_queues(&self) -> usize {
-        self.lanes.len()
+    fn max_tx_channels(interface: &Interface) -> usize {
+        interface.tx_rings.len()
     }
 
-    fn set_tx_queues(device: &Device, count: usize, rtnl: &Rtnl) -> Result {
-        device.set_tx_queues(count, rtnl)?;
-        device.data().alarm.raise(Signal::Resized);
+    fn set_channels(device: &IpoibDevice, tx_count: usize, rtnl: &Rtnl) -> Result {
+        device.set_real_num_tx_queues(tx_count, rtnl)?;
+        device.data().works.raise(WorkFlag::Resized);
         Ok(())
     }
 }

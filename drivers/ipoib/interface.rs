@@ -1,16 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The state of one interface.
+//! One interface: the netdev's private data, which owns the data path.
 
 use crate::{
+    cm::CmRx,
     counters::{Counter, Counters},
-    data::{Alarm, Datagrams, Lane, Neighbours, Replies, Streams},
-    family::Family,
+    neigh::NeighTables,
+    poll_batch::PollBatch,
+    port::{IpoibPort, MAX_TX_RINGS},
     protocol::{
-        carrier::Reason,
-        mtu::{Mode, Policy},
-        wire::{Address, Destination, Domain, Gid, ADDRESS},
+        carrier::NoCarrier,
+        mode::Mode,
+        mtu::{self, MtuPolicy},
+        wire::{BroadcastDomain, Destination, HwAddr, HARD_HEADER_LEN, HW_ADDR_LEN},
     },
+    settings::Settings,
+    tx_ring::TxRing,
+    ud::UdTransport,
+    works::Works,
 };
 use io::{new_bh_lock, sync::BhLock, work::Worker};
 use kernel::{
@@ -22,185 +29,188 @@ use kernel::{
     },
 };
 use netdev::{
-    ethtool::{Coalescing, Rings},
-    Blank, Config, Rtnl,
+    ethtool::Coalesce, DeviceConfig, Driver, Hardware, Napi, NetDevice, Rtnl, Unregistered,
 };
-use rdma::consumer::ProtectionDomain;
+use rdma::consumer::Pd;
 
-pub(crate) type Device = netdev::Device<Interface>;
+pub(crate) type IpoibDevice = netdev::Device<Interface>;
 
-/// Spreads the interfaces' interrupts. It counts across cards, since each card's vectors go to the
-/// CPUs in the same order, and it starts after 0, which most programs choose.
+const ARPHRD_INFINIBAND: u16 = 32;
+
+/// The indices of an interface's NAPI contexts. Those of the transmit rings come last.
+pub(crate) const NAPI_UD_RX: usize = 0;
+pub(crate) const NAPI_CM_RX: usize = 1;
+pub(crate) const NAPI_FIRST_TX: usize = 2;
+
+/// Spreads the interfaces' completion vectors. It counts across cards, since each card's vectors go
+/// to the CPUs in the same order, and it starts after 0, which most programs choose.
 static NEXT_VECTOR: Atomic<u32> = Atomic::new(1);
 
-/// How an interface came to be, and from which parent.
+/// How an interface came to be, and for a P_Key child, from which parent.
 pub(crate) enum Origin {
     Port,
-    /// With the P_Key as it was written.
-    Sysfs(ARef<Device>, u16),
-    Netlink(ARef<Device>),
-}
-
-/// What the administrator chose and what the control work found.
-#[derive(Clone, Copy)]
-pub(crate) struct Settings {
-    /// With the bit for full membership, whatever the port's table says.
-    pub(crate) pkey: u16,
-    /// That of the broadcast address when the interface was made, or last came up.
-    pub(crate) scope: u8,
-    /// The port's first GID.
-    pub(crate) port_gid: Gid,
-    /// An alias GUID to use in place of the port's own.
-    pub(crate) guid: Option<[u8; 8]>,
-    /// Whether groups that user space has joined are left to it.
-    pub(crate) umcast: bool,
-    pub(crate) mtu: Policy,
-    pub(crate) rings: Rings,
-    pub(crate) coalescing: Coalescing,
-    /// Why there should be no carrier.
-    pub(crate) reason: Option<Reason>,
-    /// What the stack and the log last heard of `reason`.
-    pub(crate) published: Option<Reason>,
-    /// Whether the children are to be brought up or down.
-    pub(crate) children_up: Option<bool>,
-}
-
-impl Settings {
-    /// The GID in the hardware address.
-    pub(crate) fn gid(&self) -> Gid {
-        let mut gid = self.port_gid;
-        if let Some(guid) = self.guid {
-            gid[8..].copy_from_slice(&guid);
-        }
-        gid
-    }
-
-    pub(crate) fn domain(&self) -> Domain {
-        Domain {
-            pkey: self.pkey,
-            scope: self.scope,
-        }
-    }
-
-    fn broadcast(&self, scope: u8) -> [u8; ADDRESS] {
-        Address {
-            destination: Domain {
-                scope,
-                ..self.domain()
-            }
-            .broadcast(),
-            connects: false,
-        }
-        .to_bytes()
-    }
+    /// With the P_Key as it was written to `create_child`.
+    Sysfs(ARef<IpoibDevice>, u16),
+    Netlink(ARef<IpoibDevice>),
 }
 
 #[pin_data]
 pub(crate) struct Interface {
-    pub(crate) family: Arc<Family>,
+    pub(crate) port: Arc<IpoibPort>,
     pub(crate) origin: Origin,
-    pub(crate) pd: Arc<ProtectionDomain>,
-    pub(crate) alarm: Arc<Alarm>,
-    pub(crate) neighbours: Neighbours,
-    pub(crate) datagrams: Pin<KBox<Datagrams>>,
-    pub(crate) streams: Pin<KBox<Streams>>,
-    pub(crate) lanes: KVec<Pin<KBox<Lane>>>,
-    pub(crate) replies: Replies,
-    /// For what happens outside any queue's lock.
+    /// A parent's P_Key children, oldest first. The list changes only under the RTNL.
+    #[pin]
+    pub(crate) children: Mutex<KVec<ARef<IpoibDevice>>>,
+    pub(crate) pd: Arc<Pd>,
+    pub(crate) works: Arc<Works>,
+    pub(crate) neigh: NeighTables,
+    pub(crate) ud: UdTransport,
+    pub(crate) cm_rx: Pin<KBox<CmRx>>,
+    pub(crate) tx_rings: KVec<Pin<KBox<TxRing>>>,
+    pub(crate) poll_batch: PollBatch,
+    /// For what happens outside any ring's lock.
     pub(crate) counters: Counters,
     connected: AtomicFlag,
     #[pin]
     settings: BhLock<Settings>,
-    /// The groups that the stack wants to receive.
+    /// The stack's multicast list.
     #[pin]
-    pub(crate) subscriptions: Mutex<KVec<[u8; ADDRESS]>>,
-    /// There is one while the interface is up.
+    pub(crate) mcast_list: Mutex<KVec<[u8; HW_ADDR_LEN]>>,
+    /// The control work, while the interface is up.
     #[pin]
     pub(crate) worker: Mutex<Option<Worker>>,
 }
 
+impl Driver for Interface {
+    type Address = [u8; HW_ADDR_LEN];
+
+    const HARDWARE: Hardware = Hardware {
+        arphrd: ARPHRD_INFINIBAND,
+        hard_header_len: HARD_HEADER_LEN as u8,
+        min_mtu: mtu::MIN,
+        max_mtu: mtu::MAX,
+        max_tx_queues: MAX_TX_RINGS,
+        watchdog_ms: 10_000,
+    };
+
+    fn iflink(&self) -> Option<&NetDevice> {
+        self.parent().map(|parent| &**parent)
+    }
+}
+
 impl Interface {
-    /// Makes the queues, which last as long as the interface since its address names one of them.
     pub(crate) fn new(
-        family: &Arc<Family>,
+        port: &Arc<IpoibPort>,
         origin: Origin,
         pkey: u16,
         guid: Option<[u8; 8]>,
     ) -> Result<Pin<KBox<Self>>> {
-        let limits = &family.limits;
-        let pd = ProtectionDomain::new(family.port.device())?;
-        let alarm = Alarm::new(&family.resolvers)?;
+        let pd = Pd::alloc(port.ib.device())?;
+        let works = Works::new(&port.resolver_queue)?;
         let vector = NEXT_VECTOR.fetch_add(1, Relaxed);
-        let datagrams = Datagrams::new(family, vector, &alarm)?;
-        let mut lanes = KVec::new();
-        for index in 0..limits.lanes {
-            lanes.push(
-                Lane::new(family, &pd, index, vector, &datagrams, &alarm)?,
-                GFP_KERNEL,
-            )?;
+        let mut tx_rings = KVec::new();
+        for index in 0..port.caps.tx_rings {
+            let napi = Napi::new(NAPI_FIRST_TX + index as usize)?;
+            let ring = TxRing::new(port, vector.wrapping_add(index), napi, &works)?;
+            tx_rings.push(ring, GFP_KERNEL)?;
         }
+        let send_cqs = tx_rings.iter().map(|ring| &ring.cq);
+        let ud = UdTransport::new(port, &pd, send_cqs, vector, Napi::new(NAPI_UD_RX)?, &works)?;
+        let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
+        let neigh = NeighTables::new(&works)?;
         let settings = Settings {
             pkey,
-            scope: Domain::LINK_LOCAL,
-            port_gid: family.port.gid(0)?.0,
+            scope: BroadcastDomain::LINK_LOCAL,
+            port_gid: port.ib.query_gid(0)?.0,
             guid,
             umcast: false,
-            mtu: Policy::new(limits.datagram_mtu, limits.connected_mtu),
-            rings: limits.rings,
-            coalescing: Coalescing::default(),
-            reason: Some(Reason::Down),
-            published: Some(Reason::Down),
+            mtu: MtuPolicy::new(port.caps.ud_mtu, port.caps.cm_mtu),
+            rings: port.caps.rings,
+            coalesce: Coalesce::default(),
+            reason: Some(NoCarrier::Down),
+            published: Some(NoCarrier::Down),
             children_up: None,
         };
-        let (neighbours, streams) = (Neighbours::new(&alarm)?, Streams::new(vector, &alarm)?);
         let interface = pin_init!(Self {
-            family: family.clone(),
+            port: port.clone(),
             origin,
+            children <- new_mutex!(KVec::new()),
             pd,
-            alarm,
-            neighbours,
-            datagrams,
-            streams,
-            lanes,
-            replies: Replies::new(),
+            works,
+            neigh,
+            ud,
+            cm_rx,
+            tx_rings,
+            poll_batch: PollBatch::new(),
             counters: Counters::new(),
             connected: AtomicFlag::new(false),
             settings <- new_bh_lock!(settings),
-            subscriptions <- new_mutex!(KVec::new()),
+            mcast_list <- new_mutex!(KVec::new()),
             worker <- new_mutex!(None),
         });
         KBox::pin_init(interface, GFP_KERNEL)
     }
 
+    /// Registers the netdev, and adds a P_Key child to its parent's list.
     pub(crate) fn register(
         this: Pin<KBox<Self>>,
-        blank: Blank<'_, Self>,
+        new: Unregistered<'_, Self>,
         rtnl: &Rtnl,
-    ) -> Result<ARef<Device>> {
-        let (family, settings) = (this.family.clone(), this.settings());
-        let card = family
-            .port
+    ) -> Result<ARef<IpoibDevice>> {
+        let (port, settings) = (this.port.clone(), this.settings());
+        let card = port
+            .ib
             .device()
-            .card()
+            .dma_device()
             .filter(|_| this.parent().is_none());
-        let config = Config {
+        let config = DeviceConfig {
             address: this.address(&settings).to_bytes(),
             broadcast: settings.broadcast(settings.scope),
             mtu: settings.mtu.preferred(Mode::Datagram),
-            features: family.limits.features,
-            tx_queues: this.lanes.len(),
-            port: card.map(|card| (card, family.port.number() as u16 - 1)),
+            features: port.caps.features,
+            tx_queues: this.tx_rings.len(),
+            port: card.map(|card| (card, port.ib.number() as u16 - 1)),
         };
-        family.adopt(rtnl, || blank.register(this, &config, rtnl))
+        // Nothing may fail once the netdev is registered.
+        if let Some(parent) = this.parent() {
+            parent.data().children.lock().reserve(1, GFP_KERNEL)?;
+        }
+        let device = new.register(this, &config, rtnl)?;
+        if let Some(parent) = device.data().parent() {
+            let _ = parent
+                .data()
+                .children
+                .lock()
+                .push_within_capacity(device.clone());
+        }
+        Ok(device)
     }
 
-    pub(crate) fn parent(&self) -> Option<&Device> {
+    /// Takes a P_Key child off its parent's list.
+    pub(crate) fn leave_parent(&self, _: &Rtnl) {
+        if let Some(parent) = self.parent() {
+            let mut children = parent.data().children.lock();
+            children.retain(|child| !core::ptr::eq(child.data(), self));
+        }
+    }
+
+    /// The P_Key children, oldest first. The list is not locked between them.
+    pub(crate) fn iter_children<'a>(
+        &'a self,
+        _: &'a Rtnl,
+    ) -> impl Iterator<Item = ARef<IpoibDevice>> + 'a {
+        (0..).map_while(|index| self.children.lock().get(index).cloned())
+    }
+
+    pub(crate) fn parent(&self) -> Option<&IpoibDevice> {
         match &self.origin {
             Origin::Port => None,
             Origin::Sysfs(parent, _) | Origin::Netlink(parent) => Some(parent),
         }
     }
 
+    // It has many callers, and none on the data path.
+    #[inline(never)]
     pub(crate) fn settings(&self) -> Settings {
         *self.settings.lock()
     }
@@ -209,15 +219,15 @@ impl Interface {
         change(&mut self.settings.lock())
     }
 
-    /// The hardware address. It offers connections in either mode, and they are always accepted,
+    /// The hardware address. It has the RC flag in either mode, and REQs are always accepted,
     /// since peers keep an address for longer than a mode may last.
-    pub(crate) fn address(&self, settings: &Settings) -> Address {
-        Address {
+    pub(crate) fn address(&self, settings: &Settings) -> HwAddr {
+        HwAddr {
             destination: Destination {
                 gid: settings.gid(),
-                qpn: self.lanes[0].qp.number(),
+                qpn: self.ud.qpn(),
             },
-            connects: true,
+            accepts_rc: true,
         }
     }
 
@@ -233,39 +243,39 @@ impl Interface {
     /// The sum over all the interface's sets of counters.
     #[inline(never)]
     pub(crate) fn total(&self, counter: Counter) -> u64 {
-        let lanes = self.lanes.iter().map(|lane| &lane.counters);
+        let tx_rings = self.tx_rings.iter().map(|ring| &ring.counters);
         Iterator::chain(
-            lanes,
+            tx_rings,
             [
                 &self.counters,
-                &*self.neighbours.counters,
-                &self.datagrams.counters,
-                &self.streams.counters,
+                &*self.neigh.counters,
+                self.ud.counters(),
+                &self.cm_rx.counters,
             ],
         )
         .fold(0, |sum, counters| sum.wrapping_add(counters.get(counter)))
     }
 
-    pub(crate) fn set_mode(device: &Device, mode: Mode, rtnl: &Rtnl) -> Result {
+    pub(crate) fn set_mode(device: &IpoibDevice, mode: Mode, rtnl: &Rtnl) -> Result {
         let this = device.data();
         if this.connected.xchg(mode == Mode::Connected, Relaxed) == (mode == Mode::Connected) {
             return Ok(());
         }
         device.update_features(rtnl);
-        this.alarm.work.schedule();
+        this.works.control.schedule();
         Self::apply_preferred_mtu(device, rtnl)
     }
 
-    fn apply_preferred_mtu(device: &Device, rtnl: &Rtnl) -> Result {
+    fn apply_preferred_mtu(device: &IpoibDevice, rtnl: &Rtnl) -> Result {
         let this = device.data();
         let policy = this.settings().mtu;
         let result = device.set_mtu(policy.preferred(this.mode()), rtnl);
-        this.update(|settings| settings.mtu.restore_wish(&policy));
+        this.update(|settings| settings.mtu.restore_request(&policy));
         result
     }
 
     /// Shows the stack what the control work found: the addresses, the MTU, and then the carrier.
-    pub(crate) fn publish(device: &Device, rtnl: &Rtnl) {
+    pub(crate) fn publish(device: &IpoibDevice, rtnl: &Rtnl) {
         let this = device.data();
         let settings = this.update(|settings| {
             let before = *settings;
@@ -275,7 +285,7 @@ impl Interface {
         device.set_addresses(
             &this.address(&settings).to_bytes(),
             // A new scope stays in the address, though it is taken up only at the next start.
-            &settings.broadcast(Domain::scope_of(&device.broadcast(rtnl))),
+            &settings.broadcast(BroadcastDomain::scope_of(&device.broadcast(rtnl))),
             rtnl,
         );
         if this.mode() == Mode::Datagram {

@@ -2,37 +2,59 @@
 
 //! IP over InfiniBand, in datagram mode (RFC 4391) and connected mode (RFC 4755).
 //!
-//! - [`protocol`] has the formats and the rules.
-//! - [`data`] moves packets. It never sleeps, and takes no lock that the whole interface shares.
-//! - [`control`] is two works for each interface that is up. They make the joins, paths and
-//!   connections match the state of the port and what the data path asks for.
+//! Imports point down this list:
 //!
-//! Lock order: RTNL, the sleeping locks, a receive path, a transmit lane, then any other spinlock.
+//! - [`netlink`], [`netdev_ops`], [`ethtool`] and [`sysfs`] are what the stack calls. [`parent`]
+//!   and [`pkey_child`] make and remove interfaces.
+//! - [`control`] is two works for each interface that is up. They make the multicast joins, paths
+//!   and connections match the state of the port and what the data path asks for.
+//! - [`xmit`] and [`napi`] are the entries of the data path.
+//! - [`interface`] is the netdev's private data, which owns all below.
+//! - [`tx_ring`], [`ud`], [`neigh`] and [`cm`] move packets. That never sleeps, and takes no lock
+//!   that the whole interface shares. They reach the control plane only through [`works`].
+//! - [`protocol`] has the formats and the rules.
+//!
+//! Lock order: RTNL, the sleeping locks, a receive path, a transmit ring, then any other spinlock.
 //! The works never take the RTNL, so taking an interface down can wait for them.
 
 #![forbid(unsafe_code)]
 
+mod cm;
 mod control;
 mod counters;
-mod data;
 mod ethtool;
-mod family;
 mod interface;
 mod names;
-mod operations;
+mod napi;
+mod neigh;
+mod netdev_ops;
+mod netlink;
+mod parent;
+mod pkey_child;
+mod poll_batch;
+mod port;
 #[allow(unreachable_pub)]
 mod protocol;
+mod rx;
+mod settings;
 mod sysfs;
+mod tx_error;
+mod tx_ring;
+mod ud;
+mod works;
+mod xmit;
 
-use family::{Family, Owner};
 use interface::Interface;
 use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-use names::Names;
-use netdev::{ethtool::Rings, Kind, NetDevice};
-use rdma::consumer::{Client, Device, Registration, Wanted};
+use names::FormerNames;
+use netdev::{ethtool::RingSizes, LinkKind, NetDevice};
+use netlink::IpoibLinkOps;
+use parent::ParentInterface;
+use port::RING_SIZES;
+use rdma::consumer::{Client, IbDevice, NetDevParams, Port, Registration};
 
 io::module! {
     type: Module,
@@ -53,55 +75,55 @@ io::module! {
 }
 
 struct Module {
-    _client: Registration<Ipoib>,
+    _client: Registration<IpoibClient>,
 }
 
 impl kernel::Module for Module {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let rings = Rings {
+        let rings = RingSizes {
             rx: module_parameters::recv_queue_size.value(),
             tx: module_parameters::send_queue_size.value(),
         };
-        if !data::RING_SIZES.contains(&rings.rx) || !data::RING_SIZES.contains(&rings.tx) {
+        if !RING_SIZES.contains(&rings.rx) || !RING_SIZES.contains(&rings.tx) {
             pr_err!(
                 "send_queue_size and recv_queue_size must be in {:?}\n",
-                data::RING_SIZES
+                RING_SIZES
             );
             return Err(EINVAL);
         }
         // The link kind has one owner, which keeps the two drivers from sharing a port.
-        let kind = Kind::register().inspect_err(|&error| {
+        let kind = LinkKind::register::<IpoibLinkOps>().inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(
                     "ib_ipoib is loaded, and this module replaces it: run 'rmmod ib_ipoib' first\n"
                 );
             }
         })?;
-        let names = Names::new()?;
+        let names = FormerNames::new()?;
         Ok(Self {
-            _client: Registration::new(Ipoib { kind, names, rings })?,
+            _client: Registration::new(IpoibClient { kind, names, rings })?,
         })
     }
 }
 
-struct Ipoib {
-    kind: Arc<Kind<Interface>>,
-    names: Arc<Names>,
-    rings: Rings,
+struct IpoibClient {
+    kind: Arc<LinkKind<Interface>>,
+    names: Arc<FormerNames>,
+    rings: RingSizes,
 }
 
-impl Client for Ipoib {
+impl Client for IpoibClient {
     const NAME: &'static CStr = c"ipoib_rs";
 
-    type Binding = KVec<Owner>;
+    type Binding = KVec<ParentInterface>;
 
-    fn add(&self, device: Device) -> Result<KVec<Owner>> {
-        let card = device.card().ok_or(EOPNOTSUPP)?;
+    fn add(&self, device: IbDevice) -> Result<KVec<ParentInterface>> {
+        let card = device.dma_device().ok_or(EOPNOTSUPP)?;
         let mut ports = KVec::new();
-        for port in device.infiniband_ports() {
+        for port in Port::all_infiniband(&device) {
             let number = port.number();
-            match Family::found(port, &self.kind, &self.names, self.rings) {
-                Ok(owner) => ports.push(owner, GFP_KERNEL)?,
+            match ParentInterface::register(port, &self.kind, &self.names, self.rings) {
+                Ok(parent) => ports.push(parent, GFP_KERNEL)?,
                 Err(error) => dev_err!(card, "port {} gets no IP interface: {:?}\n", number, error),
             }
         }
@@ -112,7 +134,12 @@ impl Client for Ipoib {
         }
     }
 
-    fn find_interface(ports: &KVec<Owner>, wanted: &Wanted) -> Option<ARef<NetDevice>> {
-        ports.iter().find_map(|owner| owner.find_interface(wanted))
+    fn get_net_dev_by_params(
+        ports: &KVec<ParentInterface>,
+        params: &NetDevParams,
+    ) -> Option<ARef<NetDevice>> {
+        ports
+            .iter()
+            .find_map(|parent| parent.get_net_dev_by_params(params))
     }
 }

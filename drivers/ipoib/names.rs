@@ -16,17 +16,17 @@ use netdev::Name;
 const CAPACITY: usize = 64;
 
 #[pin_data]
-pub(crate) struct Names {
+pub(crate) struct FormerNames {
     #[pin]
     list: Mutex<KVec<(u64, Name)>>,
 }
 
-/// The subnet manager may change the other half of a GID.
+/// The SM may change the other half of a GID, the subnet prefix.
 fn guid(port: Gid) -> u64 {
     u128::from_be_bytes(port) as u64
 }
 
-impl Names {
+impl FormerNames {
     pub(crate) fn new() -> Result<Arc<Self>> {
         Arc::pin_init(
             pin_init!(Self { list <- new_mutex!(KVec::new()) }),

@@ -3,9 +3,9 @@
 //! The files in `/sys/class/net/NAME`.
 
 use crate::{
-    family::Family,
     interface::Interface,
-    protocol::{mtu::Mode, text},
+    pkey_child,
+    protocol::{mode::Mode, text},
 };
 use kernel::{fmt::Write, prelude::*};
 use netdev::sysfs::Attribute;
@@ -63,14 +63,12 @@ pub(crate) const FILES: &[Attribute<Interface>] = &[
         name: c"create_child",
         exists: |interface| interface.parent().is_none(),
         show: None,
-        store: Some(|device, written, rtnl| Family::create_child(device, number(written)?, rtnl)),
+        store: Some(|device, written, rtnl| pkey_child::create(device, number(written)?, rtnl)),
     },
     Attribute {
         name: c"delete_child",
         exists: |interface| interface.parent().is_none(),
         show: None,
-        store: Some(|device, written, rtnl| {
-            device.data().family.delete_child(number(written)?, rtnl)
-        }),
+        store: Some(|device, written, rtnl| pkey_child::delete(device, number(written)?, rtnl)),
     },
 ];

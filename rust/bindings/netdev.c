@@ -11,7 +11,6 @@ struct net *rs_dev_net(const struct net_device *dev) { return dev_net(dev); }
 void rs_dev_net_set(struct net_device *dev, struct net *net) { dev_net_set(dev, net); }
 bool rs_netdev_is_registered(const struct net_device *dev) { return READ_ONCE(dev->reg_state) == NETREG_REGISTERED; }
 bool rs_netdev_is_leaving(const struct net_device *dev) { return dev->dismantle || !list_empty(&dev->unreg_list); }
-u32 rs_netdev_mtu(const struct net_device *dev) { return READ_ONCE(dev->mtu); }
 void rs_netdev_write_mtu(struct net_device *dev, u32 mtu) { WRITE_ONCE(dev->mtu, mtu); }
 u64 rs_netdev_features(const struct net_device *dev) { return READ_ONCE(dev->features); }
 u32 rs_netdev_tx_queues(const struct net_device *dev) { return READ_ONCE(dev->real_num_tx_queues); }

@@ -1,13 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Registered interfaces, and the lock that guards their configuration.
+//! `net_device`: registered interfaces.
 
-use crate::{Driver, Kind};
-use core::{
-    marker::PhantomData,
-    ops::{BitOr, Deref},
-    ptr::NonNull,
-};
+use crate::{Driver, Features, LinkKind, Rtnl, RtnlGuard};
+use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     error::to_result,
     fmt,
@@ -16,84 +12,8 @@ use kernel::{
         aref::{ARef, AlwaysRefCounted},
         atomic::AtomicFlag,
     },
-    types::{NotThreadSafe, Opaque},
+    types::Opaque,
 };
-
-/// Proof that this task holds the RTNL lock.
-pub struct Rtnl(NotThreadSafe);
-
-impl Rtnl {
-    /// Takes the lock.
-    pub fn lock() -> RtnlGuard {
-        // SAFETY: No preconditions.
-        unsafe { sys::rtnl_lock() };
-        RtnlGuard(Self(NotThreadSafe))
-    }
-
-    /// # Safety
-    ///
-    /// This task must hold the lock for as long as the result lives.
-    pub(crate) unsafe fn held() -> Self {
-        Self(NotThreadSafe)
-    }
-}
-
-/// The RTNL lock as the driver took it, so that no operation of the core is under way around it.
-/// Dropping it waits for all references to the devices unregistered under it.
-pub struct RtnlGuard(Rtnl);
-
-impl Deref for RtnlGuard {
-    type Target = Rtnl;
-
-    fn deref(&self) -> &Rtnl {
-        &self.0
-    }
-}
-
-impl Drop for RtnlGuard {
-    fn drop(&mut self) {
-        // SAFETY: `Rtnl::lock` took it on this task.
-        unsafe { sys::rtnl_unlock() }
-    }
-}
-
-/// A set of offloads.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Features(pub(crate) u64);
-
-impl Features {
-    /// Packets in several pieces.
-    pub const SCATTER_GATHER: Self = Self(sys::RS_NETIF_F_SG);
-    /// TCP and UDP checksums of IPv4 packets that are sent.
-    pub const TX_CHECKSUM: Self = Self(sys::RS_NETIF_F_IP_CSUM);
-    /// Checksums of packets that arrive.
-    pub const RX_CHECKSUM: Self = Self(sys::RS_NETIF_F_RXCSUM);
-    /// TCP segmentation for IPv4.
-    pub const SEGMENTATION: Self = Self(sys::RS_NETIF_F_TSO);
-
-    /// Tells whether all of `other` are in the set.
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    /// The set less `other`.
-    pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    /// The set if `condition` holds, and otherwise none.
-    pub fn when(self, condition: bool) -> Self {
-        Self(if condition { self.0 } else { 0 })
-    }
-}
-
-impl BitOr for Features {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// A network namespace.
 #[repr(transparent)]
@@ -176,12 +96,6 @@ impl NetDevice {
         unsafe { Namespace::from_raw(sys::rs_dev_net(self.as_raw())) }
     }
 
-    /// The MTU.
-    pub fn mtu(&self) -> u32 {
-        // SAFETY: The device is alive.
-        unsafe { sys::rs_netdev_mtu(self.as_raw()) }
-    }
-
     /// The offloads that are on.
     pub fn features(&self) -> Features {
         // SAFETY: The device is alive.
@@ -189,13 +103,13 @@ impl NetDevice {
     }
 
     /// How many transmit queues are in use.
-    pub fn tx_queues(&self) -> usize {
+    pub fn real_num_tx_queues(&self) -> usize {
         // SAFETY: The device is alive.
         unsafe { sys::rs_netdev_tx_queues(self.as_raw()) as usize }
     }
 
     /// How many transmit queues exist.
-    pub fn max_tx_queues(&self) -> usize {
+    pub fn num_tx_queues(&self) -> usize {
         // SAFETY: The field is fixed at allocation.
         unsafe { (*self.as_raw()).num_tx_queues as usize }
     }
@@ -220,7 +134,7 @@ impl NetDevice {
 ///
 /// # Invariants
 ///
-/// A [`Kind<T>`] registered the device, and its private area points to a `T`.
+/// A [`LinkKind<T>`] registered the device, and its private area points to a `T`.
 #[repr(transparent)]
 pub struct Device<T>(NetDevice, PhantomData<T>);
 
@@ -260,7 +174,7 @@ pub(crate) const MAX_TX_QUEUES: usize = 64;
 ///
 /// # Safety
 ///
-/// A [`Kind<T>`] must have allocated `device`.
+/// A [`LinkKind<T>`] must have allocated `device`.
 pub(crate) unsafe fn private<T>(device: *const sys::net_device) -> *mut *mut T {
     // SAFETY: The caller's promise.
     unsafe { &raw mut (*sys::rs_netdev_priv(device).cast::<Private<T>>()).data }
@@ -269,7 +183,7 @@ pub(crate) unsafe fn private<T>(device: *const sys::net_device) -> *mut *mut T {
 impl<T: Driver> Device<T> {
     /// # Safety
     ///
-    /// A [`Kind<T>`] must have registered `raw`, which must live for `'a`.
+    /// A [`LinkKind<T>`] must have registered `raw`, which must live for `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
         // SAFETY: The caller's promise, and `Self` is transparent.
         unsafe { &*raw.cast() }
@@ -287,9 +201,9 @@ impl<T: Driver> Device<T> {
     }
 
     /// The kind, which can make more interfaces.
-    pub fn kind<'a>(&'a self, _: &'a Rtnl) -> &'a Kind<T> {
+    pub fn kind<'a>(&'a self, _: &'a Rtnl) -> &'a LinkKind<T> {
         // SAFETY: A kind's `drop` returns only after its devices are freed.
-        unsafe { Kind::from_raw((*self.as_raw()).rtnl_link_ops) }
+        unsafe { LinkKind::from_raw((*self.as_raw()).rtnl_link_ops) }
     }
 
     /// Takes a reference, which holds up the device's removal.
@@ -303,7 +217,8 @@ impl<T: Driver> Device<T> {
     }
 
     /// Removes the interface, unless that has begun. Every reference to it must be dropped before
-    /// the lock is. Callbacks have no guard, since the core goes on to use the interface after them.
+    /// the lock is. Callbacks have no guard, since the core goes on to use the interface after
+    /// them.
     pub fn unregister(&self, rtnl: &RtnlGuard) {
         // SAFETY: The device is alive, and the RTNL is held.
         if self.is_registered(rtnl) && !unsafe { sys::rs_netdev_is_leaving(self.as_raw()) } {
@@ -337,7 +252,7 @@ impl<T: Driver> Device<T> {
         }
     }
 
-    /// Changes the MTU as an administrator would, so through [`Driver::change_mtu`].
+    /// Changes the MTU as an administrator would, so through `ndo_change_mtu`.
     pub fn set_mtu(&self, mtu: u32, rtnl: &Rtnl) -> Result {
         // The IP layer would set up its state again, and hold the device for ever.
         if !self.is_registered(rtnl) {
@@ -347,14 +262,14 @@ impl<T: Driver> Device<T> {
         to_result(unsafe { sys::dev_set_mtu(self.as_raw(), mtu.try_into()?) })
     }
 
-    /// Has [`Driver::fix_features`] asked again.
+    /// Has `ndo_fix_features` asked again.
     pub fn update_features(&self, _: &Rtnl) {
         // SAFETY: The RTNL is held.
         unsafe { sys::netdev_update_features(self.as_raw()) }
     }
 
     /// Sets how many transmit queues are in use.
-    pub fn set_tx_queues(&self, count: usize, _: &Rtnl) -> Result {
+    pub fn set_real_num_tx_queues(&self, count: usize, _: &Rtnl) -> Result {
         // SAFETY: The RTNL is held, and the callee checks the count.
         to_result(unsafe { sys::netif_set_real_num_tx_queues(self.as_raw(), count.try_into()?) })
     }
@@ -386,8 +301,8 @@ impl<T: Driver> Device<T> {
         }
     }
 
-    /// Has [`Driver::deferred`] run soon. Needs interrupts on.
-    pub fn defer(&self) {
+    /// Has [`NetDeviceOps::work`](crate::NetDeviceOps::work) run soon. Needs interrupts on.
+    pub fn schedule_work(&self) {
         // SAFETY: The device is alive, and the callee ignores one that is being removed.
         unsafe { sys::netdev_work_sched(self.as_raw(), 1) }
     }

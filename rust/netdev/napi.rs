@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Polling in place of interrupts.
+//! NAPI: polling in place of interrupts.
 
-use crate::{Device, Driver, NetDevice, Received};
+use crate::{Device, Driver, NetDevice, RxSkb};
 use io::module::Hold;
 use kernel::{
     prelude::*,
@@ -13,6 +13,19 @@ use kernel::{
     },
     types::{NotThreadSafe, Opaque},
 };
+
+/// How the NAPI contexts of interfaces whose private data is a `T` are polled. None of it may
+/// sleep.
+pub trait NapiOps<T: Driver>: 'static {
+    /// Does at most `budget` units of the work of a [`Napi`], and counts them.
+    fn poll(device: &Device<T>, poll: &mut NapiPoll<'_>, budget: u32) -> u32;
+
+    /// Follows each poll on its CPU, once the stack has had the packets that GRO gives up.
+    fn end_poll(device: &Device<T>);
+
+    /// Asks for an interrupt for the context `index`. Tells whether work came meanwhile.
+    fn rearm(device: &Device<T>, index: usize) -> bool;
+}
 
 /// A NAPI context. It can exist before its device does, and does nothing unless it is enabled.
 ///
@@ -52,7 +65,7 @@ impl Napi {
         Arc::pin_init(napi, GFP_KERNEL)
     }
 
-    /// Has [`Driver::poll`] run soon. Works in any context.
+    /// Has [`NapiOps::poll`] run soon. Works in any context.
     pub fn schedule(&self) {
         // SAFETY: By the invariant. In a task, enabling bottom halves is what starts the poll.
         unsafe {
@@ -66,14 +79,17 @@ impl Napi {
         }
     }
 
-    /// Ties the context to `device` until the result is dropped. May sleep.
-    pub fn enable<T: Driver>(this: &Arc<Self>, device: &Device<T>) -> Result<EnabledNapi> {
+    /// Has `O` poll the context for `device` until the result is dropped. May sleep.
+    pub fn enable<T: Driver, O: NapiOps<T>>(
+        this: &Arc<Self>,
+        device: &Device<T>,
+    ) -> Result<EnabledNapi> {
         if this.enabled.xchg(true, Acquire) {
             return Err(EBUSY);
         }
         // SAFETY: The context is not in use. The result keeps it and the device alive.
         unsafe {
-            sys::rs_netif_napi_add(device.as_raw(), this.raw.get(), Some(Self::poll::<T>));
+            sys::rs_netif_napi_add(device.as_raw(), this.raw.get(), Some(Self::poll::<T, O>));
             sys::napi_enable(this.raw.get());
         }
         Ok(EnabledNapi {
@@ -85,18 +101,21 @@ impl Napi {
     /// # Safety
     ///
     /// Only the core may call this, for a context that is enabled on a device of `T`.
-    unsafe extern "C" fn poll<T: Driver>(raw: *mut sys::napi_struct, budget: c_int) -> c_int {
+    unsafe extern "C" fn poll<T: Driver, O: NapiOps<T>>(
+        raw: *mut sys::napi_struct,
+        budget: c_int,
+    ) -> c_int {
         // SAFETY: The caller's promise. Both outlive this softirq, as deleting waits for RCU.
         let (napi, device) = unsafe { (&*raw.cast::<Self>(), Device::<T>::from_raw((*raw).dev)) };
-        let mut poll = Poll {
+        let mut poll = NapiPoll {
             napi,
             _in_softirq: NotThreadSafe,
         };
-        let done = T::poll(device, &mut poll, budget as u32).min(budget as u32) as c_int;
+        let done = O::poll(device, &mut poll, budget as u32).min(budget as u32) as c_int;
         // SAFETY: This poll owns the context.
         let is_idle = done < budget && unsafe { sys::napi_complete_done(raw, done) };
-        T::end_poll(device);
-        if is_idle && T::rearm(device, napi.index) {
+        O::end_poll(device);
+        if is_idle && O::rearm(device, napi.index) {
             napi.schedule();
         }
         done
@@ -121,19 +140,19 @@ impl Drop for EnabledNapi {
 }
 
 /// A poll in progress.
-pub struct Poll<'a> {
+pub struct NapiPoll<'a> {
     napi: &'a Napi,
     _in_softirq: NotThreadSafe,
 }
 
-impl Poll<'_> {
+impl NapiPoll<'_> {
     /// Which context is polled.
     pub fn index(&self) -> usize {
         self.napi.index
     }
 
     /// Makes a packet that is a copy of `bytes`, with `headroom` bytes before it.
-    pub(crate) fn copy(&mut self, headroom: usize, bytes: &[u8]) -> Result<Received> {
+    pub(crate) fn copy(&mut self, headroom: usize, bytes: &[u8]) -> Result<RxSkb> {
         // SAFETY: This runs in the context's poll, and the packet has room for both parts.
         unsafe {
             let skb =
@@ -145,14 +164,14 @@ impl Poll<'_> {
             sys::skb_put(skb, bytes.len() as u32)
                 .cast::<u8>()
                 .copy_from(bytes.as_ptr(), bytes.len());
-            Ok(Received::from_raw(skb))
+            Ok(RxSkb::from_raw(skb))
         }
     }
 
     /// Passes a packet to the stack, through GRO.
     #[inline]
-    pub fn deliver(&mut self, packet: Received) {
-        let skb = packet.into_raw();
+    pub fn gro_receive(&mut self, skb: RxSkb) {
+        let skb = skb.into_raw();
         // SAFETY: This poll owns the context, and the packet is ours to give.
         unsafe {
             sys::rs_skb_set_dev(skb, (*self.napi.raw.get()).dev);

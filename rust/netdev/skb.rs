@@ -1,33 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Packets.
+//! `sk_buff`: packets to send, and packets that have arrived.
 
 use crate::{Device, Driver, NetDevice};
 use core::{mem::ManuallyDrop, ptr::NonNull, slice};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
-/// The most pieces that a packet has besides its head.
-pub const MAX_FRAGMENTS: usize = sys::RS_MAX_SKB_FRAGS;
+/// The most fragments that a packet has besides its linear head.
+pub const MAX_SKB_FRAGS: usize = sys::RS_MAX_SKB_FRAGS;
 
 /// A `struct page`.
 #[repr(transparent)]
 pub struct Page(Opaque<sys::page>);
 
-/// A piece of a packet, which may run on past its first page.
+/// A paged fragment of a packet, which may run on past its first page.
 #[allow(missing_docs)]
-pub struct Fragment<'a> {
+pub struct SkbFrag<'a> {
     pub page: &'a Page,
     pub offset: usize,
     pub length: usize,
 }
 
-/// How the hardware is to cut up a TCP packet.
+/// How the hardware is to segment a GSO packet of TCP.
 #[derive(Clone, Copy)]
-pub struct Segmentation {
+pub struct Gso {
     /// The length of the headers that each segment repeats.
-    pub headers: usize,
+    pub header_len: usize,
     /// The payload of a segment.
-    pub size: u16,
+    pub mss: u16,
 }
 
 /// A packet to send. Dropping it counts as a loss, and works in any context.
@@ -65,14 +65,14 @@ impl SkBuff {
         unsafe { (*self.as_raw()).len }
     }
 
-    /// The bytes of memory that the packet takes.
+    /// The bytes of memory that the packet takes, as its socket is charged.
     #[inline]
-    pub fn footprint(&self) -> usize {
+    pub fn truesize(&self) -> usize {
         // SAFETY: By the invariant.
         unsafe { (*self.as_raw()).truesize as usize }
     }
 
-    /// The part of the data that is in one piece at the start.
+    /// The linear part of the data.
     #[inline]
     pub fn head(&self) -> &[u8] {
         let raw = self.as_raw();
@@ -80,10 +80,10 @@ impl SkBuff {
         unsafe { slice::from_raw_parts((*raw).data, ((*raw).len - (*raw).data_len) as usize) }
     }
 
-    /// The pieces after the head. They are all of the rest once [`SkBuff::limit_fragments`] passed.
-    pub fn fragments(&self) -> impl ExactSizeIterator<Item = Fragment<'_>> {
+    /// The fragments after the head. They are all of the rest once [`SkBuff::limit_frags`] passed.
+    pub fn frags(&self) -> impl ExactSizeIterator<Item = SkbFrag<'_>> {
         // SAFETY: By the invariant, the first `nr_frags` entries are valid and stay as they are.
-        let fragments = unsafe {
+        let frags = unsafe {
             let shared = sys::rs_skb_shinfo(self.as_raw());
             slice::from_raw_parts(
                 (&raw const (*shared).frags).cast::<sys::skb_frag_t>(),
@@ -92,17 +92,17 @@ impl SkBuff {
         };
         // SAFETY: The packet holds the pages. By the invariant they are ordinary ones.
         // `Page` is transparent.
-        fragments.iter().map(|fragment| unsafe {
-            Fragment {
-                page: &*sys::rs_skb_frag_page(fragment).cast(),
-                offset: sys::rs_skb_frag_off(fragment) as usize,
-                length: sys::rs_skb_frag_size(fragment) as usize,
+        frags.iter().map(|frag| unsafe {
+            SkbFrag {
+                page: &*sys::rs_skb_frag_page(frag).cast(),
+                offset: sys::rs_skb_frag_off(frag) as usize,
+                length: sys::rs_skb_frag_size(frag) as usize,
             }
         })
     }
 
-    /// Copies the data into the head, if it has more than `limit` fragments or a list of packets.
-    pub fn limit_fragments(&mut self, limit: usize) -> Result {
+    /// Linearises the packet, if it has more than `limit` fragments or a `frag_list`.
+    pub fn limit_frags(&mut self, limit: usize) -> Result {
         // SAFETY: By the invariant.
         unsafe {
             let shared = sys::rs_skb_shinfo(self.as_raw());
@@ -115,7 +115,7 @@ impl SkBuff {
 
     /// Makes the head at least `length` bytes long, and tells whether that was possible.
     #[inline]
-    pub fn extend_head(&mut self, length: usize) -> bool {
+    pub fn may_pull(&mut self, length: usize) -> bool {
         self.head().len() >= length
             // SAFETY: By the invariant.
             || u32::try_from(length).is_ok_and(|length| unsafe { sys::rs_pskb_may_pull(self.as_raw(), length) })
@@ -132,7 +132,7 @@ impl SkBuff {
         Ok(())
     }
 
-    /// Tells whether the transport checksum is left to the hardware.
+    /// Tells whether the transport checksum is left to the hardware (`CHECKSUM_PARTIAL`).
     #[inline]
     pub fn needs_checksum(&self) -> bool {
         // SAFETY: By the invariant.
@@ -140,7 +140,7 @@ impl SkBuff {
     }
 
     /// Computes the checksum, if that was left to the hardware.
-    pub fn finish_checksum(&mut self) -> Result {
+    pub fn checksum_help(&mut self) -> Result {
         if !self.needs_checksum() {
             return Ok(());
         }
@@ -148,40 +148,40 @@ impl SkBuff {
         to_result(unsafe { sys::skb_checksum_help(self.as_raw()) })
     }
 
-    /// Tells whether the hardware is to cut the packet up.
+    /// Tells whether the hardware is to segment the packet.
     #[inline]
-    pub fn needs_segmentation(&self) -> bool {
-        self.segment_size() != 0
+    pub fn is_gso(&self) -> bool {
+        self.gso_size() != 0
     }
 
-    fn segment_size(&self) -> u16 {
+    fn gso_size(&self) -> u16 {
         // SAFETY: By the invariant.
         unsafe { (*sys::rs_skb_shinfo(self.as_raw())).gso_size }
     }
 
-    /// Says how to cut the packet up, and brings the headers into the head. Fails if it lacks them.
-    pub fn segmentation(&mut self) -> Result<Segmentation> {
+    /// Says how to segment the packet, and pulls the headers into the head. Fails if it lacks them.
+    pub fn gso(&mut self) -> Result<Gso> {
         const TCP_HEADER: usize = 20;
         const DATA_OFFSET: usize = 12;
         // SAFETY: By the invariant.
         let tcp = usize::try_from(unsafe { sys::rs_skb_transport_offset(self.as_raw()) })?;
-        if !self.extend_head(tcp + TCP_HEADER) {
+        if !self.may_pull(tcp + TCP_HEADER) {
             return Err(EINVAL);
         }
-        let headers = tcp + usize::from(self.head()[tcp + DATA_OFFSET] >> 4) * 4;
-        if headers < tcp + TCP_HEADER || !self.extend_head(headers) {
+        let header_len = tcp + usize::from(self.head()[tcp + DATA_OFFSET] >> 4) * 4;
+        if header_len < tcp + TCP_HEADER || !self.may_pull(header_len) {
             return Err(EINVAL);
         }
-        Ok(Segmentation {
-            headers,
-            size: self.segment_size(),
+        Ok(Gso {
+            header_len,
+            mss: self.gso_size(),
         })
     }
 
-    /// Lets go of the socket and the route, so that nothing waits for the packet to be freed.
+    /// Lets go of the socket and the `dst`, so that nothing waits for the packet to be freed.
     /// This can call into the socket's protocol.
     #[inline]
-    pub fn detach(&mut self) {
+    pub fn orphan(&mut self) {
         // SAFETY: By the invariant.
         unsafe {
             sys::rs_skb_orphan(self.as_raw());
@@ -190,9 +190,9 @@ impl SkBuff {
     }
 
     /// Gives the packet to the stack, to be sent again through `device`. Needs interrupts on.
-    /// It is dropped if it has no link header.
-    pub fn resubmit<T: Driver>(self, device: &Device<T>) {
-        if self.head().len() < T::HARDWARE.header_length.into() {
+    /// It is dropped if it has no hard header.
+    pub fn queue_xmit<T: Driver>(self, device: &Device<T>) {
+        if self.head().len() < T::HARDWARE.hard_header_len.into() {
             return;
         }
         let raw = self.into_raw();
@@ -252,10 +252,10 @@ pub enum PacketType {
 ///
 /// # Invariants
 ///
-/// It has no clones, and its link header is set.
-pub struct Received(SkBuff);
+/// It has no clones, and its MAC header is set.
+pub struct RxSkb(SkBuff);
 
-impl Received {
+impl RxSkb {
     /// # Safety
     ///
     /// `raw` must be a new packet that nothing else uses.
@@ -275,7 +275,7 @@ impl Received {
         self.0.into_raw()
     }
 
-    /// The part of the data that is in one piece at the start.
+    /// The linear part of the data.
     #[inline]
     pub fn head(&self) -> &[u8] {
         self.0.head()
@@ -287,9 +287,9 @@ impl Received {
         self.0.pull(length)
     }
 
-    /// Takes the first `length` bytes as the link header, with `padding` zeros put before them.
+    /// Takes the first `length` bytes as the MAC header, with `padding` zeros put before them.
     #[inline]
-    pub fn take_link_header(&mut self, padding: u8, length: usize) -> Result {
+    pub fn pull_mac_header(&mut self, padding: u8, length: usize) -> Result {
         let raw = self.as_raw();
         // SAFETY: The packet has no clones, and it has the headroom that is used.
         unsafe {
@@ -304,8 +304,8 @@ impl Received {
 
     /// Says what the packet holds, and whether the hardware found its checksums right.
     #[inline]
-    pub fn describe(&mut self, protocol: u16, to: PacketType, verified: bool) {
-        let checksum = if verified {
+    pub fn describe(&mut self, protocol: u16, to: PacketType, csum_ok: bool) {
+        let checksum = if csum_ok {
             sys::CHECKSUM_UNNECESSARY
         } else {
             sys::CHECKSUM_NONE

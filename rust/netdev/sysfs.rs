@@ -55,7 +55,7 @@ struct File<T: 'static> {
     attribute: &'static Attribute<T>,
 }
 
-/// The C form of [`Driver::ATTRIBUTES`].
+/// The C form of [`LinkOps::ATTRIBUTES`](crate::LinkOps::ATTRIBUTES).
 ///
 /// # Invariants
 ///
@@ -68,9 +68,9 @@ pub(crate) struct Group<T: 'static> {
 }
 
 impl<T: Driver> Group<T> {
-    pub(crate) fn new() -> Result<Self> {
+    pub(crate) fn new(attributes: &'static [Attribute<T>]) -> Result<Self> {
         let mut files = KVec::new();
-        for attribute in T::ATTRIBUTES {
+        for attribute in attributes {
             let mut raw = sys::device_attribute::default();
             raw.attr.name = attribute.name.as_char_ptr();
             raw.attr.mode =

@@ -2,10 +2,10 @@
 
 //! The side of the RDMA core that upper-layer protocols use.
 //!
-//! Every object holds what it was made from, down to the [`Device`], so none can outlive its
-//! parent. Dropping the last reference to one sleeps, except for an [`AddressHandle`].
+//! Every object holds what it was made from, down to the [`IbDevice`], so none can outlive its
+//! parent. Dropping the last reference to one sleeps, except for an [`Ah`].
 //!
-//! Buffers move into a queue when they are posted, and leave it with their [`Completion`] or once
+//! Buffers move into a queue when they are posted, and leave it with their [`Wc`] or once
 //! the hardware has let go of the queue.
 //!
 //! The core's slow callbacks run no code of the driver. They leave their result in the object
@@ -15,22 +15,27 @@
 mod client;
 mod cm;
 mod cq;
+mod device;
+mod events;
 mod multicast;
 mod path;
 mod pd;
 mod port;
 mod qp;
-mod question;
-mod receive;
+mod recv;
+mod sa_query;
+mod sa_response;
 mod send;
 
-pub use client::{Client, Device, Registration, Wanted};
-pub use cm::{Accept, Connect, Connection, Listener, Progress, Request};
-pub use cq::{Completion, CompletionQueue, Completions, QpKey};
-pub use multicast::{GroupAttr, GroupRecord, JoinState, Membership};
+pub use client::{Client, NetDevParams, Registration};
+pub use cm::{CmId, CmListener, CmRepParam, CmReq, CmReqParam, CmState};
+pub use cq::{Cq, QpKey, Wc, WcIter};
+pub use device::IbDevice;
+pub use events::Events;
+pub use multicast::{JoinState, MCMemberRecord, McastAttr, SaMulticast};
 pub use path::{PathQuery, PathRecord, PathRequest};
-pub use pd::{AddressHandle, ProtectionDomain};
-pub use port::{Events, Port, PortWatch};
-pub use qp::{Attachment, QpConfig, QueuePair};
-pub use receive::{Receiver, SharedReceiveQueue};
-pub use send::{Datagram, Load, Sender};
+pub use pd::{Ah, Pd};
+pub use port::{Port, PortEventHandler};
+pub use qp::{McastAttachment, Qp, QpInitAttr};
+pub use recv::{RecvQueue, Srq};
+pub use send::{SendQueue, TxCount, UdWr};

@@ -3,102 +3,65 @@
 //! An interface that carries packets.
 
 use super::{
-    attachments::{attach, Attached, Attachments},
-    groups::Joined,
-    inbound::Inbound,
-    peers::Peers,
-    resolver, Pass, Place,
+    cm_passive::CmAcceptor,
+    cm_peers::CmPeers,
+    mcast_attach::McastAttachments,
+    mcast_group::McastRoute,
+    pass::{Endpoint, Pass},
+    resolver,
 };
 use crate::{
     counters::Counter,
-    data::{Identity, Signal, Terms},
-    interface::Device,
+    interface::IpoibDevice,
     protocol::mtu,
+    ud::{Attachment, UdParams},
+    works::WorkFlag,
 };
 use io::work::Worker;
 use kernel::{prelude::*, sync::aref::ARef};
-use netdev::TxQueue;
-use rdma::{
-    consumer::{GroupAttr, GroupRecord},
-    QpAttr, QpState,
-};
+use rdma::consumer::{MCMemberRecord, McastAttr};
 
-/// The running data path. Dropping it stops that, and frees every packet and route.
-struct Queues(ARef<Device>);
+/// The running data path. Dropping it stops that, and frees every packet and AH.
+struct DataPath(ARef<IpoibDevice>);
 
-impl Queues {
-    fn start(pass: &Pass<'_>, place: &Place, group: &GroupAttr) -> Result<Self> {
+impl DataPath {
+    fn start(pass: &Pass<'_>, endpoint: &Endpoint, group: &McastAttr) -> Result<Self> {
         let (this, interface) = (Self(pass.device.hold()), pass.interface());
-        let (rings, mtu) = (
-            interface.settings().rings,
-            mtu::within(group.mtu.bytes()).min(interface.family.limits.datagram_mtu),
-        );
-        let state = |state| QpAttr {
-            qp_state: Some(state),
-            ..QpAttr::default()
+        let params = UdParams {
+            own: endpoint.own,
+            lid: endpoint.lid,
+            pkey_index: endpoint.pkey_index,
+            broadcast_mgid: endpoint.domain.broadcast().gid,
+            qkey: group.qkey,
+            mtu: mtu::within(group.mtu.bytes()).min(interface.port.caps.ud_mtu),
+            rings: interface.settings().rings,
         };
-        for (index, lane) in interface
-            .lanes
+        let in_use = interface
+            .tx_rings
             .iter()
-            .take(pass.device.tx_queues())
-            .enumerate()
-        {
-            lane.qp.modify(&QpAttr {
-                port_num: Some(pass.port().number()),
-                pkey_index: Some(place.pkey_index),
-                qkey: Some(group.qkey),
-                ..state(QpState::Init)
-            })?;
-            if index == 0 {
-                let identity = Identity {
-                    own: place.own,
-                    lid: place.lid,
-                    broadcast: place.domain.broadcast().gid,
-                    mtu,
-                };
-                interface
-                    .datagrams
-                    .start(&interface.family, &lane.qp, rings.rx, identity)?;
-            }
-            lane.qp.modify(&state(QpState::Rtr))?;
-            lane.qp.modify(&QpAttr {
-                sq_psn: Some(0),
-                ..state(QpState::Rts)
-            })?;
-            let queue = TxQueue::start(pass.device, index)?;
-            lane.start(
-                queue,
-                Terms {
-                    domain: place.domain,
-                    qkey: group.qkey,
-                    mtu,
-                    depth: rings.tx,
-                },
-            );
+            .take(pass.device.real_num_tx_queues());
+        for (index, ring) in in_use.enumerate() {
+            let ud = interface
+                .ud
+                .open_queue(pass.device, &interface.port, index, &params)?;
+            ring.start(ud, endpoint.domain);
         }
-        interface.update(|settings| settings.mtu.set_group(mtu));
+        interface.update(|settings| settings.mtu.set_group(params.mtu));
         Ok(this)
     }
 }
 
-impl Drop for Queues {
+impl Drop for DataPath {
     fn drop(&mut self) {
         let interface = self.0.data();
-        let _pool = interface.datagrams.stop();
-        for lane in &interface.lanes {
-            lane.stop();
-            if let Err(error) = lane.qp.reset() {
-                io::rate_limited!(self.0.warn(format_args!("cannot reset a QP: {error:?}")));
-            }
-            lane.qp.take_events();
-        }
-        interface.neighbours.clear();
-        interface.alarm.take(Signal::Fault);
+        interface.tx_rings.iter().for_each(|ring| ring.stop());
+        interface.ud.close(&self.0);
+        interface.neigh.clear();
         for gauge in [
             Counter::Paths,
             Counter::Groups,
-            Counter::Outbound,
-            Counter::Inbound,
+            Counter::ConnectionsOut,
+            Counter::ConnectionsIn,
         ] {
             interface.counters.set(gauge, 0);
         }
@@ -109,65 +72,73 @@ pub(super) struct Online {
     /// First, since it fills the tables that the next empties.
     _resolver: Worker,
     /// Early, so that the data path has let go of all below before it is dropped.
-    _queues: Queues,
-    broadcast: Joined,
-    attached: Option<Attached>,
-    attachments: Attachments,
-    peers: Peers,
-    inbound: Inbound,
+    _data_path: DataPath,
+    broadcast: McastRoute,
+    attached: Option<Attachment>,
+    attachments: McastAttachments,
+    cm_peers: CmPeers,
+    cm_acceptor: CmAcceptor,
 }
 
 impl Online {
-    pub(super) fn start(pass: &mut Pass<'_>, place: &Place, group: &GroupRecord) -> Result<Self> {
-        let queues = Queues::start(pass, place, &group.attributes)?;
-        let gid = place.domain.broadcast().gid;
-        let attached = Some(attach(pass, gid, group.lid)?);
-        let broadcast = Joined::new(pass, place, group)?;
-        pass.interface().neighbours.groups.reserve(&gid)?;
-        broadcast.install(pass, &gid);
-        let (attachments, inbound) = (Attachments::new()?, Inbound::new(pass, place)?);
+    pub(super) fn start(
+        pass: &mut Pass<'_>,
+        endpoint: &Endpoint,
+        group: &MCMemberRecord,
+    ) -> Result<Self> {
+        let data_path = DataPath::start(pass, endpoint, &group.attributes)?;
+        let mgid = endpoint.domain.broadcast().gid;
+        let attached = Some(pass.interface().ud.attach_mcast(mgid, group.mlid)?);
+        let broadcast = McastRoute::new(pass, endpoint, group)?;
+        pass.interface().neigh.groups.reserve(&mgid)?;
+        broadcast.install(pass, &mgid);
+        let (attachments, cm_acceptor) =
+            (McastAttachments::new()?, CmAcceptor::new(pass, endpoint)?);
         let wanted = attachments.wanted.clone();
         Ok(Self {
-            _resolver: resolver::start(pass.device, *place, group.attributes, wanted)?,
-            _queues: queues,
+            _resolver: resolver::start(pass.device, *endpoint, group.attributes, wanted)?,
+            _data_path: data_path,
             broadcast,
             attached,
             attachments,
-            peers: Peers::default(),
-            inbound,
+            cm_peers: CmPeers::default(),
+            cm_acceptor,
         })
     }
 
-    pub(super) fn attributes(&self) -> GroupAttr {
+    pub(super) fn attributes(&self) -> McastAttr {
         self.broadcast.record.attributes
     }
 
-    /// The broadcast group was joined again, perhaps at another LID.
+    /// The broadcast group was joined again, perhaps at another MLID.
     pub(super) fn rejoined(
         &mut self,
         pass: &mut Pass<'_>,
-        place: &Place,
-        group: &GroupRecord,
+        endpoint: &Endpoint,
+        group: &MCMemberRecord,
     ) -> Result {
-        // The subnet manager answers again, so what was put off for its silence is due.
-        pass.interface().alarm.raise(Signal::Rejoined);
+        // The SA responds again, so what was put off for its silence is due.
+        pass.interface().works.raise(WorkFlag::Rejoined);
         if self.broadcast.record != *group {
-            let gid = place.domain.broadcast().gid;
-            self.broadcast = Joined::new(pass, place, group)?;
-            self.broadcast.install(pass, &gid);
-            // A QP has one attachment for a group, whatever the LID.
+            let mgid = endpoint.domain.broadcast().gid;
+            self.broadcast = McastRoute::new(pass, endpoint, group)?;
+            self.broadcast.install(pass, &mgid);
+            // A QP has one attachment for an MGID, whatever the MLID.
             self.attached = None;
-            self.attached = Some(attach(pass, gid, group.lid)?);
+            self.attached = Some(pass.interface().ud.attach_mcast(mgid, group.mlid)?);
         }
         Ok(())
     }
 
-    pub(super) fn step(&mut self, pass: &mut Pass<'_>, place: &Place) {
+    pub(super) fn step(&mut self, pass: &mut Pass<'_>, endpoint: &Endpoint) {
         if pass.is_tick {
-            pass.interface().lanes.iter().for_each(|lane| lane.nudge());
+            pass.interface()
+                .tx_rings
+                .iter()
+                .for_each(|ring| ring.poll_if_armed());
         }
         self.attachments.step(pass);
-        self.peers.step(pass, place);
-        self.inbound.step(pass, place);
+        self.cm_peers.step(pass, endpoint);
+        self.cm_acceptor.step(pass, endpoint);
     }
 }

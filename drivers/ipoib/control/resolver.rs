@@ -1,39 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The work that finds paths and joins groups.
+//! The work that talks to the SA: it queries PathRecords and joins multicast groups.
 //!
 //! Packets wait for it, and writeback may wait for them. So it has a thread in reserve, starts no
 //! I/O to get memory, and calls no verb that needs the firmware.
 
-use super::{attachments::Wanted, groups::Groups, has_changed, paths::Paths, Pacer, Place};
-use crate::{data::Signal, interface::Device};
+use super::{
+    mcast::McastGroups,
+    mcast_attach::WantedMgids,
+    pass::{is_subnet_change, Endpoint, Pacer},
+    path::PathResolver,
+};
+use crate::{interface::IpoibDevice, works::WorkFlag};
 use io::work::Worker;
 use kernel::{prelude::*, sync::Arc};
-use rdma::consumer::GroupAttr;
+use rdma::consumer::McastAttr;
 
 /// Starts the work, for an interface whose broadcast group has these attributes.
 pub(super) fn start(
-    device: &Device,
-    place: Place,
-    broadcast: GroupAttr,
-    wanted: Arc<Wanted>,
+    device: &IpoibDevice,
+    endpoint: Endpoint,
+    broadcast: McastAttr,
+    wanted: Arc<WantedMgids>,
 ) -> Result<Worker> {
-    let alarm = &device.data().alarm;
-    let watch = device.data().family.port.watch(&alarm.resolver)?;
-    let (mut paths, mut groups) = (Paths::new()?, Groups::new(wanted)?);
+    let works = &device.data().works;
+    let port_events = device
+        .data()
+        .port
+        .ib
+        .register_event_handler(&works.resolver)?;
+    let (mut paths, mut groups) = (PathResolver::new()?, McastGroups::new(wanted)?);
     let (mut pacer, device) = (Pacer::new(), device.hold());
-    let worker = alarm.resolver.bind(move || {
+    let worker = works.resolver.bind(move || {
         let interface = device.data();
-        pacer.run(&device, &interface.alarm.resolver, |pass| {
-            pass.subnet_changed = interface.alarm.take(Signal::Rejoined);
-            if has_changed(watch.take_events()) {
+        pacer.run(&device, &interface.works.resolver, |pass| {
+            pass.subnet_changed = interface.works.take(WorkFlag::Rejoined);
+            if is_subnet_change(port_events.take_events()) {
                 pass.subnet_changed = true;
-                interface.neighbours.paths.doubt_all();
+                interface.neigh.paths.mark_all_stale();
             }
-            paths.step(pass, &place, broadcast.traffic_class);
-            groups.step(pass, &place, &broadcast);
+            paths.step(pass, &endpoint, broadcast.traffic_class);
+            groups.step(pass, &endpoint, &broadcast);
         });
     })?;
-    alarm.resolver.schedule();
+    works.resolver.schedule();
     Ok(worker)
 }

@@ -16,13 +16,13 @@ pub struct Capacity {
 /// The reason for no carrier. Its text starts with a keyword and a colon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Reason {
+pub enum NoCarrier {
     Down,
     Joining,
     Cable,
     PortDisabled,
     PortNotConfigured,
-    SubnetManagerSilent,
+    SmSilent,
     PartitionAbsent { pkey: u16 },
     GidAbsent,
     GroupAbsent { pkey: u16 },
@@ -32,8 +32,8 @@ pub enum Reason {
     Failed { errno: i32 },
 }
 
-impl Reason {
-    /// Explains a refused join of the broadcast group, from what the subnet manager says of it.
+impl NoCarrier {
+    /// Explains a refused join of the broadcast group, from what the SA says of it.
     pub fn for_refusal(pkey: u16, port: Capacity, group: Option<Capacity>) -> Self {
         let Some(group) = group else {
             return Self::GroupAbsent { pkey };
@@ -57,7 +57,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for NoCarrier {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Down => write!(out, "down: the interface is not up"),
@@ -68,7 +68,7 @@ impl fmt::Display for Reason {
                 out,
                 "no subnet manager: the link is up, but the port is not active"
             ),
-            Self::SubnetManagerSilent => write!(
+            Self::SmSilent => write!(
                 out,
                 "no subnet manager: the join of the broadcast group got no answer"
             ),

@@ -2,39 +2,29 @@
 
 //! Which MTU an interface has.
 
-use super::wire::HEADER;
+use super::{mode::Mode, wire::ENCAP_LEN};
 
 /// The least that IPv4 allows.
-pub const LEAST: u32 = 68;
+pub const MIN: u32 = 68;
 /// The most in connected mode.
-pub const GREATEST: u32 = 65520;
-
-/// How an interface sends unicast packets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// Always as datagrams.
-    #[default]
-    Datagram,
-    /// Over a connection, to peers that accept one.
-    Connected,
-}
+pub const MAX: u32 = 65520;
 
 /// The largest IP packet in an InfiniBand message of `bytes`.
 pub fn within(bytes: u32) -> u32 {
-    bytes.saturating_sub(HEADER as u32)
+    bytes.saturating_sub(ENCAP_LEN as u32)
 }
 
 /// The limits on the MTU, and what the administrator asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Policy {
+pub struct MtuPolicy {
     port: u32,
     group: u32,
     connection: u32,
     wanted: Option<u32>,
 }
 
-impl Policy {
-    /// Starts from the largest IP packets that the port's datagrams and connections can carry.
+impl MtuPolicy {
+    /// Starts from the largest IP packets that the port's UD and RC QPs can carry.
     pub fn new(port: u32, connection: u32) -> Self {
         Self {
             port,
@@ -59,12 +49,12 @@ impl Policy {
         }
     }
 
-    /// Takes the administrator's wish, and returns the MTU to use unless the wish is impossible.
-    /// In datagram mode, a wish above the group's MTU waits for the group to allow it.
+    /// Takes the administrator's request, and returns the MTU to use unless that is impossible.
+    /// In datagram mode, a request above the group's MTU waits for the group to allow it.
     pub fn request(&mut self, mode: Mode, mtu: u32) -> Option<u32> {
         match mode {
-            Mode::Connected => (LEAST..=self.connection).contains(&mtu).then_some(mtu),
-            Mode::Datagram => (LEAST..=self.port).contains(&mtu).then(|| {
+            Mode::Connected => (MIN..=self.connection).contains(&mtu).then_some(mtu),
+            Mode::Datagram => (MIN..=self.port).contains(&mtu).then(|| {
                 self.wanted = (mtu != self.group).then_some(mtu);
                 self.preferred(mode)
             }),
@@ -72,7 +62,7 @@ impl Policy {
     }
 
     /// Forgets the requests since `earlier`, which came from the driver itself.
-    pub fn restore_wish(&mut self, earlier: &Self) {
+    pub fn restore_request(&mut self, earlier: &Self) {
         self.wanted = earlier.wanted;
     }
 }

@@ -2,31 +2,7 @@
 
 //! The values of the sysfs files and netlink options.
 
-use super::{mtu::Mode, wire::FULL_MEMBER};
-
-impl Mode {
-    /// The word in the file `mode`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Datagram => "datagram",
-            Self::Connected => "connected",
-        }
-    }
-
-    /// Reads the word in the file `mode`.
-    pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Datagram, Self::Connected]
-            .into_iter()
-            .find(|mode| mode.name() == name)
-    }
-
-    /// Reads the netlink option.
-    pub fn from_number(number: u16) -> Option<Self> {
-        [Self::Datagram, Self::Connected]
-            .into_iter()
-            .find(|&mode| mode as u16 == number)
-    }
-}
+use super::wire::FULL_MEMBER;
 
 /// Reads a number as C does: hexadecimal after `0x`, octal after `0`, and else decimal.
 pub fn number(text: &str) -> Option<u16> {
@@ -40,12 +16,13 @@ pub fn number(text: &str) -> Option<u16> {
         .filter(|_| !digits.starts_with('+'))
 }
 
-/// The form of a P_Key that an interface goes by, unless it names no partition.
-pub fn partition(pkey: u16) -> Option<u16> {
+/// The P_Key with its full membership bit, as an interface goes by it, unless it names no
+/// partition.
+pub fn full_pkey(pkey: u16) -> Option<u16> {
     (pkey & !FULL_MEMBER != 0).then_some(pkey | FULL_MEMBER)
 }
 
-/// The name that `create_child` gives, in `buffer`: up to ten bytes of the parent's, and the key.
+/// The name that `create_child` gives, in `buffer`: up to ten bytes of the parent's, and the P_Key.
 pub fn child_name<'a>(parent: &[u8], pkey: u16, buffer: &'a mut [u8; 15]) -> &'a [u8] {
     let stem = parent.len().min(10);
     buffer[..stem].copy_from_slice(&parent[..stem]);

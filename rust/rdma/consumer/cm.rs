@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Setting up reliable connections through the connection manager. All of it sleeps.
+//! Setting up RC connections through the communication manager (CM). All of it sleeps.
 
-use super::{Device, PathRecord};
+use super::{IbDevice, PathRecord};
 use crate::{Gid, QpAttr, QpState, QpType};
 use core::ptr;
 use io::work::Work;
@@ -15,137 +15,137 @@ use kernel::{
 /// How much of a message's private data is kept.
 const PRIVATE_DATA: usize = 16;
 
-/// How many requests wait for a listener. More are rejected.
+/// How many REQs wait for a listener. More are rejected.
 const BACKLOG: usize = 256;
 
 /// How far a connection has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
-    /// No reply has come, or this is the side that replies.
-    Started,
-    /// The peer accepted, with this private data.
-    Replied([u8; PRIVATE_DATA]),
-    /// It was rejected, timed out or was closed by the peer.
-    Ended,
+pub enum CmState {
+    /// No REP has come, or this is the passive side.
+    Pending,
+    /// The peer's REP has come, with this private data.
+    RepReceived([u8; PRIVATE_DATA]),
+    /// A REJ or a DREQ has come, or a message has timed out.
+    Closed,
 }
 
-/// The terms of a request.
+/// The contents of a REQ.
 #[allow(missing_docs)]
-pub struct Connect<'a> {
+pub struct CmReqParam<'a> {
     pub path: &'a PathRecord,
-    pub service: u64,
-    pub qpn: u32,
+    pub service_id: u64,
+    pub qp_num: u32,
     pub private_data: &'a [u8],
-    /// How long each side waits for an answer, as the power of two times 4.096 µs.
+    /// How long each side waits for a response, as the power of two times 4.096 µs.
     pub response_timeout: u8,
-    pub request_retries: u8,
+    pub max_cm_retries: u8,
     pub retry_count: u8,
 }
 
-/// The terms of a reply.
+/// The contents of a REP.
 #[allow(missing_docs)]
-pub struct Accept<'a> {
-    pub qpn: u32,
-    /// The first sequence number that the peer is to send.
-    pub psn: u32,
+pub struct CmRepParam<'a> {
+    pub qp_num: u32,
+    /// The first PSN that the peer is to send.
+    pub starting_psn: u32,
     pub private_data: &'a [u8],
-    /// How often the peer tries again when no receive is posted.
+    /// How often the peer retries after an RNR NAK.
     pub rnr_retry_count: u8,
-    pub has_shared_queue: bool,
+    pub srq: bool,
 }
 
 #[pin_data]
-struct State {
+struct CmContext {
     #[pin]
-    progress: Mutex<Progress>,
+    state: Mutex<CmState>,
     work: Work,
 }
 
-impl State {
+impl CmContext {
     fn new(work: &Work) -> Result<Pin<KBox<Self>>> {
         KBox::pin_init(
-            pin_init!(Self { progress <- new_mutex!(Progress::Started), work: work.clone() }),
+            pin_init!(Self { state <- new_mutex!(CmState::Pending), work: work.clone() }),
             GFP_KERNEL,
         )
     }
 }
 
-/// One end of a connection. Dropping it rejects or closes the connection.
+/// An `ib_cm_id`: one end of a connection. Dropping it sends a REJ or a DREQ.
 ///
 /// # Invariants
 ///
-/// `raw` is an identifier that this value owns, whose context is `state`.
-pub struct Connection {
+/// `raw` is a CM ID that this value owns, whose context is `context`.
+pub struct CmId {
     raw: *mut sys::ib_cm_id,
-    state: Pin<KBox<State>>,
-    _device: Device,
+    context: Pin<KBox<CmContext>>,
+    _device: IbDevice,
 }
 
-// SAFETY: The connection manager locks its identifiers.
-unsafe impl Send for Connection {}
+// SAFETY: The CM locks its IDs.
+unsafe impl Send for CmId {}
 
-impl Connection {
-    /// Sends a request for an RC connection, and schedules `work` as it progresses.
-    pub fn connect(device: &Device, terms: &Connect<'_>, work: &Work) -> Result<Self> {
-        let state = State::new(work)?;
-        let context = ptr::from_ref(&*state).cast_mut().cast();
-        // SAFETY: The context is kept until the identifier has been destroyed.
+impl CmId {
+    /// Sends a REQ for an RC connection, and schedules `work` at each change of state.
+    pub fn send_req(device: &IbDevice, param: &CmReqParam<'_>, work: &Work) -> Result<Self> {
+        let context = CmContext::new(work)?;
+        let address = ptr::from_ref(&*context).cast_mut().cast();
+        // SAFETY: The context is kept until the ID has been destroyed.
         let raw = from_err_ptr(unsafe {
-            sys::ib_create_cm_id(device.as_raw(), Some(Self::event), context)
+            sys::ib_create_cm_id(device.as_raw(), Some(Self::event), address)
         })?;
-        let connection = Self {
+        let cm_id = Self {
             raw,
-            state,
+            context,
             _device: device.clone(),
         };
-        let mut path = terms.path.0;
+        let mut path = param.path.0;
         let mut request = sys::ib_cm_req_param {
             primary_path: &mut path,
-            service_id: terms.service.to_be(),
-            qp_num: terms.qpn,
+            service_id: param.service_id.to_be(),
+            qp_num: param.qp_num,
             qp_type: QpType::Rc as u32,
-            private_data: terms.private_data.as_ptr().cast(),
-            private_data_len: terms.private_data.len().try_into()?,
-            remote_cm_response_timeout: terms.response_timeout,
-            local_cm_response_timeout: terms.response_timeout,
-            max_cm_retries: terms.request_retries,
-            retry_count: terms.retry_count,
+            private_data: param.private_data.as_ptr().cast(),
+            private_data_len: param.private_data.len().try_into()?,
+            remote_cm_response_timeout: param.response_timeout,
+            local_cm_response_timeout: param.response_timeout,
+            max_cm_retries: param.max_cm_retries,
+            retry_count: param.retry_count,
             ..Default::default()
         };
-        // SAFETY: The callee checks and copies the terms.
+        // SAFETY: The callee checks and copies the parameters.
         to_result(unsafe { sys::ib_send_cm_req(raw, &mut request) })?;
-        Ok(connection)
+        Ok(cm_id)
     }
 
     /// # Safety
     ///
-    /// Only the connection manager may call this, for an identifier whose context is a `State`.
+    /// Only the CM may call this, for an ID whose context is a `CmContext`.
     unsafe extern "C" fn event(raw: *mut sys::ib_cm_id, event: *const sys::ib_cm_event) -> c_int {
         // SAFETY: The caller's promise.
-        let (state, event) = unsafe { (&*(*raw).context.cast::<State>(), &*event) };
-        *state.progress.lock() = match event.event {
+        let (context, event) = unsafe { (&*(*raw).context.cast::<CmContext>(), &*event) };
+        *context.state.lock() = match event.event {
             sys::ib_cm_event_type_IB_CM_REP_RECEIVED => {
-                // SAFETY: A reply has more private data than this.
-                Progress::Replied(unsafe { *event.private_data.cast() })
+                // SAFETY: A REP has more private data than this.
+                CmState::RepReceived(unsafe { *event.private_data.cast() })
             }
             sys::ib_cm_event_type_IB_CM_REQ_ERROR
             | sys::ib_cm_event_type_IB_CM_REP_ERROR
             | sys::ib_cm_event_type_IB_CM_REJ_RECEIVED
-            | sys::ib_cm_event_type_IB_CM_DREQ_RECEIVED => Progress::Ended,
+            | sys::ib_cm_event_type_IB_CM_DREQ_RECEIVED => CmState::Closed,
             _ => return 0,
         };
-        state.work.schedule();
-        // Anything else would have the core destroy the identifier.
+        context.work.schedule();
+        // Anything else would have the core destroy the ID.
         0
     }
 
     /// How far it has come.
-    pub fn progress(&self) -> Progress {
-        *self.state.progress.lock()
+    pub fn state(&self) -> CmState {
+        *self.context.state.lock()
     }
 
     /// The attributes that take the connection's QP to `state`.
-    pub fn qp_attributes(&self, state: QpState) -> Result<QpAttr> {
+    pub fn init_qp_attr(&self, state: QpState) -> Result<QpAttr> {
         let (mut raw, mut mask) = (
             sys::ib_qp_attr {
                 qp_state: state as u32,
@@ -159,97 +159,101 @@ impl Connection {
         unsafe { QpAttr::from_raw(&raw, mask as u32) }
     }
 
-    /// Replies to the request that this connection came from.
-    pub fn accept(&self, terms: &Accept<'_>) -> Result {
+    /// Answers the REQ that this ID came from.
+    pub fn send_rep(&self, param: &CmRepParam<'_>) -> Result {
         let mut reply = sys::ib_cm_rep_param {
-            qp_num: terms.qpn,
-            starting_psn: terms.psn,
-            private_data: terms.private_data.as_ptr().cast(),
-            private_data_len: terms.private_data.len().try_into()?,
-            rnr_retry_count: terms.rnr_retry_count,
-            srq: terms.has_shared_queue.into(),
+            qp_num: param.qp_num,
+            starting_psn: param.starting_psn,
+            private_data: param.private_data.as_ptr().cast(),
+            private_data_len: param.private_data.len().try_into()?,
+            rnr_retry_count: param.rnr_retry_count,
+            srq: param.srq.into(),
             ..Default::default()
         };
-        // SAFETY: By the invariant. The callee checks the state, and copies the terms.
+        // SAFETY: By the invariant. The callee checks the state, and copies the parameters.
         to_result(unsafe { sys::ib_send_cm_rep(self.raw, &mut reply) })
     }
 
-    /// Tells the peer that replied that the connection is ready to use.
-    pub fn confirm(&self) -> Result {
+    /// Answers the peer's REP: the connection is ready to use.
+    pub fn send_rtu(&self) -> Result {
         // SAFETY: By the invariant. The callee checks the state.
         to_result(unsafe { sys::ib_send_cm_rtu(self.raw, ptr::null(), 0) })
     }
 }
 
-impl Drop for Connection {
+impl Drop for CmId {
     fn drop(&mut self) {
         // SAFETY: It is ours. The callee waits for a running handler.
         unsafe { sys::ib_destroy_cm_id(self.raw) }
     }
 }
 
-/// A peer's request for an RC connection.
+/// A peer's REQ for an RC connection.
 #[allow(missing_docs)]
-pub struct Request {
-    pub connection: Connection,
+pub struct CmReq {
+    pub cm_id: CmId,
     /// The local port that it came to.
     pub port: u32,
     pub pkey: u16,
-    pub peer: Gid,
+    pub remote_gid: Gid,
     pub private_data: [u8; PRIVATE_DATA],
 }
 
 #[pin_data]
 struct Backlog {
     #[pin]
-    requests: Mutex<KVec<Request>>,
-    device: Device,
+    requests: Mutex<KVec<CmReq>>,
+    device: IbDevice,
     work: Work,
 }
 
-/// Takes requests for one service.
+/// Takes the REQs for one service ID.
 ///
 /// # Invariants
 ///
-/// `raw` is an identifier that this value owns, whose context is `backlog`.
-pub struct Listener {
+/// `raw` is a CM ID that this value owns, whose context is `backlog`.
+pub struct CmListener {
     raw: *mut sys::ib_cm_id,
     backlog: Pin<KBox<Backlog>>,
 }
 
-// SAFETY: The connection manager locks its identifiers.
-unsafe impl Send for Listener {}
+// SAFETY: The CM locks its IDs.
+unsafe impl Send for CmListener {}
 
-impl Listener {
-    /// Listens, and schedules `work` for each request and as its connection progresses.
-    pub fn new(device: &Device, service: u64, work: &Work) -> Result<Self> {
-        let backlog = pin_init!(Backlog { requests <- new_mutex!(KVec::new()), device: device.clone(), work: work.clone() });
+impl CmListener {
+    /// Listens, and schedules `work` for each REQ and at each change of its ID's state.
+    pub fn listen(device: &IbDevice, service_id: u64, work: &Work) -> Result<Self> {
+        let backlog = pin_init!(Backlog {
+            requests <- new_mutex!(KVec::new()),
+            device: device.clone(),
+            work: work.clone(),
+        });
         let backlog = KBox::pin_init(backlog, GFP_KERNEL)?;
         let context = ptr::from_ref(&*backlog).cast_mut().cast();
-        // SAFETY: The context is kept until the identifier has been destroyed.
+        // SAFETY: The context is kept until the ID has been destroyed.
         let raw = from_err_ptr(unsafe {
             sys::ib_create_cm_id(device.as_raw(), Some(Self::event), context)
         })?;
         let listener = Self { raw, backlog };
-        // SAFETY: The identifier is ours.
-        to_result(unsafe { sys::ib_cm_listen(raw, service.to_be()) })?;
+        // SAFETY: The ID is ours.
+        to_result(unsafe { sys::ib_cm_listen(raw, service_id.to_be()) })?;
         Ok(listener)
     }
 
     /// # Safety
     ///
-    /// Only the connection manager may call this, for a listener or the first event of its child.
+    /// Only the CM may call this, for a listener or the first event of its child.
     unsafe extern "C" fn event(raw: *mut sys::ib_cm_id, event: *const sys::ib_cm_event) -> c_int {
         // SAFETY: The caller's promise. The listener lasts until its child's first event is over.
         let (backlog, event) = unsafe { (&*(*raw).context.cast::<Backlog>(), &*event) };
-        // An error has the core reject the request and destroy its new identifier.
+        // An error has the core reject the REQ and destroy its new ID.
         match event.event {
             sys::ib_cm_event_type_IB_CM_REQ_RECEIVED => (),
             sys::ib_cm_event_type_IB_CM_SIDR_REQ_RECEIVED => return ECONNREFUSED.to_errno(),
             _ => return 0,
         }
-        // SAFETY: The event is a request, which has a path and more private data than this.
-        let (request, peer, private_data) = unsafe {
+        // SAFETY: The event is a REQ, which has a path and more private data than this.
+        let (request, remote_gid, private_data) = unsafe {
             let request = &event.param.req_rcvd;
             (
                 request,
@@ -264,38 +268,38 @@ impl Listener {
         {
             return ECONNREFUSED.to_errno();
         }
-        let Ok(state) = State::new(&backlog.work) else {
+        let Ok(context) = CmContext::new(&backlog.work) else {
             return ENOMEM.to_errno();
         };
-        // SAFETY: The identifier's events come one at a time, so nothing else reads these fields.
+        // SAFETY: The ID's events come one at a time, so nothing else reads these fields.
         unsafe {
-            (*raw).context = ptr::from_ref(&*state).cast_mut().cast();
-            (*raw).cm_handler = Some(Connection::event);
+            (*raw).context = ptr::from_ref(&*context).cast_mut().cast();
+            (*raw).cm_handler = Some(CmId::event);
         }
-        let connection = Connection {
+        let cm_id = CmId {
             raw,
-            state,
+            context,
             _device: backlog.device.clone(),
         };
         // The room is reserved.
-        let _ = requests.push_within_capacity(Request {
-            connection,
+        let _ = requests.push_within_capacity(CmReq {
+            cm_id,
             port: request.port.into(),
             pkey: request.bth_pkey,
-            peer,
+            remote_gid,
             private_data,
         });
         backlog.work.schedule();
         0
     }
 
-    /// The requests since the last call, oldest first.
-    pub fn take_requests(&self) -> KVec<Request> {
+    /// The REQs since the last call, oldest first.
+    pub fn take_requests(&self) -> KVec<CmReq> {
         core::mem::take(&mut *self.backlog.requests.lock())
     }
 }
 
-impl Drop for Listener {
+impl Drop for CmListener {
     fn drop(&mut self) {
         // SAFETY: It is ours. The callee waits for a running handler.
         unsafe { sys::ib_destroy_cm_id(self.raw) }

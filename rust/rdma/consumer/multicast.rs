@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Membership of multicast groups.
+//! Joining multicast groups through the SA.
 
-use super::{path::Answer, Port};
+use super::{sa_response::SaResponse, Port};
 use crate::{AhAttr, Gid, GlobalRoute, Mtu};
 use io::work::Work;
 use kernel::{
@@ -11,21 +11,21 @@ use kernel::{
     sync::Arc,
 };
 
-/// How a port takes part in a group.
+/// The JoinState of an MCMemberRecord: how a port takes part in a group.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JoinState {
     /// It sends and receives, and keeps the group in being.
-    Full = 1,
+    FullMember = 1,
     /// It only sends.
-    SendOnly = 4,
-    /// It only sends, and keeps the group in being. Old subnet managers lack this.
-    SendOnlyFull = 8,
+    SendOnlyNonMember = 4,
+    /// It only sends, and keeps the group in being. Old SMs lack this.
+    SendOnlyFullMember = 8,
 }
 
-/// What a group is created with.
+/// The components of an MCMemberRecord that a group is created with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct GroupAttr {
+pub struct McastAttr {
     pub qkey: u32,
     pub mtu: Mtu,
     pub rate: u8,
@@ -35,18 +35,18 @@ pub struct GroupAttr {
     pub hop_limit: u8,
 }
 
-/// A group that the port has joined.
+/// The SA's response to a join.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct GroupRecord {
-    pub gid: Gid,
-    pub lid: u16,
-    pub attributes: GroupAttr,
+pub struct MCMemberRecord {
+    pub mgid: Gid,
+    pub mlid: u16,
+    pub attributes: McastAttr,
 }
 
-impl GroupRecord {
+impl MCMemberRecord {
     fn from_raw(raw: &sys::ib_sa_mcmember_rec) -> Result<Self> {
-        let attributes = GroupAttr {
+        let attributes = McastAttr {
             qkey: u32::from_be(raw.qkey),
             mtu: Mtu::from_raw(raw.mtu.into()).ok_or(EPROTO)?,
             rate: raw.rate,
@@ -56,15 +56,15 @@ impl GroupRecord {
             hop_limit: raw.hop_limit,
         };
         Ok(Self {
-            gid: Gid::from_raw(&raw.mgid),
-            lid: u16::from_be(raw.mlid),
+            mgid: Gid::from_raw(&raw.mgid),
+            mlid: u16::from_be(raw.mlid),
             attributes,
         })
     }
 
-    /// How `port` sends to the group from the GID at `sgid_index`.
-    pub fn route(&self, port: &Port, sgid_index: u8) -> AhAttr {
-        let GroupAttr {
+    /// The attributes of an AH for `port` to send to the group from the GID at `sgid_index`.
+    pub fn ah_attr(&self, port: &Port, sgid_index: u8) -> AhAttr {
+        let McastAttr {
             rate,
             sl,
             traffic_class,
@@ -74,11 +74,11 @@ impl GroupRecord {
         } = self.attributes;
         AhAttr {
             port: port.number,
-            dlid: self.lid,
+            dlid: self.mlid,
             sl,
             static_rate: rate,
             grh: Some(GlobalRoute {
-                dgid: self.gid,
+                dgid: self.mgid,
                 flow_label,
                 sgid_index,
                 hop_limit,
@@ -89,37 +89,37 @@ impl GroupRecord {
     }
 }
 
-/// A join. Dropping it leaves the group, without waiting for the subnet administrator.
+/// A join. Dropping it leaves the group, without waiting for the SA.
 ///
 /// # Invariants
 ///
-/// `raw` is a member that this value owns, whose context is `answer`.
-pub struct Membership {
+/// `raw` is a member that this value owns, whose context is `response`.
+pub struct SaMulticast {
     raw: *mut sys::ib_sa_multicast,
-    answer: Arc<Answer<GroupRecord>>,
+    response: Arc<SaResponse<MCMemberRecord>>,
     _port: Port,
 }
 
 // SAFETY: The core locks its members.
-unsafe impl Send for Membership {}
+unsafe impl Send for SaMulticast {}
 
-impl Membership {
-    /// Has the port's GID `member` join `group`, and schedules `work` at each change of status.
+impl SaMulticast {
+    /// Has `port_gid` join `mgid`, and schedules `work` at each change of status.
     /// With `create`, a missing group is made, and one with other attributes refuses the join.
     pub fn join(
         port: &Port,
-        member: Gid,
-        group: Gid,
+        port_gid: Gid,
+        mgid: Gid,
         pkey: u16,
         state: JoinState,
-        create: Option<&GroupAttr>,
+        create: Option<&McastAttr>,
         work: &Work,
     ) -> Result<Self> {
-        let answer = Answer::new(work, GFP_KERNEL)?;
+        let response = SaResponse::new(work, GFP_KERNEL)?;
         let mut mask = sys::RS_GROUP_MEMBER;
         let mut record = sys::ib_sa_mcmember_rec {
-            mgid: group.to_raw(),
-            port_gid: member.to_raw(),
+            mgid: mgid.to_raw(),
+            port_gid: port_gid.to_raw(),
             pkey: pkey.to_be(),
             join_state: state as u8,
             ..Default::default()
@@ -136,19 +136,19 @@ impl Membership {
         // SAFETY: The port exists, and the context is kept until the member has been freed.
         let raw = from_err_ptr(unsafe {
             sys::ib_sa_join_multicast(
-                port.device.administration(),
+                port.device.sa_client(),
                 port.device.as_raw(),
                 port.number,
                 &mut record,
                 mask.to_be(),
                 sys::GFP_KERNEL,
-                Some(Self::changed),
-                answer.as_context(),
+                Some(Self::callback),
+                response.as_context(),
             )
         })?;
         Ok(Self {
             raw,
-            answer,
+            response,
             _port: port.clone(),
         })
     }
@@ -156,37 +156,41 @@ impl Membership {
     /// # Safety
     ///
     /// Only the core may call this, for a member that `join` made.
-    unsafe extern "C" fn changed(status: c_int, raw: *mut sys::ib_sa_multicast) -> c_int {
+    unsafe extern "C" fn callback(status: c_int, raw: *mut sys::ib_sa_multicast) -> c_int {
         // SAFETY: The caller's promise.
-        let (answer, record) =
-            unsafe { (&*(*raw).context.cast::<Answer<GroupRecord>>(), &(*raw).rec) };
-        answer.set(to_result(status).and_then(|()| GroupRecord::from_raw(record)));
+        let (response, record) = unsafe {
+            (
+                &*(*raw).context.cast::<SaResponse<MCMemberRecord>>(),
+                &(*raw).rec,
+            )
+        };
+        response.set(to_result(status).and_then(|()| MCMemberRecord::from_raw(record)));
         // Anything else would have the core free the member.
         0
     }
 
     /// The outcome, if it is in. It turns into `ENETRESET` when the subnet forgets the member.
-    pub fn status(&self) -> Option<Result<GroupRecord>> {
-        self.answer.get()
+    pub fn status(&self) -> Option<Result<MCMemberRecord>> {
+        self.response.get()
     }
 
-    /// Tells whether anything on this node has `port` in `group`.
-    pub fn exists(port: &Port, group: Gid) -> bool {
+    /// Tells whether anything on this node has made `port` a full member of `mgid`.
+    pub fn is_full_member(port: &Port, mgid: Gid) -> bool {
         let mut record = sys::ib_sa_mcmember_rec::default();
         // SAFETY: The port exists.
         let status = unsafe {
             sys::ib_sa_get_mcmember_rec(
                 port.device.as_raw(),
                 port.number,
-                &mut group.to_raw(),
+                &mut mgid.to_raw(),
                 &mut record,
             )
         };
-        status == 0 && record.join_state & JoinState::Full as u8 != 0
+        status == 0 && record.join_state & JoinState::FullMember as u8 != 0
     }
 }
 
-impl Drop for Membership {
+impl Drop for SaMulticast {
     fn drop(&mut self) {
         // SAFETY: It is ours. The callee waits for a running callback.
         unsafe { sys::ib_sa_free_multicast(self.raw) }

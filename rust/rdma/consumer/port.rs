@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Ports, their tables and their events.
+//! Ports, their P_Key and GID tables, and their events.
 
-use super::Device;
+use super::{events::PendingEvents, Events, IbDevice};
 use crate::{Event, Gid, PortAttr, PortState};
-use io::{module::Hold, work::Work};
+use io::work::Work;
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::atomic::{Atomic, Full, Relaxed},
     types::Opaque,
 };
 
@@ -19,13 +18,27 @@ use kernel::{
 /// `device` has a port with this number.
 #[derive(Clone)]
 pub struct Port {
-    pub(super) device: Device,
+    pub(super) device: IbDevice,
     pub(super) number: u32,
 }
 
 impl Port {
+    /// The ports of `device` whose link layer is InfiniBand.
+    pub fn all_infiniband(device: &IbDevice) -> impl Iterator<Item = Self> + '_ {
+        let raw = device.as_raw();
+        // SAFETY: The device is registered, and the ports are its own.
+        unsafe { sys::rs_client_first_port(raw)..=sys::rs_client_last_port(raw) }
+            // SAFETY: As above.
+            .filter(move |&port| unsafe {
+                sys::rs_client_protocol_ib(raw, port) && !sys::rs_client_is_opa(raw, port)
+            })
+            .map(|number| Self {
+                device: device.clone(),
+                number,
+            })
+    }
     /// The device.
-    pub fn device(&self) -> &Device {
+    pub fn device(&self) -> &IbDevice {
         &self.device
     }
 
@@ -34,8 +47,8 @@ impl Port {
         self.number
     }
 
-    /// Asks the hardware for the port's state. Sleeps.
-    pub fn query(&self) -> Result<PortAttr> {
+    /// Asks the provider for the port's attributes. Sleeps.
+    pub fn query_port(&self) -> Result<PortAttr> {
         let mut raw = sys::ib_port_attr::default();
         // SAFETY: By the invariant.
         to_result(unsafe { sys::ib_query_port(self.device.as_raw(), self.number, &mut raw) })?;
@@ -54,7 +67,7 @@ impl Port {
     }
 
     /// Reads the P_Key table.
-    pub fn pkey(&self, index: u16) -> Result<u16> {
+    pub fn query_pkey(&self, index: u16) -> Result<u16> {
         let mut pkey = 0;
         // SAFETY: By the invariant. The callee checks the index.
         to_result(unsafe {
@@ -63,7 +76,7 @@ impl Port {
         Ok(pkey)
     }
 
-    /// Finds a partition in the P_Key table, as a full member if possible.
+    /// Finds the index of a P_Key, as a full member if possible.
     pub fn find_pkey(&self, pkey: u16) -> Option<u16> {
         let mut index = 0;
         // SAFETY: By the invariant.
@@ -73,7 +86,7 @@ impl Port {
     }
 
     /// Reads the GID table.
-    pub fn gid(&self, index: u8) -> Result<Gid> {
+    pub fn query_gid(&self, index: u8) -> Result<Gid> {
         let mut raw = sys::ib_gid::default();
         // SAFETY: By the invariant. The callee checks the index.
         to_result(unsafe {
@@ -82,7 +95,7 @@ impl Port {
         Ok(Gid::from_raw(&raw))
     }
 
-    /// Finds a GID in the table.
+    /// Finds the index of a GID.
     pub fn find_gid(&self, gid: Gid) -> Option<u8> {
         let kind = sys::ib_gid_type_IB_GID_TYPE_IB;
         // SAFETY: By the invariant. The entry is read while this holds a reference to it.
@@ -102,115 +115,66 @@ impl Port {
     }
 
     /// Schedules `work` for each event of this port or of the whole device. Sleeps.
-    pub fn watch(&self, work: &Work) -> Result<PortWatch> {
+    pub fn register_event_handler(&self, work: &Work) -> Result<PortEventHandler> {
         let raw = Opaque::new(sys::ib_event_handler {
             device: self.device.as_raw(),
-            handler: Some(Watcher::handle),
+            handler: Some(EventHandler::handle),
             ..Default::default()
         });
-        let watcher = KBox::new(
-            Watcher {
+        let handler = KBox::new(
+            EventHandler {
                 raw,
                 port: self.clone(),
-                inbox: Inbox::new(work)?,
+                pending: PendingEvents::new(work)?,
             },
             GFP_KERNEL,
         )?;
         // SAFETY: The box keeps the handler in place until `drop` unregisters it.
-        unsafe { sys::ib_register_event_handler(watcher.raw.get()) };
-        Ok(PortWatch(watcher))
-    }
-}
-
-/// A set of events.
-#[derive(Clone, Copy, Default)]
-pub struct Events(u32);
-
-impl Events {
-    /// Tells whether there are none.
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    /// Tells whether any of `events` is in the set.
-    pub fn any(self, events: &[Event]) -> bool {
-        events
-            .iter()
-            .any(|&event| self.0 & (1 << event as u32) != 0)
-    }
-}
-
-/// Collects events for a work to look at.
-pub(super) struct Inbox {
-    events: Atomic<u32>,
-    work: Work,
-    /// For the event handler, which stays if its QP cannot be destroyed.
-    _module: Hold,
-}
-
-impl Inbox {
-    pub(super) fn new(work: &Work) -> Result<Self> {
-        Ok(Self {
-            events: Atomic::new(0),
-            work: work.clone(),
-            _module: Hold::new()?,
-        })
-    }
-
-    pub(super) fn add(&self, event: sys::ib_event_type) {
-        let bit = 1u32.checked_shl(event).unwrap_or(0);
-        let mut seen = self.events.load(Relaxed);
-        while let Err(now) = self.events.cmpxchg(seen, seen | bit, Full) {
-            seen = now;
-        }
-        self.work.schedule();
-    }
-
-    pub(super) fn take(&self) -> Events {
-        Events(self.events.xchg(0, Full))
+        unsafe { sys::ib_register_event_handler(handler.raw.get()) };
+        Ok(PortEventHandler(handler))
     }
 }
 
 #[repr(C)]
-struct Watcher {
+struct EventHandler {
     raw: Opaque<sys::ib_event_handler>,
     port: Port,
-    inbox: Inbox,
+    pending: PendingEvents,
 }
 
-impl Watcher {
+impl EventHandler {
     /// # Safety
     ///
-    /// Only the core may call this, with the handler of a `Watcher`.
+    /// Only the core may call this, with the handler of an `EventHandler`.
     unsafe extern "C" fn handle(raw: *mut sys::ib_event_handler, event: *mut sys::ib_event) {
         // SAFETY: The caller's promise. An event for a handler names a port or nothing.
-        let (watcher, kind, port) = unsafe {
+        let (handler, kind, port) = unsafe {
             (
                 &*raw.cast::<Self>(),
                 (*event).event,
                 (*event).element.port_num,
             )
         };
-        if port == watcher.port.number || kind == Event::DeviceFatal as u32 {
-            watcher.inbox.add(kind);
+        if port == handler.port.number || kind == Event::DeviceFatal as u32 {
+            handler.pending.add(kind);
         }
     }
 }
 
-/// A subscription to a port's events.
-pub struct PortWatch(KBox<Watcher>);
+/// A registered handler of a port's events.
+pub struct PortEventHandler(KBox<EventHandler>);
 
 // SAFETY: The core locks the handler, and the rest is `Send` and `Sync`.
-unsafe impl Send for PortWatch {}
+unsafe impl Send for PortEventHandler {}
 
-impl PortWatch {
+impl PortEventHandler {
     /// The events since the last call. The port's tables already reflect them.
     pub fn take_events(&self) -> Events {
-        self.0.inbox.take()
+        self.0.pending.take()
     }
 }
 
-impl Drop for PortWatch {
+impl Drop for PortEventHandler {
     fn drop(&mut self) {
         // SAFETY: It is registered. The callee waits for a running handler.
         unsafe { sys::ib_unregister_event_handler(self.0.raw.get()) }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Queue pairs.
+//! Queue pairs (QPs), and their multicast attachments.
 //!
 //! Lock order: `transitions`, then either ring.
 
 use super::{
-    port::Inbox,
-    receive::{ReceiveRing, Target},
+    events::PendingEvents,
+    recv::{RecvRing, RecvTarget},
     send::SendRing,
-    CompletionQueue, Events, ProtectionDomain, QpKey, Receiver, Sender, SharedReceiveQueue,
+    Cq, Events, Pd, QpKey, RecvQueue, SendQueue, Srq,
 };
 use crate::{Gid, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
 use core::ptr;
@@ -20,112 +20,112 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 
-/// What a QP is made from.
+/// What a QP is created with.
 #[allow(missing_docs)]
-pub struct QpConfig<'a, const N: usize> {
+pub struct QpInitAttr<'a, const N: usize> {
     /// RC or UD.
-    pub kind: QpType,
+    pub qp_type: QpType,
     pub flags: QpCreateFlags,
     pub caps: QpCaps,
-    pub pd: &'a Arc<ProtectionDomain>,
-    pub send_cq: &'a Arc<CompletionQueue>,
-    pub receive_cq: &'a Arc<CompletionQueue>,
-    pub shared: Option<&'a Arc<SharedReceiveQueue<N>>>,
+    pub pd: &'a Arc<Pd>,
+    pub send_cq: &'a Arc<Cq>,
+    pub recv_cq: &'a Arc<Cq>,
+    pub srq: Option<&'a Arc<Srq<N>>>,
     /// What the QP's events schedule.
     pub work: &'a Work,
 }
 
 /// All that the hardware and the provider may use while the QP exists.
 #[pin_data]
-struct Parts<const N: usize> {
+struct QpParts<const N: usize> {
     #[pin]
-    sends: BhLock<SendRing>,
+    sq: BhLock<SendRing>,
     #[pin]
-    receives: BhLock<ReceiveRing<N>>,
+    rq: BhLock<RecvRing<N>>,
     #[pin]
     transitions: Mutex<()>,
-    /// The groups that have an [`Attachment`].
+    /// The MGIDs that have a [`McastAttachment`].
     #[pin]
-    groups: Mutex<RBTree<[u8; 16], ()>>,
-    inbox: Arc<Inbox>,
-    shared: Option<Arc<SharedReceiveQueue<N>>>,
+    mgids: Mutex<RBTree<[u8; 16], ()>>,
+    pending: Arc<PendingEvents>,
+    srq: Option<Arc<Srq<N>>>,
 }
 
-/// A queue pair that sends packets, and receives into buffers of at most `N` pages.
+/// A QP that sends packets, and receives into buffers of at most `N` pages.
 ///
 /// # Invariants
 ///
-/// `raw` is a QP that this value owns, and the rings hold its domain and completion queues.
-pub struct QueuePair<const N: usize> {
+/// `raw` is a QP that this value owns, and the rings hold its PD and CQs.
+pub struct Qp<const N: usize> {
     raw: *mut sys::ib_qp,
-    parts: Pin<KBox<Parts<N>>>,
+    parts: Pin<KBox<QpParts<N>>>,
 }
 
 // SAFETY: Verbs may be called from any task, and the rings are locked.
-unsafe impl<const N: usize> Send for QueuePair<N> {}
+unsafe impl<const N: usize> Send for Qp<N> {}
 // SAFETY: As above.
-unsafe impl<const N: usize> Sync for QueuePair<N> {}
+unsafe impl<const N: usize> Sync for Qp<N> {}
 
-impl<const N: usize> QueuePair<N> {
-    /// Makes a QP in the reset state.
-    pub fn new(config: &QpConfig<'_, N>) -> Result<Arc<Self>> {
-        let device = config.pd.device.as_raw();
-        if !matches!(config.kind, QpType::Rc | QpType::Ud)
-            || [config.send_cq, config.receive_cq]
+impl<const N: usize> Qp<N> {
+    /// Creates a QP in the RESET state.
+    pub fn create(init: &QpInitAttr<'_, N>) -> Result<Arc<Self>> {
+        let device = init.pd.device.as_raw();
+        if !matches!(init.qp_type, QpType::Rc | QpType::Ud)
+            || [init.send_cq, init.recv_cq]
                 .iter()
                 .any(|cq| cq.device.as_raw() != device)
-            || config.shared.is_some_and(|shared| {
-                shared.pd.device.as_raw() != device || config.caps.max_recv_wr != 0
-            })
+            || init
+                .srq
+                .is_some_and(|srq| srq.pd.device.as_raw() != device || init.caps.max_recv_wr != 0)
         {
             return Err(EINVAL);
         }
-        let sends = SendRing::new(config)?;
-        let receives = ReceiveRing::new(config.pd, config.receive_cq, config.caps.max_recv_wr)?;
-        let inbox = Arc::new(Inbox::new(config.work)?, GFP_KERNEL)?;
-        let parts = pin_init!(Parts {
-            sends <- new_bh_lock!(sends),
-            receives <- new_bh_lock!(receives),
+        let sq = SendRing::new(init.pd, init.send_cq, init.qp_type, init.flags, &init.caps)?;
+        let rq = RecvRing::new(init.pd, init.recv_cq, init.caps.max_recv_wr)?;
+        let pending = Arc::new(PendingEvents::new(init.work)?, GFP_KERNEL)?;
+        let parts = pin_init!(QpParts {
+            sq <- new_bh_lock!(sq),
+            rq <- new_bh_lock!(rq),
             transitions <- new_mutex!(()),
-            groups <- new_mutex!(RBTree::new()),
-            inbox,
-            shared: config.shared.cloned(),
+            mgids <- new_mutex!(RBTree::new()),
+            pending,
+            srq: init.srq.cloned(),
         });
         let parts = KBox::pin_init(parts, GFP_KERNEL)?;
         let mut attributes = sys::ib_qp_init_attr {
             event_handler: Some(Self::event),
-            qp_context: Arc::as_ptr(&parts.inbox).cast_mut().cast(),
-            send_cq: config.send_cq.raw,
-            recv_cq: config.receive_cq.raw,
-            srq: config.shared.map_or(ptr::null_mut(), |shared| shared.raw),
+            qp_context: Arc::as_ptr(&parts.pending).cast_mut().cast(),
+            send_cq: init.send_cq.raw,
+            recv_cq: init.recv_cq.raw,
+            srq: init.srq.map_or(ptr::null_mut(), |srq| srq.raw),
             sq_sig_type: sys::ib_sig_type_IB_SIGNAL_REQ_WR,
-            qp_type: config.kind as u32,
-            create_flags: config.flags.0,
+            qp_type: init.qp_type as u32,
+            create_flags: init.flags.0,
             ..Default::default()
         };
-        config.caps.fill(&mut attributes.cap);
+        init.caps.fill(&mut attributes.cap);
         // SAFETY: All that the attributes point to is of one device, and `parts` keeps it.
-        let raw = unsafe { sys::rs_client_create_qp(config.pd.raw, &mut attributes) };
+        let raw = unsafe { sys::rs_client_create_qp(init.pd.raw, &mut attributes) };
         let raw = from_err_ptr(raw)?;
         Ok(Arc::new(Self { raw, parts }, GFP_KERNEL)?)
     }
 
     /// # Safety
     ///
-    /// `event` must be valid, and `inbox` must point to an `Inbox`.
-    unsafe extern "C" fn event(event: *mut sys::ib_event, inbox: *mut c_void) {
+    /// `event` must be valid, and `pending` must point to a `PendingEvents`.
+    unsafe extern "C" fn event(event: *mut sys::ib_event, pending: *mut c_void) {
         // SAFETY: The caller's promises.
-        unsafe { (*inbox.cast::<Inbox>()).add((*event).event) }
+        unsafe { (*pending.cast::<PendingEvents>()).add((*event).event) }
     }
 
-    /// The QP's number.
+    /// The QPN.
     #[inline]
-    pub fn number(&self) -> u32 {
+    pub fn qp_num(&self) -> u32 {
         // SAFETY: The field is fixed at creation.
         unsafe { (*self.raw).qp_num }
     }
 
-    /// What its completions carry.
+    /// What its WCs carry.
     #[inline]
     pub fn key(&self) -> QpKey {
         QpKey(self.raw as usize)
@@ -133,11 +133,11 @@ impl<const N: usize> QueuePair<N> {
 
     /// The events since the last call.
     pub fn take_events(&self) -> Events {
-        self.parts.inbox.take()
+        self.parts.pending.take()
     }
 
     /// Changes the state or the attributes. Sleeps.
-    pub fn modify(&self, attributes: &QpAttr) -> Result {
+    pub fn modify_qp(&self, attributes: &QpAttr) -> Result {
         let _guard = self.parts.transitions.lock();
         self.apply(attributes)
     }
@@ -167,95 +167,95 @@ impl<const N: usize> QueuePair<N> {
     /// Resets the QP and frees its buffers. After a failure it keeps them, and takes no more.
     pub fn reset(&self) -> Result {
         let _guard = self.parts.transitions.lock();
-        self.parts.sends.lock().close();
-        self.parts.receives.lock().close();
+        self.parts.sq.lock().close();
+        self.parts.rq.lock().close();
         self.apply(&QpAttr {
             qp_state: Some(QpState::Reset),
             ..QpAttr::default()
         })?;
         // SAFETY: The QP was reset after the rings were closed.
-        let sends = unsafe { self.parts.sends.lock().reopen() };
+        let sq = unsafe { self.parts.sq.lock().reopen() };
         // SAFETY: As above.
-        sends.and(unsafe { self.parts.receives.lock().reopen() })
+        sq.and(unsafe { self.parts.rq.lock().reopen() })
     }
 
     /// Locks the send queue.
     #[inline]
-    pub fn sender(&self) -> Sender<'_> {
-        Sender {
-            ring: self.parts.sends.lock(),
+    pub fn send_queue(&self) -> SendQueue<'_> {
+        SendQueue {
+            ring: self.parts.sq.lock(),
             qp: self.raw,
         }
     }
 
-    /// Locks the receive queue, which is the shared one if the QP has that.
+    /// Locks the receive queue, which is the SRQ if the QP has one.
     #[inline]
-    pub fn receiver(&self) -> Receiver<'_, N> {
-        match &self.parts.shared {
-            Some(shared) => shared.receiver(),
-            None => Receiver {
-                ring: self.parts.receives.lock(),
-                target: Target::Qp(self.raw),
+    pub fn recv_queue(&self) -> RecvQueue<'_, N> {
+        match &self.parts.srq {
+            Some(srq) => srq.recv_queue(),
+            None => RecvQueue {
+                ring: self.parts.rq.lock(),
+                target: RecvTarget::Qp(self.raw),
             },
         }
     }
 
-    /// Has the QP receive a multicast group until the result is dropped. Sleeps.
+    /// Attaches the QP to a multicast group until the result is dropped. Sleeps.
     ///
-    /// Fails with `EEXIST` while the group has an attachment, even at another LID. Providers keep
+    /// Fails with `EEXIST` while the MGID has an attachment, even at another MLID. Providers keep
     /// no count, so dropping either would end both.
-    pub fn attach(this: &Arc<Self>, group: Gid, lid: u16) -> Result<Attachment<N>> {
-        let node = RBTreeNode::new(group.0, (), GFP_KERNEL)?;
-        let mut groups = this.parts.groups.lock();
-        if groups.get(&group.0).is_some() {
+    pub fn attach_mcast(this: &Arc<Self>, mgid: Gid, mlid: u16) -> Result<McastAttachment<N>> {
+        let node = RBTreeNode::new(mgid.0, (), GFP_KERNEL)?;
+        let mut mgids = this.parts.mgids.lock();
+        if mgids.get(&mgid.0).is_some() {
             return Err(EEXIST);
         }
         // SAFETY: By the invariant. The core checks the QP's type and the addresses.
-        to_result(unsafe { sys::ib_attach_mcast(this.raw, &mut group.to_raw(), lid) })?;
-        groups.insert(node);
-        Ok(Attachment {
+        to_result(unsafe { sys::ib_attach_mcast(this.raw, &mut mgid.to_raw(), mlid) })?;
+        mgids.insert(node);
+        Ok(McastAttachment {
             qp: this.clone(),
-            group,
-            lid,
+            mgid,
+            mlid,
         })
     }
 }
 
-impl<const N: usize> Drop for QueuePair<N> {
+impl<const N: usize> Drop for Qp<N> {
     fn drop(&mut self) {
         // SAFETY: It is ours.
         if unsafe { sys::ib_destroy_qp_user(self.raw, ptr::null_mut()) } != 0 {
             // It may still use these. Its parents go all the same, or the device never could.
-            self.parts.sends.lock().abandon();
-            self.parts.receives.lock().abandon();
-            core::mem::forget(self.parts.inbox.clone());
+            self.parts.sq.lock().abandon();
+            self.parts.rq.lock().abandon();
+            core::mem::forget(self.parts.pending.clone());
         }
     }
 }
 
-/// A QP's place in a multicast group.
+/// A QP's attachment to a multicast group.
 ///
 /// # Invariants
 ///
-/// This value attached `qp` to `group`, and no other exists for the two.
-pub struct Attachment<const N: usize> {
-    qp: Arc<QueuePair<N>>,
-    group: Gid,
-    lid: u16,
+/// This value attached `qp` to `mgid`, and no other exists for the two.
+pub struct McastAttachment<const N: usize> {
+    qp: Arc<Qp<N>>,
+    mgid: Gid,
+    mlid: u16,
 }
 
-impl<const N: usize> Attachment<N> {
-    /// The group's LID.
-    pub fn lid(&self) -> u16 {
-        self.lid
+impl<const N: usize> McastAttachment<N> {
+    /// The MLID that the group was attached with.
+    pub fn mlid(&self) -> u16 {
+        self.mlid
     }
 }
 
-impl<const N: usize> Drop for Attachment<N> {
+impl<const N: usize> Drop for McastAttachment<N> {
     fn drop(&mut self) {
-        let mut groups = self.qp.parts.groups.lock();
+        let mut mgids = self.qp.parts.mgids.lock();
         // SAFETY: The QP is alive, and by the invariant still attached.
-        unsafe { sys::ib_detach_mcast(self.qp.raw, &mut self.group.to_raw(), self.lid) };
-        groups.remove(&self.group.0);
+        unsafe { sys::ib_detach_mcast(self.qp.raw, &mut self.mgid.to_raw(), self.mlid) };
+        mgids.remove(&self.mgid.0);
     }
 }

@@ -5,9 +5,10 @@
 //! `PROPTEST_CASES` makes the run longer.
 
 use ipoib_protocol::{
-    mtu::{self, Mode},
-    text,
-    wire::{self, Address, Greeting, LinkHeader, ADDRESS, HEADER},
+    cm::CmPrivateData,
+    mode::Mode,
+    mtu, text,
+    wire::{self, HardHeader, HwAddr, ENCAP_LEN, HW_ADDR_LEN},
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
@@ -25,12 +26,12 @@ proptest! {
     })]
 
     #[test]
-    fn a_link_header_is_read_as_it_was_built(to: [u8; ADDRESS], rest in bytes()) {
-        if let Some(header) = LinkHeader::parse(&[&to[..], &rest].concat()) {
-            prop_assert!(rest.len() >= HEADER);
+    fn a_hard_header_is_read_as_it_was_built(to: [u8; HW_ADDR_LEN], rest in bytes()) {
+        if let Some(header) = HardHeader::parse(&[&to[..], &rest].concat()) {
+            prop_assert!(rest.len() >= ENCAP_LEN);
             prop_assert_eq!(&rest[..2], header.protocol.to_be_bytes());
-            prop_assert_eq!(LinkHeader::parse(&LinkHeader::build(&to, header.protocol)), Some(header));
-            prop_assert!(!(header.to.connects && header.to.destination.is_group()));
+            prop_assert_eq!(HardHeader::parse(&HardHeader::build(&to, header.protocol)), Some(header));
+            prop_assert!(!(header.to.accepts_rc && header.to.destination.is_multicast()));
         }
     }
 
@@ -41,21 +42,21 @@ proptest! {
                 [*high, *low] = wire::ARP.to_be_bytes();
             }
             if fits {
-                *address_length = ADDRESS as u8;
+                *address_length = HW_ADDR_LEN as u8;
             }
         }
         let expected = packet
             .get(12..32)
             .filter(|_| packet[..2] == [8, 6] && packet[8] == 20)
-            .map(|sender| Address::parse(sender.try_into().unwrap()).destination);
+            .map(|sender| HwAddr::parse(sender.try_into().unwrap()).destination);
         prop_assert_eq!(wire::arp_sender(&packet), expected);
     }
 
     #[test]
-    fn a_greeting_names_a_qp_and_a_usable_size(data in bytes()) {
-        if let Some(greeting) = Greeting::parse(&data) {
-            prop_assert!(greeting.qpn < 1 << 24 && mtu::within(greeting.receive_size) >= mtu::LEAST);
-            prop_assert_eq!(&greeting.to_bytes()[1..], &data[1..8]);
+    fn cm_private_data_names_a_qp_and_a_usable_size(data in bytes()) {
+        if let Some(private_data) = CmPrivateData::parse(&data) {
+            prop_assert!(private_data.qpn < 1 << 24 && mtu::within(private_data.receive_size) >= mtu::MIN);
+            prop_assert_eq!(&private_data.to_bytes()[1..], &data[1..8]);
         }
     }
 

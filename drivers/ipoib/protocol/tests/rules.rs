@@ -3,11 +3,13 @@
 //! The formats against the RFCs' layouts, and the rules against their promises.
 
 use ipoib_protocol::{
-    carrier::{Capacity, Reason},
-    lease::{Clock, LastUse, Lease},
-    mtu::{Mode, Policy},
+    carrier::{Capacity, NoCarrier},
+    cm::CmPrivateData,
+    mode::Mode,
+    mtu::MtuPolicy,
+    retry::{Clock, LastUse, Retry},
     text,
-    wire::{self, Address, Destination, Domain, Greeting, LinkHeader},
+    wire::{self, BroadcastDomain, Destination, HardHeader, HwAddr},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -21,24 +23,32 @@ fn at(now: u64) -> Clock {
 
 #[test]
 fn an_address_holds_flags_qp_and_gid() {
-    let address = Address::parse(&PEER);
-    assert!(address.connects);
+    let address = HwAddr::parse(&PEER);
+    assert!(address.accepts_rc);
     assert_eq!(address.destination.qpn, 0x148);
     assert_eq!(address.destination.gid, PEER[4..]);
-    assert_eq!(address.destination.service(), 0x1000_0000_0000_0148);
+    assert_eq!(address.destination.service_id(), 0x1000_0000_0000_0148);
+}
+
+#[test]
+fn an_address_ends_in_a_guid_that_is_not_zero() {
+    assert_eq!(HwAddr::guid(&PEER), Some([0, 2, 0xc9, 3, 0, 0, 0, 7]));
+    let mut without = PEER;
+    without[12..].fill(0);
+    assert_eq!(HwAddr::guid(&without), None);
 }
 
 #[test]
 fn the_broadcast_group_names_the_partition_as_a_full_member() {
-    let destination = Domain {
+    let destination = BroadcastDomain {
         pkey: 0x0123,
-        scope: Domain::LINK_LOCAL,
+        scope: BroadcastDomain::LINK_LOCAL,
     }
     .broadcast();
     assert_eq!(
-        Address {
+        HwAddr {
             destination,
-            connects: false
+            accepts_rc: false
         }
         .to_bytes(),
         [
@@ -46,7 +56,7 @@ fn the_broadcast_group_names_the_partition_as_a_full_member() {
             0xff, 0xff
         ]
     );
-    assert!(destination.is_ip_group());
+    assert!(destination.is_ip_multicast());
 }
 
 #[test]
@@ -56,22 +66,22 @@ fn groups_for_ip_take_the_scope_of_the_broadcast_address() {
             gid: gid.to_be_bytes(),
             qpn: 0xff_ffff,
         };
-        Address {
+        HwAddr {
             destination,
-            connects: false,
+            accepts_rc: false,
         }
         .to_bytes()
     };
-    let scopes =
-        [0xff15_401b, 0xff10_401b, 0xfe85_0000].map(|top| Domain::scope_of(&address(top << 96)));
+    let scopes = [0xff15_401b, 0xff10_401b, 0xfe85_0000]
+        .map(|top| BroadcastDomain::scope_of(&address(top << 96)));
     assert_eq!(scopes, [5, 2, 2]);
     let group = |gid: u128| {
         u128::from_be_bytes(
-            Domain {
+            BroadcastDomain {
                 pkey: 0x8001,
                 scope: 5,
             }
-            .group(gid.to_be_bytes())
+            .mgid(gid.to_be_bytes())
             .gid,
         )
     };
@@ -94,10 +104,10 @@ fn neighbour_discovery_names_its_sender() {
         ]
         .concat();
         let packet = [&ip[..], &[kind], &[0; 23], &[option, 3, 0, 0], &PEER].concat();
-        assert_eq!(wire::discovery_sender(&packet[..packet.len() - 1]), None);
-        wire::discovery_sender(&packet)
+        assert_eq!(wire::ndisc_sender(&packet[..packet.len() - 1]), None);
+        wire::ndisc_sender(&packet)
     };
-    let peer = Some(Address::parse(&PEER).destination);
+    let peer = Some(HwAddr::parse(&PEER).destination);
     assert_eq!([sender(58, 135, 1), sender(58, 136, 2)], [peer; 2]);
     assert_eq!(
         [sender(17, 135, 1), sender(58, 137, 2), sender(58, 135, 14)],
@@ -107,12 +117,12 @@ fn neighbour_discovery_names_its_sender() {
 
 #[test]
 fn only_known_types_are_sent_and_arp_keeps_to_the_own_qp() {
-    let parse = |protocol| LinkHeader::parse(&LinkHeader::build(&PEER, protocol));
+    let parse = |protocol| HardHeader::parse(&HardHeader::build(&PEER, protocol));
     assert!(!parse(wire::IPV4).unwrap().needs_own_qp());
     assert!(parse(wire::ARP).unwrap().needs_own_qp());
     assert_eq!(parse(0x1234), None);
     assert_eq!(
-        LinkHeader::parse(&LinkHeader::build(&PEER, wire::IPV4)[..23]),
+        HardHeader::parse(&HardHeader::build(&PEER, wire::IPV4)[..23]),
         None
     );
 }
@@ -122,20 +132,23 @@ fn arp_names_its_sender() {
     let packet = [&[8, 6, 0, 0, 0, 32, 8, 0, 20, 4, 0, 1][..], &PEER].concat();
     assert_eq!(
         wire::arp_sender(&packet),
-        Some(Address::parse(&PEER).destination)
+        Some(HwAddr::parse(&PEER).destination)
     );
     assert_eq!(wire::arp_sender(&packet[..31]), None);
 }
 
 #[test]
-fn a_greeting_must_leave_room_for_a_packet() {
-    let greeting = Greeting {
+fn cm_private_data_must_leave_room_for_a_packet() {
+    let private_data = CmPrivateData {
         qpn: 0x148,
         receive_size: 65524,
     };
-    assert_eq!(greeting.to_bytes(), [0, 0, 1, 0x48, 0, 0, 0xff, 0xf4]);
-    assert_eq!(Greeting::parse(&greeting.to_bytes()), Some(greeting));
-    assert_eq!(Greeting::parse(&[0, 0, 1, 0x48, 0, 0, 0, 71]), None);
+    assert_eq!(private_data.to_bytes(), [0, 0, 1, 0x48, 0, 0, 0xff, 0xf4]);
+    assert_eq!(
+        CmPrivateData::parse(&private_data.to_bytes()),
+        Some(private_data)
+    );
+    assert_eq!(CmPrivateData::parse(&[0, 0, 1, 0x48, 0, 0, 0, 71]), None);
 }
 
 #[test]
@@ -159,7 +172,7 @@ fn numbers_are_read_as_in_c() {
         assert_eq!(text::number(wrong), None, "{wrong}");
     }
     assert_eq!(
-        [0, 0x8000, 1].map(text::partition),
+        [0, 0x8000, 1].map(text::full_pkey),
         [None, None, Some(0x8001)]
     );
 }
@@ -176,7 +189,7 @@ fn a_long_parent_name_is_cut() {
 
 #[test]
 fn the_datagram_mtu_follows_the_group_unless_a_lower_one_was_chosen() {
-    let mut policy = Policy::new(4092, 65520);
+    let mut policy = MtuPolicy::new(4092, 65520);
     policy.set_group(2044);
     assert_eq!(policy.request(Mode::Datagram, 3000), Some(2044));
     policy.set_group(4092);
@@ -195,7 +208,7 @@ fn a_refusal_names_what_the_port_lacks() {
         rate: Some(rate),
         mtu,
     };
-    let explain = |group| Reason::for_refusal(0x8001, capacity(56_000, 2048), group).to_string();
+    let explain = |group| NoCarrier::for_refusal(0x8001, capacity(56_000, 2048), group).to_string();
     assert_eq!(
         explain(Some(capacity(100_000, 2048))),
         "join refused: the group's rate is 100000 Mb/s, and the port's 56000"
@@ -216,19 +229,19 @@ fn a_refusal_names_what_the_port_lacks() {
 
 #[test]
 fn failures_back_off_to_a_limit_until_a_success() {
-    let mut lease = Lease::default();
+    let mut retry = Retry::default();
     let pauses = [(); 80].map(|()| {
         let mut clock = at(1000);
-        lease.fail(&mut clock);
+        retry.fail(&mut clock);
         clock.pause()
     });
     assert_eq!(pauses[..7], [250, 500, 1000, 2000, 4000, 8000, 8000]);
     assert_eq!(pauses[79], 8000);
-    assert!(!lease.is_due(&mut at(8999)));
-    assert!(lease.is_due(&mut at(9000)));
-    lease.grant();
-    assert!(!lease.is_due(&mut at(u64::MAX)));
-    assert_eq!(lease.fail(&mut at(1000)), 1250);
+    assert!(!retry.is_due(&mut at(8999)));
+    assert!(retry.is_due(&mut at(9000)));
+    retry.succeed();
+    assert!(!retry.is_due(&mut at(u64::MAX)));
+    assert_eq!(retry.fail(&mut at(1000)), 1250);
 }
 
 #[test]
@@ -244,35 +257,35 @@ proptest! {
 
     #[test]
     fn addresses_survive_a_round_trip(bytes: [u8; 20]) {
-        let address = Address::parse(&bytes);
-        prop_assert_eq!(Address::parse(&address.to_bytes()), address);
+        let address = HwAddr::parse(&bytes);
+        prop_assert_eq!(HwAddr::parse(&address.to_bytes()), address);
         prop_assert_eq!(&address.to_bytes()[1..], &bytes[1..]);
     }
 
     #[test]
     fn short_packets_yield_nothing(bytes in prop::collection::vec(any::<u8>(), 0..64)) {
         prop_assert_eq!(wire::protocol(&bytes).is_some(), bytes.len() >= 4);
-        prop_assert_eq!(wire::route_ends(&bytes).is_some(), bytes.len() >= 40);
+        prop_assert_eq!(wire::grh_gids(&bytes).is_some(), bytes.len() >= 40);
         prop_assert!(wire::arp_sender(&bytes).is_none() || bytes.len() >= 32);
-        prop_assert!(Greeting::parse(&bytes).is_none() || bytes.len() >= 8);
+        prop_assert!(CmPrivateData::parse(&bytes).is_none() || bytes.len() >= 8);
     }
 
     #[test]
-    fn a_lease_never_asks_twice_and_never_oversleeps(steps in prop::collection::vec((0..3_u8, 0..10_000_u64), 0..50)) {
-        let (mut lease, mut now) = (Lease::default(), 0);
+    fn a_request_is_never_sent_twice_and_never_oversleeps(steps in prop::collection::vec((0..3_u8, 0..10_000_u64), 0..50)) {
+        let (mut retry, mut now) = (Retry::default(), 0);
         for (step, wait) in steps {
             now += wait;
             match step {
-                0 => lease.ask(),
-                1 => lease.grant(),
-                _ => prop_assert!(lease.fail(&mut at(now)) > now),
+                0 => retry.start(),
+                1 => retry.succeed(),
+                _ => prop_assert!(retry.fail(&mut at(now)) > now),
             }
             let mut clock = at(now);
-            prop_assert!(!lease.is_due(&mut clock));
-            prop_assert_eq!(lease.due().is_some(), step == 2);
+            prop_assert!(!retry.is_due(&mut clock));
+            prop_assert_eq!(retry.due().is_some(), step == 2);
             if step == 2 {
                 prop_assert!(clock.pause() <= 8_000);
-                prop_assert!(lease.is_due(&mut at(now + clock.pause())));
+                prop_assert!(retry.is_due(&mut at(now + clock.pause())));
             }
         }
     }

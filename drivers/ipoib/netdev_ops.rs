@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The interface's `net_device_ops`.
+
+use crate::{
+    control::PortMonitor,
+    counters::Counter,
+    interface::{Interface, IpoibDevice},
+    protocol::{
+        carrier::NoCarrier,
+        mode::Mode,
+        wire::{BroadcastDomain, HardHeader, HwAddr, HW_ADDR_LEN},
+    },
+    works::WorkFlag,
+    xmit,
+};
+use kernel::prelude::*;
+use netdev::{Features, NetDeviceOps, Rtnl, SkBuff, Stats64};
+
+/// Notes that the interface goes up or down, and has its P_Key children follow.
+fn change_admin_state(device: &IpoibDevice, reason: NoCarrier, rtnl: &Rtnl) {
+    let interface = device.data();
+    interface.update(|settings| {
+        settings.reason = Some(reason);
+        settings.children_up = interface
+            .parent()
+            .is_none()
+            .then_some(reason != NoCarrier::Down);
+    });
+    Interface::publish(device, rtnl);
+    device.schedule_work();
+}
+
+pub(crate) struct IpoibNetDeviceOps;
+
+impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
+    fn open(device: &IpoibDevice, rtnl: &Rtnl) -> Result {
+        let interface = device.data();
+        let scope = BroadcastDomain::scope_of(&device.broadcast(rtnl));
+        interface.update(|settings| settings.scope = scope);
+        let worker = PortMonitor::start(device)?;
+        *interface.worker.lock() = Some(worker);
+        change_admin_state(device, NoCarrier::Joining, rtnl);
+        interface.works.control.schedule();
+        Ok(())
+    }
+
+    fn stop(device: &IpoibDevice, rtnl: &Rtnl) {
+        *device.data().worker.lock() = None;
+        change_admin_state(device, NoCarrier::Down, rtnl);
+    }
+
+    fn uninit(interface: &Interface, rtnl: &Rtnl) {
+        interface.leave_parent(rtnl);
+    }
+
+    fn work(device: &IpoibDevice, rtnl: &Rtnl) {
+        Interface::publish(device, rtnl);
+        let Some(up) = device.data().update(|settings| settings.children_up.take()) else {
+            return;
+        };
+        for child in device.data().iter_children(rtnl) {
+            if let Err(error) = child.set_up(up, rtnl) {
+                child.warn(format_args!("cannot follow its parent up: {error:?}"));
+            }
+        }
+    }
+
+    fn create_header(header: &mut [u8], protocol: u16, destination: &[u8; HW_ADDR_LEN]) {
+        header.copy_from_slice(&HardHeader::build(destination, protocol));
+    }
+
+    fn select_queue(device: &IpoibDevice, head: &[u8]) -> Option<usize> {
+        xmit::select_queue(device, head)
+    }
+
+    fn start_xmit(device: &IpoibDevice, queue: usize, skb: SkBuff, xmit_more: bool) {
+        xmit::start_xmit(device, queue, skb, xmit_more);
+    }
+
+    fn tx_timeout(device: &IpoibDevice, queue: usize) {
+        device.warn(format_args!("transmit timeout on queue {queue}"));
+        device.data().works.raise(WorkFlag::UdError);
+    }
+
+    fn set_rx_mode(device: &IpoibDevice, multicast: KVec<[u8; HW_ADDR_LEN]>, _: &Rtnl) -> Result {
+        *device.data().mcast_list.lock() = multicast;
+        device.data().works.raise(WorkFlag::McastList);
+        Ok(())
+    }
+
+    fn change_mtu(device: &IpoibDevice, mtu: u32, _: &Rtnl) -> Result<u32> {
+        let interface = device.data();
+        interface
+            .update(|settings| settings.mtu.request(interface.mode(), mtu))
+            .ok_or(EINVAL)
+    }
+
+    /// Only the GUID can change, to an alias GUID that the SM gives the port.
+    fn set_mac_address(device: &IpoibDevice, address: &[u8; HW_ADDR_LEN], _: &Rtnl) -> Result {
+        let interface = device.data();
+        if interface.worker.lock().is_some() {
+            return Err(EBUSY);
+        }
+        let mut settings = interface.settings();
+        settings.guid = Some(HwAddr::guid(address).ok_or(EINVAL)?);
+        if interface.address(&settings).to_bytes() != *address {
+            return Err(EINVAL);
+        }
+        interface.update(|now| now.guid = settings.guid);
+        Ok(())
+    }
+
+    fn fix_features(device: &IpoibDevice, wanted: Features) -> Features {
+        // Cards offload these on UD QPs only.
+        let is_connected = device.data().mode() == Mode::Connected;
+        wanted.without((Features::IP_CSUM | Features::TSO).when(is_connected))
+    }
+
+    fn get_stats64(device: &IpoibDevice) -> Stats64 {
+        let interface = device.data();
+        Stats64 {
+            rx_packets: interface.total(Counter::RxPackets),
+            rx_bytes: interface.total(Counter::RxBytes),
+            rx_errors: interface.total(Counter::RxErrors),
+            rx_length_errors: interface.total(Counter::RxLengthErrors),
+            rx_dropped: interface.total(Counter::RxDropped),
+            multicast: interface.total(Counter::Multicast),
+            tx_packets: interface.total(Counter::TxPackets),
+            tx_bytes: interface.total(Counter::TxBytes),
+            tx_errors: interface.total(Counter::TxErrors),
+            tx_dropped: interface.total(Counter::TxDropped),
+        }
+    }
+}

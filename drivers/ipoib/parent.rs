@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The parent interface of a port, which comes and goes with the port.
+
+use crate::{
+    interface::{Interface, IpoibDevice, Origin},
+    names::FormerNames,
+    port::IpoibPort,
+    protocol::{text, wire::FULL_MEMBER},
+};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+use netdev::{ethtool::RingSizes, LinkKind, NetDevice, Rtnl};
+use rdma::consumer::{NetDevParams, Port};
+
+/// Tells whether `device` has the P_Key and the GID of an rdma_cm request.
+#[inline(never)]
+fn is_addressed(device: &IpoibDevice, params: &NetDevParams) -> bool {
+    let settings = device.data().settings();
+    settings.pkey == params.pkey | FULL_MEMBER
+        && params.gid.is_none_or(|gid| gid.0 == settings.gid())
+}
+
+/// Keeps a port's parent interface registered. Dropping it removes the P_Key children too.
+pub(crate) struct ParentInterface {
+    /// Only `drop` takes it, since the reference must go before the RTNL does.
+    device: Option<ARef<IpoibDevice>>,
+    names: Arc<FormerNames>,
+}
+
+impl ParentInterface {
+    /// Gives a port its interface.
+    pub(crate) fn register(
+        port: Port,
+        kind: &LinkKind<Interface>,
+        names: &Arc<FormerNames>,
+        rings: RingSizes,
+    ) -> Result<Self> {
+        let port = IpoibPort::new(port, rings)?;
+        let pkey = text::full_pkey(port.ib.query_pkey(0)?).unwrap_or(u16::MAX);
+        let former = names.take(port.ib.query_gid(0)?.0);
+        let device = port.ib.device().in_namespace(|namespace| {
+            let register = |name: &[u8]| {
+                let interface = Interface::new(&port, Origin::Port, pkey, None)?;
+                Interface::register(
+                    interface,
+                    kind.alloc_netdev(name, namespace)?,
+                    &Rtnl::lock(),
+                )
+            };
+            match former.as_ref().map(|name| register(name.as_bytes())) {
+                Some(result) if result.as_ref().err() != Some(&EEXIST) => result,
+                _ => register(b"ib%d"),
+            }
+        })?;
+        Ok(Self {
+            device: Some(device),
+            names: names.clone(),
+        })
+    }
+
+    /// The interface that an rdma_cm request is for. The IP address decides only between several.
+    pub(crate) fn get_net_dev_by_params(&self, params: &NetDevParams) -> Option<ARef<NetDevice>> {
+        let parent = self.device.as_ref()?;
+        if params.port != parent.data().port.ib.number() {
+            return None;
+        }
+        let children = parent.data().children.lock();
+        let all = Iterator::chain(core::iter::once(parent), children.iter());
+        let mut candidates = all.filter(|device| is_addressed(device, params));
+        match (candidates.clone().count(), params.address) {
+            (2.., Some(address)) => candidates.find_map(|device| device.holder_of(address)),
+            _ => candidates.next().map(|device| device.master_or_self()),
+        }
+    }
+}
+
+impl Drop for ParentInterface {
+    fn drop(&mut self) {
+        let rtnl = Rtnl::lock();
+        let Some(parent) = self.device.take() else {
+            return;
+        };
+        let youngest = || parent.data().children.lock().pop();
+        while let Some(child) = youngest() {
+            child.unregister(&rtnl);
+        }
+        self.names
+            .remember(parent.data().settings().port_gid, parent.name());
+        parent.unregister(&rtnl);
+    }
+}

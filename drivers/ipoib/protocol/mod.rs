@@ -1,9 +1,0 @@
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
-//! IPoIB's formats and rules. They call nothing in the kernel, so cargo tests them on the host.
-
-pub mod carrier;
-pub mod lease;
-pub mod mtu;
-pub mod text;
-pub mod wire;

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `net_device_ops` and `header_ops`.
+
+use crate::{device::private, status, Device, Driver, Features, Rtnl, SkBuff};
+use core::{marker::PhantomData, mem::zeroed, slice};
+use kernel::prelude::*;
+
+/// The counters that every interface has.
+#[derive(Default)]
+#[allow(missing_docs)]
+pub struct Stats64 {
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub rx_errors: u64,
+    pub rx_length_errors: u64,
+    pub rx_dropped: u64,
+    pub multicast: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub tx_errors: u64,
+    pub tx_dropped: u64,
+}
+
+/// The operations of interfaces whose private data is a `T`. Each is the `ndo_` of its name. Those
+/// that get an [`Rtnl`] may sleep, and others must not.
+pub trait NetDeviceOps<T: Driver>: 'static {
+    /// Brings the interface up. The transmit queues start when it returns.
+    fn open(device: &Device<T>, rtnl: &Rtnl) -> Result;
+
+    /// Takes the interface down.
+    fn stop(device: &Device<T>, rtnl: &Rtnl);
+
+    /// The interface is down for good, or could not be registered.
+    fn uninit(data: &T, rtnl: &Rtnl);
+
+    /// Runs after [`Device::schedule_work`].
+    fn work(device: &Device<T>, rtnl: &Rtnl);
+
+    /// Fills the hard header of a packet for `destination`. This is `create` of `header_ops`.
+    fn create_header(header: &mut [u8], protocol: u16, destination: &T::Address);
+
+    /// Picks a packet's transmit queue from its head, since the rest may be memory that the CPU
+    /// cannot read. `None` leaves it to the stack.
+    fn select_queue(device: &Device<T>, head: &[u8]) -> Option<usize>;
+
+    /// Sends or drops a packet. If `xmit_more`, another follows at once unless the queue stops.
+    fn start_xmit(device: &Device<T>, queue: usize, skb: SkBuff, xmit_more: bool);
+
+    /// A transmit queue has been stopped for too long.
+    fn tx_timeout(device: &Device<T>, queue: usize);
+
+    /// Takes the whole list of multicast addresses. After an error it is called again.
+    fn set_rx_mode(device: &Device<T>, multicast: KVec<T::Address>, rtnl: &Rtnl) -> Result;
+
+    /// Refuses an MTU within the bounds of [`Driver::HARDWARE`], or returns the one to use for it.
+    fn change_mtu(device: &Device<T>, mtu: u32, rtnl: &Rtnl) -> Result<u32>;
+
+    /// Accepts or refuses a hardware address.
+    fn set_mac_address(device: &Device<T>, address: &T::Address, rtnl: &Rtnl) -> Result;
+
+    /// Takes from `wanted` the offloads that cannot work now.
+    fn fix_features(device: &Device<T>, wanted: Features) -> Features;
+
+    /// Reads the counters.
+    fn get_stats64(device: &Device<T>) -> Stats64;
+}
+
+/// The entry points. The core calls each with a device that a `LinkKind<T>` registered, and holds
+/// the RTNL wherever `struct net_device_ops` says so. That is the safety condition of them all.
+pub(crate) struct NetDeviceVtable<T, O>(PhantomData<(T, O)>);
+
+#[expect(clippy::missing_safety_doc, reason = "they share one condition")]
+impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
+    pub(crate) const DEVICE: &'static sys::net_device_ops = &sys::net_device_ops {
+        ndo_uninit: Some(Self::uninit),
+        ndo_open: Some(Self::open),
+        ndo_stop: Some(Self::stop),
+        ndo_work: Some(Self::work),
+        ndo_start_xmit: Some(Self::start_xmit),
+        ndo_select_queue: Some(Self::select_queue),
+        ndo_tx_timeout: Some(Self::tx_timeout),
+        ndo_set_rx_mode_async: Some(Self::set_rx_mode),
+        ndo_change_mtu: Some(Self::change_mtu),
+        ndo_set_mac_address: Some(Self::set_mac_address),
+        ndo_fix_features: Some(Self::fix_features),
+        ndo_get_stats64: Some(Self::get_stats64),
+        ndo_get_iflink: Some(Self::get_iflink),
+        // SAFETY: The rest are optional function pointers.
+        ..unsafe { zeroed() }
+    };
+
+    pub(crate) const HEADER: &'static sys::header_ops = &sys::header_ops {
+        create: Some(Self::create_header),
+        // SAFETY: The rest are optional function pointers.
+        ..unsafe { zeroed() }
+    };
+
+    unsafe extern "C" fn uninit(raw: *mut sys::net_device) {
+        // SAFETY: See the type. The state is in place before registration begins.
+        unsafe { O::uninit(&**private::<T>(raw), &Rtnl::held()) }
+    }
+
+    unsafe extern "C" fn open(raw: *mut sys::net_device) -> c_int {
+        // SAFETY: See the type.
+        let (device, rtnl) = unsafe { (Device::from_raw(raw), Rtnl::held()) };
+        status(O::open(device, &rtnl))
+    }
+
+    unsafe extern "C" fn stop(raw: *mut sys::net_device) -> c_int {
+        // SAFETY: See the type.
+        unsafe { O::stop(Device::from_raw(raw), &Rtnl::held()) };
+        0
+    }
+
+    unsafe extern "C" fn work(raw: *mut sys::net_device, _events: usize) {
+        // SAFETY: See the type.
+        unsafe { O::work(Device::from_raw(raw), &Rtnl::held()) }
+    }
+
+    unsafe extern "C" fn start_xmit(
+        skb: *mut sys::sk_buff,
+        raw: *mut sys::net_device,
+    ) -> sys::netdev_tx_t {
+        // SAFETY: See the type. The packet is ours, and is not shared, as the device does not
+        // set `IFF_TX_SKB_SHARING`. The core has dropped those with unreadable fragments.
+        unsafe {
+            let queue = (*skb).queue_mapping.into();
+            O::start_xmit(
+                Device::from_raw(raw),
+                queue,
+                SkBuff::from_raw(skb),
+                sys::rs_netdev_xmit_more(),
+            );
+        }
+        sys::netdev_tx_NETDEV_TX_OK
+    }
+
+    unsafe extern "C" fn select_queue(
+        raw: *mut sys::net_device,
+        skb: *mut sys::sk_buff,
+        subordinate: *mut sys::net_device,
+    ) -> u16 {
+        // SAFETY: See the type. The head is only borrowed, and the core checks the result.
+        unsafe {
+            let head = slice::from_raw_parts((*skb).data, ((*skb).len - (*skb).data_len) as usize);
+            match O::select_queue(Device::from_raw(raw), head) {
+                Some(queue) => queue as u16,
+                None => sys::netdev_pick_tx(raw, skb, subordinate),
+            }
+        }
+    }
+
+    unsafe extern "C" fn tx_timeout(raw: *mut sys::net_device, queue: c_uint) {
+        // SAFETY: See the type.
+        O::tx_timeout(unsafe { Device::from_raw(raw) }, queue as usize);
+    }
+
+    unsafe extern "C" fn set_rx_mode(
+        raw: *mut sys::net_device,
+        _unicast: *mut sys::netdev_hw_addr_list,
+        multicast: *mut sys::netdev_hw_addr_list,
+    ) -> c_int {
+        let mut groups = KVec::new();
+        // SAFETY: See the type. The list is a snapshot that is ours during the call, and its
+        // entries start with their link and hold `addr_len` bytes.
+        unsafe {
+            let head = &raw mut (*multicast).list;
+            let mut link = (*head).next;
+            while link != head {
+                let entry = kernel::container_of!(link, sys::netdev_hw_addr, list);
+                let address = (&raw const (*entry).addr)
+                    .cast::<T::Address>()
+                    .read_unaligned();
+                if groups.push(address, GFP_KERNEL).is_err() {
+                    return ENOMEM.to_errno();
+                }
+                link = (*link).next;
+            }
+            status(O::set_rx_mode(Device::from_raw(raw), groups, &Rtnl::held()))
+        }
+    }
+
+    unsafe extern "C" fn change_mtu(raw: *mut sys::net_device, mtu: c_int) -> c_int {
+        // SAFETY: See the type. The core has checked that `mtu` is within the bounds.
+        unsafe {
+            let result = O::change_mtu(Device::from_raw(raw), mtu as u32, &Rtnl::held());
+            status(result.map(|mtu| sys::rs_netdev_write_mtu(raw, mtu)))
+        }
+    }
+
+    unsafe extern "C" fn set_mac_address(
+        raw: *mut sys::net_device,
+        socket_address: *mut c_void,
+    ) -> c_int {
+        // SAFETY: See the type. The family is followed by `addr_len` bytes.
+        unsafe {
+            let bytes = socket_address.byte_add(size_of::<sys::sa_family_t>());
+            let address = bytes.cast::<T::Address>().read_unaligned();
+            let result = O::set_mac_address(Device::from_raw(raw), &address, &Rtnl::held());
+            status(result.map(|()| sys::dev_addr_mod(raw, 0, bytes, size_of::<T::Address>())))
+        }
+    }
+
+    unsafe extern "C" fn fix_features(raw: *mut sys::net_device, wanted: u64) -> u64 {
+        // SAFETY: See the type.
+        O::fix_features(unsafe { Device::from_raw(raw) }, Features(wanted)).0
+    }
+
+    unsafe extern "C" fn get_stats64(raw: *mut sys::net_device, out: *mut sys::rtnl_link_stats64) {
+        // SAFETY: See the type. `out` is ours to fill.
+        let (counts, out) = unsafe { (O::get_stats64(Device::from_raw(raw)), &mut *out) };
+        out.rx_packets = counts.rx_packets;
+        out.rx_bytes = counts.rx_bytes;
+        out.rx_errors = counts.rx_errors;
+        out.rx_length_errors = counts.rx_length_errors;
+        out.rx_dropped = counts.rx_dropped;
+        out.multicast = counts.multicast;
+        out.tx_packets = counts.tx_packets;
+        out.tx_bytes = counts.tx_bytes;
+        out.tx_errors = counts.tx_errors;
+        out.tx_dropped = counts.tx_dropped;
+    }
+
+    unsafe extern "C" fn get_iflink(raw: *const sys::net_device) -> c_int {
+        // SAFETY: See the type.
+        unsafe {
+            let parent = Device::<T>::from_raw(raw).data().iflink();
+            sys::rs_netdev_ifindex(parent.map_or(raw, |parent| parent.as_raw()))
+        }
+    }
+
+    /// A bond calls this too, so it must not look at the device.
+    unsafe extern "C" fn create_header(
+        skb: *mut sys::sk_buff,
+        _: *mut sys::net_device,
+        protocol: u16,
+        destination: *const c_void,
+        _source: *const c_void,
+        _length: c_uint,
+    ) -> c_int {
+        let length = T::HARDWARE.hard_header_len;
+        // SAFETY: The caller owns the packet's headroom, and `destination` has `addr_len` bytes.
+        unsafe {
+            if destination.is_null() || sys::rs_skb_headroom(skb) < length.into() {
+                return EINVAL.to_errno();
+            }
+            let destination = destination.cast::<T::Address>().read_unaligned();
+            let header = sys::skb_push(skb, length.into()).cast::<u8>();
+            header.write_bytes(0, length.into());
+            O::create_header(
+                slice::from_raw_parts_mut(header, length.into()),
+                protocol,
+                &destination,
+            );
+        }
+        length.into()
+    }
+}
