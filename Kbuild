@@ -20,7 +20,7 @@ short_symbols := -Csymbol-mangling-version=legacy
 
 # One crate.
 # $(1) output folder, $(2) crate, $(3) root file, $(4) crates that it uses, $(5) more flags
-crate_dir = $(if $(filter sys,$(2)),bindings,$(1))
+crate_dir = $(if $(filter sys abi,$(2)),bindings,$(1))
 define crate
 RUSTFLAGS_$(1)/$(2).o := --crate-name $(2) --emit=metadata=$(obj)/$(1)/lib$(2).rmeta \
 	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5) \
@@ -40,13 +40,13 @@ $(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/rust/bindings/$(2).c FORCE
 endef
 
 # One module. Kbuild cannot put an object in two modules, so each compiles the shared crates for
-# itself. `sys` holds no code, so it is compiled once and never linked.
+# itself. `sys` and `abi` hold no code, so they are compiled once and never linked.
 # $(1) module, $(2) its folder in drivers/, $(3) its side of the RDMA core,
 # $(4) its crates besides io and rdma, $(5) its shims besides io
 define rust_module
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
 $(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io $(5))
-$(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(4))
+$(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(if $(filter provider,$(3)),abi) $(4))
 $(call crate,$(2),io,rust/io/lib.rs,sys,--cfg $(3))
 $(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(4)),--cfg $(3))
 $(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
@@ -62,16 +62,21 @@ export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
 $(eval $(call crate,bindings,sys,rust/bindings/lib.rs))
 $(obj)/bindings/sys.o: $(obj)/bindings/generated.rs
 
+export IBRS_ABI := $(abspath $(obj))/bindings/abi_generated.rs
+$(eval $(call crate,bindings,abi,rust/abi/lib.rs))
+$(obj)/bindings/abi.o: $(obj)/bindings/abi_generated.rs
+
 # The kernel's own run of bindgen recorded the C flags that libclang accepts.
 kernel_bindings := $(objtree)/rust/bindings/bindings_generated.rs
 bindgen_cflags = $(patsubst -I./%,-I$(objtree)/%,$(shell \
 	sed -n '1s/.* -- -Wp[^ ]* \([^;]*\);.*/\1/p' $(dir $(kernel_bindings)).bindings_generated.rs.cmd))
 bindgen_flags = $(shell grep -Ev '^$(pound)|^$$|--with-' $(srctree)/rust/bindgen_parameters)
+bindgen_style := --rust-target 1.85 --use-core --ctypes-prefix ffi --no-layout-tests \
+	--no-debug '.*' --formatter prettyplease
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
-	$(BINDGEN) $< $(bindgen_flags) --rust-target 1.85 --use-core --with-derive-default \
-		--ctypes-prefix ffi --no-layout-tests --no-debug '.*' --formatter prettyplease \
+	$(BINDGEN) $< $(bindgen_flags) $(bindgen_style) --with-derive-default \
 		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags) $(ccflags-y) \
 		-Wno-missing-prototypes; \
 	$(AWK) -f $(src)/rust/bindings/subtract.awk $(kernel_bindings) $@.all >$@
@@ -80,3 +85,13 @@ targets += bindings/generated.rs
 clean-files += bindings/generated.rs.all
 $(obj)/bindings/generated.rs: $(src)/rust/bindings/all.h $(src)/rust/bindings/subtract.awk FORCE
 	$(call if_changed_dep,bindgen)
+
+quiet_cmd_bindgen_abi = BINDGEN $@
+      cmd_bindgen_abi = \
+	$(BINDGEN) $< $(shell grep -v '^$(pound)' $(src)/rust/abi/bindgen_parameters) \
+		$(bindgen_style) --with-derive-default --no-doc-comments \
+		-o $@ -- -Wp,-MMD,$(depfile) $(bindgen_cflags)
+
+targets += bindings/abi_generated.rs
+$(obj)/bindings/abi_generated.rs: $(src)/rust/abi/abi.h FORCE
+	$(call if_changed_dep,bindgen_abi)

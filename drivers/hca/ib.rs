@@ -5,6 +5,8 @@
 //! Each object owns its firmware object, which in turn owns the memory and the other objects that
 //! the card may use through it.
 
+#![allow(refining_impl_trait, reason = "a `Result<Self>` is an initialiser too")]
+
 mod ah;
 mod blueflame;
 mod buffer;

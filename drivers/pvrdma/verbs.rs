@@ -4,6 +4,8 @@
 //!
 //! Processes post, poll and arm without the kernel. The kernel's only queue pair is QP1.
 
+#![allow(refining_impl_trait, reason = "a `Result<Self>` is an initialiser too")]
+
 mod context;
 mod cq;
 mod gsi;
@@ -25,7 +27,7 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 use rdma::{
-    provider::{self, Identity, LinkLayer, PortEvents, PortImmutable, Unsupported},
+    provider::{self, GidAttr, Identity, LinkLayer, PortEvents, PortImmutable, Unsupported},
     umem::Umem,
     uverbs, Access, DeviceAttr, DeviceCaps, Gid, Mtu, PortAttr, PortState,
 };
@@ -68,15 +70,6 @@ impl Provider {
     }
 }
 
-/// A buffer as the library describes it, in `rdma/vmw_pvrdma-abi.h`.
-#[derive(FromBytes)]
-#[repr(C)]
-struct UserBuffer {
-    address: u64,
-    size: u32,
-    _reserved: u32,
-}
-
 /// Pins the first `needed` bytes of a buffer of `size`, for a ring.
 fn pin_ring(user: &User<'_>, address: u64, size: u32, needed: usize) -> Result<Umem> {
     if address % PAGE_SIZE as u64 != 0 || (size as usize) < needed {
@@ -112,13 +105,11 @@ impl provider::DeviceOps for Provider {
     type Mr = mr::Mr;
     type Mw = Unsupported;
     type CounterSet = Unsupported;
-    type IoctlObject = Unsupported;
 
     const NAME: &'static CStr = c"vmw_pvrdma%d";
-    /// `RDMA_DRIVER_VMW_PVRDMA`.
-    const DRIVER_ID: u32 = 10;
-    const UVERBS_ABI_VER: u32 = 3;
-    const LINK: LinkLayer = LinkLayer::RoceV1;
+
+    const DRIVER_ID: u32 = abi::RDMA_DRIVER_VMW_PVRDMA;
+    const UVERBS_ABI_VER: u32 = abi::PVRDMA_UVERBS_ABI_VERSION;
 
     fn identity(&self) -> Result<Identity> {
         Ok(Identity {
@@ -128,6 +119,10 @@ impl provider::DeviceOps for Provider {
             num_comp_vectors: 1,
             use_cq_dim: false,
         })
+    }
+
+    fn get_link_layer(&self, _port: u32) -> LinkLayer {
+        LinkLayer::RoceV1
     }
 
     fn query_device(&self) -> Result<DeviceAttr> {
@@ -218,7 +213,14 @@ impl provider::DeviceOps for Provider {
         let _ = self.device.resume();
     }
 
-    fn add_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
+    fn add_gid(
+        &self,
+        &GidAttr {
+            index,
+            gid: Gid(gid),
+            ..
+        }: &GidAttr,
+    ) -> Result {
         const NO_VLAN: u32 = 0xfff;
         const ROCE_V1: u8 = 1;
 
@@ -234,7 +236,14 @@ impl provider::DeviceOps for Provider {
         self.device.tell(Command::BindGid, &binding)
     }
 
-    fn del_gid(&self, _port: u32, index: u16, Gid(gid): Gid) -> Result {
+    fn del_gid(
+        &self,
+        &GidAttr {
+            index,
+            gid: Gid(gid),
+            ..
+        }: &GidAttr,
+    ) -> Result {
         self.device.tell(
             Command::UnbindGid,
             &UnbindGid {

@@ -8,6 +8,9 @@
 #![allow(warnings, clippy::all, missing_docs, unreachable_pub)]
 #![allow(unsafe_op_in_unsafe_fn, clippy::undocumented_unsafe_blocks)]
 
+mod compat;
+
+pub use compat::*;
 pub use kernel::bindings::*;
 use kernel::ffi;
 

@@ -2,7 +2,7 @@
 
 #include <rdma.h>
 
-/* create_cq takes the one for the other. */
+/* create_cq and the ioctl methods take the one for the other. */
 static_assert(offsetof(struct uverbs_attr_bundle, driver_udata) == 0);
 
 struct ib_device *rs_rdma_device_to_ibdev(struct device *device)
@@ -23,6 +23,22 @@ struct ib_ucontext *rs_ib_uverbs_get_ucontext(const struct uverbs_attr_bundle *a
 struct ib_uobject *rs_uverbs_attr_get_uobject(const struct uverbs_attr_bundle *attrs, u16 id)
 {
 	return uverbs_attr_get_uobject(attrs, id);
+}
+
+bool rs_uverbs_attr_is_valid(const struct uverbs_attr_bundle *attrs, u16 id)
+{
+	return uverbs_attr_is_valid(attrs, id);
+}
+
+int rs_uverbs_attr_get_len(const struct uverbs_attr_bundle *attrs, u16 id)
+{
+	return uverbs_attr_get_len(attrs, id);
+}
+
+int rs_uverbs_copy_from_or_zero(void *to, const struct uverbs_attr_bundle *attrs, u16 id,
+				size_t size)
+{
+	return _uverbs_copy_from_or_zero(to, attrs, id, size);
 }
 
 size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)

@@ -82,10 +82,10 @@ impl AhAttr {
         };
         if raw.type_ == sys::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE {
             // SAFETY: The type selects this member.
-            attr.dmac = Some(unsafe { raw.__bindgen_anon_1.roce.dmac });
+            attr.dmac = Some(unsafe { sys::member!(raw, rdma_ah_attr::roce).dmac });
         } else {
             // SAFETY: The core zeroes the union before it fills in a member, all integers.
-            let ib = unsafe { raw.__bindgen_anon_1.ib };
+            let ib = unsafe { sys::member!(raw, rdma_ah_attr::ib) };
             (attr.dlid, attr.src_path_bits) = (ib.dlid, ib.src_path_bits);
         }
         if u32::from(raw.ah_flags) & sys::ib_ah_flags_IB_AH_GRH != 0 {
@@ -110,11 +110,11 @@ impl AhAttr {
         };
         if let Some(dmac) = self.dmac {
             raw.type_ = sys::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE;
-            raw.__bindgen_anon_1.roce.dmac = dmac;
+            sys::member!(raw, rdma_ah_attr::roce).dmac = dmac;
         } else {
             raw.type_ = sys::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB;
-            raw.__bindgen_anon_1.ib.dlid = self.dlid;
-            raw.__bindgen_anon_1.ib.src_path_bits = self.src_path_bits;
+            sys::member!(raw, rdma_ah_attr::ib).dlid = self.dlid;
+            sys::member!(raw, rdma_ah_attr::ib).src_path_bits = self.src_path_bits;
         }
         if let Some(grh) = self.grh {
             raw.ah_flags = sys::ib_ah_flags_IB_AH_GRH as u8;

@@ -2,9 +2,12 @@
 
 //! The provider side: a driver implements one trait for each kind of verbs object.
 //!
-//! An object is a Rust value. Creating one returns it, and the core's destroy drops it, so
-//! destroying never fails. Methods may sleep unless they say otherwise, and may run concurrently.
-//! A kind that a device lacks is [`Unsupported`].
+//! An object is a Rust value, which is built in place behind the core's structure and stays pinned
+//! there. The core's destroy drops it, so destroying never fails. A driver that needs no pinning
+//! may declare its constructors to return `Result<Self>`, under `allow(refining_impl_trait)`.
+//!
+//! Methods have the names of `ib_device_ops`. They may sleep unless they say otherwise, and may run
+//! concurrently. A kind that a device lacks is [`Unsupported`].
 //!
 //! # Safety
 //!
@@ -18,17 +21,17 @@
 mod ah;
 mod backlog;
 mod counters;
-mod cq;
+pub(crate) mod cq;
 pub(crate) mod device;
 mod events;
 mod mcast;
-mod mr;
+pub(crate) mod mr;
 pub(crate) mod object;
 pub(crate) mod pd;
-mod qp;
+pub(crate) mod qp;
 pub(crate) mod registration;
 mod roce;
-mod srq;
+pub(crate) mod srq;
 mod sysfs;
 mod ticket;
 mod wr;
@@ -43,6 +46,7 @@ pub use mr::{Mr, MrRange, MrType, Mw};
 pub use pd::{Pd, Xrcd};
 pub use qp::{Qp, QpHandle, QpInitAttr};
 pub use registration::Registration;
+pub use roce::{GidAttr, GidType};
 pub use srq::{Srq, SrqAttr, SrqInitAttr};
 pub use sysfs::SysfsFile;
 pub use ticket::Ticket;

@@ -15,6 +15,9 @@ c_enum! {
         Ud = ib_qp_type_IB_QPT_UD,
         XrcIni = ib_qp_type_IB_QPT_XRC_INI,
         XrcTgt = ib_qp_type_IB_QPT_XRC_TGT,
+        /// A transport of the driver's own. The udata says which.
+        ///
+        Driver = ib_qp_type_IB_QPT_DRIVER,
     }
 }
 
@@ -210,12 +213,17 @@ impl QpAttr {
         mask
     }
 
-    /// Whether these are all that a `kind` of queue pair needs to leave `from`, and no more.
-    pub fn modify_qp_is_ok(&self, kind: QpType, from: QpState) -> bool {
+    /// Whether these are all that a QP of `qp_type` needs to leave `from`, and no more.
+    ///
+    /// The core has no rules for [`QpType::Driver`], so nothing suits that.
+    pub fn modify_qp_is_ok(&self, qp_type: QpType, from: QpState) -> bool {
+        if qp_type as u32 >= sys::ib_qp_type_IB_QPT_MAX {
+            return false;
+        }
         let mask = self.fill(&mut Default::default());
         let to = self.qp_state.unwrap_or(from);
         // SAFETY: The states and the type are valid, so they index the core's table.
-        unsafe { sys::ib_modify_qp_is_ok(from as u32, to as u32, kind as u32, mask) }
+        unsafe { sys::ib_modify_qp_is_ok(from as u32, to as u32, qp_type as u32, mask) }
     }
 }
 

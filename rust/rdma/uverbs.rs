@@ -7,6 +7,10 @@
 #![allow(clippy::missing_safety_doc)]
 
 pub mod ioctl;
+pub(crate) mod mmap;
 pub(crate) mod ucontext;
+mod udata;
 
-pub use ucontext::{MmapRequest, Ucontext, Udata, User};
+pub use mmap::{MmapEntry, MmapHandle, MmapRequest};
+pub use ucontext::{Ucontext, User};
+pub use udata::Udata;

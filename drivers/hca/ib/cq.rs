@@ -4,7 +4,6 @@
 
 use super::{
     buffer::{Backing, Paging, UserRing},
-    uapi,
     user_db::UserRecord,
     Provider, User,
 };
@@ -149,26 +148,29 @@ impl CqLink {
 
     fn for_user(device: &Provider, request: &CqInitAttr, user: &User<'_>) -> Result<Self> {
         let _room = device.hca.room_for_user(Kind::Cq)?;
-        let data: uapi::CqRequest = user.udata.read(offset_of!(uapi::CqRequest, reserved))?;
-        uapi::check_reserved(&data.reserved)?;
+        let data: abi::mlx5_ib_create_cq = user
+            .udata
+            .read(offset_of!(abi::mlx5_ib_create_cq, reserved0))?;
+        if (data.reserved0, data.reserved1) != (0, 0) {
+            return Err(EOPNOTSUPP);
+        }
         // The library names none only if it could get none.
         if data.flags == 0 {
             return Err(ENOMEM);
         }
-        if data.compression != 0 || data.flags != uapi::CqRequest::NAMES_DOORBELL_PAGE {
+        if data.cqe_comp_en != 0
+            || u32::from(data.flags) != abi::MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX
+        {
             return Err(EOPNOTSUPP);
         }
         let shape = device
             .limits
-            .size_cq(request.cqe, data.entry_size)
+            .size_cq(request.cqe, data.cqe_size)
             .ok_or(EINVAL)?;
-        let page = user
-            .ucontext
-            .doorbell_pages
-            .find(data.doorbell_page.into())?;
+        let page = user.ucontext.uars.find(data.uar_page_index.into())?;
         let backing = Backing::User(
-            Some(pin_ring(user, data.ring, shape)?),
-            UserRecord::pin(user, data.record)?,
+            Some(pin_ring(user, data.buf_addr, shape)?),
+            UserRecord::pin(user, data.db_addr)?,
         );
         let link = Self::new(
             &device.hca,
@@ -178,7 +180,10 @@ impl CqLink {
             request.comp_vector,
             request.ignore_overrun,
         )?;
-        user.udata.respond(&link.number())?;
+        user.udata.respond(&abi::mlx5_ib_create_cq_resp {
+            cqn: link.number(),
+            reserved: 0,
+        })?;
         Ok(link)
     }
 
@@ -247,11 +252,13 @@ impl provider::Cq<Provider> for Cq {
         const SIZE_AND_PAGING: u32 = 0b111;
 
         device.require(GeneralCaps::CQ_RESIZE)?;
-        let data: uapi::ResizeRequest = user.udata.read(size_of::<uapi::ResizeRequest>())?;
-        uapi::check_reserved(&data.reserved)?;
+        let data: abi::mlx5_ib_resize_cq = user.udata.read(size_of::<abi::mlx5_ib_resize_cq>())?;
+        if (data.reserved0, data.reserved1) != (0, 0) {
+            return Err(EOPNOTSUPP);
+        }
         let shape = device
             .limits
-            .size_cq(completions, data.entry_size.into())
+            .size_cq(completions, data.cqe_size.into())
             .ok_or(EINVAL)?;
         let rings = &mut *self.link.object.resources().rings.lock();
         let Backing::User(current, _) = &mut rings.current else {
@@ -265,7 +272,7 @@ impl provider::Cq<Provider> for Cq {
             return Ok(());
         }
         rings.doubtful.reserve(1, GFP_KERNEL)?;
-        let ring = pin_ring(&user, data.ring, shape)?;
+        let ring = pin_ring(&user, data.buf_addr, shape)?;
         let command =
             self.modify_command(RESIZE, SIZE_AND_PAGING, ring_context(shape, ring.paging));
         if let Err(error) = ring.exec(&device.hca, &command) {

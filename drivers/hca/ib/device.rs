@@ -2,7 +2,7 @@
 
 //! What the card tells the core about itself.
 
-use super::{counters, cq, mr, pd, qp, srq, uapi, uar, ucontext, Provider};
+use super::{counters, cq, mr, pd, qp, srq, uapi, ucontext, Provider};
 use crate::wq::Route;
 use connectx::{
     ifc::{AtomicCaps, GeneralCaps, NodeDescription},
@@ -14,6 +14,7 @@ use core::fmt::Write;
 use kernel::{fmt, prelude::*, sync::atomic::Relaxed};
 use rdma::{
     provider::{CounterSet, DeviceOps, Identity, MadOutcome, MadRequest, PortImmutable, SysfsFile},
+    uverbs::ioctl::Definition,
     DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
 };
 
@@ -54,7 +55,7 @@ impl Provider {
 }
 
 impl DeviceOps for Provider {
-    type Ucontext = ucontext::Context;
+    type Ucontext = ucontext::Ucontext;
     type Pd = pd::Pd;
     type Xrcd = pd::Xrcd;
     type Ah = Route;
@@ -64,11 +65,10 @@ impl DeviceOps for Provider {
     type Mr = mr::Key;
     type Mw = mr::Key;
     type CounterSet = counters::CounterSet;
-    type IoctlObject = uar::DoorbellPage;
 
     const NAME: &'static CStr = c"mlx5_%d";
-    const DRIVER_ID: u32 = uapi::DRIVER_ID;
-    const UVERBS_ABI_VER: u32 = uapi::VERSION;
+    const DRIVER_ID: u32 = abi::RDMA_DRIVER_MLX5;
+    const UVERBS_ABI_VER: u32 = abi::MLX5_IB_UVERBS_ABI_VERSION;
     const SYSFS_FILES: &'static [SysfsFile<Self>] = &[
         SysfsFile {
             name: c"board_id",
@@ -100,6 +100,10 @@ impl DeviceOps for Provider {
             num_comp_vectors: self.hca.completion_vectors().try_into()?,
             use_cq_dim: self.cap(GeneralCaps::CQ_MODERATION),
         })
+    }
+
+    fn driver_def(&self, definition: &mut Definition<Self>) -> Result {
+        uapi::declare(definition)
     }
 
     fn query_device(&self) -> Result<DeviceAttr> {

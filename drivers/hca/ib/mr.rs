@@ -8,7 +8,7 @@ mod mtt;
 pub(super) mod umr;
 
 use self::{backing::Pinned, cache::Lease};
-use super::{pd::Pd, uapi, Provider, User};
+use super::{pd::Pd, Provider, User};
 use crate::{
     core::{Kind, Object, LONG_COMMAND},
     wq::{key_context, FastRegion, Translations},
@@ -267,14 +267,15 @@ impl provider::Mw<Provider> for Key {
     fn alloc_mw(device: &Provider, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
         device.require(GeneralCaps::IMAICL)?;
         let _room = device.hca.room_for_user(Kind::Key)?;
-        let data: uapi::WindowRequest = user.udata.read(0)?;
-        uapi::check_reserved(&data.reserved)?;
-        uapi::check_reserved(data.extensions.as_bytes())?;
+        let data: abi::mlx5_ib_alloc_mw = user.udata.read(0)?;
+        if (data.comp_mask, data.reserved1, data.reserved2) != (0, 0, 0) {
+            return Err(EOPNOTSUPP);
+        }
         // No extensions, and the length of this reply.
         user.udata
             .respond(&[0, user.udata.outlen().min(8) as u32])?;
         Self::new(device, pd, Access::NONE, Contents::None, &|context| {
-            unbound(context, AccessMode::Klm, data.pieces.into()).with(Mkc::EN_RINVAL, type_2)
+            unbound(context, AccessMode::Klm, data.num_klms.into()).with(Mkc::EN_RINVAL, type_2)
         })
     }
 

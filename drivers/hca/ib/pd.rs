@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Protection domains and XRC domains. To the card, each is only a number.
+//! PDs and XRCDs. To the card, each is only a number.
 
 use super::{Provider, User};
 use crate::core::{Hca, Kind, Object};
 use connectx::ifc::{GeneralCaps, Opcode};
 use kernel::{prelude::*, sync::Arc};
-use rdma::{provider, uverbs::ioctl};
-
-const NUMBER: ioctl::Attribute = ioctl::Attribute::Output {
-    id: ioctl::DRIVER + 1,
-    least: size_of::<u32>() as u16,
+use rdma::{
+    provider,
+    uverbs::ioctl::{kind, Attr, AttrSpec, Attrs, Handle, Method, Out},
 };
 
 #[derive(Clone)]
@@ -30,18 +28,30 @@ impl Pd {
 }
 
 impl provider::Pd<Provider> for Pd {
-    const QUERY_REPLY: Option<ioctl::Attribute> = Some(NUMBER);
-
     fn alloc_pd(device: &Provider, user: Option<User<'_>>) -> Result<Self> {
         let room = |_| device.hca.room_for_user(Kind::Pd);
         let _room = user.as_ref().map(room).transpose()?;
         let pd = Self::new(&device.hca)?;
-        user.map_or(Ok(()), |user| user.udata.respond(&pd.number()))?;
+        let response = abi::mlx5_ib_alloc_pd_resp { pdn: pd.number() };
+        user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         Ok(pd)
     }
+}
 
-    fn query(&self, call: &ioctl::Call<'_>) -> Result {
-        call.output(NUMBER, &self.number())
+const HANDLE: Attr<Handle<kind::Pd>> = Attr::handle(abi::MLX5_IB_ATTR_QUERY_PD_HANDLE);
+const PDN: Attr<Out<u32>> = Attr::output(abi::MLX5_IB_ATTR_QUERY_PD_RESP_PDN);
+
+/// Tells a process that imports a PD its number.
+pub(super) struct QueryPd;
+
+impl Method<Provider> for QueryPd {
+    type Object = kind::Pd;
+
+    const ID: u32 = abi::MLX5_IB_METHOD_PD_QUERY;
+    const ATTRS: &'static [AttrSpec] = &[HANDLE.spec(), PDN.spec()];
+
+    fn handle(_: &Provider, _: User<'_>, attrs: &Attrs<'_, Provider>) -> Result {
+        attrs.output(PDN, &attrs.object(HANDLE)?.number())
     }
 }
 

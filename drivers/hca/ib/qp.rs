@@ -201,7 +201,7 @@ impl provider::Qp<Provider> for Qp {
         self.caps
     }
 
-    fn modify_qp(&self, device: &Provider, attr: &QpAttr) -> Result {
+    fn modify_qp(&self, device: &Provider, attr: &QpAttr, _user: Option<User<'_>>) -> Result {
         self.card.modify(device, attr)
     }
 

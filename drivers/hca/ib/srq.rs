@@ -6,7 +6,6 @@ use super::{
     buffer::{Backing, UserRing},
     cq::CqLink,
     pd::{Pd, Xrcd},
-    uapi,
     ucontext::NO_USER_INDEX,
     user_db::UserRecord,
     Provider, User,
@@ -169,30 +168,28 @@ impl SrqLink {
 }
 
 fn pin(user: &User<'_>, shape: WqSize, is_xrc: bool) -> Result<(Backing, UserOptions)> {
-    let data: uapi::SrqRequest = user
+    let data: abi::mlx5_ib_create_srq = user
         .udata
-        .read(offset_of!(uapi::SrqRequest, reserved_low))?;
-    if data.flags & !uapi::SrqRequest::SIGNATURES != 0
-        || data.reserved_low != 0
-        || data.reserved_high != 0
+        .read(offset_of!(abi::mlx5_ib_create_srq, reserved0))?;
+    if data.flags & !abi::MLX5_SRQ_FLAG_SIGNATURE != 0 || data.reserved0 != 0 || data.reserved1 != 0
     {
         return Err(EOPNOTSUPP);
     }
     let options = UserOptions {
         signatures: data.flags != 0,
         user_index: if is_xrc {
-            user.ucontext.user_index(data.user_index)?
+            user.ucontext.user_index(data.uidx)?
         } else {
             NO_USER_INDEX
         },
     };
-    let ring = UserRing::pin(user, data.ring, shape.bytes(), Access::NONE)?;
+    let ring = UserRing::pin(user, data.buf_addr, shape.bytes(), Access::NONE)?;
     // An RMP's field is one bit short of a page.
     if !is_xrc && ring.paging.page_offset >> Wq::PAGE_OFFSET.width() != 0 {
         return Err(EINVAL);
     }
     Ok((
-        Backing::User(Some(ring), UserRecord::pin(user, data.record)?),
+        Backing::User(Some(ring), UserRecord::pin(user, data.db_addr)?),
         options,
     ))
 }
@@ -231,7 +228,11 @@ impl provider::Srq<Provider> for Srq {
             },
             &options,
         )?;
-        user.map_or(Ok(()), |user| user.udata.respond(&link.number()))?;
+        let response = abi::mlx5_ib_create_srq_resp {
+            srqn: link.number(),
+            reserved: 0,
+        };
+        user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         let events = request.events;
         let handler = move |event| match event {
             SrqEvent::RqLimit => events.raise(Event::SrqLimitReached),

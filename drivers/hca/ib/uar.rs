@@ -1,99 +1,120 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The doorbell pages of a process.
+//! The UARs of a process, which hold its doorbells and BlueFlame registers.
 //!
-//! The card obeys a queue's doorbell only on the page that the queue names. Processes are kept
-//! apart because each can name and map its own pages alone.
+//! The card obeys a queue's doorbell only in the UAR that the queue's context names. Processes are
+//! kept apart because each can name and map its own UARs alone.
 
-use super::{ucontext::Context, Provider};
+use super::{Provider, User};
 use crate::core::Uar;
 use io::mmio::{BarRange, Caching};
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
 };
-use rdma::uverbs::ioctl::{self, Attribute, Call, DRIVER};
-
-const KIND: Attribute = Attribute::Constant { id: DRIVER + 1 };
-const MAP_OFFSET: Attribute = Attribute::Output {
-    id: DRIVER + 2,
-    least: 8,
-};
-const MAP_LENGTH: Attribute = Attribute::Output {
-    id: DRIVER + 3,
-    least: 4,
-};
-const NUMBER: Attribute = Attribute::Output {
-    id: DRIVER + 4,
-    least: 4,
+use rdma::uverbs::{
+    ioctl::{Attr, AttrSpec, Attrs, Const, Method, NewHandle, Out, Uobject},
+    MmapEntry, MmapHandle,
 };
 
-const KIND_BLUEFLAME: u64 = 0;
-const KIND_UNCACHED: u64 = 1;
+/// libmlx5 reads a lower page offset as a command of `mmap`, with its argument.
+pub(super) const FIRST_ENTRY_PGOFF: u32 = 1 << 16;
 
-/// The pages of one context.
+/// The UARs of one ucontext.
 #[derive(Clone)]
-pub(super) struct DoorbellPages(Arc<Mutex<KVec<Arc<Uar>>>>);
+pub(super) struct UserUars(Arc<Mutex<KVec<Arc<Uar>>>>);
 
-impl DoorbellPages {
+impl UserUars {
     pub(super) fn new() -> Result<Self> {
         Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 
-    /// A queue holds on to the page, so that no other process gets it while the queue exists.
-    pub(super) fn find(&self, number: u32) -> Result<Arc<Uar>> {
-        self.0
-            .lock()
-            .iter()
-            .find(|page| page.number() == number)
-            .cloned()
-            .ok_or(EINVAL)
+    /// A queue holds on to the UAR, so that no other process gets it while the queue exists.
+    pub(super) fn find(&self, index: u32) -> Result<Arc<Uar>> {
+        let uars = self.0.lock();
+        let found = uars.iter().find(|uar| uar.number() == index);
+        found.cloned().ok_or(EINVAL)
     }
 }
 
-/// `MLX5_IB_OBJECT_UAR`.
-pub(crate) struct DoorbellPage {
-    page: Arc<Uar>,
+/// A UAR that a process may name, for as long as it has the handle or a mapping.
+struct UserUar {
+    uar: Arc<Uar>,
     caching: Caching,
-    owner: DoorbellPages,
+    owner: UserUars,
 }
 
-impl ioctl::Object<Provider> for DoorbellPage {
-    const ID: Option<u16> = Some(DRIVER + 8);
-    const ATTRIBUTES: &'static [Attribute] = &[KIND, MAP_OFFSET, MAP_LENGTH, NUMBER];
+impl UserUar {
+    fn new(device: &Provider, owner: &UserUars, caching: Caching) -> Result<Arc<Self>> {
+        let (uar, owner) = (Arc::new(Uar::new(&device.hca)?, GFP_KERNEL)?, owner.clone());
+        owner.0.lock().push(uar.clone(), GFP_KERNEL)?;
+        Ok(Arc::new(
+            Self {
+                uar,
+                caching,
+                owner,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+}
 
-    fn create(device: &Provider, context: &Context, call: &Call<'_>) -> Result<Self> {
-        let caching = match call.constant(KIND)? {
-            KIND_BLUEFLAME if context.has_blueflame => Caching::WriteCombined,
-            KIND_UNCACHED => Caching::Uncached,
+impl MmapEntry for UserUar {
+    fn mapping(&self) -> (&BarRange, Caching) {
+        (self.uar.window(), self.caching)
+    }
+}
+
+impl Drop for UserUar {
+    fn drop(&mut self) {
+        let mut uars = self.owner.0.lock();
+        uars.retain(|uar| !Arc::ptr_eq(uar, &self.uar));
+    }
+}
+
+/// The handle of a [`UserUar`].
+pub(super) struct UarObject(MmapHandle<UserUar>);
+
+impl Uobject for UarObject {
+    const ID: u32 = abi::MLX5_IB_OBJECT_UAR;
+    const DESTROY_METHOD: u32 = abi::MLX5_IB_METHOD_UAR_OBJ_DESTROY;
+    const DESTROY_HANDLE: u32 = abi::MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE;
+}
+
+const HANDLE: Attr<NewHandle<UarObject>> = Attr::new_handle(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE);
+const TYPE: Attr<Const> = Attr::constant(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE);
+const MMAP_OFFSET: Attr<Out<u64>> = Attr::output(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET);
+const MMAP_LENGTH: Attr<Out<u32>> = Attr::output(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH);
+const PAGE_ID: Attr<Out<u32>> = Attr::output(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID);
+
+/// Gives a process a UAR.
+pub(super) struct AllocUar;
+
+impl Method<Provider> for AllocUar {
+    type Object = UarObject;
+
+    const ID: u32 = abi::MLX5_IB_METHOD_UAR_OBJ_ALLOC;
+    const ATTRS: &'static [AttrSpec] = &[
+        HANDLE.spec(),
+        TYPE.spec(),
+        MMAP_OFFSET.spec(),
+        MMAP_LENGTH.spec(),
+        PAGE_ID.spec(),
+    ];
+
+    fn handle(device: &Provider, user: User<'_>, attrs: &Attrs<'_, Provider>) -> Result {
+        let caching = match u32::try_from(attrs.constant(TYPE)?) {
+            Ok(abi::MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF) if user.ucontext.has_blueflame => {
+                Caching::WriteCombined
+            }
+            Ok(abi::MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC) => Caching::Uncached,
             _ => return Err(EOPNOTSUPP),
         };
-        let page = Arc::new(Uar::new(&device.hca)?, GFP_KERNEL)?;
-        let owner = context.doorbell_pages.clone();
-        owner.0.lock().push(page.clone(), GFP_KERNEL)?;
-        Ok(Self {
-            page,
-            caching,
-            owner,
-        })
-    }
-
-    fn mapping(&self) -> (&BarRange, Caching) {
-        (self.page.window(), self.caching)
-    }
-
-    fn reply(&self, offset: u64, call: &Call<'_>) -> Result {
-        call.output(MAP_OFFSET, &offset)?;
-        call.output(MAP_LENGTH, &(self.page.window().size() as u32))?;
-        call.output(NUMBER, &self.page.number())
-    }
-}
-
-impl Drop for DoorbellPage {
-    fn drop(&mut self) {
-        self.owner
-            .0
-            .lock()
-            .retain(|page| !Arc::ptr_eq(page, &self.page));
+        let uar = UserUar::new(device, &user.ucontext.uars, caching)?;
+        let entry = user.mmap_entry_insert(FIRST_ENTRY_PGOFF..=u32::MAX, uar);
+        let UarObject(entry) = attrs.create(HANDLE, entry.map(UarObject))?;
+        attrs.output(MMAP_OFFSET, &entry.offset())?;
+        attrs.output(MMAP_LENGTH, &(entry.uar.window().size() as u32))?;
+        attrs.output(PAGE_ID, &entry.uar.number())
     }
 }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A process's use of the card.
+//! Ucontexts: what a process holds while it has the card open.
 
 use super::{
     mr::cache::SpareKeys,
-    uapi::{self, OpenReply, OpenRequest},
-    uar::DoorbellPages,
+    uar::{UserUars, FIRST_ENTRY_PGOFF},
     user_db::UserRecords,
     Provider,
 };
+use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
 use core::mem::offset_of;
 use io::warn_limited;
@@ -17,109 +17,113 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use rdma::uverbs::{self, ioctl, MmapRequest, Udata};
+use rdma::uverbs::{
+    self,
+    ioctl::{Attr, AttrSpec, Attrs, Out},
+    MmapRequest, Udata,
+};
 
-/// What the card writes in completions of a queue that has no index of its user's.
+/// What the card writes in the CQEs of a queue that has no user index.
 pub(super) const NO_USER_INDEX: u32 = 0xff_ffff;
 
 /// A larger page would show the command queue's registers along with the clock.
-const OFFERS_CLOCK: bool = PAGE_SIZE == 4096;
+const OFFERS_CORE_CLOCK: bool = PAGE_SIZE == 4096;
+/// The second byte of a page offset is the command of `mmap`.
+const CORE_CLOCK_PGOFF: usize = (abi::MLX5_IB_MMAP_CORE_CLOCK as usize) << 8;
 
-const QUERY_REPLY: ioctl::Attribute = ioctl::Attribute::Output {
-    id: ioctl::DRIVER,
-    least: size_of::<OpenReply>() as u16,
-};
+const QUERY_RESP: Attr<Out<mlx5_ib_alloc_ucontext_resp>> =
+    Attr::output(abi::MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX);
 
-pub(crate) struct Context {
+pub(crate) struct Ucontext {
     cqe_version: u8,
     pub(super) has_blueflame: bool,
-    pub(super) doorbell_pages: DoorbellPages,
+    pub(super) uars: UserUars,
     pub(super) records: UserRecords,
     pub(super) spare_keys: Arc<SpareKeys>,
 }
 
-impl Context {
-    /// Checks the index by which the library wants to find a queue from its completions.
-    pub(super) fn user_index(&self, requested: u32) -> Result<u32> {
+impl Ucontext {
+    /// Checks the user index by which the library wants to find a queue from its CQEs.
+    pub(super) fn user_index(&self, uidx: u32) -> Result<u32> {
         match self.cqe_version {
             0 => Ok(NO_USER_INDEX),
-            _ => (requested < NO_USER_INDEX)
-                .then_some(requested)
-                .ok_or(EINVAL),
+            _ => (uidx < NO_USER_INDEX).then_some(uidx).ok_or(EINVAL),
         }
     }
 
-    fn describe(&self, device: &Provider, room: usize) -> OpenReply {
+    fn response(&self, device: &Provider, outlen: usize) -> mlx5_ib_alloc_ucontext_resp {
         let limits = &device.limits;
-        let blueflame_size = from_log_cap(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
-        OpenReply {
-            qp_table_size: from_log_cap(device.cap(GeneralCaps::LOG_MAX_QP)),
-            blueflame_size: if self.has_blueflame {
-                blueflame_size
-            } else {
-                0
-            },
+        let bf_reg_size = from_log_cap(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
+        mlx5_ib_alloc_ucontext_resp {
+            qp_tab_size: from_log_cap(device.cap(GeneralCaps::LOG_MAX_QP)),
+            bf_reg_size: if self.has_blueflame { bf_reg_size } else { 0 },
+            // With no BlueFlame registers from the start, the library allocates UARs on demand.
+            tot_bfregs: 0,
             cache_line_size: io::CACHE_LINE as u32,
-            max_send_entry: limits.max_wqe_sz_sq as u16,
-            max_receive_entry: limits.max_wqe_sz_rq as u16,
-            max_send_blocks: limits.max_qp_sz,
-            max_receives: limits.max_qp_sz,
-            max_shared_receives: limits.max_srq_sz,
-            ports: device.ports.len() as u16,
-            extensions: if OFFERS_CLOCK {
-                OpenReply::HAS_CLOCK
-            } else {
-                0
+            max_sq_desc_sz: limits.max_wqe_sz_sq as u16,
+            max_rq_desc_sz: limits.max_wqe_sz_rq as u16,
+            max_send_wqebb: limits.max_qp_sz,
+            max_recv_wr: limits.max_qp_sz,
+            max_srq_recv_wr: limits.max_srq_sz,
+            num_ports: device.ports.len() as u16,
+            comp_mask: match OFFERS_CORE_CLOCK {
+                true => abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+                false => 0,
             },
-            length: room.min(size_of::<OpenReply>()) as u32,
+            response_length: outlen.min(size_of::<mlx5_ib_alloc_ucontext_resp>()) as u32,
             cqe_version: self.cqe_version,
-            log_doorbell_page_size: PAGE_SHIFT as u32,
-            doorbell_pages_per_page: 1,
-            ..OpenReply::default()
+            log_uar_size: PAGE_SHIFT as u32,
+            num_uars_per_page: 1,
+            ..Default::default()
         }
     }
 }
 
-impl uverbs::Ucontext<Provider> for Context {
-    const QUERY_REPLY: Option<ioctl::Attribute> = Some(QUERY_REPLY);
+impl uverbs::Ucontext<Provider> for Ucontext {
+    const QUERY_ATTRS: &'static [AttrSpec] = &[QUERY_RESP.spec()];
 
-    fn alloc_ucontext(device: &Provider, data: &Udata<'_>) -> Result<Self> {
-        let request: OpenRequest = data.read(offset_of!(OpenRequest, flags))?;
-        uapi::check_reserved(&request.reserved)?;
-        // The library asks for DEVX first, and tries again without it.
-        if request.flags != 0 || request.extensions != 0 {
+    fn alloc_ucontext(device: &Provider, udata: &Udata<'_>) -> Result<Self> {
+        let request: mlx5_ib_alloc_ucontext_req_v2 =
+            udata.read(offset_of!(mlx5_ib_alloc_ucontext_req_v2, flags))?;
+        // The only flag asks for DEVX. The library sets it first, and tries again without it.
+        if (request.flags, request.comp_mask) != (0, 0)
+            || (request.reserved0, request.reserved1, request.reserved2) != (0, 0, 0)
+        {
             return Err(EOPNOTSUPP);
         }
         // A new library also asks like an old one, once its first try has failed.
-        if request.library_caps & OpenRequest::DYNAMIC_DOORBELL_PAGES == 0 {
+        if request.lib_caps & u64::from(abi::MLX5_LIB_CAP_DYN_UAR) == 0 {
             warn_limited!(
                 device.hca.device(),
                 "a process needs rdma-core 29 or later, or has just failed to open the device\n"
             );
             return Err(EOPNOTSUPP);
         }
-        let context = Self {
+        let ucontext = Self {
             cqe_version: request
                 .max_cqe_version
                 .min(device.cap(GeneralCaps::CQE_VERSION))
                 .min(1),
             has_blueflame: device.offers_blueflame(),
-            doorbell_pages: DoorbellPages::new()?,
+            uars: UserUars::new()?,
             spare_keys: SpareKeys::new(&device.hca)?,
             records: UserRecords::new()?,
         };
-        data.respond(&context.describe(device, data.outlen()))?;
-        Ok(context)
+        udata.respond(&ucontext.response(device, udata.outlen()))?;
+        Ok(ucontext)
     }
 
-    fn query_ucontext(&self, device: &Provider, call: &ioctl::Call<'_>) -> Result {
-        call.output(QUERY_REPLY, &self.describe(device, size_of::<OpenReply>()))
+    fn query_ucontext(&self, device: &Provider, attrs: &Attrs<'_, Provider>) -> Result {
+        attrs.output(QUERY_RESP, &self.response(device, usize::MAX))
     }
 
     fn mmap(&self, device: &Provider, request: MmapRequest<'_>) -> Result {
-        if !OFFERS_CLOCK || request.pgoff() != uapi::CLOCK_PAGE {
-            return Err(EINVAL);
+        match request.pgoff() {
+            CORE_CLOCK_PGOFF if OFFERS_CORE_CLOCK => {
+                request.map_read_only(&device.hca.clock_page()?)
+            }
+            pgoff if pgoff >= FIRST_ENTRY_PGOFF as usize => request.map_entry(pgoff),
+            _ => Err(EINVAL),
         }
-        request.map_read_only(&device.hca.clock_page()?)
     }
 }

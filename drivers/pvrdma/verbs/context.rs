@@ -48,7 +48,10 @@ impl uverbs::Ucontext<Provider> for Context {
         let (device, claim) = (&provider.device, Claim::new(provider)?);
         let (doorbells, frame) = doorbell_page(&device.pci, claim.1 as usize)?;
         let object = Object::create(device, Kind::Context, &frame, None)?;
-        data.respond(&device.caps.max_qp)?;
+        data.respond(&abi::pvrdma_alloc_ucontext_resp {
+            qp_tab_size: device.caps.max_qp,
+            reserved: 0,
+        })?;
         Ok(Self {
             object,
             doorbells,
@@ -69,7 +72,11 @@ pub(crate) struct Pd(pub(super) Object);
 impl provider::Pd<Provider> for Pd {
     fn alloc_pd(provider: &Provider, user: Option<User<'_>>) -> Result<Self> {
         let object = Object::create(&provider.device, Kind::Pd, &owner(user.as_ref()), None)?;
-        user.map_or(Ok(()), |user| user.udata.respond(&object.handle))?;
+        let response = abi::pvrdma_alloc_pd_resp {
+            pdn: object.handle,
+            reserved: 0,
+        };
+        user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         Ok(Self(object))
     }
 }

@@ -2,7 +2,7 @@
 
 //! Completion queues. Lock order: a completion queue, then one work queue.
 
-use super::{context, gsi, pin_ring, Provider, User, UserBuffer};
+use super::{context, gsi, pin_ring, Provider, User};
 use crate::device::{
     formats::{Cqe, CreateCq},
     Backing, Doorbell, Kind, Listener, Object, Ring, Shape, Sweep,
@@ -41,8 +41,9 @@ impl provider::Cq<Provider> for Cq {
         let shape = Shape::of::<Cqe>((request.cqe, device.caps.max_cqe))?;
         let size = PAGE_SIZE + shape.bytes();
         let (backing, poller) = if let Some(user) = &user {
-            let buffer: UserBuffer = user.udata.read(size_of::<UserBuffer>())?;
-            let memory = pin_ring(user, buffer.address, buffer.size, size)?;
+            let buffer: abi::pvrdma_create_cq =
+                user.udata.read(size_of::<abi::pvrdma_create_cq>())?;
+            let memory = pin_ring(user, buffer.buf_addr, buffer.buf_size, size)?;
             (Backing::pinned(&device.pci, memory, None)?, None)
         } else {
             let (backing, memory) = Backing::allocate(&device.pci, size)?;
@@ -64,8 +65,12 @@ impl provider::Cq<Provider> for Cq {
         };
         let object = Object::create(device, Kind::Cq, &command, Some(backing))?;
         object.listen(Listener::Cq(request.events))?;
-        user.as_ref()
-            .map_or(Ok(()), |user| user.udata.respond(&object.handle))?;
+        user.as_ref().map_or(Ok(()), |user| {
+            user.udata.respond(&abi::pvrdma_create_cq_resp {
+                cqn: object.handle,
+                reserved: 0,
+            })
+        })?;
         let _sweep = user.and_then(|_| device.quirks.sweep());
         Ok(Self {
             object,

@@ -17,17 +17,6 @@ use rdma::{
     Access, AhAttr, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
-/// `struct pvrdma_create_qp`. The send buffer starts with the indices of both rings.
-#[derive(FromBytes)]
-#[repr(C)]
-struct UserBuffers {
-    receives: u64,
-    sends: u64,
-    receives_size: u32,
-    sends_size: u32,
-    _library: u64,
-}
-
 pub(crate) struct Qp {
     object: Object,
     kind: QpType,
@@ -129,21 +118,17 @@ impl provider::Qp<Provider> for Qp {
         };
 
         let (backing, gsi) = if let Some(user) = &user {
-            let buffers: UserBuffers = user.udata.read(size_of::<UserBuffers>())?;
+            // The send buffer starts with the indices of both rings.
+            let buffers: abi::pvrdma_create_qp =
+                user.udata.read(size_of::<abi::pvrdma_create_qp>())?;
             let first = pin_ring(
                 user,
-                buffers.sends,
-                buffers.sends_size,
+                buffers.sbuf_addr,
+                buffers.sbuf_size,
                 PAGE_SIZE + sends.bytes(),
             )?;
-            let pin_second = || {
-                pin_ring(
-                    user,
-                    buffers.receives,
-                    buffers.receives_size,
-                    receives.bytes(),
-                )
-            };
+            let pin_second =
+                || pin_ring(user, buffers.rbuf_addr, buffers.rbuf_size, receives.bytes());
             let second = request.srq.is_none().then(pin_second).transpose()?;
             (Backing::pinned(&device.pci, first, second)?, None)
         } else {
@@ -177,7 +162,11 @@ impl provider::Qp<Provider> for Qp {
             return Err(EIO);
         }
         object.listen(Listener::Qp(request.handle))?;
-        user.map_or(Ok(()), |user| user.udata.respond(&[object.handle; 2]))?;
+        let response = abi::pvrdma_create_qp_resp {
+            qpn: object.handle,
+            qp_handle: object.handle,
+        };
+        user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         let caps = QpCaps {
             max_send_wr: sends.entries,
             max_recv_wr: receives.entries,
@@ -203,7 +192,7 @@ impl provider::Qp<Provider> for Qp {
         self.caps
     }
 
-    fn modify_qp(&self, provider: &Provider, change: &QpAttr) -> Result {
+    fn modify_qp(&self, provider: &Provider, change: &QpAttr, _: Option<User<'_>>) -> Result {
         let (caps, mut attr) = (&provider.device.caps, self.attr.lock());
         let from = change
             .cur_qp_state

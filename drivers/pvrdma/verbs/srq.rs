@@ -2,7 +2,7 @@
 
 //! Shared receive queues, which only processes have.
 
-use super::{pin_ring, Provider, User, UserBuffer};
+use super::{pin_ring, Provider, User};
 use crate::device::{
     formats::{Command, CreateSrq},
     Backing, Kind, Listener, Object, Shape,
@@ -27,11 +27,11 @@ impl provider::Srq<Provider> for Srq {
             (attr.max_wr, caps.max_srq_wr),
             (attr.max_sge, caps.max_srq_sge),
         )?;
-        let buffer: UserBuffer = user.udata.read(size_of::<UserBuffer>())?;
+        let buffer: abi::pvrdma_create_srq = user.udata.read(size_of::<abi::pvrdma_create_srq>())?;
         let memory = pin_ring(
             &user,
-            buffer.address,
-            buffer.size,
+            buffer.buf_addr,
+            buffer.buf_size,
             PAGE_SIZE + shape.bytes(),
         )?;
         let backing = Backing::pinned(&device.pci, memory, None)?;
@@ -45,7 +45,10 @@ impl provider::Srq<Provider> for Srq {
         };
         let object = Object::create(device, Kind::Srq, &command, Some(backing))?;
         object.listen(Listener::Srq(request.events))?;
-        user.udata.respond(&object.handle)?;
+        user.udata.respond(&abi::pvrdma_create_srq_resp {
+            srqn: object.handle,
+            reserved: 0,
+        })?;
         Ok(Self {
             object,
             entries: shape.entries,

@@ -9,11 +9,18 @@ use kernel::prelude::*;
 /// The destination of datagrams. It is created and dropped in any context, so neither may sleep.
 pub trait Ah<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a handle.
-    fn create_ah(device: &D, route: &AhAttr) -> Result<Self>;
+    fn create_ah(device: &D, attr: &AhAttr) -> impl PinInit<Self, Error>;
 }
 
-/// The route is kept to answer queries.
-pub(crate) type AhObject<D> = Object<sys::ib_ah, (<D as DeviceOps>::Ah, AhAttr)>;
+#[pin_data]
+pub(crate) struct AhData<D: DeviceOps> {
+    #[pin]
+    pub(crate) ah: D::Ah,
+    /// Kept to answer queries.
+    attr: AhAttr,
+}
+
+pub(crate) type AhObject<D> = Object<sys::ib_ah, AhData<D>>;
 
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_ah = AhObject::<D>::SIZE;
@@ -28,14 +35,15 @@ unsafe extern "C" fn create_ah<D: DeviceOps>(
     _udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, route) = unsafe {
+    let (device, attr) = unsafe {
         (
             driver::<D>((*raw).device),
-            AhAttr::from_raw(&*(*init).ah_attr),
+            &AhAttr::from_raw(&*(*init).ah_attr),
         )
     };
-    // SAFETY: The handle is new.
-    unsafe { AhObject::<D>::create(raw, || Ok((D::Ah::create_ah(device, &route)?, route))) }
+    let data = try_pin_init!(AhData::<D> { ah <- D::Ah::create_ah(device, attr), attr: *attr });
+    // SAFETY: The AH is new.
+    unsafe { AhObject::<D>::create(raw, data) }
 }
 
 unsafe extern "C" fn query_ah<D: DeviceOps>(
@@ -43,7 +51,7 @@ unsafe extern "C" fn query_ah<D: DeviceOps>(
     out: *mut sys::rdma_ah_attr,
 ) -> c_int {
     // SAFETY: The callback contract.
-    unsafe { out.write(AhObject::<D>::get(raw).1.to_raw()) };
+    unsafe { out.write(AhObject::<D>::get(raw).attr.to_raw()) };
     0
 }
 

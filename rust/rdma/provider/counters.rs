@@ -15,7 +15,7 @@ const LIFESPAN: c_ulong = 10;
 /// Counts the traffic of the queue pairs that are bound to it, for `rdma statistic qp`.
 pub trait CounterSet<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a set that reads zero.
-    fn counter_alloc(device: &D) -> Result<Self>;
+    fn counter_alloc(device: &D) -> impl PinInit<Self, Error>;
 
     /// The number by which the operator names the set.
     fn counter_id(&self) -> u32;
@@ -25,8 +25,8 @@ pub trait CounterSet<D: DeviceOps>: Sized + Send + Sync {
 }
 
 impl<D: DeviceOps> CounterSet<D> for Unsupported {
-    fn counter_alloc(_: &D) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    fn counter_alloc(_: &D) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
     }
 
     fn counter_id(&self) -> u32 {
@@ -39,7 +39,7 @@ impl<D: DeviceOps> CounterSet<D> for Unsupported {
 }
 
 /// The first bind creates the set, before the core lets anyone else see the counter.
-type SetObject<D> = Object<sys::rdma_counter, Option<<D as DeviceOps>::CounterSet>>;
+type SetObject<D> = Object<sys::rdma_counter, Option<Pin<KBox<<D as DeviceOps>::CounterSet>>>>;
 
 pub(crate) fn describe<D: DeviceOps>(device: &D) -> Result<KVec<sys::rdma_stat_desc>> {
     let mut all = KVec::new();
@@ -97,7 +97,7 @@ unsafe extern "C" fn alloc_hw_port_stats<D: DeviceOps>(
     // SAFETY: The callback contract. The core reads the descriptions only while the device is
     // registered.
     unsafe {
-        let all = &DeviceObject::<D>::get(raw).counters;
+        let all = &DeviceObject::<D>::get(raw).hw_stats;
         sys::rdma_alloc_hw_stats_struct(all.as_ptr(), all.len() as c_int, LIFESPAN)
     }
 }
@@ -159,10 +159,10 @@ unsafe extern "C" fn counter_bind_qp<D: DeviceOps>(
     };
     status(|| {
         if set.is_some() {
-            qp.counter_bind_qp(device, set.as_ref())?;
+            qp.counter_bind_qp(device, set.as_deref())?;
         } else {
-            let set = D::CounterSet::counter_alloc(device)?;
-            qp.counter_bind_qp(device, Some(&set))?;
+            let set = KBox::pin_init(D::CounterSet::counter_alloc(device), GFP_KERNEL)?;
+            qp.counter_bind_qp(device, Some(&*set))?;
             // SAFETY: This is the first bind, so nobody else sees the counter.
             unsafe {
                 (*raw).id = set.counter_id();

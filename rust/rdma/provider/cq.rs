@@ -16,7 +16,11 @@ use kernel::{error::from_result, prelude::*};
 /// A completion queue.
 pub trait Cq<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a queue.
-    fn create_cq(device: &D, request: CqInitAttr, user: Option<User<'_, D>>) -> Result<Self>;
+    fn create_cq(
+        device: &D,
+        request: CqInitAttr,
+        user: Option<User<'_, D>>,
+    ) -> impl PinInit<Self, Error>;
 
     /// How many completions the queue holds.
     fn cqe(&self) -> u32;
@@ -119,7 +123,7 @@ impl WcArray<'_> {
         {
             wc.status = WcStatus::LocLenErr as u32;
         }
-        wc.__bindgen_anon_1.wr_id = ticket.spend();
+        sys::member!(wc, ib_wc::wr_id) = ticket.spend();
         if completion.wc_flags.contains(WcFlags::WITH_IMM) {
             wc.ex.imm_data = completion.ex.to_be();
         } else {
@@ -138,12 +142,20 @@ impl WcArray<'_> {
 }
 
 /// Events stop before the driver's value is dropped.
-pub(crate) struct Slot<D: DeviceOps> {
+#[pin_data]
+pub(crate) struct CqData<D: DeviceOps> {
     events: Attachment<sys::ib_cq>,
+    #[pin]
     pub(crate) cq: D::Cq,
 }
 
-pub(crate) type CqObject<D> = Object<sys::ib_cq, Slot<D>>;
+impl<D: DeviceOps> CqData<D> {
+    fn cqe(&self) -> c_int {
+        self.cq.cqe().try_into().unwrap_or(c_int::MAX)
+    }
+}
+
+pub(crate) type CqObject<D> = Object<sys::ib_cq, CqData<D>>;
 
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_cq = CqObject::<D>::SIZE;
@@ -175,7 +187,7 @@ unsafe extern "C" fn create_cq<D: DeviceOps>(
             User::from_raw(attrs.cast()),
         )
     };
-    let create = || {
+    status(|| {
         if attr.flags & !(TIMESTAMPS | IGNORE_OVERRUN) != 0 {
             return Err(EOPNOTSUPP);
         }
@@ -195,14 +207,14 @@ unsafe extern "C" fn create_cq<D: DeviceOps>(
             ignore_overrun: attr.flags & IGNORE_OVERRUN != 0,
             events: CqEvents(events.0.clone()),
         };
-        let cq = D::Cq::create_cq(device, request, user)?;
-        let capacity = cq.cqe().try_into()?;
+        let data =
+            try_pin_init!(CqData::<D> { events, cq <- D::Cq::create_cq(device, request, user) });
+        // SAFETY: The CQ is new.
+        let cqe = unsafe { CqObject::<D>::init(raw, data) }?.cqe();
         // SAFETY: The driver sets this field.
-        unsafe { (*raw).cqe = capacity };
-        Ok(Slot { events, cq })
-    };
-    // SAFETY: The queue is new.
-    unsafe { CqObject::<D>::create(raw, create) }
+        unsafe { (*raw).cqe = cqe };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
@@ -211,7 +223,7 @@ unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
     udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, slot, user) = unsafe {
+    let (device, data, user) = unsafe {
         (
             driver::<D>((*raw).device),
             CqObject::<D>::get(raw),
@@ -219,11 +231,11 @@ unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
         )
     };
     status(|| {
-        slot.cq
+        data.cq
             .resize_cq(device, completions, user.ok_or(EINVAL)?)?;
-        let capacity = slot.cq.cqe().try_into()?;
+        let cqe = data.cqe();
         // SAFETY: The driver sets this field, which the core only reports.
-        unsafe { (&raw mut (*raw).cqe).write_volatile(capacity) };
+        unsafe { (&raw mut (*raw).cqe).write_volatile(cqe) };
         Ok(())
     })
 }
@@ -234,8 +246,8 @@ unsafe extern "C" fn modify_cq<D: DeviceOps>(
     period: u16,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, slot) = unsafe { (driver::<D>((*raw).device), CqObject::<D>::get(raw)) };
-    status(|| slot.cq.modify_cq(device, count, period))
+    let (device, data) = unsafe { (driver::<D>((*raw).device), CqObject::<D>::get(raw)) };
+    status(|| data.cq.modify_cq(device, count, period))
 }
 
 unsafe extern "C" fn poll_cq<D: DeviceOps>(
@@ -247,7 +259,7 @@ unsafe extern "C" fn poll_cq<D: DeviceOps>(
         return 0;
     }
     // SAFETY: The callback contract. The caller lends `room` entries.
-    let (slot, entries) = unsafe {
+    let (data, entries) = unsafe {
         (
             CqObject::<D>::get(raw),
             core::slice::from_raw_parts_mut(wc.cast(), room as usize),
@@ -258,7 +270,7 @@ unsafe extern "C" fn poll_cq<D: DeviceOps>(
         entries,
         len: 0,
     };
-    match slot.cq.poll_cq(&mut out) {
+    match data.cq.poll_cq(&mut out) {
         Err(error) if out.len == 0 => error.to_errno(),
         _ => out.len as c_int,
     }
@@ -269,11 +281,11 @@ unsafe extern "C" fn req_notify_cq<D: DeviceOps>(
     flags: sys::ib_cq_notify_flags,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let slot = unsafe { CqObject::<D>::get(raw) };
-    slot.events.start_use();
+    let data = unsafe { CqObject::<D>::get(raw) };
+    data.events.start_use();
     let solicited_only = flags & sys::ib_cq_notify_flags_IB_CQ_NEXT_COMP == 0;
     let report = flags & sys::ib_cq_notify_flags_IB_CQ_REPORT_MISSED_EVENTS != 0;
-    from_result(|| Ok((slot.cq.req_notify_cq(solicited_only)? && report).into()))
+    from_result(|| Ok((data.cq.req_notify_cq(solicited_only)? && report).into()))
 }
 
 /// The core now stops the work that polls the queue, which no event may then start again.

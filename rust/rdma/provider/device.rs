@@ -5,9 +5,9 @@
 use super::{
     events::Attachment,
     object::{status, Object},
-    roce, Ah, CounterSet, Cq, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
+    Ah, CounterSet, Cq, GidAttr, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
 };
-use crate::uverbs::{ioctl, Ucontext};
+use crate::uverbs::{ioctl::Definition, Ucontext};
 use crate::{DeviceAttr, Gid, PortAttr};
 use core::fmt::Write;
 use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
@@ -37,8 +37,6 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     type Mw: Mw<Self>;
     /// Counters to which queue pairs can be bound.
     type CounterSet: CounterSet<Self>;
-    /// The driver's own kind of ioctl object.
-    type IoctlObject: ioctl::Object<Self>;
 
     /// The device's name, with `%d` for its number at the end.
     const NAME: &'static CStr;
@@ -46,13 +44,22 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     const DRIVER_ID: u32;
     /// The version of the interface to that provider.
     const UVERBS_ABI_VER: u32;
-    /// What the ports are attached to.
-    const LINK: LinkLayer = LinkLayer::InfiniBand;
+
     /// Read-only files in the device's sysfs folder.
     const SYSFS_FILES: &'static [SysfsFile<Self>] = &[];
 
     /// Describes the device, once, before it is registered.
     fn identity(&self) -> Result<Identity>;
+
+    /// Tells what a port is attached to, once, before the device is registered.
+    fn get_link_layer(&self, _port: u32) -> LinkLayer {
+        LinkLayer::InfiniBand
+    }
+
+    /// Declares the driver's own ioctl objects and methods, once, before the device is registered.
+    fn driver_def(&self, _definition: &mut Definition<Self>) -> Result {
+        Ok(())
+    }
 
     /// Reports the device's limits.
     fn query_device(&self) -> Result<DeviceAttr>;
@@ -90,12 +97,12 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     fn netdev_up(&self, _port: u32) {}
 
     /// Fills an entry of a RoCE port's GID table.
-    fn add_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
+    fn add_gid(&self, _entry: &GidAttr) -> Result {
         Err(EOPNOTSUPP)
     }
 
     /// Undoes [`Self::add_gid`].
-    fn del_gid(&self, _port: u32, _index: u16, _gid: Gid) -> Result {
+    fn del_gid(&self, _entry: &GidAttr) -> Result {
         Err(EOPNOTSUPP)
     }
 
@@ -122,13 +129,34 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     }
 }
 
-/// The link layer of a device's ports.
+/// What a port is attached to. On Ethernet, the core makes a GID of each type that the port has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkLayer {
     /// A subnet manager assigns the addresses.
     InfiniBand,
-    /// InfiniBand's transport in Ethernet frames.
+    /// Ethernet, with InfiniBand's transport directly in its frames.
     RoceV1,
+    /// Ethernet, with InfiniBand's transport in UDP.
+    RoceV2,
+    /// Ethernet, with both versions.
+    RoceV1AndV2,
+}
+
+impl LinkLayer {
+    pub(super) fn is_roce(self) -> bool {
+        self != Self::InfiniBand
+    }
+
+    fn core_cap_flags(self) -> u32 {
+        match self {
+            Self::InfiniBand => sys::RDMA_CORE_PORT_IBA_IB,
+            Self::RoceV1 => sys::RDMA_CORE_PORT_IBA_ROCE,
+            Self::RoceV2 => sys::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP,
+            Self::RoceV1AndV2 => {
+                sys::RDMA_CORE_PORT_IBA_ROCE | sys::RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP
+            }
+        }
+    }
 }
 
 /// What the core needs to know before it registers a device.
@@ -180,14 +208,18 @@ pub enum MadOutcome {
 }
 
 /// What follows the `ib_device`.
-pub(crate) struct Slot<D> {
+#[pin_data]
+pub(crate) struct DeviceData<D> {
     pub(crate) events: Attachment<sys::ib_device>,
-    pub(crate) counters: KVec<sys::rdma_stat_desc>,
+    pub(crate) hw_stats: KVec<sys::rdma_stat_desc>,
+    /// That of port 1 comes first.
+    pub(crate) link_layers: KVec<LinkLayer>,
+    #[pin]
     pub(crate) driver: D,
     pub(crate) parent: io::pci::PciDev,
 }
 
-pub(crate) type DeviceObject<D> = Object<sys::ib_device, Slot<D>>;
+pub(crate) type DeviceObject<D> = Object<sys::ib_device, DeviceData<D>>;
 
 /// # Safety
 ///
@@ -197,7 +229,22 @@ pub(crate) unsafe fn driver<'a, D: DeviceOps>(raw: *mut sys::ib_device) -> &'a D
     &unsafe { DeviceObject::<D>::get(raw) }.driver
 }
 
-pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
+/// A port that the device lacks counts as InfiniBand, as in the core.
+///
+/// # Safety
+///
+/// As for [`driver`].
+pub(super) unsafe fn link_layer<D: DeviceOps>(raw: *mut sys::ib_device, port: u32) -> LinkLayer {
+    // SAFETY: Such a device holds its value.
+    let all = &unsafe { DeviceObject::<D>::get(raw) }.link_layers;
+    let found = all.get(port.wrapping_sub(1) as usize);
+    found.copied().unwrap_or(LinkLayer::InfiniBand)
+}
+
+pub(crate) fn add_operations<D: DeviceOps>(
+    ops: &mut sys::ib_device_ops,
+    link_layers: &[LinkLayer],
+) {
     ops.enable_driver = Some(enable_driver::<D>);
     ops.query_device = Some(query_device::<D>);
     ops.modify_device = Some(modify_device::<D>);
@@ -205,13 +252,10 @@ pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.get_port_immutable = Some(get_port_immutable::<D>);
     ops.query_port = Some(query_port::<D>);
     ops.query_pkey = Some(query_pkey::<D>);
-    match D::LINK {
-        LinkLayer::InfiniBand => {
-            ops.modify_port = Some(modify_port::<D>);
-            ops.query_gid = Some(query_gid::<D>);
-            ops.process_mad = Some(process_mad::<D>);
-        }
-        LinkLayer::RoceV1 => roce::add_operations::<D>(ops),
+    if link_layers.contains(&LinkLayer::InfiniBand) {
+        ops.modify_port = Some(modify_port::<D>);
+        ops.query_gid = Some(query_gid::<D>);
+        ops.process_mad = Some(process_mad::<D>);
     }
 }
 
@@ -278,10 +322,8 @@ unsafe extern "C" fn get_port_immutable<D: DeviceOps>(
         } else {
             0
         };
-        let link = match D::LINK {
-            LinkLayer::InfiniBand => sys::RDMA_CORE_PORT_IBA_IB,
-            LinkLayer::RoceV1 => sys::RDMA_CORE_PORT_IBA_ROCE,
-        };
+        // SAFETY: The callback contract.
+        let link = unsafe { link_layer::<D>(raw, port) }.core_cap_flags();
         *out = sys::ib_port_immutable {
             pkey_tbl_len: constants.pkey_tbl_len.into(),
             gid_tbl_len: constants.gid_tbl_len.into(),
@@ -307,7 +349,8 @@ unsafe extern "C" fn query_port<D: DeviceOps>(
     };
     status(|| {
         device.query_port(port)?.fill(attr);
-        attr.set_ip_gids((D::LINK == LinkLayer::RoceV1).into());
+        // SAFETY: The callback contract.
+        attr.set_ip_gids(unsafe { link_layer::<D>(raw, port) }.is_roce().into());
         // The core sizes its tables once and indexes them by these ever after.
         attr.gid_tbl_len = constants.gid_tbl_len;
         attr.pkey_tbl_len = constants.pkey_tbl_len as u16;
@@ -329,8 +372,14 @@ unsafe extern "C" fn modify_port<D: DeviceOps>(
             (*change).clr_port_cap_mask,
         )
     };
+    // SAFETY: The callback contract.
+    let is_roce = unsafe { link_layer::<D>(raw, port) }.is_roce();
     status(|| match mask {
-        0 => device.modify_port(port, set, clear),
+        // The CM announces itself on every port, though on Ethernet no SM reads the mask.
+        0 if is_roce && (set | clear) & !sys::ib_port_capability_mask_bits_IB_PORT_CM_SUP == 0 => {
+            Ok(())
+        }
+        0 if !is_roce => device.modify_port(port, set, clear),
         _ => Err(EOPNOTSUPP),
     })
 }

@@ -77,8 +77,6 @@ impl<C> Link<C> {
     }
 }
 
-type Element = sys::ib_event__bindgen_ty_1;
-
 /// A queue of the core's that has a handler for events.
 pub(crate) trait Target: Sized {
     /// The events that the handler takes.
@@ -98,7 +96,7 @@ macro_rules! target {
             unsafe fn deliver(raw: *mut Self, event: Event) {
                 // SAFETY: By the requirement.
                 unsafe {
-                    let (device, element) = ((*raw).device, Element { $member: raw });
+                    let (device, element) = ((*raw).device, sys::ib_event_element { $member: raw });
                     let mut event = sys::ib_event { device, element, event: event as u32 };
                     if let Some(handler) = (*raw).event_handler {
                         handler(&mut event, (*raw).$context);

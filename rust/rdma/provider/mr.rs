@@ -18,7 +18,7 @@ use kernel::{
 /// A memory region.
 pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a region whose addresses are bus addresses.
-    fn get_dma_mr(device: &D, pd: &D::Pd, access: Access) -> Result<Self>;
+    fn get_dma_mr(device: &D, pd: &D::Pd, access: Access) -> impl PinInit<Self, Error>;
 
     /// Registers memory of a process.
     fn reg_user_mr(
@@ -27,7 +27,7 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
         region: MrRange,
         access: Access,
         user: User<'_, D>,
-    ) -> Result<Self>;
+    ) -> impl PinInit<Self, Error>;
 
     /// Changes the rights and keeps the keys, if the device can. Tells whether it did.
     fn rereg_mr_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
@@ -42,13 +42,18 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
         _region: Option<MrRange>,
         _access: Access,
         _user: User<'_, D>,
-    ) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    ) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
     }
 
     /// Creates an invalid region of up to `entries`, which a send request will make valid.
-    fn alloc_mr(_device: &D, _pd: &D::Pd, _layout: MrType, _entries: u32) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    fn alloc_mr(
+        _device: &D,
+        _pd: &D::Pd,
+        _layout: MrType,
+        _entries: u32,
+    ) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
     }
 
     /// Sets an entry of a [`MrType::MemReg`] region, if it has room. May not sleep.
@@ -86,15 +91,20 @@ pub enum MrType {
 /// A memory window, which its process binds through a queue pair.
 pub trait Mw<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a window that is not bound. One of type 2 is tied to the queue pair that binds it.
-    fn alloc_mw(device: &D, pd: &D::Pd, type_2: bool, user: User<'_, D>) -> Result<Self>;
+    fn alloc_mw(
+        device: &D,
+        pd: &D::Pd,
+        type_2: bool,
+        user: User<'_, D>,
+    ) -> impl PinInit<Self, Error>;
 
     /// The remote key.
     fn rkey(&self) -> u32;
 }
 
 impl<D: DeviceOps> Mw<D> for Unsupported {
-    fn alloc_mw(_: &D, _: &D::Pd, _: bool, _: User<'_, D>) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    fn alloc_mw(_: &D, _: &D::Pd, _: bool, _: User<'_, D>) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
     }
 
     fn rkey(&self) -> u32 {
@@ -102,13 +112,15 @@ impl<D: DeviceOps> Mw<D> for Unsupported {
     }
 }
 
-pub(crate) struct Slot<D: DeviceOps> {
+#[pin_data]
+pub(crate) struct MrData<D: DeviceOps> {
+    #[pin]
     pub(crate) mr: D::Mr,
     access: Atomic<u32>,
     entries: Atomic<u32>,
 }
 
-impl<D: DeviceOps> Slot<D> {
+impl<D: DeviceOps> MrData<D> {
     /// How many entries the latest mapping set.
     pub(crate) fn entries(&self) -> u32 {
         self.entries.load(Relaxed)
@@ -121,7 +133,7 @@ impl<D: DeviceOps> Slot<D> {
     }
 }
 
-pub(crate) type MrObject<D> = Object<sys::ib_mr, Slot<D>>;
+pub(crate) type MrObject<D> = Object<sys::ib_mr, MrData<D>>;
 type MwObject<D> = Object<sys::ib_mw, <D as DeviceOps>::Mw>;
 
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
@@ -136,33 +148,34 @@ pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.dealloc_mw = Some(dealloc_mw::<D>);
 }
 
-/// Gives the core the region that `create` returns in `pd`, or its error.
+/// Gives the core the MR that `create` builds in `pd`, or its error.
 ///
 /// # Safety
 ///
-/// `pd` must be a live domain of a device of `D`.
-unsafe fn publish<D: DeviceOps>(
+/// `pd` must be a PD of a device of `D` throughout `'a`.
+unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
     pd: *mut sys::ib_pd,
     (iova, length): (u64, u64),
     access: Access,
-    create: impl FnOnce(&D, &D::Pd) -> Result<D::Mr>,
+    create: impl FnOnce(&'a D, &'a D::Pd) -> I,
 ) -> *mut sys::ib_mr {
     // SAFETY: By the requirement.
     let (device, pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
-    let boxed = create(device, pd).and_then(|mr| {
-        let (lkey, rkey) = mr.keys();
-        let raw = MrObject::<D>::boxed(Slot {
-            mr,
-            access: Atomic::new(access.0),
-            entries: Atomic::new(0),
-        })?;
-        // SAFETY: The region is ours alone.
-        unsafe {
-            ((*raw).lkey, (*raw).rkey, (*raw).iova, (*raw).length) = (lkey, rkey, iova, length)
-        };
-        Ok(raw)
+    let data = try_pin_init!(MrData::<D> {
+        mr <- create(device, pd),
+        access: Atomic::new(access.0),
+        entries: Atomic::new(0),
     });
-    boxed.unwrap_or_else(Error::to_ptr)
+    let raw = match MrObject::<D>::boxed(data) {
+        Ok(raw) => raw.as_ptr(),
+        Err(error) => return error.to_ptr(),
+    };
+    // SAFETY: The MR holds its value, and the core's part is ours alone.
+    unsafe {
+        ((*raw).lkey, (*raw).rkey) = MrObject::<D>::get(raw).mr.keys();
+        ((*raw).iova, (*raw).length) = (iova, length);
+    }
+    raw
 }
 
 unsafe extern "C" fn get_dma_mr<D: DeviceOps>(
@@ -170,35 +183,35 @@ unsafe extern "C" fn get_dma_mr<D: DeviceOps>(
     access: c_int,
 ) -> *mut sys::ib_mr {
     let access = Access(access as u32);
-    let create = |device: &D, pd: &_| D::Mr::get_dma_mr(device, pd, access);
+    let create = |device, pd| D::Mr::get_dma_mr(device, pd, access);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (0, 0), access, create) }
+    unsafe { publish::<D, _>(pd, (0, 0), access, create) }
 }
 
 unsafe extern "C" fn reg_user_mr<D: DeviceOps>(
     pd: *mut sys::ib_pd,
-    address: u64,
+    start: u64,
     length: u64,
     iova: u64,
     access: c_int,
-    _dma_handle: *mut sys::ib_dmah,
+    _dmah: *mut sys::ib_dmah,
     udata: *mut sys::ib_udata,
 ) -> *mut sys::ib_mr {
     // SAFETY: The callback contract.
-    let user = unsafe { User::from_raw(udata) };
-    let (region, access) = (
+    let Some(user) = (unsafe { User::from_raw(udata) }) else {
+        return EOPNOTSUPP.to_ptr();
+    };
+    let (range, access) = (
         MrRange {
-            start: address,
+            start,
             length,
             iova,
         },
         Access(access as u32),
     );
-    let create = |device: &D, pd: &_| {
-        D::Mr::reg_user_mr(device, pd, region, access, user.ok_or(EOPNOTSUPP)?)
-    };
+    let create = |device, pd| D::Mr::reg_user_mr(device, pd, range, access, user);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (iova, length), access, create) }
+    unsafe { publish::<D, _>(pd, (iova, length), access, create) }
 }
 
 #[allow(clippy::too_many_arguments)]
@@ -213,7 +226,7 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
     udata: *mut sys::ib_udata,
 ) -> *mut sys::ib_mr {
     // SAFETY: The callback contract.
-    let (slot, old_range, user) = unsafe {
+    let (data, old_range, user) = unsafe {
         (
             MrObject::<D>::get(old),
             ((*old).iova, (*old).length),
@@ -226,7 +239,7 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
         length,
         iova,
     });
-    let old_access = Access(slot.access.load(Relaxed));
+    let old_access = Access(data.access.load(Relaxed));
     let access = match changes(sys::ib_mr_rereg_flags_IB_MR_REREG_ACCESS) {
         true => Access(access as u32),
         false => old_access,
@@ -234,22 +247,22 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
     if region.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
         // SAFETY: The callback contract.
         let device = unsafe { driver::<D>((*pd).device) };
-        match slot.mr.rereg_mr_access(device, old_access, access) {
+        match data.mr.rereg_mr_access(device, old_access, access) {
             Ok(false) => {}
             Ok(true) => {
-                slot.access.store(access.0, Relaxed);
+                data.access.store(access.0, Relaxed);
                 return core::ptr::null_mut();
             }
             Err(error) => return error.to_ptr(),
         }
     }
-    let create = |device: &D, pd: &_| {
-        slot.mr
-            .rereg_user_mr(device, pd, region, access, user.ok_or(EINVAL)?)
+    let Some(user) = user else {
+        return EINVAL.to_ptr();
     };
+    let create = |device, pd| data.mr.rereg_user_mr(device, pd, region, access, user);
     // SAFETY: The callback contract. The core destroys the old region once it has the new one.
     unsafe {
-        publish(
+        publish::<D, _>(
             pd,
             region.map_or(old_range, |_| (iova, length)),
             access,
@@ -268,15 +281,15 @@ unsafe extern "C" fn alloc_mr<D: DeviceOps>(
         sys::ib_mr_type_IB_MR_TYPE_SG_GAPS => MrType::SgGaps,
         _ => return EINVAL.to_ptr(),
     };
-    let create = |device: &D, pd: &_| D::Mr::alloc_mr(device, pd, layout, entries);
+    let create = |device, pd| D::Mr::alloc_mr(device, pd, layout, entries);
     // SAFETY: The callback contract.
-    unsafe { publish(pd, (0, 0), Access::NONE, create) }
+    unsafe { publish::<D, _>(pd, (0, 0), Access::NONE, create) }
 }
 
 unsafe extern "C" fn set_page<D: DeviceOps>(raw: *mut sys::ib_mr, address: u64) -> c_int {
     // SAFETY: `map_mr_sg` passes its region.
-    let slot = unsafe { MrObject::<D>::get(raw) };
-    status(|| slot.append(|index| slot.mr.set_page(index, address)))
+    let data = unsafe { MrObject::<D>::get(raw) };
+    status(|| data.append(|index| data.mr.set_page(index, address)))
 }
 
 unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
@@ -286,14 +299,14 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
     offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (slot, kind, key) = unsafe {
+    let (data, kind, key) = unsafe {
         (
             MrObject::<D>::get(raw),
             (*raw).type_,
             (*(*raw).pd).local_dma_lkey,
         )
     };
-    slot.entries.store(0, Relaxed);
+    data.entries.store(0, Relaxed);
     if kind != sys::ib_mr_type_IB_MR_TYPE_SG_GAPS {
         // SAFETY: The callback contract.
         return unsafe { sys::ib_sg_to_pages(raw, list, count, offset, Some(set_page::<D>)) };
@@ -312,7 +325,7 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
             length,
             lkey: key,
         };
-        if slot.append(|index| slot.mr.set_sge(index, piece)).is_err() {
+        if data.append(|index| data.mr.set_sge(index, piece)).is_err() {
             break;
         }
         iova.get_or_insert(piece.addr);
@@ -328,7 +341,7 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
             .into_iter()
             .for_each(|offset| *offset = skip);
     }
-    slot.entries() as c_int
+    data.entries() as c_int
 }
 
 unsafe extern "C" fn dereg_mr<D: DeviceOps>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
@@ -350,20 +363,13 @@ unsafe extern "C" fn alloc_mw<D: DeviceOps>(
             User::from_raw(udata),
         )
     };
-    let create = || {
-        let window = D::Mw::alloc_mw(
-            device,
-            pd,
-            kind == sys::ib_mw_type_IB_MW_TYPE_2,
-            user.ok_or(EINVAL)?,
-        )?;
-        let key = window.rkey();
-        // SAFETY: The driver sets this field.
-        unsafe { (*raw).rkey = key };
-        Ok(window)
-    };
-    // SAFETY: The window is new.
-    unsafe { MwObject::<D>::create(raw, create) }
+    status(|| {
+        let is_type_2 = kind == sys::ib_mw_type_IB_MW_TYPE_2;
+        let mw = D::Mw::alloc_mw(device, pd, is_type_2, user.ok_or(EINVAL)?);
+        // SAFETY: The MW is new, and the driver sets this field.
+        unsafe { (*raw).rkey = MwObject::<D>::init(raw, mw)?.rkey() };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn dealloc_mw<D: DeviceOps>(raw: *mut sys::ib_mw) -> c_int {

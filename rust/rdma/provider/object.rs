@@ -2,10 +2,10 @@
 
 //! The memory that the core shares with a driver's value.
 
-use core::mem::MaybeUninit;
+use core::{mem::MaybeUninit, ptr::NonNull};
 use kernel::{error::from_result, prelude::*, types::Opaque};
 
-/// A structure of the core's, followed by a Rust value.
+/// A structure of the core's, followed by a Rust value that is pinned there.
 #[repr(C)]
 pub(crate) struct Object<C, T> {
     core: Opaque<C>,
@@ -27,14 +27,25 @@ impl<C, T> Object<C, T> {
         unsafe { &raw mut (*raw.cast::<Self>()).value }.cast()
     }
 
-    /// Stores what `create` returns, and gives the status for the core.
+    /// Builds the value in place.
     ///
     /// # Safety
     ///
-    /// `raw` must start an allocation of [`Self::SIZE`] bytes, whose value nobody uses.
-    pub(crate) unsafe fn create(raw: *mut C, create: impl FnOnce() -> Result<T>) -> c_int {
-        // SAFETY: The place is ours to write.
-        status(|| create().map(|value| unsafe { Self::place(raw).write(value) }))
+    /// `raw` must start an allocation of [`Self::SIZE`] bytes, whose value nobody uses. After
+    /// success the value must be dropped before the allocation is freed, and not within `'a`.
+    pub(crate) unsafe fn init<'a>(raw: *mut C, init: impl PinInit<T, Error>) -> Result<&'a T> {
+        // SAFETY: The place is ours to write, and nothing moves a value out of it.
+        unsafe { pin_init::raw_try_init(Self::place(raw), init).map(|()| Self::get(raw)) }
+    }
+
+    /// Builds the value in place, and gives the status for the core.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::init`].
+    pub(crate) unsafe fn create(raw: *mut C, init: impl PinInit<T, Error>) -> c_int {
+        // SAFETY: By the requirement.
+        status(|| unsafe { Self::init(raw, init) }.map(drop))
     }
 
     /// # Safety
@@ -64,15 +75,16 @@ impl<C, T> Object<C, T> {
         0
     }
 
-    /// Allocates a zeroed `C` with `value`, for the kinds that the core does not allocate.
-    pub(crate) fn boxed(value: T) -> Result<*mut C> {
-        let object = Self {
-            core: Opaque::zeroed(),
-            value: MaybeUninit::uninit(),
-        };
-        let mut object = KBox::new(object, GFP_KERNEL)?;
-        object.value.write(value);
-        Ok(KBox::into_raw(object).cast())
+    /// Allocates a zeroed `C` and builds the value, for the kinds that the core does not allocate.
+    pub(crate) fn boxed(init: impl PinInit<T, Error>) -> Result<NonNull<C>> {
+        let object = KBox::<Self>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+        let object = NonNull::from(KBox::leak(object));
+        // SAFETY: The allocation is ours alone. After success only `free` frees it.
+        unsafe {
+            Self::init(object.as_ptr().cast(), init)
+                .inspect_err(|_| drop(KBox::from_raw(object.as_ptr())))?;
+        }
+        Ok(object.cast())
     }
 
     /// # Safety

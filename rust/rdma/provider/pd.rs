@@ -3,32 +3,24 @@
 //! Protection domains and XRC domains.
 
 use super::{device::driver, object::Object, DeviceOps, Unsupported};
-use crate::uverbs::{ioctl, User};
+use crate::uverbs::User;
 use kernel::prelude::*;
 
 /// A protection domain.
 pub trait Pd<D: DeviceOps>: Sized + Send + Sync {
-    /// The result of the driver's first method on a domain, which a process calls to import one.
-    const QUERY_REPLY: Option<ioctl::Attribute> = None;
-
     /// Creates a domain.
-    fn alloc_pd(device: &D, user: Option<User<'_, D>>) -> Result<Self>;
-
-    /// Fills in [`Self::QUERY_REPLY`].
-    fn query(&self, _call: &ioctl::Call<'_>) -> Result {
-        Err(EOPNOTSUPP)
-    }
+    fn alloc_pd(device: &D, user: Option<User<'_, D>>) -> impl PinInit<Self, Error>;
 }
 
 /// An XRC domain. Processes share one, so it belongs to no context.
 pub trait Xrcd<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a domain.
-    fn alloc_xrcd(device: &D) -> Result<Self>;
+    fn alloc_xrcd(device: &D) -> impl PinInit<Self, Error>;
 }
 
 impl<D: DeviceOps> Xrcd<D> for Unsupported {
-    fn alloc_xrcd(_: &D) -> Result<Self> {
-        Err(EOPNOTSUPP)
+    fn alloc_xrcd(_: &D) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
     }
 }
 
@@ -51,7 +43,7 @@ unsafe extern "C" fn alloc_pd<D: DeviceOps>(
     // SAFETY: The callback contract.
     let (device, user) = unsafe { (driver::<D>((*raw).device), User::from_raw(udata)) };
     // SAFETY: The domain is new.
-    unsafe { PdObject::<D>::create(raw, || D::Pd::alloc_pd(device, user)) }
+    unsafe { PdObject::<D>::create(raw, D::Pd::alloc_pd(device, user)) }
 }
 
 unsafe extern "C" fn dealloc_pd<D: DeviceOps>(
@@ -69,7 +61,7 @@ unsafe extern "C" fn alloc_xrcd<D: DeviceOps>(
     // SAFETY: The callback contract.
     let device = unsafe { driver::<D>((*raw).device) };
     // SAFETY: The domain is new.
-    unsafe { XrcdObject::<D>::create(raw, || D::Xrcd::alloc_xrcd(device)) }
+    unsafe { XrcdObject::<D>::create(raw, D::Xrcd::alloc_xrcd(device)) }
 }
 
 unsafe extern "C" fn dealloc_xrcd<D: DeviceOps>(

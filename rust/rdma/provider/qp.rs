@@ -26,8 +26,11 @@ use kernel::{
 /// A queue pair.
 pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
     /// Creates a queue pair in the reset state.
-    fn create_qp(device: &D, request: QpInitAttr<'_, D>, user: Option<User<'_, D>>)
-        -> Result<Self>;
+    fn create_qp(
+        device: &D,
+        request: QpInitAttr<'_, D>,
+        user: Option<User<'_, D>>,
+    ) -> impl PinInit<Self, Error>;
 
     /// The number on the wire. QP0 and QP1 are shown as 0 and 1 whatever this says.
     fn qp_num(&self) -> u32;
@@ -36,7 +39,7 @@ pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
     fn caps(&self) -> QpCaps;
 
     /// Changes the state or attributes. [`QpAttr::modify_qp_is_ok`] checks the combination.
-    fn modify_qp(&self, device: &D, attr: &QpAttr) -> Result;
+    fn modify_qp(&self, device: &D, attr: &QpAttr, user: Option<User<'_, D>>) -> Result;
 
     /// Reports the state and attributes.
     fn query_qp(&self, device: &D) -> Result<QpAttr>;
@@ -142,17 +145,19 @@ impl Drop for Presence {
 }
 
 /// The presence ends before the driver's value is dropped.
-struct Slot<D: DeviceOps> {
+#[pin_data]
+struct QpData<D: DeviceOps> {
     presence: Presence,
     kind: QpType,
     flags: QpCreateFlags,
     signal_all: bool,
     /// Present for UD.
     groups: Option<Groups>,
+    #[pin]
     qp: D::Qp,
 }
 
-type QpObject<D> = Object<sys::ib_qp, Slot<D>>;
+type QpObject<D> = Object<sys::ib_qp, QpData<D>>;
 
 /// # Safety
 ///
@@ -193,7 +198,7 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
             &mut *init,
         )
     };
-    let create = || {
+    status(|| {
         let kind = QpType::from_raw(init.qp_type).ok_or(EOPNOTSUPP)?;
         // SAFETY: The core has filled in the queue pair, and frees it only after this is dropped.
         let (events, attachment) = unsafe { QpEvents::new(raw, user.is_none()) }?;
@@ -206,7 +211,7 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
             // The MAD layer, QP1's only user, takes each completion for itself.
             sends: Ledger::new(kind != QpType::Gsi),
             receives: Ledger::new(true),
-            shared_receives: srq.map(|slot| slot.ledger.id),
+            shared_receives: srq.map(|data| data.ledger.id),
             events,
         };
         let presence = Presence {
@@ -220,16 +225,18 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
             qp_type: kind,
             pd,
             xrcd,
-            send_cq: send_cq.map(|slot| &slot.cq),
-            recv_cq: recv_cq.map(|slot| &slot.cq),
-            srq: srq.map(|slot| &slot.srq),
+            send_cq: send_cq.map(|data| &data.cq),
+            recv_cq: recv_cq.map(|data| &data.cq),
+            srq: srq.map(|data| &data.srq),
             caps: QpCaps::from_raw(&init.cap),
             create_flags: flags,
             sq_sig_all: signal_all,
             port_num: init.port_num,
             handle: presence.handle.clone(),
         };
-        let qp = D::Qp::create_qp(device, request, user)?;
+        let data = try_pin_init!(QpData::<D> { presence, kind, flags, signal_all, groups, qp <- D::Qp::create_qp(device, request, user) });
+        // SAFETY: The QP is new.
+        let qp = &unsafe { QpObject::<D>::init(raw, data) }?.qp;
         qp.caps().fill(&mut init.cap);
         let number = match kind {
             QpType::Smi => 0,
@@ -238,35 +245,26 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
         };
         // SAFETY: The driver sets this field.
         unsafe { (*raw).qp_num = number };
-        Ok(Slot {
-            presence,
-            kind,
-            flags,
-            signal_all,
-            groups,
-            qp,
-        })
-    };
-    // SAFETY: The queue pair is new.
-    unsafe { QpObject::<D>::create(raw, create) }
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn modify_qp<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     attr: *mut sys::ib_qp_attr,
     mask: c_int,
-    _udata: *mut sys::ib_udata,
+    udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract. The core passes the real queue pair.
-    let (device, slot) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
+    let (device, data) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
     status(|| {
         // SAFETY: The callback contract.
-        let attr = unsafe { QpAttr::from_raw(attr, mask as u32) }?;
-        slot.presence.events.link.start_use();
-        slot.qp.modify_qp(device, &attr)?;
+        let (attr, user) = unsafe { (QpAttr::from_raw(attr, mask as u32)?, User::from_raw(udata)) };
+        data.presence.events.link.start_use();
+        data.qp.modify_qp(device, &attr, user)?;
         if attr.qp_state == Some(QpState::Reset) {
-            slot.presence.handle.0.sends.void();
-            slot.presence.handle.0.receives.void();
+            data.presence.handle.0.sends.void();
+            data.presence.handle.0.receives.void();
         }
         Ok(())
     })
@@ -279,11 +277,11 @@ unsafe extern "C" fn query_qp<D: DeviceOps>(
     out_init: *mut sys::ib_qp_init_attr,
 ) -> c_int {
     // SAFETY: The callback contract. The core passes the real queue pair.
-    let (device, slot) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
+    let (device, data) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
     status(|| {
         let mut attr = sys::ib_qp_attr::default();
-        slot.qp.query_qp(device)?.fill(&mut attr);
-        slot.qp.caps().fill(&mut attr.cap);
+        data.qp.query_qp(device)?.fill(&mut attr);
+        data.qp.caps().fill(&mut attr.cap);
         // SAFETY: The callback contract.
         unsafe {
             // The core indexes its table of ports by this.
@@ -296,12 +294,12 @@ unsafe extern "C" fn query_qp<D: DeviceOps>(
                 recv_cq: (*raw).recv_cq,
                 srq: (*raw).srq,
                 cap: attr.cap,
-                sq_sig_type: match slot.signal_all {
+                sq_sig_type: match data.signal_all {
                     true => sys::ib_sig_type_IB_SIGNAL_ALL_WR,
                     false => sys::ib_sig_type_IB_SIGNAL_REQ_WR,
                 },
-                qp_type: slot.kind as u32,
-                create_flags: slot.flags.0,
+                qp_type: data.kind as u32,
+                create_flags: data.flags.0,
                 ..Default::default()
             });
             out.write(attr);
@@ -316,16 +314,16 @@ unsafe extern "C" fn change_mcast<D: DeviceOps, const ATTACH: bool>(
     _lid: u16,
 ) -> c_int {
     // SAFETY: The callback contract. The GID may lie unaligned in a hardware address.
-    let (device, slot, group) = unsafe {
+    let (device, data, group) = unsafe {
         (
             device::driver::<D>((*raw).device),
             QpObject::<D>::get((*raw).real_qp),
             Gid(gid.cast::<[u8; 16]>().read()),
         )
     };
-    status(|| match (&slot.groups, ATTACH) {
-        (Some(groups), true) => groups.add(group, || slot.qp.attach_mcast(device, group)),
-        (Some(groups), false) => groups.remove(group, || slot.qp.detach_mcast(device, group)),
+    status(|| match (&data.groups, ATTACH) {
+        (Some(groups), true) => groups.add(group, || data.qp.attach_mcast(device, group)),
+        (Some(groups), false) => groups.remove(group, || data.qp.detach_mcast(device, group)),
         (None, _) => Err(EINVAL),
     })
 }
@@ -336,11 +334,11 @@ unsafe extern "C" fn post_send<D: DeviceOps>(
     bad: *mut *const sys::ib_send_wr,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
-    let ledger = &slot.presence.handle.0.sends;
-    let post = |requests: &mut SendWrList<'_, D>| slot.qp.post_send(requests);
+    let data = unsafe { QpObject::<D>::get((*raw).real_qp) };
+    let ledger = &data.presence.handle.0.sends;
+    let post = |requests: &mut SendWrList<'_, D>| data.qp.post_send(requests);
     // SAFETY: The callback contract; the requests are for a queue pair of this kind.
-    unsafe { SendWrList::offer(ledger, slot.kind, slot.signal_all, first, bad, post) }
+    unsafe { SendWrList::offer(ledger, data.kind, data.signal_all, first, bad, post) }
 }
 
 unsafe extern "C" fn post_recv<D: DeviceOps>(
@@ -349,10 +347,10 @@ unsafe extern "C" fn post_recv<D: DeviceOps>(
     bad: *mut *const sys::ib_recv_wr,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let slot = unsafe { QpObject::<D>::get((*raw).real_qp) };
-    let ledger = &slot.presence.handle.0.receives;
+    let data = unsafe { QpObject::<D>::get((*raw).real_qp) };
+    let ledger = &data.presence.handle.0.receives;
     // SAFETY: The callback contract.
-    unsafe { RecvWrList::offer(ledger, first, bad, |requests| slot.qp.post_recv(requests)) }
+    unsafe { RecvWrList::offer(ledger, first, bad, |requests| data.qp.post_recv(requests)) }
 }
 
 unsafe extern "C" fn destroy_qp<D: DeviceOps>(

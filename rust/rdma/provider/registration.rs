@@ -4,13 +4,13 @@
 
 use super::{
     ah, counters, cq,
-    device::{self, DeviceObject, Slot},
+    device::{self, DeviceData, DeviceObject},
     events::Attachment,
     mr, pd, qp,
-    roce::NetTie,
-    srq, sysfs, DeviceOps, LinkLayer, PortEvents,
+    roce::{self, NetTie},
+    srq, sysfs, DeviceOps, Identity, LinkLayer, PortEvents,
 };
-use crate::uverbs::{ioctl, ucontext};
+use crate::uverbs::{ioctl::Definition, ucontext};
 use core::ptr::NonNull;
 use io::{module::Hold, pci::BindingHold};
 use kernel::{error::to_result, prelude::*, str::CString};
@@ -27,60 +27,68 @@ pub struct Registration<D: DeviceOps> {
 
 /// # Invariants
 ///
-/// `raw` is a device that this value owns. It holds a `Slot<D>`, and points into the tables.
+/// `raw` is a device that this value owns. It holds a `DeviceData<D>`, and points into the tables.
 struct Allocation<D: DeviceOps> {
     raw: NonNull<sys::ib_device>,
     files: sysfs::Table<D>,
-    methods: KBox<ioctl::Table>,
+    definition: Option<Definition<D>>,
 }
 
 // SAFETY: Any task may unregister a device, and `D` is `Send`.
 unsafe impl<D: DeviceOps> Send for Registration<D> {}
 
 impl<D: DeviceOps> Registration<D> {
-    /// Registers the device that `create` returns, below the PCI function that does its DMA.
+    /// Registers the device that `create` builds, below the PCI function that does its DMA.
     ///
     /// It gets `name` if that is free, and else one from [`DeviceOps::NAME`]. The core's clients
     /// start to use the device before this returns.
-    pub fn new(
+    pub fn new<I: PinInit<D, Error>>(
         module: &'static ThisModule,
         parent: &io::pci::PciDev,
         name: Option<&CStr>,
-        create: impl FnOnce(PortEvents) -> Result<D>,
+        create: impl FnOnce(PortEvents) -> I,
     ) -> Result<Self> {
         let (_bound, _module) = (parent.keep_bound()?, Hold::new()?);
         // SAFETY: The link starts out cut.
         let events = unsafe { Attachment::new(core::ptr::null_mut()) }?;
-        let driver = create(PortEvents(events.0.clone()))?;
-        let identity = driver.identity()?;
+        let driver = create(PortEvents(events.0.clone()));
+        let mut identity = None;
+        let place = &mut identity;
+        let mut device = Allocation::new(try_pin_init!(DeviceData::<D> {
+            driver <- driver,
+            events,
+            hw_stats: counters::describe(&*driver)?,
+            link_layers: link_layers(&*driver, place.insert(driver.identity()?))?,
+            parent: parent.clone(),
+        }))?;
+        let identity = identity.ok_or(EINVAL)?;
         let stem = D::NAME.to_bytes().strip_suffix(b"%d").ok_or(EINVAL)?;
         if stem.contains(&b'%') || identity.phys_port_cnt == 0 || identity.num_comp_vectors == 0 {
             return Err(EINVAL);
         }
-        let counters = counters::describe(&driver)?;
-        let has_counters = !counters.is_empty();
-        let device = Allocation::new(Slot {
-            events,
-            counters,
-            driver,
-            parent: parent.clone(),
-        })?;
+        let definition = Definition::new(&device.data().driver)?;
+        let driver_def = device.definition.insert(definition).as_raw();
+        let data = device.data();
+        let has_roce = data.link_layers.iter().any(|link| link.is_roce());
 
         let mut ops = KBox::<sys::ib_device_ops>::new(Default::default(), GFP_KERNEL)?;
         ops.owner = module.as_ptr();
         ops.driver_id = D::DRIVER_ID;
         ops.uverbs_abi_ver = D::UVERBS_ABI_VER;
         ops.device_group = device.files.as_raw();
-        device::add_operations::<D>(&mut ops);
+        device::add_operations::<D>(&mut ops, &data.link_layers);
         ucontext::add_operations::<D>(&mut ops);
-        ioctl::add_operations::<D>(&mut ops);
+
         pd::add_operations::<D>(&mut ops);
         ah::add_operations::<D>(&mut ops);
         cq::add_operations::<D>(&mut ops);
         qp::add_operations::<D>(&mut ops);
         srq::add_operations::<D>(&mut ops);
         mr::add_operations::<D>(&mut ops);
-        if has_counters {
+        if has_roce {
+            roce::add_operations::<D>(&mut ops);
+        }
+        if !data.hw_stats.is_empty() {
             counters::add_operations::<D>(&mut ops);
         }
 
@@ -93,15 +101,13 @@ impl<D: DeviceOps> Registration<D> {
             (*raw).phys_port_cnt = identity.phys_port_cnt.into();
             (*raw).num_comp_vectors = identity.num_comp_vectors.into();
             (*raw).set_use_cq_dim(identity.use_cq_dim.into());
-            (*raw).driver_def = device.methods.as_raw();
+            (*raw).driver_def = driver_def;
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
         }
-        let tie = match D::LINK {
-            LinkLayer::InfiniBand => None,
-            // SAFETY: The device is filled in. On every path the tie is dropped first.
-            LinkLayer::RoceV1 => Some(unsafe { NetTie::new::<D>(raw) }?),
-        };
+        // SAFETY: The device is filled in. On every path the tie is dropped first.
+        let tie = || unsafe { NetTie::new::<D>(raw) };
+        let tie = has_roce.then(tie).transpose()?;
         let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
         // SAFETY: The device is filled in, and each name is a format that takes at most one
         // integer. The core has done nothing with a device that it has not named.
@@ -115,7 +121,7 @@ impl<D: DeviceOps> Registration<D> {
         })
         .inspect_err(|_| {
             // An event may have queued work that would call the driver after it is dropped.
-            device.slot().events.cut();
+            device.data().events.cut();
             // SAFETY: The queue lives as long as the core's module.
             unsafe { sys::__flush_workqueue(sys::ib_wq) };
         })?;
@@ -137,43 +143,53 @@ impl<D: DeviceOps> Registration<D> {
 
     /// The driver's value.
     pub fn driver(&self) -> &D {
-        &self.device.slot().driver
+        &self.device.data().driver
     }
 }
 
 impl<D: DeviceOps> Drop for Registration<D> {
     fn drop(&mut self) {
         self.tie = None;
-        self.device.slot().events.cut();
+        self.device.data().events.cut();
         // SAFETY: `new` registered the device.
         unsafe { sys::ib_unregister_device(self.device.raw.as_ptr()) };
     }
 }
 
+fn link_layers<D: DeviceOps>(driver: &D, identity: &Identity) -> Result<KVec<LinkLayer>> {
+    let mut all = KVec::new();
+    for port in 1..=identity.phys_port_cnt {
+        all.push(driver.get_link_layer(port.into()), GFP_KERNEL)?;
+    }
+    Ok(all)
+}
+
 /// The `struct device` inside an `ib_device`.
 pub(crate) fn generic_device(raw: *mut sys::ib_device) -> *mut sys::device {
-    raw.wrapping_byte_add(core::mem::offset_of!(sys::ib_device, __bindgen_anon_1))
-        .cast()
+    raw.wrapping_byte_add(sys::IB_DEVICE_DEV_OFFSET).cast()
 }
 
 impl<D: DeviceOps> Allocation<D> {
-    fn new(slot: Slot<D>) -> Result<Self> {
-        let (files, methods) = (sysfs::Table::new()?, ioctl::Table::new::<D>()?);
+    fn new(data: impl PinInit<DeviceData<D>, Error>) -> Result<Self> {
+        let files = sysfs::Table::new()?;
         // SAFETY: The size covers an `ib_device`, and the initial namespace lives for ever.
         let raw = unsafe {
             sys::_ib_alloc_device(DeviceObject::<D>::SIZE, (&raw mut sys::init_net).cast())
         };
         let raw = NonNull::new(raw).ok_or(ENOMEM)?;
-        // SAFETY: The allocation has the size, and is ours alone.
-        unsafe { DeviceObject::<D>::place(raw.as_ptr()).write(slot) };
+        // SAFETY: The allocation has the size, and is ours alone. `drop` drops the value first.
+        unsafe {
+            DeviceObject::<D>::init(raw.as_ptr(), data)
+                .inspect_err(|_| sys::ib_dealloc_device(raw.as_ptr()))
+        }?;
         Ok(Self {
             raw,
             files,
-            methods,
+            definition: None,
         })
     }
 
-    fn slot(&self) -> &Slot<D> {
+    fn data(&self) -> &DeviceData<D> {
         // SAFETY: By the invariant.
         unsafe { DeviceObject::<D>::get(self.raw.as_ptr()) }
     }

@@ -2,19 +2,58 @@
 
 //! RoCE ports: their net devices, and the GID tables that the core derives from those.
 
-use super::{device::driver, object::status, DeviceOps};
+use super::{
+    device::{driver, link_layer},
+    object::status,
+    DeviceOps,
+};
 use crate::Gid;
 use core::ptr;
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
+c_enum! {
+    /// The version of RoCE that packets from a GID use.
+    GidType {
+        RoceV1 = ib_gid_type_IB_GID_TYPE_ROCE,
+        RoceV2 = ib_gid_type_IB_GID_TYPE_ROCE_UDP_ENCAP,
+    }
+}
+
+/// An entry of a RoCE port's GID table.
+#[allow(missing_docs)]
+pub struct GidAttr {
+    pub port_num: u32,
+    pub index: u16,
+    pub gid: Gid,
+    pub gid_type: GidType,
+}
+
+impl GidAttr {
+    fn from_raw(raw: &sys::ib_gid_attr) -> Result<Self> {
+        Ok(Self {
+            port_num: raw.port_num,
+            index: raw.index,
+            gid: Gid::from_raw(&raw.gid),
+            gid_type: GidType::from_raw(raw.gid_type).ok_or(EINVAL)?,
+        })
+    }
+}
+
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
-    ops.get_link_layer = Some(get_link_layer);
+    ops.get_link_layer = Some(get_link_layer::<D>);
     ops.add_gid = Some(add_gid::<D>);
     ops.del_gid = Some(del_gid::<D>);
 }
 
-extern "C" fn get_link_layer(_: *mut sys::ib_device, _port: u32) -> sys::rdma_link_layer {
-    sys::rdma_link_layer_IB_LINK_LAYER_ETHERNET
+unsafe extern "C" fn get_link_layer<D: DeviceOps>(
+    raw: *mut sys::ib_device,
+    port: u32,
+) -> sys::rdma_link_layer {
+    // SAFETY: The callback contract.
+    match unsafe { link_layer::<D>(raw, port) }.is_roce() {
+        true => sys::rdma_link_layer_IB_LINK_LAYER_ETHERNET,
+        false => sys::rdma_link_layer_IB_LINK_LAYER_INFINIBAND,
+    }
 }
 
 unsafe extern "C" fn add_gid<D: DeviceOps>(
@@ -23,7 +62,7 @@ unsafe extern "C" fn add_gid<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract. The core holds the table's lock.
     let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
-    status(|| device.add_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
+    status(|| device.add_gid(&GidAttr::from_raw(entry)?))
 }
 
 unsafe extern "C" fn del_gid<D: DeviceOps>(
@@ -32,7 +71,7 @@ unsafe extern "C" fn del_gid<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: As for `add_gid`.
     let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
-    status(|| device.del_gid(entry.port_num, entry.index, Gid::from_raw(&entry.gid)))
+    status(|| device.del_gid(&GidAttr::from_raw(entry)?))
 }
 
 /// Ties each port to its net device whenever that exists. Dropping it unties them.
@@ -93,7 +132,8 @@ unsafe extern "C" fn notify<D: DeviceOps>(
         let ports = (*raw).phys_port_cnt;
         (raw, driver::<D>(raw), ports, net, (*net).dev.parent)
     };
-    for port in 1..=ports {
+    // SAFETY: As above.
+    for port in (1..=ports).filter(|&port| unsafe { link_layer::<D>(raw, port) }.is_roce()) {
         let wanted = device.netdev_parent(port);
         let Some(parent) = wanted.filter(|&wanted| ptr::eq(wanted, parent.cast())) else {
             continue;

@@ -21,7 +21,7 @@ pub trait Srq<D: DeviceOps>: Sized + Send + Sync {
         device: &D,
         request: SrqInitAttr<'_, D>,
         user: Option<User<'_, D>>,
-    ) -> Result<Self>;
+    ) -> impl PinInit<Self, Error>;
 
     /// The number by which XRC senders name the queue.
     fn srq_num(&self) -> u32;
@@ -63,13 +63,15 @@ pub struct SrqInitAttr<'a, D: DeviceOps> {
 }
 
 /// Events stop before the driver's value is dropped.
-pub(crate) struct Slot<D: DeviceOps> {
+#[pin_data]
+pub(crate) struct SrqData<D: DeviceOps> {
     _events: Attachment<sys::ib_srq>,
     pub(crate) ledger: Ledger,
+    #[pin]
     pub(crate) srq: D::Srq,
 }
 
-pub(crate) type SrqObject<D> = Object<sys::ib_srq, Slot<D>>;
+pub(crate) type SrqObject<D> = Object<sys::ib_srq, SrqData<D>>;
 
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.size_ib_srq = SrqObject::<D>::SIZE;
@@ -94,12 +96,13 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
             User::from_raw(udata),
         )
     };
-    let create = || {
+    status(|| {
         let xrc = match init.srq_type {
             sys::ib_srq_type_IB_SRQT_BASIC => None,
             // SAFETY: The type selects these members, which the core holds for the queue.
             sys::ib_srq_type_IB_SRQT_XRC => Some(unsafe {
-                let xrcd = XrcdObject::<D>::get_optional(init.ext.__bindgen_anon_1.xrc.xrcd);
+                let xrcd =
+                    XrcdObject::<D>::get_optional(sys::member!(init.ext, ib_srq_ext::xrc).xrcd);
                 (xrcd.ok_or(EINVAL)?, &CqObject::<D>::get(init.ext.cq).cq)
             }),
             _ => return Err(EOPNOTSUPP),
@@ -107,28 +110,25 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
         // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
         let link = unsafe { Attachment::new(raw) }?;
         let (attr, events) = (SrqAttr::from_raw(&init.attr), SrqEvents(link.0.clone()));
-        let srq = D::Srq::create_srq(
-            device,
-            SrqInitAttr {
-                pd,
-                attr,
-                xrc,
-                events,
-            },
-            user,
-        )?;
+        let request = SrqInitAttr {
+            pd,
+            attr,
+            xrc,
+            events,
+        };
+        let data = try_pin_init!(SrqData::<D> {
+            _events: link,
+            ledger: Ledger::new(false),
+            srq <- D::Srq::create_srq(device, request, user),
+        });
+        // SAFETY: The SRQ is new.
+        let srq = &unsafe { SrqObject::<D>::init(raw, data) }?.srq;
         init.attr.max_wr = srq.max_wr();
         let number = srq.srq_num();
         // SAFETY: The driver sets this field.
-        unsafe { (*raw).ext.__bindgen_anon_1.xrc.srq_num = number };
-        Ok(Slot {
-            _events: link,
-            ledger: Ledger::new(false),
-            srq,
-        })
-    };
-    // SAFETY: The queue is new.
-    unsafe { SrqObject::<D>::create(raw, create) }
+        unsafe { sys::member!((*raw).ext, ib_srq_ext::xrc).srq_num = number };
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn modify_srq<D: DeviceOps>(
@@ -138,13 +138,13 @@ unsafe extern "C" fn modify_srq<D: DeviceOps>(
     _udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
+    let (device, data) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
     status(|| match mask {
         0 => Ok(()),
         sys::ib_srq_attr_mask_IB_SRQ_LIMIT => {
             // SAFETY: The callback contract, and the mask says that the field is set.
             let limit = unsafe { (*attr).srq_limit };
-            slot.srq.modify_srq(device, limit)
+            data.srq.modify_srq(device, limit)
         }
         _ => Err(EINVAL),
     })
@@ -155,10 +155,10 @@ unsafe extern "C" fn query_srq<D: DeviceOps>(
     out: *mut sys::ib_srq_attr,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, slot) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
+    let (device, data) = unsafe { (driver::<D>((*raw).device), SrqObject::<D>::get(raw)) };
     status(|| {
         let mut attr = Default::default();
-        slot.srq.query_srq(device)?.fill(&mut attr);
+        data.srq.query_srq(device)?.fill(&mut attr);
         // SAFETY: The callback contract.
         unsafe { out.write(attr) };
         Ok(())
@@ -171,11 +171,11 @@ unsafe extern "C" fn post_srq_recv<D: DeviceOps>(
     bad: *mut *const sys::ib_recv_wr,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let slot = unsafe { SrqObject::<D>::get(raw) };
+    let data = unsafe { SrqObject::<D>::get(raw) };
     // SAFETY: The callback contract.
     unsafe {
-        RecvWrList::offer(&slot.ledger, first, bad, |requests| {
-            slot.srq.post_srq_recv(requests)
+        RecvWrList::offer(&data.ledger, first, bad, |requests| {
+            data.srq.post_srq_recv(requests)
         })
     }
 }

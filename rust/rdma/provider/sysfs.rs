@@ -34,7 +34,7 @@ impl<D: DeviceOps> Table<D> {
             let mut raw = sys::device_attribute::default();
             raw.attr.name = file.name.as_char_ptr();
             raw.attr.mode = 0o444;
-            raw.__bindgen_anon_1.show = Some(show::<D>);
+            sys::member!(raw, device_attribute::show) = Some(show::<D>);
             // SAFETY: This only gives the attribute a lock class.
             unsafe { sys::rs_rdma_sysfs_attr_init(&mut raw.attr) };
             attributes.push(Attribute { raw, file }, GFP_KERNEL)?;
@@ -45,7 +45,7 @@ impl<D: DeviceOps> Table<D> {
         }
         pointers.push(ptr::null_mut(), GFP_KERNEL)?;
         let mut group = KBox::new(sys::attribute_group::default(), GFP_KERNEL)?;
-        group.__bindgen_anon_2.attrs = pointers.as_mut_ptr();
+        sys::member!(group, attribute_group::attrs) = pointers.as_mut_ptr();
         Ok(Self {
             _attributes: attributes,
             _pointers: pointers,

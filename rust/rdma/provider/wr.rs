@@ -108,7 +108,7 @@ impl RecvWr<'_, '_> {
             .iter()
             .fold(0, |sum, piece| piece.length.saturating_add(sum));
         // SAFETY: `peek` found a request.
-        let (wr_id, next) = unsafe { ((*raw).__bindgen_anon_1.wr_id, (*raw).next) };
+        let (wr_id, next) = unsafe { (sys::member!(*raw, ib_recv_wr::wr_id), (*raw).next) };
         self.0.next = next;
         self.0.ledger.issue(wr_id, true, room)
     }
@@ -319,15 +319,15 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
                 sys::ib_wr_opcode_IB_WR_REG_MR if reliable => {
                     let registration = raw.cast::<sys::ib_reg_wr>();
                     let mr = (*registration).mr;
-                    let slot = MrObject::<D>::get(mr);
+                    let data = MrObject::<D>::get(mr);
                     WrOp::RegMr(RegWr {
-                        mr: &slot.mr,
+                        mr: &data.mr,
                         key: (*registration).key,
                         access: Access((*registration).access as u32),
                         iova: (*mr).iova,
                         length: (*mr).length,
                         page_size: (*mr).page_size,
-                        ndescs: slot.entries(),
+                        ndescs: data.entries(),
                         local_dma_lkey: (*(*mr).pd).local_dma_lkey,
                     })
                 }
@@ -346,7 +346,7 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
         // SAFETY: Every request on such a queue pair is an `ib_ud_wr` with a live handle.
         self.is_datagram().then(|| unsafe {
             UdWr {
-                ah: &AhObject::<D>::get((*ud).ah).0,
+                ah: &AhObject::<D>::get((*ud).ah).ah,
                 remote_qpn: (*ud).remote_qpn,
                 remote_qkey: (*ud).remote_qkey,
                 pkey_index: if self.0.kind == QpType::Gsi {
@@ -396,7 +396,7 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
     pub fn accept(self) -> Ticket {
         let (raw, signaled) = (self.0.next, self.send_flags().contains(SendFlags::SIGNALED));
         // SAFETY: `peek` found a request.
-        let (wr_id, next) = unsafe { ((*raw).__bindgen_anon_1.wr_id, (*raw).next) };
+        let (wr_id, next) = unsafe { (sys::member!(*raw, ib_send_wr::wr_id), (*raw).next) };
         self.0.next = next;
         self.0.ledger.issue(wr_id, signaled, u32::MAX)
     }

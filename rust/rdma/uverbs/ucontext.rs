@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A process's use of a device, and the private data that its verbs carry.
+//! Ucontexts: what a process holds while it has the device open.
 
-use super::ioctl;
+use super::{
+    ioctl::{AttrSpec, Attrs},
+    mmap::{mmap_free, MmapTable},
+    MmapEntry, MmapHandle, MmapRequest, Udata,
+};
 use crate::{
     provider::{
         device::{driver, DeviceObject},
@@ -12,163 +16,96 @@ use crate::{
     umem::Umem,
     Access,
 };
-use core::{marker::PhantomData, ptr};
-use io::mmio::{BarRange, Caching};
-use kernel::{
-    error::to_result,
-    mm::virt::{flags, VmaRef},
-    page::PAGE_SHIFT,
-    prelude::*,
-};
-use zerocopy::Immutable;
+use core::ops::RangeInclusive;
+use kernel::{prelude::*, sync::Arc};
 
-/// What a process holds while it has the device open.
+/// A ucontext.
 pub trait Ucontext<D: DeviceOps>: Sized + Send + Sync {
-    /// The driver's attribute in the reply to a process that imports the context.
-    const QUERY_REPLY: Option<ioctl::Attribute> = None;
+    /// What the driver adds to the core's `QUERY_CONTEXT` method. With none, it lacks the method.
+    const QUERY_ATTRS: &'static [AttrSpec] = &[];
 
     /// Opens the device.
-    fn alloc_ucontext(device: &D, data: &Udata<'_>) -> Result<Self>;
+    fn alloc_ucontext(device: &D, udata: &Udata<'_>) -> impl PinInit<Self, Error>;
 
-    /// Fills in [`Self::QUERY_REPLY`].
-    fn query_ucontext(&self, _device: &D, _call: &ioctl::Call<'_>) -> Result {
+    /// Describes the ucontext to a process that imports it.
+    fn query_ucontext(&self, _device: &D, _attrs: &Attrs<'_, D>) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Serves an `mmap` at a page offset below [`ioctl::FIRST_OBJECT_PAGE`]. Once the request
-    /// has been mapped, the call succeeds whatever this returns.
+    /// Serves an `mmap`. Once the request has been mapped, the call succeeds whatever this returns.
     fn mmap(&self, device: &D, request: MmapRequest<'_>) -> Result;
 }
 
-pub(crate) type UcontextObject<D> = Object<sys::ib_ucontext, <D as DeviceOps>::Ucontext>;
+/// The driver's value is dropped first, since it may hold handles of the table.
+#[pin_data]
+struct UcontextData<D: DeviceOps> {
+    #[pin]
+    ucontext: D::Ucontext,
+    mmap_table: MmapTable,
+}
 
-/// The data that the driver's library adds to a verb, and the room for the reply.
+type UcontextObject<D> = Object<sys::ib_ucontext, UcontextData<D>>;
+
+/// The process on whose behalf a verb runs.
 ///
 /// # Invariants
 ///
-/// `raw` is valid throughout `'a`, in the calling task.
-pub struct Udata<'a> {
-    raw: *mut sys::ib_udata,
-    call: PhantomData<&'a ()>,
-}
-
-impl Udata<'_> {
-    /// The room for the reply in bytes.
-    pub fn outlen(&self) -> usize {
-        // SAFETY: By the invariant.
-        unsafe { (*self.raw).outlen }
-    }
-
-    /// Copies the request, which has at least `least` bytes. What an older library leaves out
-    /// reads as zero, and what a newer one adds must be zero.
-    pub fn read<T: FromBytes>(&self, least: usize) -> Result<T> {
-        let mut request = T::new_zeroed();
-        let place = ptr::from_mut(&mut request).cast();
-        // SAFETY: The call writes the bytes of `request`, which any bytes leave valid.
-        to_result(unsafe {
-            sys::_ib_copy_validate_udata_in(self.raw, place, size_of::<T>(), least)
-        })?;
-        Ok(request)
-    }
-
-    /// Copies as much of `reply` as there is room for, and clears the rest of the room.
-    pub fn respond<T: IntoBytes + Immutable>(&self, reply: &T) -> Result {
-        let bytes = reply.as_bytes();
-        // SAFETY: The call reads `bytes`.
-        to_result(unsafe { sys::_ib_respond_udata(self.raw, bytes.as_ptr().cast(), bytes.len()) })
-    }
-}
-
-/// The process on whose behalf a verb runs.
+/// `raw` is a ucontext of a device of `D` throughout `'a`.
 pub struct User<'a, D: DeviceOps> {
-    /// Its context.
+    /// Its ucontext.
     pub ucontext: &'a D::Ucontext,
     /// The data from its library.
     pub udata: Udata<'a>,
-    device: *mut sys::ib_device,
+    raw: *mut sys::ib_ucontext,
 }
 
 impl<D: DeviceOps> User<'_, D> {
     /// # Safety
     ///
-    /// `raw` must be null, or the data of a running verb that creates or changes an object of a
+    /// `udata` must be null, or that of a running verb that creates or changes an object of a
     /// device of `D`. The result must not outlive that verb.
-    pub(crate) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Option<Self> {
-        // SAFETY: The core has looked up the context of such a verb, and keeps it alive.
-        (!raw.is_null()).then(|| unsafe {
-            let context = sys::rs_rdma_udata_to_context(raw);
-            let data = Udata {
-                raw,
-                call: PhantomData,
-            };
+    pub(crate) unsafe fn from_raw(udata: *mut sys::ib_udata) -> Option<Self> {
+        // SAFETY: The core has looked up the ucontext of such a verb, and keeps it alive.
+        let user = || unsafe { Self::new(sys::rs_rdma_udata_to_context(udata), udata) };
+        (!udata.is_null()).then(user)
+    }
+
+    /// # Safety
+    ///
+    /// These must be the ucontext and udata of a running verb of a device of `D`. The result must
+    /// not outlive that verb.
+    pub(super) unsafe fn new(raw: *mut sys::ib_ucontext, udata: *mut sys::ib_udata) -> Self {
+        // SAFETY: By the requirement.
+        unsafe {
             Self {
-                ucontext: UcontextObject::<D>::get(context),
-                udata: data,
-                device: (*context).device,
+                ucontext: &UcontextObject::<D>::get(raw).ucontext,
+                udata: Udata::from_raw(udata),
+                raw,
             }
-        })
+        }
     }
 
     /// Pins memory of the process, counts it against its limit and maps it for the device.
     pub fn umem_get(&self, address: u64, length: u64, access: Access) -> Result<Umem> {
-        // SAFETY: The device is registered while its verb runs.
+        // SAFETY: By the invariant. The device is registered while its verb runs.
         unsafe {
-            let parent = &DeviceObject::<D>::get(self.device).parent;
-            Umem::new(self.device, parent, address, length, access)
+            let device = (*self.raw).device;
+            let parent = &DeviceObject::<D>::get(device).parent;
+            Umem::new(device, parent, address, length, access)
         }
     }
-}
 
-/// A call to `mmap`.
-///
-/// # Invariants
-///
-/// `vma` is being set up for `context`, throughout `'a`. `entry` is null or one of that context's.
-pub struct MmapRequest<'a> {
-    context: *mut sys::ib_ucontext,
-    vma: &'a VmaRef,
-    entry: *mut sys::rdma_user_mmap_entry,
-}
-
-impl MmapRequest<'_> {
-    /// The offset that the process passed, in pages.
-    pub fn pgoff(&self) -> usize {
-        // SAFETY: By the invariant.
-        unsafe { (*self.vma.as_ptr()).vm_pgoff }
-    }
-
-    /// Maps the whole of `window`. The core takes the mapping away when the device goes.
-    pub fn map(self, window: &BarRange, caching: Caching) -> Result {
-        let (vma, first) = (
-            self.vma.as_ptr(),
-            (window.physical() >> PAGE_SHIFT) as usize,
-        );
-        // SAFETY: By the invariant. A window is registers, so the process reaches no memory.
-        to_result(unsafe {
-            let mut protection = (*vma).vm_page_prot;
-            match caching {
-                Caching::Uncached => sys::rs_pgprot_noncached(&mut protection),
-                Caching::WriteCombined => sys::rs_pgprot_writecombine(&mut protection),
-            }
-            sys::rdma_user_mmap_io(
-                self.context,
-                vma,
-                first,
-                window.size(),
-                protection,
-                self.entry,
-            )
-        })
-    }
-
-    /// Like [`Self::map`], for registers that the process may never write.
-    pub fn map_read_only(self, window: &BarRange) -> Result {
-        if self.vma.flags() & flags::WRITE != 0 {
-            return Err(EPERM);
+    /// Gives `entry` an offset in the ucontext, at which its first page lies within `pgoffs`.
+    pub fn mmap_entry_insert<E: MmapEntry>(
+        &self,
+        pgoffs: RangeInclusive<u32>,
+        entry: Arc<E>,
+    ) -> Result<MmapHandle<E>> {
+        // SAFETY: By the invariant. The table is dropped before the core frees the ucontext.
+        unsafe {
+            let table = &UcontextObject::<D>::get(self.raw).mmap_table;
+            table.insert(self.raw, pgoffs, entry)
         }
-        // SAFETY: The area is being set up, and is not writable.
-        unsafe { sys::rs_vm_flags_clear(self.vma.as_ptr(), flags::MAYWRITE) };
-        self.map(window, Caching::Uncached)
     }
 }
 
@@ -178,6 +115,10 @@ pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.dealloc_ucontext = Some(dealloc_ucontext::<D>);
     ops.disassociate_ucontext = Some(disassociate_ucontext);
     ops.mmap = Some(mmap::<D>);
+    ops.mmap_free = Some(mmap_free);
+    if !D::Ucontext::QUERY_ATTRS.is_empty() {
+        ops.query_ucontext = Some(query_ucontext::<D>);
+    }
 }
 
 unsafe extern "C" fn alloc_ucontext<D: DeviceOps>(
@@ -185,13 +126,28 @@ unsafe extern "C" fn alloc_ucontext<D: DeviceOps>(
     udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let device = unsafe { driver::<D>((*raw).device) };
-    let data = Udata {
-        raw: udata,
-        call: PhantomData,
+    let (device, udata) = unsafe { (driver::<D>((*raw).device), &Udata::from_raw(udata)) };
+    let data = try_pin_init!(UcontextData::<D> {
+        mmap_table: MmapTable::new()?,
+        ucontext <- D::Ucontext::alloc_ucontext(device, udata),
+    });
+    // SAFETY: The ucontext is new.
+    unsafe { UcontextObject::<D>::create(raw, data) }
+}
+
+unsafe extern "C" fn query_ucontext<D: DeviceOps>(
+    raw: *mut sys::ib_ucontext,
+    attrs: *mut sys::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The callback contract. The device's definition adds these attributes to the method.
+    let (device, data, attrs) = unsafe {
+        (
+            driver::<D>((*raw).device),
+            UcontextObject::<D>::get(raw),
+            Attrs::new(attrs, D::Ucontext::QUERY_ATTRS),
+        )
     };
-    // SAFETY: The context is new.
-    unsafe { UcontextObject::<D>::create(raw, || D::Ucontext::alloc_ucontext(device, &data)) }
+    status(|| data.ucontext.query_ucontext(device, &attrs))
 }
 
 unsafe extern "C" fn dealloc_ucontext<D: DeviceOps>(raw: *mut sys::ib_ucontext) {
@@ -207,37 +163,16 @@ unsafe extern "C" fn mmap<D: DeviceOps>(
     vma: *mut sys::vm_area_struct,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (device, context, area) = unsafe {
+    let (device, data, request) = unsafe {
         (
             driver::<D>((*raw).device),
             UcontextObject::<D>::get(raw),
-            VmaRef::from_raw(vma),
+            MmapRequest::new(raw, vma),
         )
     };
-    let mut request = MmapRequest {
-        context: raw,
-        vma: area,
-        entry: ptr::null_mut(),
-    };
-    status(|| {
-        if request.pgoff() < ioctl::FIRST_OBJECT_PAGE as usize {
-            let outcome = context.mmap(device, request);
-            // SAFETY: The callback contract. The core sets this field as it lists the mapping.
-            let is_listed = !unsafe { (*vma).vm_private_data }.is_null();
-            // After an error the area would be freed, and yet stay on that list.
-            return if is_listed { Ok(()) } else { outcome };
-        }
-        // SAFETY: The callback contract.
-        let entry = unsafe { sys::rdma_user_mmap_entry_get(raw, vma) };
-        if entry.is_null() {
-            return Err(EINVAL);
-        }
-        request.entry = entry;
-        // SAFETY: Every entry is one of an ioctl object, and we hold a reference to this one.
-        let (window, caching) = ioctl::Object::mapping(unsafe { ioctl::object_of::<D>(entry) });
-        let outcome = request.map(window, caching);
-        // SAFETY: That reference is no longer used. A mapping has taken its own.
-        unsafe { sys::rdma_user_mmap_entry_put(entry) };
-        outcome
-    })
+    let outcome = data.ucontext.mmap(device, request);
+    // SAFETY: The callback contract. The core sets this field as it lists the mapping.
+    let is_listed = !unsafe { (*vma).vm_private_data }.is_null();
+    // After an error the VMA would be freed, and yet stay on that list.
+    status(|| if is_listed { Ok(()) } else { outcome })
 }

@@ -7,7 +7,6 @@ use crate::{
     core::{Kind, Object},
     ib::{
         buffer::{Backing, UserRing},
-        uapi,
         ucontext::NO_USER_INDEX,
         user_db::UserRecord,
         Provider, User,
@@ -93,6 +92,7 @@ impl Plan {
             QpType::XrcIni | QpType::XrcTgt => {
                 device.require(GeneralCaps::XRC).map(|()| ServiceType::Xrc)
             }
+            QpType::Driver => Err(EOPNOTSUPP),
         }?;
         let possible = QpCreateFlags::BLOCK_MULTICAST_LOOPBACK
             .when(device.cap(GeneralCaps::BLOCK_LB_MC))
@@ -174,47 +174,48 @@ impl Plan {
     }
 
     /// The library has laid out the rings, and knows itself what the send ring holds.
-    fn user_rings(&self, device: &Provider, data: &uapi::QpRequest) -> Result<Rings> {
+    fn user_rings(&self, device: &Provider, data: &abi::mlx5_ib_create_qp) -> Result<Rings> {
         let limits = &device.limits;
         let receive = || {
             limits
-                .check_rq(data.receive_entries, data.log_receive_stride)
+                .check_rq(data.rq_wqe_count, data.rq_wqe_shift)
                 .ok_or(EINVAL)
         };
         let send = || {
             limits
-                .check_sq(data.send_blocks)
+                .check_sq(data.sq_wqe_count)
                 .map(|shape| (shape, self.wanted_sends()))
                 .ok_or(EINVAL)
         };
         if self.caps.max_recv_wr > limits.max_qp_sz
-            || (self.receives_shared && data.receive_entries > 0)
+            || (self.receives_shared && data.rq_wqe_count > 0)
         {
             return Err(EINVAL);
         }
         let rings = Rings {
-            receive: (data.receive_entries > 0).then(receive).transpose()?,
-            send: (data.send_blocks > 0).then(send).transpose()?,
+            receive: (data.rq_wqe_count > 0).then(receive).transpose()?,
+            send: (data.sq_wqe_count > 0).then(send).transpose()?,
         };
         let is_aligned = rings.send.is_none() || rings.send_offset() % WQEBB == 0;
         is_aligned.then_some(rings).ok_or(EINVAL)
     }
 
     /// The fields that a process's library chooses.
-    fn user_options(&self, device: &Provider, data: &uapi::QpRequest) -> Qpc {
+    fn user_options(&self, device: &Provider, data: &abi::mlx5_ib_create_qp) -> Qpc {
         const RESPONDER_SCATTER: [u8; 2] = [0x01, 0x02];
         const REQUESTER_SCATTER: [u8; 2] = [0x11, 0x22];
         let has = |flag| data.flags & flag != 0;
-        let mut context = Qpc::ZERO.with(Qpc::WQ_SIGNATURE, has(uapi::QpRequest::SIGNATURES));
+        let mut context = Qpc::ZERO.with(Qpc::WQ_SIGNATURE, has(abi::MLX5_QP_FLAG_SIGNATURE));
         // A card that cannot scatter writes to the buffers, which the library copes with.
-        if has(uapi::QpRequest::SCATTER_TO_CQE) && device.cap(GeneralCaps::SCTR_DATA_CQE) {
+        if has(abi::MLX5_QP_FLAG_SCATTER_CQE) && device.cap(GeneralCaps::SCTR_DATA_CQE) {
             if matches!(self.kind, QpType::Rc | QpType::Uc) {
                 context.set(
                     Qpc::CS_RES,
                     RESPONDER_SCATTER[usize::from(self.parents.recv_cq.has_long_entries)],
                 );
             }
-            if self.kind == QpType::Rc && (self.signal_all || has(uapi::QpRequest::ALWAYS_SCATTER))
+            if self.kind == QpType::Rc
+                && (self.signal_all || has(abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE))
             {
                 context.set(
                     Qpc::CS_REQ,
@@ -381,35 +382,39 @@ impl CardQp {
     }
 
     pub(super) fn for_user(device: &Provider, plan: Plan, user: &User<'_>) -> Result<Self> {
-        use uapi::QpRequest as Request;
-        const KNOWN_FLAGS: u32 = Request::SIGNATURES
-            | Request::SCATTER_TO_CQE
-            | Request::ALWAYS_SCATTER
-            | Request::NAMES_DOORBELL_PAGE;
+        const KNOWN_FLAGS: u32 = abi::MLX5_QP_FLAG_SIGNATURE
+            | abi::MLX5_QP_FLAG_SCATTER_CQE
+            | abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE
+            | abi::MLX5_QP_FLAG_UAR_PAGE_INDEX;
 
         let _room = device.hca.room_for_user(Kind::Qp)?;
-        let data: Request = user.udata.read(offset_of!(Request, doorbell_page))?;
+        let data: abi::mlx5_ib_create_qp = user
+            .udata
+            .read(offset_of!(abi::mlx5_ib_create_qp, bfreg_index))?;
         if data.flags & !KNOWN_FLAGS != 0 || matches!(plan.kind, QpType::Smi | QpType::Gsi) {
             return Err(EOPNOTSUPP);
         }
-        let user_index = user.ucontext.user_index(data.user_index)?;
-        if data.flags & Request::NAMES_DOORBELL_PAGE == 0 {
+        let user_index = user.ucontext.user_index(data.uidx)?;
+        if data.flags & abi::MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 {
             return Err(EINVAL);
         }
-        let page = user.ucontext.doorbell_pages.find(data.doorbell_page)?;
+        let page = user.ucontext.uars.find(data.bfreg_index)?;
         let rings = plan.user_rings(device, &data)?;
-        let pin = || UserRing::pin(user, data.rings, rings.bytes(), Access::NONE);
+        let pin = || UserRing::pin(user, data.buf_addr, rings.bytes(), Access::NONE);
         let ring = (rings.bytes() > 0).then(pin).transpose()?;
         let options = plan
             .user_options(device, &data)
             .with(Qpc::UAR_PAGE, page.number());
         let resources = Resources {
-            backing: Backing::User(ring, UserRecord::pin(user, data.record)?),
+            backing: Backing::User(ring, UserRecord::pin(user, data.db_addr)?),
             parents: plan.parents.clone(),
             _doorbell_page: Some(page),
         };
         // The reply would name a register on a static doorbell page, and there are none.
-        user.udata.respond(&(1u32 << 31))?;
+        user.udata.respond(&abi::mlx5_ib_create_qp_resp {
+            bfreg_index: 1 << 31,
+            ..Default::default()
+        })?;
         Self::new(device, &plan, options, user_index, &rings, resources)
     }
 
