@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Addresses of ports, and routes to them.
+//! GIDs, MTUs, and address vectors.
 
-/// A global identifier: a subnet prefix and a port's GUID, or a multicast group.
+/// A GID: a subnet prefix and a port's GUID, or a multicast group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Gid(pub [u8; 16]);
 
@@ -42,7 +42,7 @@ impl Mtu {
     }
 }
 
-/// The contents of a global route header.
+/// The fields of a GRH.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct GlobalRoute {
@@ -53,22 +53,22 @@ pub struct GlobalRoute {
     pub traffic_class: u8,
 }
 
-/// The route from a local port to a remote one.
+/// An address vector: the path from a local port to a remote one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AhAttr {
     /// The local port, from 1.
     pub port: u32,
-    /// The remote LID.
+    /// The DLID.
     pub dlid: u16,
-    /// The low bits of the source LID.
+    /// The low bits of the SLID.
     pub src_path_bits: u8,
-    /// The service level.
+    /// The SL.
     pub sl: u8,
     /// A rate limit as the specification encodes it, or 0 for none.
     pub static_rate: u8,
-    /// The global route, if packets carry one.
+    /// The GRH, if packets carry one.
     pub grh: Option<GlobalRoute>,
-    /// The remote Ethernet address, which replaces the LIDs under RoCE.
+    /// The destination MAC, which replaces the LIDs under RoCE.
     pub dmac: Option<[u8; 6]>,
 }
 

@@ -24,7 +24,7 @@ c_flags! {
 }
 
 c_flags! {
-    /// Features for kernel users.
+    /// Features for ULPs.
     KernelCaps: u64 {
         SG_GAPS_REG = ib_kernel_cap_flags_IBK_SG_GAPS_REG,
         BLOCK_MULTICAST_LOOPBACK = ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK,
@@ -63,7 +63,7 @@ raw!(
 raw!(u64, u64, u64::from_be, u64::to_be);
 // Whether `enum ib_atomic_cap` offers atomics within the adapter.
 raw!(bool, u32, |raw| raw != 0, u32::from);
-// The largest count and period of completion moderation.
+// The largest count and period of CQ moderation.
 raw!(
     (u16, u16),
     sys::ib_cq_caps,
@@ -77,6 +77,8 @@ raw!(
 c_struct! {
     /// The identity and limits of a device.
     DeviceAttr = ib_device_attr,
+    from_raw: consumer,
+    fill: provider,
     plain {
         fw_ver: u64,
         vendor_id: u32,
@@ -123,6 +125,8 @@ c_struct! {
 c_struct! {
     /// The state of a port. Widths, speeds and masks are encoded as in the core.
     PortAttr = ib_port_attr,
+    from_raw: consumer,
+    fill: any(provider, consumer),
     plain {
         subnet_prefix: u64,
         lid: u32,

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How work is asked for, and how it ends.
+//! The flags of WRs, and the values in work completions.
 
 c_flags! {
-    /// Options of a send request.
+    /// Options of a send WR.
     SendFlags: u32 {
         FENCE = ib_send_flags_IB_SEND_FENCE,
         SIGNALED = ib_send_flags_IB_SEND_SIGNALED,
@@ -14,7 +14,7 @@ c_flags! {
 }
 
 c_enum! {
-    /// The outcome of a request.
+    /// The outcome of a WR.
     #[derive(Default)]
     WcStatus {
         #[default]
@@ -39,7 +39,7 @@ c_enum! {
 }
 
 c_enum! {
-    /// The kind of request that ended.
+    /// The kind of WR that ended.
     #[derive(Default)]
     WcOpcode {
         #[default]
@@ -57,7 +57,7 @@ c_enum! {
 }
 
 c_flags! {
-    /// What came with a message.
+    /// What came with a received message.
     WcFlags: u32 {
         GRH = ib_wc_flags_IB_WC_GRH,
         WITH_IMM = ib_wc_flags_IB_WC_WITH_IMM,

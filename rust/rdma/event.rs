@@ -3,7 +3,7 @@
 //! Asynchronous events.
 
 c_enum! {
-    /// Something that happened to a device, a port or a queue.
+    /// Something that happened to a device, a port, a CQ, a QP or an SRQ.
     Event {
         CqErr = ib_event_type_IB_EVENT_CQ_ERR,
         QpFatal = ib_event_type_IB_EVENT_QP_FATAL,

@@ -2,11 +2,8 @@
 
 //! Safe provider and consumer sides of the RDMA core.
 //!
-//! The root has the values that both sides exchange with the core. A module compiles the side
-//! that it needs.
-
-// Each side uses half of the conversions to and from C.
-#![allow(dead_code)]
+//! The root has the values that both sides exchange with the core. A module compiles either side,
+//! or both, as its features in `Kbuild` say.
 
 #[macro_use]
 mod macros;

@@ -27,6 +27,8 @@ macro_rules! c_enum {
 }
 
 /// Defines a set of the flags of a C enum. It keeps the bits that it has no name for.
+///
+/// `impl_flags!` gives single flags a type of their own, so that none could be passed as a set.
 macro_rules! c_flags {
     ($(#[$doc:meta])* $name:ident: $bits:ty { $($flag:ident = $value:ident,)* }) => {
         $(#[$doc])*
@@ -79,10 +81,13 @@ macro_rules! c_flags {
 
 /// Defines a structure that mirrors fields of a C one, under the same names.
 ///
-/// Fields under `plain` have the same type in C. Those under `converted` implement [`Raw`].
+/// Fields under `plain` have the same type in C. Those under `converted` implement [`FromC`] and
+/// [`ToC`]. `from_raw` and `fill` say which modules need each conversion.
 macro_rules! c_struct {
     (
         $(#[$doc:meta])* $name:ident = $c:ident,
+        from_raw: $from:meta,
+        fill: $fill:meta,
         plain { $($plain:ident: $plain_type:ty,)* }
         converted { $($field:ident: $type:ty,)* }
     ) => {
@@ -95,35 +100,45 @@ macro_rules! c_struct {
         }
 
         impl $name {
+            #[cfg($from)]
             pub(crate) fn from_raw(raw: &sys::$c) -> Self {
                 Self {
                     $($plain: raw.$plain,)*
-                    $($field: $crate::macros::Raw::from_c(raw.$field),)*
+                    $($field: $crate::macros::FromC::from_c(raw.$field),)*
                 }
             }
 
+            #[cfg($fill)]
             pub(crate) fn fill(&self, raw: &mut sys::$c) {
                 $(raw.$plain = self.$plain;)*
-                $(raw.$field = $crate::macros::Raw::to_c(self.$field);)*
+                $(raw.$field = $crate::macros::ToC::to_c(self.$field);)*
             }
         }
     };
 }
 
-/// A value that C keeps as a `C`.
-pub(crate) trait Raw<C> {
+/// A value that can be read from a field of type `C`.
+#[cfg(consumer)]
+pub(crate) trait FromC<C> {
     fn from_c(raw: C) -> Self;
+}
+
+/// A value that can be written to a field of type `C`.
+pub(crate) trait ToC<C> {
     fn to_c(self) -> C;
 }
 
-/// Implements [`Raw`] from a pair of conversions.
+/// Implements [`FromC`] and [`ToC`] from a pair of conversions.
 macro_rules! raw {
     ($type:ty, $c:ty, $from:expr, $to:expr) => {
-        impl $crate::macros::Raw<$c> for $type {
+        #[cfg(consumer)]
+        impl $crate::macros::FromC<$c> for $type {
             fn from_c(raw: $c) -> Self {
                 $from(raw)
             }
+        }
 
+        impl $crate::macros::ToC<$c> for $type {
             fn to_c(self) -> $c {
                 $to(self)
             }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The attributes of queue pairs.
+//! The attributes of QPs.
 
 use crate::{AhAttr, Mtu};
 use kernel::prelude::*;
@@ -22,7 +22,7 @@ c_enum! {
 }
 
 c_enum! {
-    /// The state of a queue pair.
+    /// The state of a QP.
     QpState {
         Reset = ib_qp_state_IB_QPS_RESET,
         Init = ib_qp_state_IB_QPS_INIT,
@@ -44,7 +44,7 @@ c_enum! {
 }
 
 c_flags! {
-    /// What a region or a queue pair allows.
+    /// What an MR or a QP allows.
     Access: u32 {
         LOCAL_WRITE = ib_access_flags_IB_ACCESS_LOCAL_WRITE,
         REMOTE_WRITE = ib_access_flags_IB_ACCESS_REMOTE_WRITE,
@@ -56,7 +56,7 @@ c_flags! {
 }
 
 c_flags! {
-    /// Options of a new queue pair.
+    /// Options of a new QP.
     QpCreateFlags: u32 {
         IPOIB_UD_LSO = ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO,
         BLOCK_MULTICAST_LOOPBACK = ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
@@ -65,8 +65,10 @@ c_flags! {
 }
 
 c_struct! {
-    /// The sizes of a queue pair's queues.
+    /// The capacities of a QP's SQ and RQ.
     QpCaps = ib_qp_cap,
+    from_raw: provider,
+    fill: any(provider, consumer),
     plain {
         max_send_wr: u32,
         max_recv_wr: u32,
@@ -77,7 +79,7 @@ c_struct! {
     converted {}
 }
 
-/// The route to which a connection can migrate.
+/// The alternate path, to which a connection can migrate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct AltPath {
@@ -228,7 +230,7 @@ impl QpAttr {
 }
 
 impl Access {
-    /// Whether the device may write to a region with these rights, itself or through a window.
+    /// Whether the device may write to an MR with this access, itself or through an MW.
     pub fn needs_writable_memory(self) -> bool {
         self.intersects(
             Self::LOCAL_WRITE | Self::REMOTE_WRITE | Self::REMOTE_ATOMIC | Self::MW_BIND,

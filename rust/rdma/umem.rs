@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Pinned memory of a process.
+//! Umems: pinned memory of a process.
 
 use crate::provider::registration::generic_device;
 use crate::Access;
@@ -54,7 +54,7 @@ impl Umem {
         length: u64,
         access: Access,
     ) -> Result<Self> {
-        // Memory that is paged on demand is another type.
+        // An ODP umem is another type.
         if access.0 & sys::ib_access_flags_IB_ACCESS_ON_DEMAND != 0 {
             return Err(EOPNOTSUPP);
         }
@@ -112,7 +112,7 @@ impl Umem {
         self.log_page_size.ok_or(EINVAL)
     }
 
-    /// The bus addresses of the pages that [`Self::find_best_page_shift`] chose.
+    /// The DMA addresses of the pages whose size [`Self::find_best_page_shift`] chose.
     pub fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
         let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
         let size = 1 << self.log_page_size.unwrap_or(0);

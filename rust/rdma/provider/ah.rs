@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Address handles.
+//! Address handles (AHs).
 
 use super::{device::driver, object::Object, DeviceOps};
 use crate::AhAttr;
 use kernel::prelude::*;
 
-/// The destination of datagrams. It is created and dropped in any context, so neither may sleep.
+/// An AH of a ULP. It is created and dropped in any context, so neither may sleep.
 pub trait Ah<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a handle.
+    /// Creates an AH.
     fn create_ah(device: &D, attr: &AhAttr) -> impl PinInit<Self, Error>;
 }
 
@@ -41,7 +41,10 @@ unsafe extern "C" fn create_ah<D: DeviceOps>(
             &AhAttr::from_raw(&*(*init).ah_attr),
         )
     };
-    let data = try_pin_init!(AhData::<D> { ah <- D::Ah::create_ah(device, attr), attr: *attr });
+    let data = try_pin_init!(AhData::<D> {
+        ah <- D::Ah::create_ah(device, attr),
+        attr: *attr,
+    });
     // SAFETY: The AH is new.
     unsafe { AhObject::<D>::create(raw, data) }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Hardware counters, of ports and of sets of queue pairs.
+//! Hardware counters, of ports and of sets of QPs.
 
 use super::{
     device::{driver, DeviceObject},
@@ -12,9 +12,9 @@ use kernel::{error::from_result, prelude::*};
 /// For how long the core may serve a reading again, in milliseconds.
 const LIFESPAN: c_ulong = 10;
 
-/// Counts the traffic of the queue pairs that are bound to it, for `rdma statistic qp`.
+/// Counts the traffic of the QPs that are bound to it, for `rdma statistic qp`.
 pub trait CounterSet<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a set that reads zero.
+    /// Creates a counter set that reads zero.
     fn counter_alloc(device: &D) -> impl PinInit<Self, Error>;
 
     /// The number by which the operator names the set.

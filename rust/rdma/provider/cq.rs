@@ -1,41 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Wc queues.
+//! Completion queues (CQs), and the work completions that ULPs poll.
 
 use super::{
     device::driver,
-    events::Attachment,
+    events::EventGuard,
     object::{status, Object},
     CqEvents, DeviceOps, QpHandle, Ticket,
 };
-use crate::uverbs::User;
-use crate::{WcFlags, WcOpcode, WcStatus};
+use crate::{uverbs::User, WcFlags, WcOpcode, WcStatus};
 use core::mem::MaybeUninit;
 use kernel::{error::from_result, prelude::*};
 
-/// A completion queue.
+/// A CQ.
 pub trait Cq<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a queue.
+    /// Creates a CQ.
     fn create_cq(
         device: &D,
-        request: CqInitAttr,
+        init_attr: CqInitAttr,
         user: Option<User<'_, D>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// How many completions the queue holds.
+    /// How many CQEs the CQ holds.
     fn cqe(&self) -> u32;
 
-    /// Moves a process's queue to a ring that holds `completions`.
-    fn resize_cq(&self, _device: &D, _completions: u32, _user: User<'_, D>) -> Result {
+    /// Moves a process's CQ to a ring that holds `cqe` CQEs.
+    fn resize_cq(&self, _device: &D, _cqe: u32, _user: User<'_, D>) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Delays an event until there are `count` completions, or for `period` microseconds.
+    /// Delays an event until there are `count` CQEs, or for `period` microseconds.
     fn modify_cq(&self, _device: &D, _count: u16, _period: u16) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Moves completions to `out`, until that is full. May not sleep.
+    /// Moves work completions to `out`, until that is full. May not sleep.
     fn poll_cq(&self, out: &mut WcArray<'_>) -> Result;
 
     /// Asks for an event at the next completion. Returns whether one that is already there may go
@@ -43,21 +42,21 @@ pub trait Cq<D: DeviceOps>: Sized + Send + Sync {
     fn req_notify_cq(&self, solicited_only: bool) -> Result<bool>;
 }
 
-/// What a new completion queue should be.
+/// What a new CQ should be.
 pub struct CqInitAttr {
-    /// The least capacity.
+    /// The least number of CQEs.
     pub cqe: u32,
-    /// The interrupt vector, below the number that the device declared.
+    /// The completion vector, below the number that the device declared.
     pub comp_vector: u32,
-    /// Whether the user reads the time of each completion.
+    /// Whether the user reads the timestamp of each CQE.
     pub timestamps: bool,
-    /// Whether new completions overwrite those that nobody has polled.
+    /// Whether new CQEs overwrite those that nobody has polled.
     pub ignore_overrun: bool,
     /// Reaches the user.
     pub events: CqEvents,
 }
 
-/// How a request ended. After an error, only `status` and `vendor_error` count.
+/// A work completion. After an error, only `status` and `vendor_err` count.
 #[derive(Default)]
 #[allow(missing_docs)]
 pub struct Wc {
@@ -66,7 +65,7 @@ pub struct Wc {
     pub opcode: WcOpcode,
     pub wc_flags: WcFlags,
     pub byte_len: u32,
-    /// The immediate data or the invalidated key, as `flags` says.
+    /// The immediate data or the invalidated rkey, as `wc_flags` says.
     pub ex: u32,
     pub src_qp: u32,
     pub slid: u16,
@@ -76,7 +75,7 @@ pub struct Wc {
     pub pkey: Option<u16>,
 }
 
-/// Room for the completions of one poll.
+/// Room for the work completions of one poll.
 ///
 /// # Invariants
 ///
@@ -94,43 +93,43 @@ impl WcArray<'_> {
         self.len == self.entries.len()
     }
 
-    /// Completes the request for which `ticket` stands.
+    /// Completes the WR for which `ticket` stands.
     ///
-    /// Fails if there is no room, or if that is no pending request of `qp` for this queue.
-    /// A request is no longer pending once a later one of its queue has completed.
+    /// Fails if there is no room, or if that is no pending WR of `qp` for this CQ. A WR is no
+    /// longer pending once a later one of its work queue has completed.
     #[inline]
-    pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, completion: &Wc) -> Result {
+    pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, from: &Wc) -> Result {
         let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
         let (raw_qp, port_num) = qp.redeem(&ticket, self.cq).ok_or(EINVAL)?;
         let wc = entry.write(sys::ib_wc {
-            status: completion.status as u32,
-            opcode: completion.opcode as u32,
-            vendor_err: completion.vendor_err,
-            byte_len: completion.byte_len,
+            status: from.status as u32,
+            opcode: from.opcode as u32,
+            vendor_err: from.vendor_err,
+            byte_len: from.byte_len,
             qp: raw_qp,
-            src_qp: completion.src_qp,
-            slid: completion.slid.into(),
-            wc_flags: completion.wc_flags.0 as c_int,
-            sl: completion.sl,
-            dlid_path_bits: completion.dlid_path_bits,
+            src_qp: from.src_qp,
+            slid: from.slid.into(),
+            wc_flags: from.wc_flags.0 as c_int,
+            sl: from.sl,
+            dlid_path_bits: from.dlid_path_bits,
             port_num,
             ..Default::default()
         });
-        // Users index their buffers by the length. The data of a write has gone elsewhere.
-        if completion.status == WcStatus::Success
-            && completion.byte_len > ticket.room()
-            && completion.opcode != WcOpcode::RecvRdmaWithImm
+        // Users index their buffers by the length. The data of an RDMA write has gone elsewhere.
+        if from.status == WcStatus::Success
+            && from.byte_len > ticket.room()
+            && from.opcode != WcOpcode::RecvRdmaWithImm
         {
             wc.status = WcStatus::LocLenErr as u32;
         }
         sys::member!(wc, ib_wc::wr_id) = ticket.spend();
-        if completion.wc_flags.contains(WcFlags::WITH_IMM) {
-            wc.ex.imm_data = completion.ex.to_be();
+        if from.wc_flags.contains(WcFlags::WITH_IMM) {
+            wc.ex.imm_data = from.ex.to_be();
         } else {
-            wc.ex.invalidate_rkey = completion.ex;
+            wc.ex.invalidate_rkey = from.ex;
         }
-        if let Some(pkey) = completion.pkey {
-            // SAFETY: The queue's device is live, and the call checks the port. If the key has just
+        if let Some(pkey) = from.pkey {
+            // SAFETY: The CQ's device is live, and the call checks the port. If the P_Key has just
             // left the table, the index stays 0.
             unsafe {
                 sys::ib_find_cached_pkey((*self.cq).device, port_num, pkey, &mut wc.pkey_index)
@@ -144,7 +143,7 @@ impl WcArray<'_> {
 /// Events stop before the driver's value is dropped.
 #[pin_data]
 pub(crate) struct CqData<D: DeviceOps> {
-    events: Attachment<sys::ib_cq>,
+    events: EventGuard<sys::ib_cq>,
     #[pin]
     pub(crate) cq: D::Cq,
 }
@@ -177,7 +176,7 @@ unsafe extern "C" fn create_cq<D: DeviceOps>(
         sys::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
     const IGNORE_OVERRUN: u32 = sys::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
 
-    // SAFETY: The callback contract. A bundle starts with the driver's data, or is null.
+    // SAFETY: The callback contract. A bundle starts with its udata, or is null.
     let (device, vectors, attr, user) = unsafe {
         let device = (*raw).device;
         (
@@ -194,21 +193,23 @@ unsafe extern "C" fn create_cq<D: DeviceOps>(
         if attr.comp_vector >= vectors as u32 {
             return Err(EINVAL);
         }
-        // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
-        let events = unsafe { Attachment::new(raw) }?;
-        // A process arms its queue without the kernel.
+        // SAFETY: The core has filled in the CQ, and frees it only after this is dropped.
+        let events = unsafe { EventGuard::new(raw) }?;
+        // A process arms its CQ without the kernel.
         if user.is_some() {
             events.start_use();
         }
-        let request = CqInitAttr {
+        let init_attr = CqInitAttr {
             cqe: attr.cqe,
             comp_vector: attr.comp_vector,
             timestamps: attr.flags & TIMESTAMPS != 0,
             ignore_overrun: attr.flags & IGNORE_OVERRUN != 0,
             events: CqEvents(events.0.clone()),
         };
-        let data =
-            try_pin_init!(CqData::<D> { events, cq <- D::Cq::create_cq(device, request, user) });
+        let data = try_pin_init!(CqData::<D> {
+            events,
+            cq <- D::Cq::create_cq(device, init_attr, user),
+        });
         // SAFETY: The CQ is new.
         let cqe = unsafe { CqObject::<D>::init(raw, data) }?.cqe();
         // SAFETY: The driver sets this field.
@@ -219,7 +220,7 @@ unsafe extern "C" fn create_cq<D: DeviceOps>(
 
 unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
     raw: *mut sys::ib_cq,
-    completions: c_uint,
+    cqe: c_uint,
     udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract.
@@ -231,8 +232,7 @@ unsafe extern "C" fn resize_user_cq<D: DeviceOps>(
         )
     };
     status(|| {
-        data.cq
-            .resize_cq(device, completions, user.ok_or(EINVAL)?)?;
+        data.cq.resize_cq(device, cqe, user.ok_or(EINVAL)?)?;
         let cqe = data.cqe();
         // SAFETY: The driver sets this field, which the core only reports.
         unsafe { (&raw mut (*raw).cqe).write_volatile(cqe) };
@@ -288,7 +288,7 @@ unsafe extern "C" fn req_notify_cq<D: DeviceOps>(
     from_result(|| Ok((data.cq.req_notify_cq(solicited_only)? && report).into()))
 }
 
-/// The core now stops the work that polls the queue, which no event may then start again.
+/// The core now stops the work that polls the CQ, which no event may then start again.
 unsafe extern "C" fn pre_destroy_cq<D: DeviceOps>(raw: *mut sys::ib_cq) -> c_int {
     // SAFETY: The callback contract.
     unsafe { CqObject::<D>::get(raw) }.events.cut();

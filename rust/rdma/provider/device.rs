@@ -3,39 +3,41 @@
 //! Devices and their ports.
 
 use super::{
-    events::Attachment,
+    events::EventGuard,
     object::{status, Object},
     Ah, CounterSet, Cq, GidAttr, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
 };
-use crate::uverbs::{ioctl::Definition, Ucontext};
-use crate::{DeviceAttr, Gid, PortAttr};
+use crate::{
+    uverbs::{ioctl::Definition, Ucontext},
+    DeviceAttr, Gid, PortAttr,
+};
 use core::fmt::Write;
 use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
 
-/// The size of a management datagram.
+/// The size of a MAD.
 const MAD_SIZE: usize = 256;
 
 /// An RDMA adapter. Ports count from 1, and the core has checked the number.
 pub trait DeviceOps: Sized + Send + Sync + 'static {
-    /// A process's use of the device.
+    /// A ucontext.
     type Ucontext: Ucontext<Self>;
-    /// A protection domain.
+    /// A PD.
     type Pd: Pd<Self>;
-    /// An XRC domain.
+    /// An XRCD.
     type Xrcd: Xrcd<Self>;
-    /// An address handle of a kernel user.
+    /// An AH of a ULP.
     type Ah: Ah<Self>;
-    /// A completion queue.
+    /// A CQ.
     type Cq: Cq<Self>;
-    /// A queue pair.
+    /// A QP.
     type Qp: Qp<Self>;
-    /// A shared receive queue.
+    /// An SRQ.
     type Srq: Srq<Self>;
-    /// A memory region.
+    /// An MR.
     type Mr: Mr<Self>;
-    /// A memory window.
+    /// An MW.
     type Mw: Mw<Self>;
-    /// Counters to which queue pairs can be bound.
+    /// Counters to which QPs can be bound.
     type CounterSet: CounterSet<Self>;
 
     /// The device's name, with `%d` for its number at the end.
@@ -67,7 +69,7 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     /// Writes the firmware's version.
     fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result;
 
-    /// Changes the text that the node reports to the subnet.
+    /// Changes the node description.
     fn modify_device(&self, _text: &[u8; 64]) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -88,12 +90,12 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
         Err(EOPNOTSUPP)
     }
 
-    /// The parent of the net device from whose addresses a RoCE port gets its GIDs.
+    /// The parent of the netdev from whose addresses a RoCE port gets its GIDs.
     fn netdev_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
         None
     }
 
-    /// Says that this net device has been brought up. The RTNL is held.
+    /// Says that this netdev has been brought up. The RTNL is held.
     fn netdev_up(&self, _port: u32) {}
 
     /// Fills an entry of a RoCE port's GID table.
@@ -109,7 +111,7 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     /// Reads an entry of a port's P_Key table.
     fn query_pkey(&self, port: u32, index: u16) -> Result<u16>;
 
-    /// Offers a management datagram to the device's agents.
+    /// Offers a MAD to the device's SMA and PMA.
     fn process_mad(
         &self,
         _request: &MadRequest<'_>,
@@ -132,7 +134,7 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
 /// What a port is attached to. On Ethernet, the core makes a GID of each type that the port has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkLayer {
-    /// A subnet manager assigns the addresses.
+    /// An SM assigns the addresses.
     InfiniBand,
     /// Ethernet, with InfiniBand's transport directly in its frames.
     RoceV1,
@@ -163,13 +165,13 @@ impl LinkLayer {
 pub struct Identity {
     /// The node's GUID.
     pub node_guid: u64,
-    /// The text that the node reports to the subnet.
+    /// The node description.
     pub node_desc: [u8; 64],
     /// The number of ports.
     pub phys_port_cnt: u8,
-    /// The number of interrupt vectors among which completion queues choose.
+    /// The number of completion vectors among which CQs choose.
     pub num_comp_vectors: u16,
-    /// Whether the core should tune [`Cq::modify_cq`] to the load on its own queues.
+    /// Whether the core should tune [`Cq::modify_cq`] to the load on its own CQs (DIM).
     pub use_cq_dim: bool,
 }
 
@@ -179,17 +181,17 @@ pub struct PortImmutable {
     pub gid_tbl_len: u16,
     /// The size of the P_Key table.
     pub pkey_tbl_len: u16,
-    /// Whether every packet needs a global route header.
+    /// Whether every packet needs a GRH.
     pub grh_required: bool,
 }
 
-/// A management datagram for a local port.
+/// A MAD for a local port.
 pub struct MadRequest<'a> {
     /// The port.
     pub port: u32,
-    /// The datagram.
+    /// The MAD.
     pub mad: &'a [u8; MAD_SIZE],
-    /// The sender's LID, unless the datagram comes from the kernel itself.
+    /// The SLID, unless the MAD comes from the kernel itself.
     pub slid: Option<u16>,
     /// Whether to skip the check of the M_Key.
     pub ignore_mkey: bool,
@@ -197,7 +199,7 @@ pub struct MadRequest<'a> {
     pub ignore_bkey: bool,
 }
 
-/// What a device did with a management datagram.
+/// What a device did with a MAD.
 pub enum MadOutcome {
     /// It is for software to deal with.
     Passed,
@@ -210,7 +212,7 @@ pub enum MadOutcome {
 /// What follows the `ib_device`.
 #[pin_data]
 pub(crate) struct DeviceData<D> {
-    pub(crate) events: Attachment<sys::ib_device>,
+    pub(crate) events: EventGuard<sys::ib_device>,
     pub(crate) hw_stats: KVec<sys::rdma_stat_desc>,
     /// That of port 1 comes first.
     pub(crate) link_layers: KVec<LinkLayer>,
@@ -316,8 +318,8 @@ unsafe extern "C" fn get_port_immutable<D: DeviceOps>(
     // SAFETY: The callback contract.
     let (device, out) = unsafe { (driver::<D>(raw), &mut *out) };
     status(|| {
-        let constants = device.get_port_immutable(port)?;
-        let grh = if constants.grh_required {
+        let immutable = device.get_port_immutable(port)?;
+        let grh = if immutable.grh_required {
             sys::RDMA_CORE_CAP_IB_GRH_REQUIRED
         } else {
             0
@@ -325,8 +327,8 @@ unsafe extern "C" fn get_port_immutable<D: DeviceOps>(
         // SAFETY: The callback contract.
         let link = unsafe { link_layer::<D>(raw, port) }.core_cap_flags();
         *out = sys::ib_port_immutable {
-            pkey_tbl_len: constants.pkey_tbl_len.into(),
-            gid_tbl_len: constants.gid_tbl_len.into(),
+            pkey_tbl_len: immutable.pkey_tbl_len.into(),
+            gid_tbl_len: immutable.gid_tbl_len.into(),
             core_cap_flags: link | grh,
             max_mad_size: MAD_SIZE as u32,
         };
@@ -340,7 +342,7 @@ unsafe extern "C" fn query_port<D: DeviceOps>(
     attr: *mut sys::ib_port_attr,
 ) -> c_int {
     // SAFETY: The callback contract. The core has zeroed `attr`.
-    let (device, attr, constants) = unsafe {
+    let (device, attr, immutable) = unsafe {
         (
             driver::<D>(raw),
             &mut *attr,
@@ -352,8 +354,8 @@ unsafe extern "C" fn query_port<D: DeviceOps>(
         // SAFETY: The callback contract.
         attr.set_ip_gids(unsafe { link_layer::<D>(raw, port) }.is_roce().into());
         // The core sizes its tables once and indexes them by these ever after.
-        attr.gid_tbl_len = constants.gid_tbl_len;
-        attr.pkey_tbl_len = constants.pkey_tbl_len as u16;
+        attr.gid_tbl_len = immutable.gid_tbl_len;
+        attr.pkey_tbl_len = immutable.pkey_tbl_len as u16;
         Ok(())
     })
 }
@@ -426,17 +428,17 @@ unsafe extern "C" fn process_mad<D: DeviceOps>(
     _out_size: *mut usize,
     _out_pkey_index: *mut u16,
 ) -> c_int {
-    // SAFETY: The callback contract. Both datagrams have the size that the port declared, and
-    // are separate allocations that the core has initialised.
-    let (device, source_lid, mad, reply) = unsafe {
-        let source_lid = (!wc.is_null()).then(|| (*wc).slid as u16);
-        (driver::<D>(raw), source_lid, &*mad.cast(), &mut *out.cast())
+    // SAFETY: The callback contract. Both MADs have the size that the port declared, and are
+    // separate allocations that the core has initialised.
+    let (device, slid, mad, reply) = unsafe {
+        let slid = (!wc.is_null()).then(|| (*wc).slid as u16);
+        (driver::<D>(raw), slid, &*mad.cast(), &mut *out.cast())
     };
-    let ignores = |key: u32| source_lid.is_none() || flags as u32 & key != 0;
+    let ignores = |key: u32| slid.is_none() || flags as u32 & key != 0;
     let request = MadRequest {
         port,
         mad,
-        slid: source_lid,
+        slid,
         ignore_mkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_MKEY),
         ignore_bkey: ignores(sys::ib_process_mad_flags_IB_MAD_IGNORE_BKEY),
     };

@@ -22,32 +22,33 @@ use kernel::{
 /// The pointer is null, or to an object that is ready for events and stays so while the lock is
 /// held.
 #[pin_data]
-pub(crate) struct Link<C> {
+pub(crate) struct EventLink<C> {
     #[pin]
-    target: IrqLock<Connection<C>>,
-    /// The core finishes setting up a queue after it is created, so events wait for its first use.
+    target: IrqLock<LinkEnd<C>>,
+    /// The core finishes setting up a CQ or a QP after it is created, so events wait for its first
+    /// use.
     in_use: AtomicFlag,
 }
 
-struct Connection<C> {
+struct LinkEnd<C> {
     raw: *mut C,
     /// The events, by bit, that came while `raw` was null.
     missed: u32,
 }
 
 // SAFETY: The core's objects take events on any CPU.
-unsafe impl<C> Send for Connection<C> {}
+unsafe impl<C> Send for LinkEnd<C> {}
 
 /// Cuts its link when dropped, after any handler that is running.
-pub(crate) struct Attachment<C>(pub(crate) Arc<Link<C>>);
+pub(crate) struct EventGuard<C>(pub(crate) Arc<EventLink<C>>);
 
-impl<C> Attachment<C> {
+impl<C> EventGuard<C> {
     /// # Safety
     ///
     /// `raw` must be null, or ready for events until the result is dropped.
     pub(crate) unsafe fn new(raw: *mut C) -> Result<Self> {
-        let link = pin_init!(Link {
-         target <- new_irq_lock!(Connection { raw, missed: 0 }),
+        let link = pin_init!(EventLink {
+         target <- new_irq_lock!(LinkEnd { raw, missed: 0 }),
          in_use: AtomicFlag::new(false),
         });
         Ok(Self(Arc::pin_init(link, GFP_KERNEL)?))
@@ -62,13 +63,13 @@ impl<C> Attachment<C> {
     }
 }
 
-impl<C> Drop for Attachment<C> {
+impl<C> Drop for EventGuard<C> {
     fn drop(&mut self) {
         self.cut();
     }
 }
 
-impl<C> Link<C> {
+impl<C> EventLink<C> {
     fn with(&self, deliver: impl FnOnce(*mut C)) {
         let target = self.target.lock();
         if !target.raw.is_null() {
@@ -77,8 +78,8 @@ impl<C> Link<C> {
     }
 }
 
-/// A queue of the core's that has a handler for events.
-pub(crate) trait Target: Sized {
+/// A CQ, QP or SRQ of the core's that has a handler for events.
+pub(crate) trait EventTarget: Sized {
     /// The events that the handler takes.
     const EVENTS: &[Event];
 
@@ -90,7 +91,7 @@ pub(crate) trait Target: Sized {
 
 macro_rules! target {
     ($c:ident, $member:ident, $context:ident, $($event:ident)|*) => {
-        impl Target for sys::$c {
+        impl EventTarget for sys::$c {
             const EVENTS: &[Event] = &[$(Event::$event),*];
 
             unsafe fn deliver(raw: *mut Self, event: Event) {
@@ -116,7 +117,7 @@ target! {
         | QpFatal | QpLastWqeReached
 }
 
-impl<C: Target> Link<C> {
+impl<C: EventTarget> EventLink<C> {
     fn raise(&self, event: Event) {
         if C::EVENTS.contains(&event) {
             // SAFETY: By the invariant.
@@ -125,29 +126,29 @@ impl<C: Target> Link<C> {
     }
 }
 
-/// Reaches the user of a queue pair.
+/// Reaches the user of a QP.
 pub(crate) struct QpEvents {
-    link: Arc<Link<sys::ib_qp>>,
-    /// A kernel user's handler may sleep, so its events wait here, by bit, for the work.
+    link: Arc<EventLink<sys::ib_qp>>,
+    /// A ULP's handler may sleep, so its events wait here, by bit, for the work.
     deferred: Option<(Arc<Atomic<u32>>, Work)>,
 }
 
-/// Ends the events of a queue pair when dropped, after any handler that is running.
-pub(crate) struct QpAttachment {
-    pub(crate) link: Attachment<sys::ib_qp>,
+/// Ends the events of a QP when dropped, after any handler that is running.
+pub(crate) struct QpEventGuard {
+    pub(crate) link: EventGuard<sys::ib_qp>,
     _worker: Option<Worker>,
 }
 
 impl QpEvents {
     /// # Safety
     ///
-    /// `raw` must be ready for events from its first use until the attachment is dropped.
+    /// `raw` must be ready for events from its first use until the guard is dropped.
     pub(crate) unsafe fn new(
         raw: *mut sys::ib_qp,
         may_sleep: bool,
-    ) -> Result<(Self, QpAttachment)> {
+    ) -> Result<(Self, QpEventGuard)> {
         // SAFETY: By the requirement; `raise` waits for the first use.
-        let link = unsafe { Attachment::new(raw) }?;
+        let link = unsafe { EventGuard::new(raw) }?;
         let (mut deferred, mut worker) = (None, None);
         if may_sleep {
             let (pending, work) = (
@@ -160,8 +161,8 @@ impl QpEvents {
                 let (raw, due) = (link.target.lock().raw, pending.xchg(0, Full));
                 for &event in sys::ib_qp::EVENTS {
                     if !raw.is_null() && due & bit(event) != 0 {
-                        // SAFETY: The attachment owns this handler, and waits for it when dropped.
-                        unsafe { Target::deliver(raw, event) };
+                        // SAFETY: The guard owns this handler, and waits for it when dropped.
+                        unsafe { EventTarget::deliver(raw, event) };
                     }
                 }
             })?);
@@ -171,7 +172,7 @@ impl QpEvents {
                 link: link.0.clone(),
                 deferred,
             },
-            QpAttachment {
+            QpEventGuard {
                 link,
                 _worker: worker,
             },
@@ -197,17 +198,17 @@ fn bit(event: Event) -> u32 {
     1 << event as u32
 }
 
-/// Reaches the user of a completion queue.
+/// Reaches the user of a CQ.
 #[derive(Clone)]
-pub struct CqEvents(pub(crate) Arc<Link<sys::ib_cq>>);
+pub struct CqEvents(pub(crate) Arc<EventLink<sys::ib_cq>>);
 
 impl CqEvents {
-    /// Says that the armed queue has a completion.
+    /// Says that the armed CQ has a CQE.
     pub fn completed(&self) {
         if !self.0.in_use.load(Acquire) {
             return;
         }
-        // SAFETY: The queue is ready for events.
+        // SAFETY: The CQ is ready for events.
         self.0.with(|raw| unsafe {
             if let Some(handler) = (*raw).comp_handler {
                 handler(raw, (*raw).cq_context);
@@ -215,18 +216,18 @@ impl CqEvents {
         });
     }
 
-    /// Says that the queue has overrun or failed.
+    /// Says that the CQ has overrun or failed.
     pub fn failed(&self) {
         self.0.raise(Event::CqErr);
     }
 }
 
-/// Reaches the user of a shared receive queue.
+/// Reaches the user of an SRQ.
 #[derive(Clone)]
-pub struct SrqEvents(pub(crate) Arc<Link<sys::ib_srq>>);
+pub struct SrqEvents(pub(crate) Arc<EventLink<sys::ib_srq>>);
 
 impl SrqEvents {
-    /// Reports an event of the queue.
+    /// Reports an event of the SRQ.
     pub fn raise(&self, event: Event) {
         self.0.raise(event);
     }
@@ -249,7 +250,7 @@ const PORT_EVENTS: [Event; 9] = {
 
 /// Reaches all users of a device.
 #[derive(Clone)]
-pub struct PortEvents(pub(crate) Arc<Link<sys::ib_device>>);
+pub struct PortEvents(pub(crate) Arc<EventLink<sys::ib_device>>);
 
 impl PortEvents {
     /// Reports an event of a port. For one of the whole device, name any port.
@@ -267,7 +268,7 @@ impl PortEvents {
     }
 }
 
-impl Attachment<sys::ib_device> {
+impl EventGuard<sys::ib_device> {
     /// Starts delivery. The core may have filled its caches before the events that came so far,
     /// so every port gets those now.
     ///

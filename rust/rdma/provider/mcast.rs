@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The multicast groups of a queue pair.
+//! The multicast groups of a QP.
 //!
-//! The core counts attachments, and refuses to destroy a queue pair until each has been undone
-//! with success. So the driver sees only the first and the last of a group, and cannot fail that.
+//! The core counts attachments, and refuses to destroy a QP until each has been undone with
+//! success. So the driver sees only the first and the last of a group, and cannot fail that.
 
 use crate::Gid;
 use kernel::{
@@ -12,9 +12,9 @@ use kernel::{
 };
 
 /// Lists a group once for each attachment. A process can attach to one under several LIDs.
-pub(crate) struct Groups(Pin<KBox<Mutex<KVec<Gid>>>>);
+pub(crate) struct McastGroups(Pin<KBox<Mutex<KVec<Gid>>>>);
 
-impl Groups {
+impl McastGroups {
     pub(crate) fn new() -> Result<Self> {
         KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }

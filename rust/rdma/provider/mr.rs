@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory regions and windows.
+//! Memory regions (MRs) and memory windows (MWs).
 
 use super::{
     device::driver,
@@ -8,69 +8,68 @@ use super::{
     pd::PdObject,
     DeviceOps, Sge, Unsupported,
 };
-use crate::uverbs::User;
-use crate::Access;
+use crate::{uverbs::User, Access};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
 
-/// A memory region.
+/// An MR.
 pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a region whose addresses are bus addresses.
+    /// Creates an MR whose addresses are DMA addresses.
     fn get_dma_mr(device: &D, pd: &D::Pd, access: Access) -> impl PinInit<Self, Error>;
 
     /// Registers memory of a process.
     fn reg_user_mr(
         device: &D,
         pd: &D::Pd,
-        region: MrRange,
+        range: MrRange,
         access: Access,
         user: User<'_, D>,
     ) -> impl PinInit<Self, Error>;
 
-    /// Changes the rights and keeps the keys, if the device can. Tells whether it did.
+    /// Changes the access flags and keeps the keys, if the device can. Tells whether it did.
     fn rereg_mr_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
         Ok(false)
     }
 
-    /// Creates the region that replaces this one, by default over the same memory.
+    /// Creates the MR that replaces this one, by default over the same memory.
     fn rereg_user_mr(
         &self,
         _device: &D,
         _pd: &D::Pd,
-        _region: Option<MrRange>,
+        _range: Option<MrRange>,
         _access: Access,
         _user: User<'_, D>,
     ) -> impl PinInit<Self, Error> {
         Err::<Self, _>(EOPNOTSUPP)
     }
 
-    /// Creates an invalid region of up to `entries`, which a send request will make valid.
+    /// Creates an MR for FRWR, of up to `max_num_sg` entries, which a `REG_MR` WR will make valid.
     fn alloc_mr(
         _device: &D,
         _pd: &D::Pd,
-        _layout: MrType,
-        _entries: u32,
+        _mr_type: MrType,
+        _max_num_sg: u32,
     ) -> impl PinInit<Self, Error> {
         Err::<Self, _>(EOPNOTSUPP)
     }
 
-    /// Sets an entry of a [`MrType::MemReg`] region, if it has room. May not sleep.
+    /// Sets an entry of a [`MrType::MemReg`] MR, if it has room. May not sleep.
     fn set_page(&self, _index: u32, _address: u64) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Sets an entry of a [`MrType::SgGaps`] region, if it has room. May not sleep.
-    fn set_sge(&self, _index: u32, _piece: Sge) -> Result {
+    /// Sets an entry of a [`MrType::SgGaps`] MR, if it has room. May not sleep.
+    fn set_sge(&self, _index: u32, _sge: Sge) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// The local and the remote key.
+    /// The lkey and the rkey.
     fn keys(&self) -> (u32, u32);
 }
 
-/// Memory of a process, and the address at which the device sees it.
+/// Memory of a process, and the IOVA at which the device sees it.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub struct MrRange {
@@ -79,26 +78,26 @@ pub struct MrRange {
     pub iova: u64,
 }
 
-/// What the entries of a region for fast registration are.
+/// What the entries of an MR for FRWR are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MrType {
     /// Whole pages of one size.
     MemReg,
-    /// Any pieces, with gaps between them.
+    /// Any SGEs, with gaps between them.
     SgGaps,
 }
 
-/// A memory window, which its process binds through a queue pair.
+/// An MW, which its process binds through a QP.
 pub trait Mw<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a window that is not bound. One of type 2 is tied to the queue pair that binds it.
+    /// Creates an MW that is not bound. One of type 2 is tied to the QP that binds it.
     fn alloc_mw(
         device: &D,
         pd: &D::Pd,
-        type_2: bool,
+        is_type_2: bool,
         user: User<'_, D>,
     ) -> impl PinInit<Self, Error>;
 
-    /// The remote key.
+    /// The rkey.
     fn rkey(&self) -> u32;
 }
 
@@ -117,19 +116,19 @@ pub(crate) struct MrData<D: DeviceOps> {
     #[pin]
     pub(crate) mr: D::Mr,
     access: Atomic<u32>,
-    entries: Atomic<u32>,
+    ndescs: Atomic<u32>,
 }
 
 impl<D: DeviceOps> MrData<D> {
     /// How many entries the latest mapping set.
-    pub(crate) fn entries(&self) -> u32 {
-        self.entries.load(Relaxed)
+    pub(crate) fn ndescs(&self) -> u32 {
+        self.ndescs.load(Relaxed)
     }
 
     /// Has `set` fill the next entry.
     fn append(&self, set: impl FnOnce(u32) -> Result) -> Result {
-        let index = self.entries();
-        set(index).map(|()| self.entries.store(index.saturating_add(1), Relaxed))
+        let index = self.ndescs();
+        set(index).map(|()| self.ndescs.store(index.saturating_add(1), Relaxed))
     }
 }
 
@@ -164,7 +163,7 @@ unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
     let data = try_pin_init!(MrData::<D> {
         mr <- create(device, pd),
         access: Atomic::new(access.0),
-        entries: Atomic::new(0),
+        ndescs: Atomic::new(0),
     });
     let raw = match MrObject::<D>::boxed(data) {
         Ok(raw) => raw.as_ptr(),
@@ -234,7 +233,7 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
         )
     };
     let changes = |flag| flags as u32 & flag != 0;
-    let region = changes(sys::ib_mr_rereg_flags_IB_MR_REREG_TRANS).then_some(MrRange {
+    let range = changes(sys::ib_mr_rereg_flags_IB_MR_REREG_TRANS).then_some(MrRange {
         start: address,
         length,
         iova,
@@ -244,7 +243,7 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
         true => Access(access as u32),
         false => old_access,
     };
-    if region.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
+    if range.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
         // SAFETY: The callback contract.
         let device = unsafe { driver::<D>((*pd).device) };
         match data.mr.rereg_mr_access(device, old_access, access) {
@@ -259,12 +258,12 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
     let Some(user) = user else {
         return EINVAL.to_ptr();
     };
-    let create = |device, pd| data.mr.rereg_user_mr(device, pd, region, access, user);
-    // SAFETY: The callback contract. The core destroys the old region once it has the new one.
+    let create = |device, pd| data.mr.rereg_user_mr(device, pd, range, access, user);
+    // SAFETY: The callback contract. The core destroys the old MR once it has the new one.
     unsafe {
         publish::<D, _>(
             pd,
-            region.map_or(old_range, |_| (iova, length)),
+            range.map_or(old_range, |_| (iova, length)),
             access,
             create,
         )
@@ -274,20 +273,20 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
 unsafe extern "C" fn alloc_mr<D: DeviceOps>(
     pd: *mut sys::ib_pd,
     kind: sys::ib_mr_type,
-    entries: u32,
+    max_num_sg: u32,
 ) -> *mut sys::ib_mr {
-    let layout = match kind {
+    let mr_type = match kind {
         sys::ib_mr_type_IB_MR_TYPE_MEM_REG => MrType::MemReg,
         sys::ib_mr_type_IB_MR_TYPE_SG_GAPS => MrType::SgGaps,
         _ => return EINVAL.to_ptr(),
     };
-    let create = |device, pd| D::Mr::alloc_mr(device, pd, layout, entries);
+    let create = |device, pd| D::Mr::alloc_mr(device, pd, mr_type, max_num_sg);
     // SAFETY: The callback contract.
     unsafe { publish::<D, _>(pd, (0, 0), Access::NONE, create) }
 }
 
 unsafe extern "C" fn set_page<D: DeviceOps>(raw: *mut sys::ib_mr, address: u64) -> c_int {
-    // SAFETY: `map_mr_sg` passes its region.
+    // SAFETY: `map_mr_sg` passes its MR.
     let data = unsafe { MrObject::<D>::get(raw) };
     status(|| data.append(|index| data.mr.set_page(index, address)))
 }
@@ -299,14 +298,14 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
     offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (data, kind, key) = unsafe {
+    let (data, kind, lkey) = unsafe {
         (
             MrObject::<D>::get(raw),
             (*raw).type_,
             (*(*raw).pd).local_dma_lkey,
         )
     };
-    data.entries.store(0, Relaxed);
+    data.ndescs.store(0, Relaxed);
     if kind != sys::ib_mr_type_IB_MR_TYPE_SG_GAPS {
         // SAFETY: The callback contract.
         return unsafe { sys::ib_sg_to_pages(raw, list, count, offset, Some(set_page::<D>)) };
@@ -320,15 +319,15 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
         let Some(length) = length.checked_sub(skip) else {
             return EINVAL.to_errno();
         };
-        let piece = Sge {
+        let sge = Sge {
             addr: address.wrapping_add(skip.into()),
             length,
-            lkey: key,
+            lkey,
         };
-        if data.append(|index| data.mr.set_sge(index, piece)).is_err() {
+        if data.append(|index| data.mr.set_sge(index, sge)).is_err() {
             break;
         }
-        iova.get_or_insert(piece.addr);
+        iova.get_or_insert(sge.addr);
         (total, skip) = (total + u64::from(length), 0);
         // SAFETY: As above.
         list = unsafe { sys::sg_next(list) };
@@ -341,11 +340,11 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
             .into_iter()
             .for_each(|offset| *offset = skip);
     }
-    data.entries() as c_int
+    data.ndescs() as c_int
 }
 
 unsafe extern "C" fn dereg_mr<D: DeviceOps>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
-    // SAFETY: The callback contract; `publish` boxed the region.
+    // SAFETY: The callback contract; `publish` boxed the MR.
     unsafe { MrObject::<D>::free(raw) };
     0
 }

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Protection domains and XRC domains.
+//! Protection domains (PDs) and XRC domains (XRCDs).
 
 use super::{device::driver, object::Object, DeviceOps, Unsupported};
 use crate::uverbs::User;
 use kernel::prelude::*;
 
-/// A protection domain.
+/// A PD.
 pub trait Pd<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a domain.
+    /// Creates a PD.
     fn alloc_pd(device: &D, user: Option<User<'_, D>>) -> impl PinInit<Self, Error>;
 }
 
-/// An XRC domain. Processes share one, so it belongs to no context.
+/// An XRCD. Processes share one, so it belongs to no ucontext.
 pub trait Xrcd<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a domain.
+    /// Creates an XRCD.
     fn alloc_xrcd(device: &D) -> impl PinInit<Self, Error>;
 }
 
@@ -42,7 +42,7 @@ unsafe extern "C" fn alloc_pd<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let (device, user) = unsafe { (driver::<D>((*raw).device), User::from_raw(udata)) };
-    // SAFETY: The domain is new.
+    // SAFETY: The object is new.
     unsafe { PdObject::<D>::create(raw, D::Pd::alloc_pd(device, user)) }
 }
 
@@ -60,7 +60,7 @@ unsafe extern "C" fn alloc_xrcd<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let device = unsafe { driver::<D>((*raw).device) };
-    // SAFETY: The domain is new.
+    // SAFETY: The object is new.
     unsafe { XrcdObject::<D>::create(raw, D::Xrcd::alloc_xrcd(device)) }
 }
 

@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Queue pairs.
+//! Queue pairs (QPs).
 
 use super::{
     cq::CqObject,
     device,
-    events::{QpAttachment, QpEvents},
-    mcast::Groups,
+    events::{QpEventGuard, QpEvents},
+    mcast::McastGroups,
     object::{status, Object},
     pd::{PdObject, XrcdObject},
     srq::SrqObject,
     ticket::{Ledger, LedgerId},
     DeviceOps, RecvWrList, SendWrList, Ticket,
 };
-use crate::uverbs::User;
-use crate::{Event, Gid, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
+use crate::{uverbs::User, Event, Gid, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
 use kernel::{
     prelude::*,
     sync::{
@@ -23,19 +22,19 @@ use kernel::{
     },
 };
 
-/// A queue pair.
+/// A QP.
 pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a queue pair in the reset state.
+    /// Creates a QP in the reset state.
     fn create_qp(
         device: &D,
-        request: QpInitAttr<'_, D>,
+        init_attr: QpInitAttr<'_, D>,
         user: Option<User<'_, D>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// The number on the wire. QP0 and QP1 are shown as 0 and 1 whatever this says.
+    /// The QPN. QP0 and QP1 are shown as 0 and 1 whatever this says.
     fn qp_num(&self) -> u32;
 
-    /// What the queues hold.
+    /// The capacities of the SQ and the RQ.
     fn caps(&self) -> QpCaps;
 
     /// Changes the state or attributes. [`QpAttr::modify_qp_is_ok`] checks the combination.
@@ -59,14 +58,14 @@ pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
         Err(EOPNOTSUPP)
     }
 
-    /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
-    fn post_send(&self, requests: &mut SendWrList<'_, D>) -> Result;
+    /// Accepts all `wrs`, or fails at the first that it cannot. May not sleep.
+    fn post_send(&self, wrs: &mut SendWrList<'_, D>) -> Result;
 
     /// Like [`Self::post_send`].
-    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result;
+    fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result;
 }
 
-/// What a new queue pair should be. An XRC target has `xrcd`, and no domain or queues.
+/// What a new QP should be. An XRC TGT QP has `xrcd`, and no PD, CQs or SRQ.
 #[allow(missing_docs)]
 pub struct QpInitAttr<'a, D: DeviceOps> {
     pub qp_type: QpType,
@@ -75,47 +74,47 @@ pub struct QpInitAttr<'a, D: DeviceOps> {
     pub send_cq: Option<&'a D::Cq>,
     pub recv_cq: Option<&'a D::Cq>,
     pub srq: Option<&'a D::Srq>,
-    /// The least sizes.
+    /// The least capacities.
     pub caps: QpCaps,
     pub create_flags: QpCreateFlags,
-    /// Whether every send has a completion.
+    /// Whether every send WR is signalled.
     pub sq_sig_all: bool,
     /// The port of QP0 or QP1.
     pub port_num: u32,
     pub handle: QpHandle,
 }
 
-/// Names a queue pair in completions, and reaches its user with events.
+/// Names a QP in work completions, and reaches its user with events.
 #[derive(Clone)]
-pub struct QpHandle(Arc<Shared>);
+pub struct QpHandle(Arc<QpIdentity>);
 
 /// # Invariants
 ///
-/// While `live` is set, `raw` is a queue pair with these completion queues and ledgers.
-struct Shared {
+/// While `live` is set, `raw` is a QP with these CQs and ledgers.
+struct QpIdentity {
     live: AtomicFlag,
     raw: *mut sys::ib_qp,
     port: u32,
     send_cq: *mut sys::ib_cq,
     recv_cq: *mut sys::ib_cq,
-    sends: Ledger,
-    receives: Ledger,
-    shared_receives: Option<LedgerId>,
+    sq: Ledger,
+    rq: Ledger,
+    srq: Option<LedgerId>,
     events: QpEvents,
 }
 
 // SAFETY: The pointers are only compared and passed on.
-unsafe impl Send for Shared {}
+unsafe impl Send for QpIdentity {}
 // SAFETY: As above.
-unsafe impl Sync for Shared {}
+unsafe impl Sync for QpIdentity {}
 
 impl QpHandle {
-    /// Reports an event of the queue pair, like [`SrqEvents::raise`](super::SrqEvents::raise).
+    /// Reports an event of the QP, like [`SrqEvents::raise`](super::SrqEvents::raise).
     pub fn raise(&self, event: Event) {
         self.0.events.raise(event);
     }
 
-    /// Returns the queue pair and its port, if its user awaits `ticket` on `cq`.
+    /// Returns the QP and its port, if its user awaits `ticket` on `cq`.
     #[inline]
     pub(crate) fn redeem(
         &self,
@@ -124,35 +123,35 @@ impl QpHandle {
     ) -> Option<(*mut sys::ib_qp, u32)> {
         let qp = &*self.0;
         let awaited = match ticket.ledger() {
-            ledger if ledger == qp.sends.id => cq == qp.send_cq && qp.sends.settle(ticket),
-            ledger if ledger == qp.receives.id => cq == qp.recv_cq && qp.receives.settle(ticket),
-            ledger => cq == qp.recv_cq && qp.shared_receives == Some(ledger),
+            ledger if ledger == qp.sq.id => cq == qp.send_cq && qp.sq.settle(ticket),
+            ledger if ledger == qp.rq.id => cq == qp.recv_cq && qp.rq.settle(ticket),
+            ledger => cq == qp.recv_cq && qp.srq == Some(ledger),
         };
         (awaited && qp.live.load(Relaxed)).then_some((qp.raw, qp.port))
     }
 }
 
 /// Ends completions and events when dropped.
-struct Presence {
+struct QpGuard {
     handle: QpHandle,
-    events: QpAttachment,
+    events: QpEventGuard,
 }
 
-impl Drop for Presence {
+impl Drop for QpGuard {
     fn drop(&mut self) {
         self.handle.0.live.store(false, Relaxed);
     }
 }
 
-/// The presence ends before the driver's value is dropped.
+/// The guard goes before the driver's value is dropped.
 #[pin_data]
 struct QpData<D: DeviceOps> {
-    presence: Presence,
-    kind: QpType,
-    flags: QpCreateFlags,
-    signal_all: bool,
+    guard: QpGuard,
+    qp_type: QpType,
+    create_flags: QpCreateFlags,
+    sq_sig_all: bool,
     /// Present for UD.
-    groups: Option<Groups>,
+    groups: Option<McastGroups>,
     #[pin]
     qp: D::Qp,
 }
@@ -161,9 +160,9 @@ type QpObject<D> = Object<sys::ib_qp, QpData<D>>;
 
 /// # Safety
 ///
-/// `raw` must be a queue pair of a device of `D` throughout `'a`.
+/// `raw` must be a QP of a device of `D` throughout `'a`.
 pub(crate) unsafe fn driver<'a, D: DeviceOps>(raw: *mut sys::ib_qp) -> &'a D::Qp {
-    // SAFETY: A process that opens a shared XRC target gets a bare `ib_qp` that points to the real
+    // SAFETY: A process that opens a shared XRC TGT QP gets a bare `ib_qp` that points to the real
     // one. Every other points to itself.
     &unsafe { QpObject::<D>::get((*raw).real_qp) }.qp
 }
@@ -185,7 +184,7 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
     init: *mut sys::ib_qp_init_attr,
     udata: *mut sys::ib_udata,
 ) -> c_int {
-    // SAFETY: The callback contract. The core holds the objects that the request names.
+    // SAFETY: The callback contract. The core holds the objects that `init` names.
     let (device, user, pd, xrcd, send_cq, recv_cq, srq, init) = unsafe {
         (
             device::driver::<D>((*raw).device),
@@ -199,52 +198,59 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
         )
     };
     status(|| {
-        let kind = QpType::from_raw(init.qp_type).ok_or(EOPNOTSUPP)?;
-        // SAFETY: The core has filled in the queue pair, and frees it only after this is dropped.
-        let (events, attachment) = unsafe { QpEvents::new(raw, user.is_none()) }?;
-        let shared = Shared {
+        let qp_type = QpType::from_raw(init.qp_type).ok_or(EOPNOTSUPP)?;
+        // SAFETY: The core has filled in the QP, and frees it only after this is dropped.
+        let (events, event_guard) = unsafe { QpEvents::new(raw, user.is_none()) }?;
+        let identity = QpIdentity {
             live: AtomicFlag::new(true),
             raw,
             port: init.port_num,
             send_cq: init.send_cq,
             recv_cq: init.recv_cq,
             // The MAD layer, QP1's only user, takes each completion for itself.
-            sends: Ledger::new(kind != QpType::Gsi),
-            receives: Ledger::new(true),
-            shared_receives: srq.map(|data| data.ledger.id),
+            sq: Ledger::new(qp_type != QpType::Gsi),
+            rq: Ledger::new(true),
+            srq: srq.map(|data| data.ledger.id),
             events,
         };
-        let presence = Presence {
-            handle: QpHandle(Arc::new(shared, GFP_KERNEL)?),
-            events: attachment,
+        let guard = QpGuard {
+            handle: QpHandle(Arc::new(identity, GFP_KERNEL)?),
+            events: event_guard,
         };
-        let groups = (kind == QpType::Ud).then(Groups::new).transpose()?;
-        let flags = QpCreateFlags(init.create_flags);
-        let signal_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
-        let request = QpInitAttr {
-            qp_type: kind,
+        let groups = (qp_type == QpType::Ud).then(McastGroups::new).transpose()?;
+        let create_flags = QpCreateFlags(init.create_flags);
+        let sq_sig_all = init.sq_sig_type == sys::ib_sig_type_IB_SIGNAL_ALL_WR;
+        let init_attr = QpInitAttr {
+            qp_type,
             pd,
             xrcd,
             send_cq: send_cq.map(|data| &data.cq),
             recv_cq: recv_cq.map(|data| &data.cq),
             srq: srq.map(|data| &data.srq),
             caps: QpCaps::from_raw(&init.cap),
-            create_flags: flags,
-            sq_sig_all: signal_all,
+            create_flags,
+            sq_sig_all,
             port_num: init.port_num,
-            handle: presence.handle.clone(),
+            handle: guard.handle.clone(),
         };
-        let data = try_pin_init!(QpData::<D> { presence, kind, flags, signal_all, groups, qp <- D::Qp::create_qp(device, request, user) });
+        let data = try_pin_init!(QpData::<D> {
+            guard,
+            qp_type,
+            create_flags,
+            sq_sig_all,
+            groups,
+            qp <- D::Qp::create_qp(device, init_attr, user),
+        });
         // SAFETY: The QP is new.
         let qp = &unsafe { QpObject::<D>::init(raw, data) }?.qp;
         qp.caps().fill(&mut init.cap);
-        let number = match kind {
+        let qp_num = match qp_type {
             QpType::Smi => 0,
             QpType::Gsi => 1,
             _ => qp.qp_num(),
         };
         // SAFETY: The driver sets this field.
-        unsafe { (*raw).qp_num = number };
+        unsafe { (*raw).qp_num = qp_num };
         Ok(())
     })
 }
@@ -255,16 +261,16 @@ unsafe extern "C" fn modify_qp<D: DeviceOps>(
     mask: c_int,
     udata: *mut sys::ib_udata,
 ) -> c_int {
-    // SAFETY: The callback contract. The core passes the real queue pair.
+    // SAFETY: The callback contract. The core passes the real QP.
     let (device, data) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
     status(|| {
         // SAFETY: The callback contract.
         let (attr, user) = unsafe { (QpAttr::from_raw(attr, mask as u32)?, User::from_raw(udata)) };
-        data.presence.events.link.start_use();
+        data.guard.events.link.start_use();
         data.qp.modify_qp(device, &attr, user)?;
         if attr.qp_state == Some(QpState::Reset) {
-            data.presence.handle.0.sends.void();
-            data.presence.handle.0.receives.void();
+            data.guard.handle.0.sq.void();
+            data.guard.handle.0.rq.void();
         }
         Ok(())
     })
@@ -276,7 +282,7 @@ unsafe extern "C" fn query_qp<D: DeviceOps>(
     _mask: c_int,
     out_init: *mut sys::ib_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The callback contract. The core passes the real queue pair.
+    // SAFETY: The callback contract. The core passes the real QP.
     let (device, data) = unsafe { (device::driver::<D>((*raw).device), QpObject::<D>::get(raw)) };
     status(|| {
         let mut attr = sys::ib_qp_attr::default();
@@ -294,12 +300,12 @@ unsafe extern "C" fn query_qp<D: DeviceOps>(
                 recv_cq: (*raw).recv_cq,
                 srq: (*raw).srq,
                 cap: attr.cap,
-                sq_sig_type: match data.signal_all {
+                sq_sig_type: match data.sq_sig_all {
                     true => sys::ib_sig_type_IB_SIGNAL_ALL_WR,
                     false => sys::ib_sig_type_IB_SIGNAL_REQ_WR,
                 },
-                qp_type: data.kind as u32,
-                create_flags: data.flags.0,
+                qp_type: data.qp_type as u32,
+                create_flags: data.create_flags.0,
                 ..Default::default()
             });
             out.write(attr);
@@ -335,10 +341,10 @@ unsafe extern "C" fn post_send<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let data = unsafe { QpObject::<D>::get((*raw).real_qp) };
-    let ledger = &data.presence.handle.0.sends;
-    let post = |requests: &mut SendWrList<'_, D>| data.qp.post_send(requests);
-    // SAFETY: The callback contract; the requests are for a queue pair of this kind.
-    unsafe { SendWrList::offer(ledger, data.kind, data.signal_all, first, bad, post) }
+    let ledger = &data.guard.handle.0.sq;
+    let post = |wrs: &mut SendWrList<'_, D>| data.qp.post_send(wrs);
+    // SAFETY: The callback contract; the WRs are for a QP of this type.
+    unsafe { SendWrList::offer(ledger, data.qp_type, data.sq_sig_all, first, bad, post) }
 }
 
 unsafe extern "C" fn post_recv<D: DeviceOps>(
@@ -348,15 +354,15 @@ unsafe extern "C" fn post_recv<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let data = unsafe { QpObject::<D>::get((*raw).real_qp) };
-    let ledger = &data.presence.handle.0.receives;
+    let ledger = &data.guard.handle.0.rq;
     // SAFETY: The callback contract.
-    unsafe { RecvWrList::offer(ledger, first, bad, |requests| data.qp.post_recv(requests)) }
+    unsafe { RecvWrList::offer(ledger, first, bad, |wrs| data.qp.post_recv(wrs)) }
 }
 
 unsafe extern "C" fn destroy_qp<D: DeviceOps>(
     raw: *mut sys::ib_qp,
     _: *mut sys::ib_udata,
 ) -> c_int {
-    // SAFETY: The callback contract. The core passes the real queue pair.
+    // SAFETY: The callback contract. The core passes the real QP.
     unsafe { QpObject::<D>::destroy(raw) }
 }

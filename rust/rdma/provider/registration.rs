@@ -5,9 +5,9 @@
 use super::{
     ah, counters, cq,
     device::{self, DeviceData, DeviceObject},
-    events::Attachment,
+    events::EventGuard,
     mr, pd, qp,
-    roce::{self, NetTie},
+    roce::{self, NetdevTie},
     srq, sysfs, DeviceOps, Identity, LinkLayer, PortEvents,
 };
 use crate::uverbs::{ioctl::Definition, ucontext};
@@ -18,8 +18,8 @@ use kernel::{error::to_result, prelude::*, str::CString};
 /// A registered device. Dropping it detaches every user, which destroys their objects, and then
 /// drops the driver's value.
 pub struct Registration<D: DeviceOps> {
-    device: Allocation<D>,
-    tie: Option<NetTie>,
+    device: IbDevice<D>,
+    tie: Option<NetdevTie>,
     /// The core and its clients map memory for the function.
     _bound: BindingHold,
     _module: Hold,
@@ -28,9 +28,9 @@ pub struct Registration<D: DeviceOps> {
 /// # Invariants
 ///
 /// `raw` is a device that this value owns. It holds a `DeviceData<D>`, and points into the tables.
-struct Allocation<D: DeviceOps> {
+struct IbDevice<D: DeviceOps> {
     raw: NonNull<sys::ib_device>,
-    files: sysfs::Table<D>,
+    files: sysfs::SysfsGroup<D>,
     definition: Option<Definition<D>>,
 }
 
@@ -50,11 +50,11 @@ impl<D: DeviceOps> Registration<D> {
     ) -> Result<Self> {
         let (_bound, _module) = (parent.keep_bound()?, Hold::new()?);
         // SAFETY: The link starts out cut.
-        let events = unsafe { Attachment::new(core::ptr::null_mut()) }?;
+        let events = unsafe { EventGuard::new(core::ptr::null_mut()) }?;
         let driver = create(PortEvents(events.0.clone()));
         let mut identity = None;
         let place = &mut identity;
-        let mut device = Allocation::new(try_pin_init!(DeviceData::<D> {
+        let mut device = IbDevice::new(try_pin_init!(DeviceData::<D> {
             driver <- driver,
             events,
             hw_stats: counters::describe(&*driver)?,
@@ -106,7 +106,7 @@ impl<D: DeviceOps> Registration<D> {
             sys::ib_set_device_ops(raw, &*ops);
         }
         // SAFETY: The device is filled in. On every path the tie is dropped first.
-        let tie = || unsafe { NetTie::new::<D>(raw) };
+        let tie = || unsafe { NetdevTie::new::<D>(raw) };
         let tie = has_roce.then(tie).transpose()?;
         let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
         // SAFETY: The device is filled in, and each name is a format that takes at most one
@@ -169,9 +169,9 @@ pub(crate) fn generic_device(raw: *mut sys::ib_device) -> *mut sys::device {
     raw.wrapping_byte_add(sys::IB_DEVICE_DEV_OFFSET).cast()
 }
 
-impl<D: DeviceOps> Allocation<D> {
+impl<D: DeviceOps> IbDevice<D> {
     fn new(data: impl PinInit<DeviceData<D>, Error>) -> Result<Self> {
-        let files = sysfs::Table::new()?;
+        let files = sysfs::SysfsGroup::new()?;
         // SAFETY: The size covers an `ib_device`, and the initial namespace lives for ever.
         let raw = unsafe {
             sys::_ib_alloc_device(DeviceObject::<D>::SIZE, (&raw mut sys::init_net).cast())
@@ -195,7 +195,7 @@ impl<D: DeviceOps> Allocation<D> {
     }
 }
 
-impl<D: DeviceOps> Drop for Allocation<D> {
+impl<D: DeviceOps> Drop for IbDevice<D> {
     fn drop(&mut self) {
         // SAFETY: The device is not registered, so the core calls no operation any more.
         unsafe {

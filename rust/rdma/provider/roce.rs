@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! RoCE ports: their net devices, and the GID tables that the core derives from those.
+//! RoCE ports: their netdevs, and the GID tables that the core derives from those.
 
 use super::{
     device::{driver, link_layer},
@@ -74,20 +74,20 @@ unsafe extern "C" fn del_gid<D: DeviceOps>(
     status(|| device.del_gid(&GidAttr::from_raw(entry)?))
 }
 
-/// Ties each port to its net device whenever that exists. Dropping it unties them.
+/// Ties each port to its netdev whenever that exists. Dropping it unties them.
 ///
 /// # Invariants
 ///
 /// The block is registered.
-pub(crate) struct NetTie(KBox<Watcher>);
+pub(crate) struct NetdevTie(KBox<NetdevNotifier>);
 
 #[repr(C)]
-struct Watcher {
+struct NetdevNotifier {
     block: Opaque<sys::notifier_block>,
     device: *mut sys::ib_device,
 }
 
-impl NetTie {
+impl NetdevTie {
     /// # Safety
     ///
     /// `device` must be filled in for `D`. The result must be dropped before the device is
@@ -101,33 +101,33 @@ impl NetTie {
             notifier_call: Some(notify::<D>),
             ..Default::default()
         });
-        let watcher = KBox::new(Watcher { block, device }, GFP_KERNEL)?;
-        // SAFETY: The block stays where it is until it is unregistered. The call reports the net
-        // devices that exist as new ones.
-        to_result(unsafe { sys::register_netdevice_notifier(watcher.block.get()) })?;
-        Ok(Self(watcher))
+        let notifier = KBox::new(NetdevNotifier { block, device }, GFP_KERNEL)?;
+        // SAFETY: The block stays where it is until it is unregistered. The call reports the
+        // netdevs that exist as new ones.
+        to_result(unsafe { sys::register_netdevice_notifier(notifier.block.get()) })?;
+        Ok(Self(notifier))
     }
 }
 
-impl Drop for NetTie {
+impl Drop for NetdevTie {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. The call reports every net device as going away.
+        // SAFETY: By the invariant. The call reports every netdev as going away.
         unsafe { sys::unregister_netdevice_notifier(self.0.block.get()) };
     }
 }
 
 /// # Safety
 ///
-/// Only the notifier chain may call this, with the block of a `NetTie` for `D`.
+/// Only the notifier chain may call this, with the block of a `NetdevTie` for `D`.
 unsafe extern "C" fn notify<D: DeviceOps>(
     block: *mut sys::notifier_block,
     event: c_ulong,
     info: *mut c_void,
 ) -> c_int {
-    // SAFETY: The block starts a `Watcher`, whose device holds its value. The chain keeps the net
-    // device alive.
+    // SAFETY: The block starts a `NetdevNotifier` whose device holds its value. The chain keeps the
+    // netdev alive.
     let (raw, device, ports, net, parent) = unsafe {
-        let raw = (*block.cast::<Watcher>()).device;
+        let raw = (*block.cast::<NetdevNotifier>()).device;
         let net = (*info.cast::<sys::netdev_notifier_info>()).dev;
         let ports = (*raw).phys_port_cnt;
         (raw, driver::<D>(raw), ports, net, (*net).dev.parent)

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Shared receive queues.
+//! Shared receive queues (SRQs).
 
 use super::{
     cq::CqObject,
     device::driver,
-    events::Attachment,
+    events::EventGuard,
     object::{status, Object},
     pd::{PdObject, XrcdObject},
     ticket::Ledger,
@@ -14,34 +14,36 @@ use super::{
 use crate::uverbs::User;
 use kernel::prelude::*;
 
-/// A shared receive queue.
+/// An SRQ.
 pub trait Srq<D: DeviceOps>: Sized + Send + Sync {
-    /// Creates a queue.
+    /// Creates an SRQ.
     fn create_srq(
         device: &D,
-        request: SrqInitAttr<'_, D>,
+        init_attr: SrqInitAttr<'_, D>,
         user: Option<User<'_, D>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// The number by which XRC senders name the queue.
+    /// The SRQN, by which XRC senders name it.
     fn srq_num(&self) -> u32;
 
-    /// How many requests the queue holds.
+    /// How many WRs the SRQ holds.
     fn max_wr(&self) -> u32;
 
     /// Reports the sizes and the limit.
     fn query_srq(&self, device: &D) -> Result<SrqAttr>;
 
-    /// Asks for an event when fewer than `limit` requests are left.
+    /// Asks for an event when fewer than `limit` WRs are left.
     fn modify_srq(&self, device: &D, limit: u32) -> Result;
 
-    /// Accepts all `requests`, or fails at the first that it cannot. May not sleep.
-    fn post_srq_recv(&self, requests: &mut RecvWrList<'_>) -> Result;
+    /// Accepts all `wrs`, or fails at the first that it cannot. May not sleep.
+    fn post_srq_recv(&self, wrs: &mut RecvWrList<'_>) -> Result;
 }
 
 c_struct! {
-    /// The sizes of a shared receive queue, and the fill below which it raises an event.
+    /// The sizes of an SRQ, and the number of WRs below which it raises an event.
     SrqAttr = ib_srq_attr,
+    from_raw: provider,
+    fill: provider,
     plain {
         max_wr: u32,
         max_sge: u32,
@@ -50,13 +52,13 @@ c_struct! {
     converted {}
 }
 
-/// What a new shared receive queue should be.
+/// What a new SRQ should be.
 pub struct SrqInitAttr<'a, D: DeviceOps> {
-    /// The domain of its buffers.
+    /// The PD of its buffers.
     pub pd: &'a D::Pd,
     /// The least sizes.
     pub attr: SrqAttr,
-    /// For XRC, the domain, and the queue that takes the completions.
+    /// For XRC, the XRCD, and the CQ.
     pub xrc: Option<(&'a D::Xrcd, &'a D::Cq)>,
     /// Reaches the user.
     pub events: SrqEvents,
@@ -65,7 +67,7 @@ pub struct SrqInitAttr<'a, D: DeviceOps> {
 /// Events stop before the driver's value is dropped.
 #[pin_data]
 pub(crate) struct SrqData<D: DeviceOps> {
-    _events: Attachment<sys::ib_srq>,
+    _events: EventGuard<sys::ib_srq>,
     pub(crate) ledger: Ledger,
     #[pin]
     pub(crate) srq: D::Srq,
@@ -99,7 +101,7 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
     status(|| {
         let xrc = match init.srq_type {
             sys::ib_srq_type_IB_SRQT_BASIC => None,
-            // SAFETY: The type selects these members, which the core holds for the queue.
+            // SAFETY: The type selects these members, which the core holds for the SRQ.
             sys::ib_srq_type_IB_SRQT_XRC => Some(unsafe {
                 let xrcd =
                     XrcdObject::<D>::get_optional(sys::member!(init.ext, ib_srq_ext::xrc).xrcd);
@@ -107,10 +109,10 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
             }),
             _ => return Err(EOPNOTSUPP),
         };
-        // SAFETY: The core has filled in the queue, and frees it only after this is dropped.
-        let link = unsafe { Attachment::new(raw) }?;
+        // SAFETY: The core has filled in the SRQ, and frees it only after this is dropped.
+        let link = unsafe { EventGuard::new(raw) }?;
         let (attr, events) = (SrqAttr::from_raw(&init.attr), SrqEvents(link.0.clone()));
-        let request = SrqInitAttr {
+        let init_attr = SrqInitAttr {
             pd,
             attr,
             xrc,
@@ -119,14 +121,14 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
         let data = try_pin_init!(SrqData::<D> {
             _events: link,
             ledger: Ledger::new(false),
-            srq <- D::Srq::create_srq(device, request, user),
+            srq <- D::Srq::create_srq(device, init_attr, user),
         });
         // SAFETY: The SRQ is new.
         let srq = &unsafe { SrqObject::<D>::init(raw, data) }?.srq;
         init.attr.max_wr = srq.max_wr();
-        let number = srq.srq_num();
+        let srq_num = srq.srq_num();
         // SAFETY: The driver sets this field.
-        unsafe { sys::member!((*raw).ext, ib_srq_ext::xrc).srq_num = number };
+        unsafe { sys::member!((*raw).ext, ib_srq_ext::xrc).srq_num = srq_num };
         Ok(())
     })
 }
@@ -173,11 +175,7 @@ unsafe extern "C" fn post_srq_recv<D: DeviceOps>(
     // SAFETY: The callback contract.
     let data = unsafe { SrqObject::<D>::get(raw) };
     // SAFETY: The callback contract.
-    unsafe {
-        RecvWrList::offer(&data.ledger, first, bad, |requests| {
-            data.srq.post_srq_recv(requests)
-        })
-    }
+    unsafe { RecvWrList::offer(&data.ledger, first, bad, |wrs| data.srq.post_srq_recv(wrs)) }
 }
 
 unsafe extern "C" fn destroy_srq<D: DeviceOps>(

@@ -15,19 +15,19 @@ pub struct SysfsFile<D> {
 }
 
 #[repr(C)]
-struct Attribute<D: 'static> {
+struct SysfsAttr<D: 'static> {
     raw: sys::device_attribute,
     file: &'static SysfsFile<D>,
 }
 
 /// The attribute group for [`DeviceOps::SYSFS_FILES`]. Its parts are on the heap, so it can move.
-pub(crate) struct Table<D: DeviceOps> {
-    _attributes: KVec<Attribute<D>>,
+pub(crate) struct SysfsGroup<D: DeviceOps> {
+    _attributes: KVec<SysfsAttr<D>>,
     _pointers: KVec<*mut sys::attribute>,
     group: KBox<sys::attribute_group>,
 }
 
-impl<D: DeviceOps> Table<D> {
+impl<D: DeviceOps> SysfsGroup<D> {
     pub(crate) fn new() -> Result<Self> {
         let mut attributes = KVec::new();
         for file in D::SYSFS_FILES {
@@ -37,7 +37,7 @@ impl<D: DeviceOps> Table<D> {
             sys::member!(raw, device_attribute::show) = Some(show::<D>);
             // SAFETY: This only gives the attribute a lock class.
             unsafe { sys::rs_rdma_sysfs_attr_init(&mut raw.attr) };
-            attributes.push(Attribute { raw, file }, GFP_KERNEL)?;
+            attributes.push(SysfsAttr { raw, file }, GFP_KERNEL)?;
         }
         let mut pointers = KVec::new();
         for attribute in attributes.iter_mut() {
@@ -68,7 +68,7 @@ unsafe extern "C" fn show<D: DeviceOps>(
     let (device, file, page) = unsafe {
         (
             driver::<D>(sys::rs_rdma_device_to_ibdev(device)),
-            (*attribute.cast::<Attribute<D>>()).file,
+            (*attribute.cast::<SysfsAttr<D>>()).file,
             core::slice::from_raw_parts_mut(page, PAGE_SIZE - 1),
         )
     };

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The right to complete a request.
+//! The right to complete a WR.
 //!
-//! The core calls through a completion's `wr_id`, so a driver never sees that. It gets a ticket
-//! when it accepts a request, and spends it on the completion. The ledger of the queue refuses a
-//! ticket whose request the user may have freed.
+//! The core calls through a work completion's `wr_id`, so a driver never sees that. It gets a
+//! ticket when it accepts a WR, and spends it on the completion. The ledger of the work queue
+//! refuses a ticket whose WR the user may have freed.
 
 use core::num::NonZeroU64;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
-/// Stands for one posted request. Dropping it means that the request has no completion.
+/// Stands for one posted WR. Dropping it means that the WR has no completion.
 #[must_use]
 pub struct Ticket {
     wr_id: u64,
@@ -38,13 +38,13 @@ impl Ticket {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LedgerId(NonZeroU64);
 
-/// Issues the tickets of one queue.
+/// Issues the tickets of one SQ, RQ or SRQ.
 pub(crate) struct Ledger {
     pub(crate) id: LedgerId,
     next: Atomic<u64>,
     /// Tickets below this were issued before a reset.
     void_below: Atomic<u64>,
-    /// A completion tells the user that the unsignalled requests before it are over.
+    /// A completion tells the user that the unsignalled WRs before it are over.
     latest_completed: Atomic<u64>,
     /// Whether the user may take the signalled ones to be over as well, as draining does.
     in_order: bool,

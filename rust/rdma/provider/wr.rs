@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The requests that kernel users post.
+//! The work requests (WRs) that ULPs post.
 //!
-//! A driver looks at the next request, writes it to its queue, and then accepts it. When it stops,
-//! the user learns that the first request not accepted has failed.
+//! A driver looks at the next WR, writes it to its queue as a WQE, and then accepts it. When it
+//! stops, the user learns that the first WR not accepted has failed.
 //!
-//! C callers set only the fields that an operation needs, so requests are read field by field.
+//! C callers set only the fields that an operation needs, so WRs are read field by field.
 
 use super::{ah::AhObject, mr::MrObject, object::status, ticket::Ledger, DeviceOps, Ticket};
 use crate::{Access, QpType, SendFlags};
 use core::{marker::PhantomData, slice};
 use kernel::prelude::*;
 
-/// A piece of registered memory. It has the layout of `struct ib_sge`.
+/// A scatter/gather element. It has the layout of `struct ib_sge`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 #[allow(missing_docs)]
@@ -36,7 +36,7 @@ unsafe fn sg_list<'a>(list: *const sys::ib_sge, count: c_int) -> &'a [Sge] {
     }
 }
 
-/// Reports `outcome`, and the first request that is left as the one that failed.
+/// Reports `outcome`, and the first WR that is left as the one that failed.
 ///
 /// # Safety
 ///
@@ -51,7 +51,7 @@ unsafe fn conclude<T>(outcome: Result, left: *const T, bad: *mut *const T) -> c_
     status(|| outcome.and(Err(EIO)))
 }
 
-/// A list of receive requests.
+/// A list of receive WRs.
 ///
 /// # Invariants
 ///
@@ -61,7 +61,7 @@ pub struct RecvWrList<'a> {
     ledger: &'a Ledger,
 }
 
-/// The first receive request that is not yet accepted.
+/// The first receive WR that is not yet accepted.
 pub struct RecvWr<'r, 'a>(&'r mut RecvWrList<'a>);
 
 impl<'a> RecvWrList<'a> {
@@ -75,16 +75,16 @@ impl<'a> RecvWrList<'a> {
         bad: *mut *const sys::ib_recv_wr,
         post: impl FnOnce(&mut RecvWrList<'_>) -> Result,
     ) -> c_int {
-        let mut requests = RecvWrList {
+        let mut wrs = RecvWrList {
             next: first,
             ledger,
         };
-        let outcome = post(&mut requests);
+        let outcome = post(&mut wrs);
         // SAFETY: By the requirement.
-        unsafe { conclude(outcome, requests.next, bad) }
+        unsafe { conclude(outcome, wrs.next, bad) }
     }
 
-    /// Returns the first request that is not yet accepted.
+    /// Returns the first WR that is not yet accepted.
     #[inline]
     pub fn peek(&mut self) -> Option<RecvWr<'_, 'a>> {
         (!self.next.is_null()).then_some(RecvWr(self))
@@ -92,29 +92,29 @@ impl<'a> RecvWrList<'a> {
 }
 
 impl RecvWr<'_, '_> {
-    /// Where the message goes.
+    /// The SGEs that take the message.
     #[inline]
     pub fn sg_list(&self) -> &[Sge] {
-        // SAFETY: `peek` found a request.
+        // SAFETY: `peek` found a WR.
         unsafe { sg_list((*self.0.next).sg_list, (*self.0.next).num_sge) }
     }
 
-    /// Takes on the request.
+    /// Takes on the WR.
     #[inline]
     pub fn accept(self) -> Ticket {
         let raw = self.0.next;
         let room = self
             .sg_list()
             .iter()
-            .fold(0, |sum, piece| piece.length.saturating_add(sum));
-        // SAFETY: `peek` found a request.
+            .fold(0, |sum, sge| sge.length.saturating_add(sum));
+        // SAFETY: `peek` found a WR.
         let (wr_id, next) = unsafe { (sys::member!(*raw, ib_recv_wr::wr_id), (*raw).next) };
         self.0.next = next;
         self.0.ledger.issue(wr_id, true, room)
     }
 }
 
-/// Memory of the peer.
+/// The target of an RDMA or atomic operation.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub struct RemoteAddr {
@@ -122,17 +122,17 @@ pub struct RemoteAddr {
     pub rkey: u32,
 }
 
-/// Where a datagram goes.
+/// The fields of a WR on a UD QP.
 #[allow(missing_docs)]
 pub struct UdWr<'a, D: DeviceOps> {
     pub ah: &'a D::Ah,
     pub remote_qpn: u32,
     pub remote_qkey: u32,
-    /// The partition in which QP1 sends it. Zero on other queue pairs.
+    /// The P_Key index with which QP1 sends it. Zero on other QPs.
     pub pkey_index: u16,
 }
 
-/// Makes a region valid, with the memory last mapped to it.
+/// An FRWR: it makes an MR valid, with the memory last mapped to it.
 #[allow(missing_docs)]
 pub struct RegWr<'a, D: DeviceOps> {
     pub mr: &'a D::Mr,
@@ -141,13 +141,13 @@ pub struct RegWr<'a, D: DeviceOps> {
     pub iova: u64,
     pub length: u64,
     pub page_size: u32,
-    /// How many pages or pieces were set.
+    /// How many pages or SGEs were set.
     pub ndescs: u32,
-    /// The key with which the region's domain reads bus addresses.
+    /// The lkey with which the MR's PD reads DMA addresses.
     pub local_dma_lkey: u32,
 }
 
-/// What a send request does.
+/// What a send WR does.
 #[allow(missing_docs)]
 pub enum WrOp<'a, D: DeviceOps> {
     Send {
@@ -183,50 +183,50 @@ pub enum WrOp<'a, D: DeviceOps> {
     },
 }
 
-/// A list of send requests.
+/// A list of send WRs.
 ///
 /// # Invariants
 ///
-/// `next` is null or starts a list that is valid throughout `'a`, for a `kind` of queue pair of a
-/// device of `D`.
+/// `next` is null or starts a list that is valid throughout `'a`, for a QP of `qp_type` of a device
+/// of `D`.
 pub struct SendWrList<'a, D> {
     next: *const sys::ib_send_wr,
     ledger: &'a Ledger,
-    kind: QpType,
-    signal_all: bool,
+    qp_type: QpType,
+    sq_sig_all: bool,
     device: PhantomData<fn(D) -> D>,
 }
 
-/// The first send request that is not yet accepted.
+/// The first send WR that is not yet accepted.
 pub struct SendWr<'r, 'a, D>(&'r mut SendWrList<'a, D>);
 
 impl<'a, D: DeviceOps> SendWrList<'a, D> {
     /// # Safety
     ///
-    /// `first` and `bad` must be the arguments of a post to the queue pair of a device of `D` that
-    /// the other arguments describe.
+    /// `first` and `bad` must be the arguments of a post to the QP of a device of `D` that the
+    /// other arguments describe.
     #[inline]
     pub(crate) unsafe fn offer(
         ledger: &Ledger,
-        kind: QpType,
-        signal_all: bool,
+        qp_type: QpType,
+        sq_sig_all: bool,
         first: *const sys::ib_send_wr,
         bad: *mut *const sys::ib_send_wr,
         post: impl FnOnce(&mut SendWrList<'_, D>) -> Result,
     ) -> c_int {
-        let mut requests = SendWrList {
+        let mut wrs = SendWrList {
             next: first,
             ledger,
-            kind,
-            signal_all,
+            qp_type,
+            sq_sig_all,
             device: PhantomData,
         };
-        let outcome = post(&mut requests);
+        let outcome = post(&mut wrs);
         // SAFETY: By the requirement.
-        unsafe { conclude(outcome, requests.next, bad) }
+        unsafe { conclude(outcome, wrs.next, bad) }
     }
 
-    /// Returns the first request that is not yet accepted.
+    /// Returns the first WR that is not yet accepted.
     #[inline]
     pub fn peek(&mut self) -> Option<SendWr<'_, 'a, D>> {
         (!self.next.is_null()).then_some(SendWr(self))
@@ -234,39 +234,39 @@ impl<'a, D: DeviceOps> SendWrList<'a, D> {
 }
 
 impl<D: DeviceOps> SendWr<'_, '_, D> {
-    /// The request's options, with `SIGNALED` if the queue pair implies that.
+    /// The WR's options, with `SIGNALED` if the QP implies that.
     #[inline]
     pub fn send_flags(&self) -> SendFlags {
-        // SAFETY: `peek` found a request.
+        // SAFETY: `peek` found a WR.
         SendFlags(unsafe { (*self.0.next).send_flags } as u32)
-            | SendFlags::SIGNALED.when(self.0.signal_all)
+            | SendFlags::SIGNALED.when(self.0.sq_sig_all)
     }
 
     #[inline]
     fn opcode(&self) -> u32 {
-        // SAFETY: `peek` found a request.
+        // SAFETY: `peek` found a WR.
         unsafe { (*self.0.next).opcode }
     }
 
     #[inline]
     fn is_datagram(&self) -> bool {
-        matches!(self.0.kind, QpType::Smi | QpType::Gsi | QpType::Ud)
+        matches!(self.0.qp_type, QpType::Smi | QpType::Gsi | QpType::Ud)
     }
 
-    /// What the request does. Fails if the kind of queue pair has no such operation.
+    /// What the WR does. Fails if the type of QP has no such operation.
     #[inline]
     pub fn operation(&self) -> Result<WrOp<'_, D>> {
-        let (raw, kind) = (self.0.next, self.0.kind);
-        let reliable = matches!(kind, QpType::Rc | QpType::XrcIni);
-        let connected = reliable || kind == QpType::Uc;
+        let (raw, qp_type) = (self.0.next, self.0.qp_type);
+        let reliable = matches!(qp_type, QpType::Rc | QpType::XrcIni);
+        let connected = reliable || qp_type == QpType::Uc;
         let (rdma, atomic) = (
             raw.cast::<sys::ib_rdma_wr>(),
             raw.cast::<sys::ib_atomic_wr>(),
         );
-        // SAFETY: `peek` found a request. Its opcode, on this kind of queue pair, says which larger
-        // structure it starts and which fields are set. The caller keeps what those point to alive.
+        // SAFETY: `peek` found a WR. Its opcode, on this type of QP, says which larger structure it
+        // starts and which fields are set. The caller keeps what those point to alive.
         unsafe {
-            let immediate = || Some(u32::from_be((*raw).ex.imm_data));
+            let imm_data = || Some(u32::from_be((*raw).ex.imm_data));
             let remote = || RemoteAddr {
                 addr: (*rdma).remote_addr,
                 rkey: (*rdma).rkey,
@@ -278,12 +278,12 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
             Ok(match self.opcode() {
                 sys::ib_wr_opcode_IB_WR_SEND => WrOp::Send { imm_data: None },
                 sys::ib_wr_opcode_IB_WR_SEND_WITH_IMM => WrOp::Send {
-                    imm_data: immediate(),
+                    imm_data: imm_data(),
                 },
                 sys::ib_wr_opcode_IB_WR_SEND_WITH_INV if reliable => WrOp::SendWithInv {
                     rkey: (*raw).ex.invalidate_rkey,
                 },
-                sys::ib_wr_opcode_IB_WR_LSO if kind == QpType::Ud => {
+                sys::ib_wr_opcode_IB_WR_LSO if qp_type == QpType::Ud => {
                     let ud = raw.cast::<sys::ib_ud_wr>();
                     let length = usize::try_from((*ud).hlen)
                         .ok()
@@ -300,7 +300,7 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
                 },
                 sys::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM if connected => WrOp::RdmaWrite {
                     remote: remote(),
-                    imm_data: immediate(),
+                    imm_data: imm_data(),
                 },
                 sys::ib_wr_opcode_IB_WR_RDMA_READ if reliable => {
                     WrOp::RdmaRead { remote: remote() }
@@ -317,17 +317,17 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
                     }
                 }
                 sys::ib_wr_opcode_IB_WR_REG_MR if reliable => {
-                    let registration = raw.cast::<sys::ib_reg_wr>();
-                    let mr = (*registration).mr;
+                    let reg_wr = raw.cast::<sys::ib_reg_wr>();
+                    let mr = (*reg_wr).mr;
                     let data = MrObject::<D>::get(mr);
                     WrOp::RegMr(RegWr {
                         mr: &data.mr,
-                        key: (*registration).key,
-                        access: Access((*registration).access as u32),
+                        key: (*reg_wr).key,
+                        access: Access((*reg_wr).access as u32),
                         iova: (*mr).iova,
                         length: (*mr).length,
                         page_size: (*mr).page_size,
-                        ndescs: data.entries(),
+                        ndescs: data.ndescs(),
                         local_dma_lkey: (*(*mr).pd).local_dma_lkey,
                     })
                 }
@@ -339,17 +339,17 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
         }
     }
 
-    /// Where the request goes, if it is a datagram.
+    /// Where the WR goes, if it is a datagram.
     #[inline]
     pub fn ud(&self) -> Option<UdWr<'_, D>> {
         let ud = self.0.next.cast::<sys::ib_ud_wr>();
-        // SAFETY: Every request on such a queue pair is an `ib_ud_wr` with a live handle.
+        // SAFETY: Every WR on such a QP is an `ib_ud_wr` with a live AH.
         self.is_datagram().then(|| unsafe {
             UdWr {
                 ah: &AhObject::<D>::get((*ud).ah).ah,
                 remote_qpn: (*ud).remote_qpn,
                 remote_qkey: (*ud).remote_qkey,
-                pkey_index: if self.0.kind == QpType::Gsi {
+                pkey_index: if self.0.qp_type == QpType::Gsi {
                     (*ud).pkey_index
                 } else {
                     0
@@ -358,17 +358,17 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
         })
     }
 
-    /// The local memory. For an inline request, use [`Self::inline_data`].
+    /// The SGEs. For an inline WR, use [`Self::inline_data`].
     #[inline]
     pub fn sg_list(&self) -> &[Sge] {
         match self.opcode() {
             sys::ib_wr_opcode_IB_WR_REG_MR | sys::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
-            // SAFETY: `peek` found a request, and it is of a kind that has a list.
+            // SAFETY: `peek` found a WR, and it is of a kind that has a list.
             _ => unsafe { sg_list((*self.0.next).sg_list, (*self.0.next).num_sge) },
         }
     }
 
-    /// The bytes to send, if they are to be copied into the queue.
+    /// The bytes to send, if they are to be copied into the WQE.
     #[inline]
     pub fn inline_data(&self) -> Option<impl Iterator<Item = &[u8]> + Clone> {
         let sends_data = matches!(
@@ -382,20 +382,20 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
         (sends_data && self.send_flags().contains(SendFlags::INLINE)).then(|| {
             self.sg_list()
                 .iter()
-                .filter(|piece| piece.length > 0)
-                .map(|piece| {
-                    // SAFETY: The pieces of an inline request are kernel memory, lent for the call.
-                    // No process can post through the kernel: that command is never enabled.
-                    unsafe { slice::from_raw_parts(piece.addr as *const u8, piece.length as usize) }
+                .filter(|sge| sge.length > 0)
+                .map(|sge| {
+                    // SAFETY: The SGEs of an inline WR are kernel memory, lent for the call. No
+                    // process can post through the kernel: that command is never enabled.
+                    unsafe { slice::from_raw_parts(sge.addr as *const u8, sge.length as usize) }
                 })
         })
     }
 
-    /// Takes on the request.
+    /// Takes on the WR.
     #[inline]
     pub fn accept(self) -> Ticket {
         let (raw, signaled) = (self.0.next, self.send_flags().contains(SendFlags::SIGNALED));
-        // SAFETY: `peek` found a request.
+        // SAFETY: `peek` found a WR.
         let (wr_id, next) = unsafe { (sys::member!(*raw, ib_send_wr::wr_id), (*raw).next) };
         self.0.next = next;
         self.0.ledger.issue(wr_id, signaled, u32::MAX)
