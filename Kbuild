@@ -39,24 +39,51 @@ $(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/rust/bindings/$(2).c FORCE
 	$$(call if_changed_rule,cc_o_c)
 endef
 
+# What a module can be. It may have any of these features together. Each names the features that it
+# needs, and the crates and shims that it adds. `io` and `rdma` get each feature as a `cfg`.
+pci-shims := pci
+
+provider-needs := pci
+provider-shims := rdma
+
+netdev-crates := netdev
+netdev-shims := netdev
+
+consumer-needs := netdev
+consumer-shims := consumer
+
+mlx5-needs := pci
+mlx5-crates := connectx mlx5_trace
+mlx5-shims := mlx5_trace
+
+mlx5_rs-features := provider mlx5
+ipoib_rs-features := consumer netdev
+pvrdma_rs-features := provider
+
+# $(1) module, $(2) `crates` or `shims`
+features = $(sort $($(1)-features) $(foreach f,$($(1)-features),$($(f)-needs)))
+parts = $(foreach f,$(call features,$(1)),$($(f)-$(2)))
+cfgs = $(addprefix --cfg=,$(call features,$(1)))
+
 # One module. Kbuild cannot put an object in two modules, so each compiles the shared crates for
 # itself. `sys` and `abi` hold no code, so they are compiled once and never linked.
-# $(1) module, $(2) its folder in drivers/, $(3) its side of the RDMA core,
-# $(4) its crates besides io and rdma, $(5) its shims besides io
-define rust_module
+# $(1) module, $(2) its folder in drivers/, $(3) its features' crates, $(4) their shims
+define module_rules
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
-$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(4)) $(patsubst %,$(2)/%_shims.o,io $(5))
-$(call crate,$(2),$(1),drivers/$(2)/main.rs,io rdma $(if $(filter provider,$(3)),abi) $(4))
-$(call crate,$(2),io,rust/io/lib.rs,sys,--cfg $(3))
-$(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(4)),--cfg $(3))
+$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3)) $(patsubst %,$(2)/%_shims.o,io $(4))
+$(call crate,$(2),$(1),drivers/$(2)/main.rs,abi io rdma $(3))
+$(call crate,$(2),io,rust/io/lib.rs,sys,$(call cfgs,$(1)))
+$(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(3)),$(call cfgs,$(1)))
 $(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
 $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
-$(foreach s,io $(5),$(eval $(call shims,$(2),$(s))))
+$(call crate,$(2),mlx5_trace,rust/mlx5_trace/lib.rs,sys io)
+$(foreach s,io $(4),$(eval $(call shims,$(2),$(s))))
 endef
+rust_module = $(call module_rules,$(1),$(2),$(call parts,$(1),crates),$(call parts,$(1),shims))
 
-$(eval $(call rust_module,mlx5_rs,hca,provider,connectx,pci rdma trace))
-$(eval $(call rust_module,ipoib_rs,ipoib,consumer,netdev,consumer netdev))
-$(eval $(call rust_module,pvrdma_rs,pvrdma,provider,,pci rdma))
+$(eval $(call rust_module,mlx5_rs,hca))
+$(eval $(call rust_module,ipoib_rs,ipoib))
+$(eval $(call rust_module,pvrdma_rs,pvrdma))
 
 export IBRS_BINDINGS := $(abspath $(obj))/bindings/generated.rs
 $(eval $(call crate,bindings,sys,rust/bindings/lib.rs))

@@ -23,8 +23,10 @@ kbuild := qemu/guest/build-modules $(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MOD
 modules:
 	@$(if $(KDIR),tools/install/kbuild $(KDIR) modules,$(kbuild))
 
+# One module gets every side of the safe crates, which shows that they still build together.
 clippy-modules:
-	@$(kbuild) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings
+	@$(kbuild) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings \
+		pvrdma_rs-features='provider consumer netdev'
 
 install: KDIR ?= /lib/modules/$(shell uname -r)/build
 install: modules

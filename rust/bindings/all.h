@@ -6,4 +6,4 @@
 #include "rdma.c"
 #include "consumer.c"
 #include "netdev.c"
-#include "trace.c"
+#include "mlx5_trace.c"

@@ -3,26 +3,22 @@
 //! Devices, DMA, interrupts and locks: what the `kernel` crate lacks.
 //!
 //! The interfaces are sound for whatever the CPU does. No type can stop a driver from giving its
-//! device a wrong bus address, or from freeing memory that the device still uses.
+//! device a wrong DMA address, or from freeing memory that the device still uses.
 
-#[cfg(provider)]
+#[cfg(pci)]
 pub mod dma;
-#[cfg(provider)]
+#[cfg(pci)]
 pub mod irq;
 pub mod log;
-#[cfg(provider)]
+#[cfg(pci)]
 pub mod mmio;
 pub mod module;
-#[cfg(provider)]
+#[cfg(pci)]
 pub mod pci;
 pub mod reclaim;
 pub mod sync;
-#[cfg(provider)]
 pub mod table;
-#[cfg(provider)]
 pub mod task;
-#[cfg(provider)]
-pub mod trace;
 pub mod work;
 
 pub use kernel::sync::barrier;

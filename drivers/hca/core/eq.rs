@@ -68,7 +68,7 @@ impl Ring {
             *index = index.wrapping_add(1);
             let (kind, subtype) = (entry.get(Eqe::TYPE), entry.get(Eqe::SUB_TYPE));
             let (queue, number) = (self.object.number(), entry.get(Eqe::QUEUE_NUMBER));
-            io::trace::event(self.events.firmware.device(), queue, kind, subtype, number);
+            mlx5_trace::event(self.events.firmware.device(), queue, kind, subtype, number);
             if let Some(event) = entry.decode() {
                 self.events.dispatch(event, self.pages.as_deref());
             }

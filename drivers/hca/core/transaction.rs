@@ -13,7 +13,7 @@ use connectx::{
     ifc::{MboxIn, MboxOut, ObjCmd, Opcode},
     Layout,
 };
-use io::{dma::Pool, task, trace};
+use io::{dma::Pool, task};
 use kernel::{
     fmt,
     prelude::*,
@@ -98,7 +98,7 @@ impl Firmware {
         let slot = self.claim(lane)?;
         let descriptor =
             CmdQueueEntry::new(input.inline, input.extent(), output.extent(), token(serial));
-        trace::command(self.device(), slot.index(), opcode);
+        mlx5_trace::command(self.device(), slot.index(), opcode);
         slot.send(&self.segment, &descriptor)?;
 
         // The card is timed from the doorbell, and not blamed for our wait for a slot or the CPU.
@@ -144,7 +144,7 @@ impl Firmware {
         self.answers.add(1, Relaxed);
         let reply = MboxOut(answer.get(CmdQueueEntry::OUTPUT_INLINE));
         let (status, syndrome) = (reply.get(MboxOut::STATUS), reply.get(MboxOut::SYNDROME));
-        trace::reply(self.device(), slot, status, syndrome);
+        mlx5_trace::reply(self.device(), slot, status, syndrome);
         match (answer.get(CmdQueueEntry::STATUS), status) {
             (0, 0) => {
                 self.usage.count(opcode);
