@@ -6,11 +6,11 @@
 //! copy, checked against the bounds. Order accesses with [`barrier::dma_mb`](crate::barrier).
 //!
 //! Memory that outlives the driver's binding is leaked: once the IOMMU has let go of the device,
-//! the kernel would take its bus address for a physical one, and free another's pages.
+//! the kernel would take its DMA address for a physical one, and free another's pages.
 
 use crate::pci::PciDev;
-use core::{ops::Deref, ptr::NonNull};
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use core::{mem::ManuallyDrop, ops::Deref, ptr::NonNull};
+use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// Coherent memory, as a [`Buffer`] or a [`Block`] lends it.
 ///
@@ -146,6 +146,8 @@ impl Memory {
 /// Contiguous coherent memory that starts on a page. Making and dropping one sleeps.
 pub struct Buffer {
     memory: Memory,
+    /// Dropped only while the device is bound.
+    allocation: ManuallyDrop<Coherent<[u8]>>,
     device: PciDev,
 }
 
@@ -155,20 +157,21 @@ impl Buffer {
         if size == 0 || size > i32::MAX as usize {
             return Err(EINVAL);
         }
-        let mut address = 0;
-        let flags = sys::GFP_KERNEL | sys::__GFP_NOWARN;
-        let allocate =
-            // SAFETY: The device is bound.
-            || unsafe { sys::dma_alloc_attrs(device.as_raw(), size, &mut address, flags, 0) };
-        let start = device.while_bound(allocate).ok_or(ENODEV)?;
-        // INVARIANT: Coherent memory comes zeroed.
+        let flags = GFP_KERNEL | __GFP_NOWARN;
+        let allocation = device.with_bound(|pci| Coherent::zeroed_slice(pci.as_ref(), size, flags));
+        let allocation: ManuallyDrop<Coherent<[u8]>> =
+            ManuallyDrop::new(allocation.ok_or(ENODEV)??);
+        // INVARIANT: The allocation is zeroed, and nothing else reaches its bytes.
         let memory = Memory {
-            start: NonNull::new(start).ok_or(ENOMEM)?.cast(),
+            start: NonNull::new(allocation.as_mut_ptr()).ok_or(ENOMEM)?.cast(),
             size,
-            address,
+            address: allocation.dma_address(),
         };
-        let device = device.clone();
-        Ok(Self { memory, device })
+        Ok(Self {
+            memory,
+            allocation,
+            device: device.clone(),
+        })
     }
 }
 
@@ -183,11 +186,9 @@ impl Deref for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let start = self.start.as_ptr().cast();
-        // SAFETY: The device is bound, and these are the values of the allocation in `new`.
-        self.device.while_bound(|| unsafe {
-            sys::dma_free_attrs(self.device.as_raw(), self.size, start, self.address, 0)
-        });
+        // SAFETY: Nothing uses the allocation after this.
+        let free = || unsafe { ManuallyDrop::drop(&mut self.allocation) };
+        self.device.while_bound(free);
     }
 }
 
@@ -240,6 +241,8 @@ impl Paged {
 }
 
 /// A source of small coherent blocks of one size. Dropping the last handle or block sleeps.
+///
+/// The `kernel` crate has no DMA pools.
 #[derive(Clone)]
 pub struct Pool(Arc<OwnPool>);
 
@@ -325,6 +328,8 @@ impl Drop for Block {
 }
 
 /// A page for the device's own use, which the CPU never touches.
+///
+/// It is a streaming mapping, which the `kernel` crate lacks, so it needs no coherent memory.
 pub struct Page {
     page: NonNull<sys::page>,
     address: u64,

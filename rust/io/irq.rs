@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! MSI-X vectors and their handlers.
+//!
+//! The `kernel` crate's vectors borrow the binding and are freed wherever they are dropped. These
+//! are shared, and are freed under the device lock at each reset. Its handlers can be made only
+//! with `unsafe`.
 
 use crate::{
     module::Hold,
@@ -13,17 +17,17 @@ use kernel::{error::to_result, fmt, prelude::*, str::CString, sync::Arc};
 /// The PCI core keeps their flag in a word that the device lock guards. So only a [`Function`]
 /// allocates and frees them, and a handle may be dropped anywhere.
 #[derive(Clone)]
-pub struct Vectors(Arc<Allocation>);
+pub struct Vectors(Arc<VectorsPermit>);
 
 /// # Invariants
 ///
 /// This value holds the device's `msix` permit, and the device has `count` vectors.
-struct Allocation {
+struct VectorsPermit {
     device: PciDev,
     count: u32,
 }
 
-impl Drop for Allocation {
+impl Drop for VectorsPermit {
     fn drop(&mut self) {
         self.device.msix().up();
     }
@@ -40,11 +44,11 @@ impl Vectors {
         // SAFETY: The function is enabled and has no vectors, and the device lock is held.
         let count = unsafe { sys::pci_alloc_irq_vectors(raw, 1, wanted, sys::PCI_IRQ_MSIX) };
         to_result(count).inspect_err(|_| device.msix().up())?;
-        let allocation = Allocation {
+        let permit = VectorsPermit {
             device: device.clone(),
             count: count as u32,
         };
-        Ok(Self(Arc::new(allocation, GFP_KERNEL)?))
+        Ok(Self(Arc::new(permit, GFP_KERNEL)?))
     }
 
     /// The number of vectors.
@@ -64,8 +68,8 @@ impl Vectors {
         let irq = irq as c_uint;
         let _module = Hold::new()?;
         let name = CString::try_from_fmt(name)?;
-        let action = Arc::new(Action { name, handler }, GFP_KERNEL)?;
-        // SAFETY: The interrupt is ours. The cookie is the `Action<F>` that `call::<F>` expects,
+        let action = Arc::new(IrqAction { name, handler }, GFP_KERNEL)?;
+        // SAFETY: The interrupt is ours. The cookie is the `IrqAction<F>` that `call::<F>` expects,
         // and the `Handler` keeps it and the name alive until it has freed the interrupt.
         to_result(unsafe {
             sys::request_irq(
@@ -85,17 +89,17 @@ impl Vectors {
     }
 }
 
-struct Action<F> {
+struct IrqAction<F> {
     name: CString,
     handler: F,
 }
 
 /// # Safety
 ///
-/// `action` must point to a live `Action<F>`.
+/// `action` must point to a live `IrqAction<F>`.
 unsafe extern "C" fn call<F: Fn()>(_irq: c_int, action: *mut c_void) -> sys::irqreturn {
     // SAFETY: By the caller's promise.
-    (unsafe { &*action.cast::<Action<F>>() }.handler)();
+    (unsafe { &*action.cast::<IrqAction<F>>() }.handler)();
     sys::irqreturn::IRQ_HANDLED
 }
 

@@ -3,7 +3,8 @@
 //! Parts of a BAR, and their mappings.
 //!
 //! Mappings that overlap share one cache type, so a driver maps only the parts that it needs and
-//! leaves the rest free to be write-combined.
+//! leaves the rest free to be write-combined. The `kernel` crate's `Bar` maps a whole BAR uncached,
+//! and has no big-endian access.
 
 use crate::pci::PciDev;
 use core::ptr::NonNull;
@@ -55,7 +56,7 @@ impl BarRange {
         self.size
     }
 
-    /// Maps the window into the kernel. This sleeps, and so does dropping the mapping.
+    /// Maps the range into the kernel. This sleeps, and so does dropping the mapping.
     pub fn map(&self, caching: Caching) -> Result<Mapping> {
         // SAFETY: By the invariants, the range holds registers.
         let start = unsafe {

@@ -14,6 +14,7 @@ use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     device,
     error::to_result,
+    io::Io,
     prelude::*,
     sync::{
         aref::ARef,
@@ -22,12 +23,15 @@ use kernel::{
     },
 };
 
+const COMMAND: usize = sys::PCI_COMMAND as usize;
+const COMMAND_MASTER: u16 = sys::PCI_COMMAND_MASTER as u16;
+
 /// A handle to a PCI function. `dev_info!` and its kin accept it.
 #[derive(Clone)]
-pub struct PciDev(Arc<Shared>);
+pub struct PciDev(Arc<PciDevData>);
 
 #[pin_data]
-struct Shared {
+struct PciDevData {
     pci: ARef<kernel::pci::Device>,
     /// One permit, held by the handles to the MSI-X vectors. Unbinding takes it for good.
     #[pin]
@@ -45,7 +49,7 @@ struct Shared {
 impl PciDev {
     fn new(pci: &kernel::pci::Device) -> Result<Self> {
         let restart = Work::with_class(&Queue::system(), kernel::static_lock_class!())?;
-        let shared = try_pin_init!(Shared {
+        let shared = try_pin_init!(PciDevData {
             pci: pci.into(),
             msix <- Semaphore::new(1),
             is_bound: AtomicFlag::new(true),
@@ -103,18 +107,14 @@ impl PciDev {
 
     /// Stops the function from starting DMA, and waits a while for what it has started. Sleeps.
     pub fn disable_dma(&self) {
-        let (raw, register, mut command) = (self.as_raw_pci(), sys::PCI_COMMAND as c_int, 0);
         // `pci_clear_master` also writes a bit field, which would need the device lock.
-        // SAFETY: The function is bound, and these touch only its configuration space.
-        self.while_bound(|| unsafe {
-            sys::pci_read_config_word(raw, register, &mut command);
+        self.with_bound(|pci| {
+            let command = pci.config_space().read16(COMMAND);
             if command != u16::MAX {
-                sys::pci_write_config_word(
-                    raw,
-                    register,
-                    command & !(sys::PCI_COMMAND_MASTER as u16),
-                );
-                sys::pci_wait_for_pending_transaction(raw);
+                pci.config_space()
+                    .write16(command & !COMMAND_MASTER, COMMAND);
+                // SAFETY: The function is bound, and this only reads its configuration space.
+                unsafe { sys::pci_wait_for_pending_transaction(self.as_raw_pci()) };
             }
         });
     }
@@ -123,6 +123,16 @@ impl PciDev {
     pub fn while_bound<R>(&self, action: impl FnOnce() -> R) -> Option<R> {
         let _reading = self.0.binding.read_lock();
         self.0.is_bound.load(Acquire).then(action)
+    }
+
+    /// Like [`Self::while_bound`], for the parts of the `kernel` crate that need a bound device.
+    pub fn with_bound<R>(
+        &self,
+        action: impl FnOnce(&kernel::pci::Device<device::Bound>) -> R,
+    ) -> Option<R> {
+        // SAFETY: The type wraps the C one in every context. Unbinding waits for the call, which
+        // the reference cannot outlive.
+        self.while_bound(|| action(unsafe { &*self.as_raw_pci().cast() }))
     }
 
     /// Makes unbinding wait until the result is dropped. Fails if it has begun.
@@ -200,8 +210,13 @@ pub struct Function<'a> {
 impl Function<'_> {
     /// Lets the function start DMA and send interrupts.
     pub fn enable_dma(&self) {
-        // SAFETY: The function is enabled.
-        unsafe { sys::pci_set_master(self.as_raw_pci()) }
+        self.core().set_master();
+    }
+
+    /// The function as the `kernel` crate sees it in a callback of the driver core.
+    fn core(&self) -> &kernel::pci::Device<device::Core<'_>> {
+        // SAFETY: The type wraps the C one in every context, and the device lock is held.
+        unsafe { &*self.as_raw_pci().cast() }
     }
 
     /// Resets the function, so that it forgets every address that it was given. DMA is then off.

@@ -123,7 +123,8 @@ impl Semaphore {
     }
 }
 
-/// A completion that can be used again: each `complete` ends one wait.
+/// A completion that can be used again: each `complete` ends one wait. The `kernel` crate's happens
+/// only once, and has no timed wait.
 #[pin_data]
 pub struct Completion {
     #[pin]

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! A table that interrupt handlers can search without a lock.
+//!
+//! The `kernel` crate's `XArray` takes a lock for every lookup, and leaves interrupts on.
 
 use crate::sync::Completion;
 use core::{marker::PhantomData, ptr::NonNull};
@@ -19,7 +21,7 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `array` holds pointers to boxed `Entry<T>`s, and owns one count of `users` in each. An entry
+/// `array` holds pointers to boxed `TableEntry<T>`s, and owns one count of `users` in each. An entry
 /// is freed no sooner than a grace period after it leaves the array.
 #[pin_data(PinnedDrop)]
 pub struct Table<T> {
@@ -29,7 +31,7 @@ pub struct Table<T> {
 }
 
 #[pin_data]
-struct Entry<T> {
+struct TableEntry<T> {
     users: Refcount,
     /// Completed when `users` falls to zero.
     #[pin]
@@ -54,7 +56,7 @@ impl<T> Table<T> {
 
     /// Adds a value, or fails with `EBUSY` if `key` has one. Sleeps.
     pub fn insert(&self, key: u32, value: T) -> Result {
-        let entry = pin_init!(Entry {
+        let entry = pin_init!(TableEntry {
             users: Refcount::new(1),
             unused <- Completion::new(),
             value,
@@ -74,7 +76,7 @@ impl<T> Table<T> {
         let reading = rcu::read_lock();
         // SAFETY: The array is initialised.
         let entry = unsafe { sys::xa_load(self.array.get(), key as c_ulong) };
-        let entry = NonNull::new(entry)?.cast::<Entry<T>>().as_ptr();
+        let entry = NonNull::new(entry)?.cast::<TableEntry<T>>().as_ptr();
         // SAFETY: The entry was in the array during this RCU section, so it is not yet freed.
         let users = unsafe { (*entry).users.as_atomic().as_ptr() }.cast();
         // SAFETY: As above. A `Refcount` is a `refcount_t`, which is one atomic.
@@ -109,7 +111,7 @@ impl<T> Table<T> {
     pub fn remove(&self, key: u32) -> Option<T> {
         // SAFETY: The array is initialised.
         let entry = unsafe { sys::xa_erase(self.array.get(), key as c_ulong) };
-        let entry = NonNull::new(entry)?.cast::<Entry<T>>().as_ptr();
+        let entry = NonNull::new(entry)?.cast::<TableEntry<T>>().as_ptr();
         // SAFETY: The array's count is now ours, and only we free the entry. Once the count is
         // zero it stays so, and late readers touch nothing else. `KBox` memory is from `kmalloc`.
         unsafe {

@@ -2,6 +2,8 @@
 
 //! Deferred work that can be delayed, and stopped for good.
 //!
+//! The `kernel` crate's work runs on the system's queues alone, and cannot be cancelled or flushed.
+//!
 //! A [`Work`] is only a trigger, so it can live inside the state that its handler needs. The
 //! handler belongs to a [`Worker`], which lives outside that state. So there is no cycle of
 //! references, and the last one never falls inside the handler.
@@ -82,7 +84,7 @@ impl Queue {
 
 /// The trigger of a handler. While no handler is bound, scheduling does nothing.
 #[derive(Clone)]
-pub struct Work(Arc<Item>);
+pub struct Work(Arc<WorkItem>);
 
 /// # Invariants
 ///
@@ -90,7 +92,7 @@ pub struct Work(Arc<Item>);
 /// while `raw` is enabled, and otherwise only by whoever set `bound`.
 #[pin_data]
 #[repr(C)]
-struct Item {
+struct WorkItem {
     #[pin]
     raw: Opaque<sys::delayed_work>,
     queue: Queue,
@@ -99,17 +101,17 @@ struct Item {
 }
 
 // SAFETY: A work item belongs to no thread, and the handler is `Send`.
-unsafe impl Send for Item {}
+unsafe impl Send for WorkItem {}
 // SAFETY: A work item locks itself, and by the invariants one thread at a time has the handler.
-unsafe impl Sync for Item {}
+unsafe impl Sync for WorkItem {}
 
-impl Item {
+impl WorkItem {
     /// # Safety
     ///
-    /// Only the workqueue may call this, with the work of an `Item`.
+    /// Only the workqueue may call this, with the work of an `WorkItem`.
     unsafe extern "C" fn run(work: *mut sys::work_struct) {
         const_assert!(core::mem::offset_of!(sys::delayed_work, work) == 0);
-        // SAFETY: The work is at the start of an `Item`. It is enabled or being disabled, so a
+        // SAFETY: The work is at the start of an `WorkItem`. It is enabled or being disabled, so a
         // `Worker` keeps the item alive. A work item never runs on two threads at once.
         if let Some(handler) = unsafe { &mut *(*work.cast::<Self>()).handler.get() } {
             handler();
@@ -127,10 +129,10 @@ impl Work {
     /// Like [`Work::new`], for work whose handler waits for other work, or takes a lock under
     /// which other work is awaited. Lockdep needs `static_lock_class!()` to tell them apart.
     pub fn with_class(queue: &Queue, class: Pin<&'static LockClassKey>) -> Result<Self> {
-        let item = pin_init!(Item {
+        let item = pin_init!(WorkItem {
             // SAFETY: `slot` has room for a work item, and is pinned. The key lasts for ever.
             raw <- Opaque::ffi_init(|slot| unsafe {
-                sys::rs_init_delayed_work(slot, Some(Item::run), class.as_ptr());
+                sys::rs_init_delayed_work(slot, Some(WorkItem::run), class.as_ptr());
                 sys::disable_delayed_work(slot);
             }),
             queue: queue.clone(),

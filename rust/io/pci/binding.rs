@@ -2,11 +2,13 @@
 
 //! A function that is bound to a driver, whether that runs or not.
 
-use super::{restore, Driver, Function, PciDev};
+use super::{restore, Driver, Function, PciDev, COMMAND, COMMAND_MASTER};
 use crate::{module::outlast, work::Worker};
 use core::marker::PhantomData;
 use kernel::{
+    dma::{Device as _, DmaMask},
     error::to_result,
+    io::Io,
     prelude::*,
     sync::atomic::{Acquire, Relaxed, Release},
     time::Delta,
@@ -40,20 +42,24 @@ impl<T: Driver> Binding<T> {
         let restarted = device.clone();
         // SAFETY: The worker ends with the binding, and so before another driver can bind.
         let _restarter = (device.0.restart).bind(move || unsafe { Self::recover(&restarted) })?;
-        let mut command = 0;
-        // SAFETY: The function is being probed, so nothing else uses it or its DMA mask. The
-        // driver's name lasts until the regions are released.
+        // SAFETY: The type wraps the C one in every context, and the probe holds the device lock.
+        let pci: &kernel::pci::Device<kernel::device::Core<'_>> = unsafe { &*raw.cast() };
+        // SAFETY: The function is being probed, so nothing maps memory for it yet.
         unsafe {
-            to_result(sys::dma_set_mask_and_coherent(device.as_raw(), u64::MAX))?;
-            sys::dma_set_max_seg_size(device.as_raw(), T::MAX_SEGMENT);
-            to_result(sys::pci_enable_device_mem(raw))?;
+            pci.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
+            pci.dma_set_max_seg_size(T::MAX_SEGMENT);
+        }
+        pci.enable_device_mem()?;
+        let command = pci.config_space().read16(COMMAND);
+        // SAFETY: The function is enabled, and nothing else uses it. The driver's name lasts until
+        // the regions are released.
+        unsafe {
             to_result(sys::pci_request_regions(raw, (*(*raw).driver).name))
                 .inspect_err(|_| sys::pci_disable_device(raw))?;
-            sys::pci_read_config_word(raw, sys::PCI_COMMAND as c_int, &mut command);
             sys::pci_clear_master(raw);
             sys::pci_save_state(raw);
         }
-        if u32::from(command) & sys::PCI_COMMAND_MASTER != 0 {
+        if command & COMMAND_MASTER != 0 {
             // A kernel that crashed has left it running, with addresses that are now ours.
             dev_info!(device, "resetting a function that was left running\n");
             // If that fails, the driver's own start is all that there is to try.

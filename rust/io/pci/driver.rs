@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! The registration of a PCI driver.
+//!
+//! The `kernel` crate's has no callbacks for shutdown, power management, resets or bus errors.
 
 use super::{binding::Binding, restore, Function};
 use core::marker::PhantomData;
