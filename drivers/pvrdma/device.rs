@@ -5,20 +5,21 @@
 mod command;
 mod events;
 pub(crate) mod formats;
-mod memory;
+mod page_dir;
 mod quirks;
 mod ring;
 
 pub(crate) use self::{
-    command::{Kind, Object},
+    command::HwObject,
     events::{Interrupts, Listener},
-    memory::Backing,
+    formats::ObjectType,
+    page_dir::PageDir,
     quirks::Sweep,
-    ring::{Ring, Shape},
+    ring::{Ring, RingSize},
 };
 
 use self::{
-    command::Channel,
+    command::CmdChannel,
     events::Events,
     formats::{Caps, SharedRegion},
     quirks::Quirks,
@@ -40,13 +41,13 @@ use zerocopy::FromZeros;
 /// The one version of the interface that this driver speaks.
 const VERSION: u32 = 17;
 const REGISTER_BAR: u32 = 1;
-const DOORBELL_BAR: u32 = 2;
+const UAR_BAR: u32 = 2;
 
 #[derive(Clone, Copy)]
 enum Register {
     Version = 0x00,
-    RegionLow = 0x04,
-    RegionHigh = 0x08,
+    DsrLow = 0x04,
+    DsrHigh = 0x08,
     Control = 0x0c,
     Request = 0x10,
     Error = 0x14,
@@ -59,15 +60,15 @@ enum Control {
     Reset,
 }
 
-/// A doorbell: its offset in the page, and the bit that goes with the handle.
-pub(crate) struct Doorbell(usize, u32);
+/// A doorbell: its offset in the UAR, and the bit that goes with the handle.
+pub(crate) struct Doorbell(u32, u32);
 
 impl Doorbell {
-    pub(crate) const SEND: Self = Self(0, 30);
-    pub(crate) const RECEIVE: Self = Self(0, 31);
-    pub(crate) const ARM_SOLICITED: Self = Self(4, 29);
-    pub(crate) const ARM: Self = Self(4, 30);
-    pub(crate) const POLL: Self = Self(4, 31);
+    pub(crate) const QP_SEND: Self = Self(abi::PVRDMA_UAR_QP_OFFSET, abi::PVRDMA_UAR_QP_SEND);
+    pub(crate) const QP_RECV: Self = Self(abi::PVRDMA_UAR_QP_OFFSET, abi::PVRDMA_UAR_QP_RECV);
+    pub(crate) const CQ_ARM_SOL: Self = Self(abi::PVRDMA_UAR_CQ_OFFSET, abi::PVRDMA_UAR_CQ_ARM_SOL);
+    pub(crate) const CQ_ARM: Self = Self(abi::PVRDMA_UAR_CQ_OFFSET, abi::PVRDMA_UAR_CQ_ARM);
+    pub(crate) const CQ_POLL: Self = Self(abi::PVRDMA_UAR_CQ_OFFSET, abi::PVRDMA_UAR_CQ_POLL);
 }
 
 /// Dropping them resets the device, which then forgets the memory that it was given.
@@ -98,13 +99,13 @@ impl Drop for Registers {
 }
 
 #[pin_data]
-pub(crate) struct Device {
+pub(crate) struct PvrdmaDev {
     /// First, so that the reset comes before any memory is freed.
     registers: Registers,
-    doorbells: Mapping,
-    _region: Buffer,
+    uar: Mapping,
+    _dsr: Buffer,
     #[pin]
-    channel: Mutex<Channel>,
+    channel: Mutex<CmdChannel>,
     #[pin]
     answered: Completion,
     events: Pin<KBox<Events>>,
@@ -113,14 +114,14 @@ pub(crate) struct Device {
     pub(crate) quirks: Quirks,
 }
 
-/// Doorbell page `index`, and its frame number. Page 0 is the kernel's.
-pub(crate) fn doorbell_page(pci: &io::pci::PciDev, index: usize) -> Result<(BarRange, u32)> {
-    let window = BarRange::new(pci, DOORBELL_BAR, (index * PAGE_SIZE) as u64, PAGE_SIZE)?;
-    let frame = (window.physical() >> PAGE_SHIFT).try_into()?;
-    Ok((window, frame))
+/// UAR `index`, and its page frame number. UAR 0 is the kernel's.
+pub(crate) fn uar_range(pci: &io::pci::PciDev, index: usize) -> Result<(BarRange, u32)> {
+    let range = BarRange::new(pci, UAR_BAR, (index * PAGE_SIZE) as u64, PAGE_SIZE)?;
+    let frame = (range.physical() >> PAGE_SHIFT).try_into()?;
+    Ok((range, frame))
 }
 
-impl Device {
+impl PvrdmaDev {
     pub(crate) fn start(
         function: &Function<'_>,
         port: PortEvents,
@@ -141,28 +142,28 @@ impl Device {
             );
             return Err(ENODEV);
         }
-        let (doorbells, doorbell_frame) = doorbell_page(function, 0)?;
-        let doorbells = doorbells.map(Caching::Uncached)?;
+        let (uar, uar_pfn) = uar_range(function, 0)?;
+        let uar = uar.map(Caching::Uncached)?;
         let quirks = Quirks::detect(function)?;
         let events = Events::new(function, port)?;
         let slots = Paged::new(function, 2 * PAGE_SIZE)?;
-        let region = Buffer::new(function, PAGE_SIZE)?;
+        let dsr = Buffer::new(function, PAGE_SIZE)?;
         let setup = SharedRegion {
             version: VERSION.into(),
             guest: GUEST,
             slots: [slots.page(0)?.address(), slots.page(PAGE_SIZE)?.address()],
             rings: events.locations(),
-            doorbell_frame: doorbell_frame.into(),
+            uar_pfn: uar_pfn.into(),
         };
-        region.write(0, setup.as_bytes())?;
-        let channel = Channel::new(slots);
+        dsr.write(0, setup.as_bytes())?;
+        let channel = CmdChannel::new(slots);
 
         let registers = Registers(registers);
         function.enable_dma();
-        registers.write(Register::RegionLow, region.address() as u32);
-        registers.order(Register::RegionHigh, (region.address() >> 32) as u32);
+        registers.write(Register::DsrLow, dsr.address() as u32);
+        registers.order(Register::DsrHigh, (dsr.address() >> 32) as u32);
         let mut caps = Caps::new_zeroed();
-        region.read_into(size_of::<SharedRegion>(), caps.as_mut_bytes())?;
+        dsr.read_into(size_of::<SharedRegion>(), caps.as_mut_bytes())?;
         if (caps.mode, caps.gid_types, caps.ports) != (ROCE_MODE, ROCE_V1, 1) {
             dev_err!(function, "needs a single port of RoCE v1\n");
             return Err(ENODEV);
@@ -172,8 +173,8 @@ impl Device {
         let pci = io::pci::PciDev::clone(function);
         let device = pin_init!(Self {
             registers,
-            doorbells,
-            _region: region,
+            uar,
+            _dsr: dsr,
             channel <- new_mutex!(channel),
             answered <- Completion::new(),
             events,
@@ -198,16 +199,16 @@ impl Device {
         }
     }
 
-    /// Lets the device go on after its net device was down.
+    /// Lets the device go on after its netdev was down.
     pub(crate) fn resume(&self) -> Result {
         self.control(Control::Unquiesce)
     }
 
     /// Follows all earlier writes to the rings. Works in any context.
     pub(crate) fn ring(&self, doorbell: Doorbell, handle: u32) {
-        // Cannot fail: the mapping is a whole page.
+        // Cannot fail: the mapping is a whole UAR.
         let _ = self
-            .doorbells
-            .write_le32(doorbell.0, 1 << doorbell.1 | handle);
+            .uar
+            .write_le32(doorbell.0 as usize, doorbell.1 | handle);
     }
 }

@@ -2,20 +2,20 @@
 
 //! The device as one of the RDMA core's, and its port.
 //!
-//! Processes post, poll and arm without the kernel. The kernel's only queue pair is QP1.
+//! Processes post, poll and arm without the kernel. The kernel's only QP is QP1.
 
 #![allow(refining_impl_trait, reason = "a `Result<Self>` is an initialiser too")]
 
-mod context;
 mod cq;
 mod gsi;
 mod mr;
 mod qp;
 mod srq;
+mod ucontext;
 
 use crate::device::{
-    formats::{BindGid, Command, Port, UnbindGid},
-    Device, Interrupts, Kind,
+    formats::{BindGid, Command, PortInfo, UnbindGid},
+    Interrupts, ObjectType, PvrdmaDev,
 };
 use core::fmt::Write;
 use io::{pci::Function, table::Table};
@@ -37,11 +37,11 @@ type User<'a> = uverbs::User<'a, Provider>;
 
 pub(crate) struct Provider {
     _interrupts: Interrupts,
-    pub(crate) device: Arc<Device>,
+    pub(crate) device: Arc<PvrdmaDev>,
     /// The vmxnet3 whose addresses are the port's GIDs.
     sibling: ARef<pci::Device>,
-    /// The numbers of those that contexts have.
-    doorbell_pages: Arc<Table<()>>,
+    /// The indices of those that ucontexts have.
+    uars: Arc<Table<()>>,
 }
 
 impl Provider {
@@ -55,18 +55,18 @@ impl Provider {
             dev_err!(function, "needs a vmxnet3 as function 0 of its slot\n");
             return Err(ENODEV);
         };
-        let doorbell_pages = Arc::pin_init(Table::new(), GFP_KERNEL)?;
-        let (device, _interrupts) = Device::start(function, events)?;
+        let uars = Arc::pin_init(Table::new(), GFP_KERNEL)?;
+        let (device, _interrupts) = PvrdmaDev::start(function, events)?;
         Ok(Self {
             _interrupts,
             device,
             sibling,
-            doorbell_pages,
+            uars,
         })
     }
 
-    fn query_port(&self, port: u32) -> Result<Port> {
-        self.device.ask(Command::QueryPort, &[port as u8])
+    fn port_info(&self, port: u32) -> Result<PortInfo> {
+        self.device.exec(Command::QueryPort, &[port as u8])
     }
 }
 
@@ -75,9 +75,9 @@ fn pin_ring(user: &User<'_>, address: u64, size: u32, needed: usize) -> Result<U
     if address % PAGE_SIZE as u64 != 0 || (size as usize) < needed {
         return Err(EINVAL);
     }
-    let mut memory = user.umem_get(address, needed as u64, Access::LOCAL_WRITE)?;
-    memory.find_best_page_shift(PAGE_SIZE, address)?;
-    Ok(memory)
+    let mut umem = user.umem_get(address, needed as u64, Access::LOCAL_WRITE)?;
+    umem.find_best_page_shift(PAGE_SIZE, address)?;
+    Ok(umem)
 }
 
 /// The device's form of access flags.
@@ -95,10 +95,10 @@ fn access_bits(access: Access) -> u32 {
 }
 
 impl provider::DeviceOps for Provider {
-    type Ucontext = context::Context;
-    type Pd = context::Pd;
+    type Ucontext = ucontext::Ucontext;
+    type Pd = ucontext::Pd;
     type Xrcd = Unsupported;
-    type Ah = gsi::AddressHandle;
+    type Ah = gsi::Ah;
     type Cq = cq::Cq;
     type Qp = qp::Qp;
     type Srq = srq::Srq;
@@ -136,12 +136,12 @@ impl provider::DeviceOps for Provider {
             device_cap_flags: DeviceCaps::PORT_ACTIVE_EVENT | DeviceCaps::RC_RNR_NAK_GEN,
             max_mr_size: caps.max_mr_size,
             page_size_cap: PAGE_SIZE as u64,
-            max_pd: device.limit(Kind::Pd),
-            max_mr: device.limit(Kind::Mr),
-            max_cq: device.limit(Kind::Cq),
-            max_qp: device.limit(Kind::Qp),
-            max_srq: device.limit(Kind::Srq),
-            // The device keeps nothing for an address handle.
+            max_pd: device.limit(ObjectType::Pd),
+            max_mr: device.limit(ObjectType::Mr),
+            max_cq: device.limit(ObjectType::Cq),
+            max_qp: device.limit(ObjectType::Qp),
+            max_srq: device.limit(ObjectType::Srq),
+            // The device keeps nothing for an AH.
             max_ah: i32::MAX as u32,
             max_cqe: caps.max_cqe,
             max_qp_wr: caps.max_qp_wr,
@@ -164,8 +164,8 @@ impl provider::DeviceOps for Provider {
     }
 
     fn get_port_immutable(&self, port: u32) -> Result<PortImmutable> {
-        let port = self.query_port(port)?;
-        // A route names its source GID in one byte.
+        let port = self.port_info(port)?;
+        // An address vector names its SGID in one byte.
         Ok(PortImmutable {
             gid_tbl_len: port.gids.min(256) as u16,
             pkey_tbl_len: port.pkeys,
@@ -176,7 +176,7 @@ impl provider::DeviceOps for Provider {
     fn query_port(&self, port: u32) -> Result<PortAttr> {
         const CM_SUPPORTED: u32 = 1 << 16;
 
-        let port = self.query_port(port)?;
+        let port = self.port_info(port)?;
         Ok(PortAttr {
             state: PortState::from_raw(port.state).unwrap_or_default(),
             phys_state: port.physical_state,
@@ -201,7 +201,7 @@ impl provider::DeviceOps for Provider {
             return Err(EINVAL);
         }
         self.device
-            .ask(Command::QueryPkey, &[port as u8, index.try_into()?])
+            .exec(Command::QueryPkey, &[port as u8, index.try_into()?])
     }
 
     fn netdev_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
@@ -230,10 +230,10 @@ impl provider::DeviceOps for Provider {
             vlan: NO_VLAN,
             index,
             gid,
-            kind: ROCE_V1,
+            gid_type: ROCE_V1,
             reserved: [0; 3],
         };
-        self.device.tell(Command::BindGid, &binding)
+        self.device.post(Command::BindGid, &binding)
     }
 
     fn del_gid(
@@ -244,7 +244,7 @@ impl provider::DeviceOps for Provider {
             ..
         }: &GidAttr,
     ) -> Result {
-        self.device.tell(
+        self.device.post(
             Command::UnbindGid,
             &UnbindGid {
                 index: index.into(),

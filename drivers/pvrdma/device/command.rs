@@ -3,8 +3,8 @@
 //! Commands, one at a time, and the objects that they create.
 
 use super::{
-    formats::{Command, CommandHeader, ReplyHeader},
-    Backing, Device, Listener, Register,
+    formats::{Command, CommandHeader, ObjectType, ReplyHeader, HANDLE_BITS},
+    Listener, PageDir, PvrdmaDev, Register,
 };
 use io::{
     barrier::{dma_mb, Read},
@@ -21,32 +21,20 @@ use zerocopy::{FromZeros, Immutable};
 const TIMEOUT: Delta = Delta::from_secs(10);
 /// Every command fits in this.
 const SLOT_SIZE: usize = 256;
-/// A doorbell has room for this much of a handle.
-pub(super) const HANDLE_BITS: u32 = 24;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Kind {
-    Context,
-    Pd,
-    Mr,
-    Cq,
-    Qp,
-    Srq,
-}
-
-pub(super) struct Channel {
+pub(super) struct CmdChannel {
     /// A page for the command, and one for the reply.
     slots: Paged,
     cookie: u64,
     /// Set once it is unknown what the device holds. No more commands are then sent.
     broken: bool,
     /// How many objects of each kind exist.
-    live: [u32; Kind::Srq as usize + 1],
+    live: [u32; ObjectType::Srq as usize + 1],
     /// Memory that the device may use until it is reset.
-    quarantine: KVec<Backing>,
+    quarantine: KVec<PageDir>,
 }
 
-impl Channel {
+impl CmdChannel {
     pub(super) fn new(slots: Paged) -> Self {
         Self {
             slots,
@@ -57,7 +45,7 @@ impl Channel {
         }
     }
 
-    fn send(&mut self, device: &Device, command: Command, body: &[u8]) -> Result {
+    fn send(&mut self, device: &PvrdmaDev, command: Command, body: &[u8]) -> Result {
         if self.broken {
             return Err(EIO);
         }
@@ -80,9 +68,9 @@ impl Channel {
         }
     }
 
-    fn ask<R: FromBytes + IntoBytes>(
+    fn exec<R: FromBytes + IntoBytes>(
         &mut self,
-        device: &Device,
+        device: &PvrdmaDev,
         command: Command,
         body: &[u8],
     ) -> Result<R> {
@@ -105,7 +93,7 @@ impl Channel {
         (header.error == 0).then_some(reply).ok_or(EINVAL)
     }
 
-    fn break_down(&mut self, device: &Device) {
+    fn break_down(&mut self, device: &PvrdmaDev) {
         if !core::mem::replace(&mut self.broken, true) {
             // The users go on to free the buffers of queues that may still be running.
             device.pci.disable_dma();
@@ -114,29 +102,29 @@ impl Channel {
     }
 
     /// Frees memory that was given to the device, as soon as that is safe.
-    fn release(&mut self, backing: Option<Backing>) {
-        if let Some(backing) = backing.filter(|_| self.broken) {
+    fn release(&mut self, page_dir: Option<PageDir>) {
+        if let Some(page_dir) = page_dir.filter(|_| self.broken) {
             match self.quarantine.reserve(1, GFP_KERNEL) {
-                Ok(()) => drop(self.quarantine.push_within_capacity(backing)),
-                Err(_) => core::mem::forget(backing),
+                Ok(()) => drop(self.quarantine.push_within_capacity(page_dir)),
+                Err(_) => core::mem::forget(page_dir),
             }
         }
     }
 }
 
-impl Device {
+impl PvrdmaDev {
     /// Runs a command whose reply is of no interest.
-    pub(crate) fn tell(&self, command: Command, body: &(impl IntoBytes + Immutable)) -> Result {
+    pub(crate) fn post(&self, command: Command, body: &(impl IntoBytes + Immutable)) -> Result {
         self.channel.lock().send(self, command, body.as_bytes())
     }
 
     /// Runs a command, and returns the start of its reply.
-    pub(crate) fn ask<R: FromBytes + IntoBytes>(
+    pub(crate) fn exec<R: FromBytes + IntoBytes>(
         &self,
         command: Command,
         body: &(impl IntoBytes + Immutable),
     ) -> Result<R> {
-        self.channel.lock().ask(self, command, body.as_bytes())
+        self.channel.lock().exec(self, command, body.as_bytes())
     }
 
     /// Cuts the device off under its users, who then find it dead.
@@ -145,49 +133,36 @@ impl Device {
     }
 
     /// How many objects of a kind can exist.
-    pub(crate) fn limit(&self, kind: Kind) -> u32 {
+    pub(crate) fn limit(&self, kind: ObjectType) -> u32 {
         match kind {
-            // The kernel has one page.
-            Kind::Context => self.caps.doorbell_pages.saturating_sub(1),
-            Kind::Pd => self.caps.max_pd,
-            Kind::Mr => self.caps.max_mr,
-            Kind::Cq => self.caps.max_cq,
+            // The kernel has one UAR.
+            ObjectType::Ucontext => self.caps.uars.saturating_sub(1),
+            ObjectType::Pd => self.caps.max_pd,
+            ObjectType::Mr => self.caps.max_mr,
+            ObjectType::Cq => self.caps.max_cq,
             // Numbers stay below `max_qp`, and there is no QP0.
-            Kind::Qp => self.caps.max_qp.saturating_sub(1),
-            Kind::Srq => self.caps.max_srq,
-        }
-    }
-}
-
-impl Kind {
-    fn commands(self) -> (Command, Command) {
-        match self {
-            Self::Context => (Command::CreateContext, Command::DestroyContext),
-            Self::Pd => (Command::CreatePd, Command::DestroyPd),
-            Self::Mr => (Command::CreateMr, Command::DestroyMr),
-            Self::Cq => (Command::CreateCq, Command::DestroyCq),
-            Self::Qp => (Command::CreateQp, Command::DestroyQp),
-            Self::Srq => (Command::CreateSrq, Command::DestroySrq),
+            ObjectType::Qp => self.caps.max_qp.saturating_sub(1),
+            ObjectType::Srq => self.caps.max_srq,
         }
     }
 }
 
 /// An object of the device's, with the memory that it uses. Dropping it destroys it, and sleeps.
-pub(crate) struct Object {
-    pub(crate) device: Arc<Device>,
-    kind: Kind,
-    backing: Option<Backing>,
+pub(crate) struct HwObject {
+    pub(crate) device: Arc<PvrdmaDev>,
+    kind: ObjectType,
+    page_dir: Option<PageDir>,
     pub(crate) handle: u32,
     /// The words that followed the handle in the reply.
     pub(crate) details: [u32; 2],
 }
 
-impl Object {
+impl HwObject {
     pub(crate) fn create(
-        device: &Arc<Device>,
-        kind: Kind,
+        device: &Arc<PvrdmaDev>,
+        kind: ObjectType,
         body: &(impl IntoBytes + Immutable),
-        backing: Option<Backing>,
+        page_dir: Option<PageDir>,
     ) -> Result<Self> {
         let mut channel = device.channel.lock();
         if channel.broken {
@@ -197,10 +172,10 @@ impl Object {
             return Err(ENOMEM);
         }
         let [handle, details @ ..] =
-            match channel.ask::<[u32; 3]>(device, kind.commands().0, body.as_bytes()) {
+            match channel.exec::<[u32; 3]>(device, kind.commands().0, body.as_bytes()) {
                 Ok(reply) => reply,
                 Err(error) => {
-                    channel.release(backing);
+                    channel.release(page_dir);
                     return Err(error);
                 }
             };
@@ -209,7 +184,7 @@ impl Object {
         let object = Self {
             device: device.clone(),
             kind,
-            backing,
+            page_dir,
             handle,
             details,
         };
@@ -222,7 +197,7 @@ impl Object {
     }
 }
 
-impl Drop for Object {
+impl Drop for HwObject {
     fn drop(&mut self) {
         let device = &*self.device;
         device.events.remove(self.kind, self.handle);
@@ -234,6 +209,6 @@ impl Drop for Object {
             channel.break_down(device);
         }
         channel.live[self.kind as usize] -= 1;
-        channel.release(self.backing.take());
+        channel.release(self.page_dir.take());
     }
 }

@@ -2,7 +2,10 @@
 
 //! Interrupts, and the two rings through which the device reports completions and events.
 
-use super::{command::HANDLE_BITS, Backing, Device, Kind, Ring, Shape};
+use super::{
+    formats::{ObjectType, HANDLE_BITS},
+    PageDir, PvrdmaDev, Ring, RingSize,
+};
 use io::{
     irq::{Handler, Vectors},
     pci,
@@ -17,8 +20,8 @@ use rdma::{
     Event,
 };
 
-const EVENT_ENTRIES: u32 = 1 << 10;
-const NOTICE_ENTRIES: u32 = 1 << 14;
+const ASYNC_RING_ENTRIES: u32 = 1 << 10;
+const CQ_RING_ENTRIES: u32 = 1 << 14;
 
 pub(crate) enum Listener {
     Cq(CqEvents),
@@ -30,24 +33,24 @@ pub(crate) enum Listener {
 pub(super) struct Events {
     /// Each entry is an event, and the handle or port that it is about.
     #[pin]
-    events: IrqLock<Ring>,
-    /// Each entry is the handle of a completion queue.
+    async_ring: IrqLock<Ring>,
+    /// Each entry is the handle of a CQ.
     #[pin]
-    notices: IrqLock<Ring>,
-    backings: [Backing; 2],
+    cq_ring: IrqLock<Ring>,
+    page_dirs: [PageDir; 2],
     #[pin]
     listeners: Table<Listener>,
     port: PortEvents,
 }
 
-fn key(kind: Kind, handle: u32) -> u32 {
+fn key(kind: ObjectType, handle: u32) -> u32 {
     (kind as u32) << HANDLE_BITS | handle & ((1 << HANDLE_BITS) - 1)
 }
 
-fn ring_of<T>(pci: &pci::PciDev, entries: u32) -> Result<(Backing, Ring)> {
-    let shape = Shape::of::<T>((entries, entries))?;
-    let (backing, memory) = Backing::allocate(pci, PAGE_SIZE + shape.bytes())?;
-    Ok((backing, Ring::second(memory, 0, shape)))
+fn ring_of<T>(pci: &pci::PciDev, entries: u32) -> Result<(PageDir, Ring)> {
+    let ring_size = RingSize::of::<T>((entries, entries))?;
+    let (page_dir, memory) = PageDir::allocate(pci, PAGE_SIZE + ring_size.bytes())?;
+    Ok((page_dir, Ring::second(memory, 0, ring_size)))
 }
 
 impl Listener {
@@ -68,30 +71,30 @@ impl Listener {
 
 impl Events {
     pub(super) fn new(pci: &pci::PciDev, port: PortEvents) -> Result<Pin<KBox<Self>>> {
-        let (first, events) = ring_of::<[u32; 2]>(pci, EVENT_ENTRIES)?;
-        let (second, notices) = ring_of::<u32>(pci, NOTICE_ENTRIES)?;
+        let (first, async_ring) = ring_of::<[u32; 2]>(pci, ASYNC_RING_ENTRIES)?;
+        let (second, cq_ring) = ring_of::<u32>(pci, CQ_RING_ENTRIES)?;
         let init = pin_init!(Self {
-            events <- new_irq_lock!(events),
-            notices <- new_irq_lock!(notices),
-            backings: [first, second],
+            async_ring <- new_irq_lock!(async_ring),
+            cq_ring <- new_irq_lock!(cq_ring),
+            page_dirs: [first, second],
             listeners <- Table::new(),
             port,
         });
         KBox::pin_init(init, GFP_KERNEL)
     }
 
-    /// The rings, as the shared region names them.
+    /// The rings, as the DSR names them.
     pub(super) fn locations(&self) -> [[u64; 2]; 2] {
-        self.backings
+        self.page_dirs
             .each_ref()
-            .map(|ring| [ring.pages.into(), ring.directory])
+            .map(|ring| [ring.pages.into(), ring.pdir_dma])
     }
 
-    pub(super) fn add(&self, kind: Kind, handle: u32, listener: Listener) -> Result {
+    pub(super) fn add(&self, kind: ObjectType, handle: u32, listener: Listener) -> Result {
         self.listeners.insert(key(kind, handle), listener)
     }
 
-    pub(super) fn remove(&self, kind: Kind, handle: u32) {
+    pub(super) fn remove(&self, kind: ObjectType, handle: u32) {
         self.listeners.remove(key(kind, handle));
     }
 
@@ -100,20 +103,20 @@ impl Events {
     }
 
     fn next_event(&self) -> Option<[u32; 2]> {
-        self.events.lock().pop()
+        self.async_ring.lock().pop()
     }
 
-    fn drain_events(&self) {
+    fn drain_async_ring(&self) {
         use Event::*;
-        for [code, subject] in (0..EVENT_ENTRIES).map_while(|_| self.next_event()) {
+        for [code, subject] in (0..ASYNC_RING_ENTRIES).map_while(|_| self.next_event()) {
             let Some(event) = Event::from_raw(code) else {
                 continue;
             };
             let kind = match event {
-                CqErr => Kind::Cq,
-                SrqErr | SrqLimitReached => Kind::Srq,
+                CqErr => ObjectType::Cq,
+                SrqErr | SrqLimitReached => ObjectType::Srq,
                 QpFatal | QpReqErr | QpAccessErr | CommEst | SqDrained | PathMig | PathMigErr
-                | QpLastWqeReached => Kind::Qp,
+                | QpLastWqeReached => ObjectType::Qp,
                 _ => {
                     self.port.raise(1, event);
                     continue;
@@ -125,20 +128,20 @@ impl Events {
     }
 
     /// Works in any context.
-    pub(super) fn drain_notices(&self) {
-        let waiting = self.notices.lock().len();
+    pub(super) fn drain_cq_ring(&self) {
+        let waiting = self.cq_ring.lock().len();
         let mut handles = (0..waiting)
-            .map_while(|_| self.notices.lock().pop::<u32>())
+            .map_while(|_| self.cq_ring.lock().pop::<u32>())
             .peekable();
         while let Some(handle) = handles.next() {
             // One event, after the last of a run, stands for them all.
             if handles.peek() != Some(&handle) {
                 self.listeners
-                    .with(key(Kind::Cq, handle), Listener::completed);
+                    .with(key(ObjectType::Cq, handle), Listener::completed);
             }
         }
-        // A full ring may have turned notices away.
-        if waiting == NOTICE_ENTRIES {
+        // A full ring may have turned notifications away.
+        if waiting == CQ_RING_ENTRIES {
             self.listeners.for_each(|_, listener| listener.completed());
         }
     }
@@ -151,9 +154,9 @@ pub(crate) struct Interrupts {
 }
 
 impl Interrupts {
-    pub(super) fn new(function: &Function<'_>, device: &Arc<Device>) -> Result<Self> {
+    pub(super) fn new(function: &Function<'_>, device: &Arc<PvrdmaDev>) -> Result<Self> {
         let vectors = Vectors::new(function, 3)?;
-        let request = |index, name: &str, handle: fn(&Device)| {
+        let request = |index, name: &str, handle: fn(&PvrdmaDev)| {
             let (owner, address) = (device.clone(), device.pci.name());
             vectors.request(index, fmt!("pvrdma_{name}@pci:{address}"), move || {
                 handle(&owner)
@@ -162,8 +165,8 @@ impl Interrupts {
         Ok(Self {
             _handlers: [
                 request(0, "reply", |device| device.answered.complete())?,
-                request(1, "event", |device| device.events.drain_events())?,
-                request(2, "completion", |device| device.events.drain_notices())?,
+                request(1, "event", |device| device.events.drain_async_ring())?,
+                request(2, "completion", |device| device.events.drain_cq_ring())?,
             ],
             _sweeper: device.quirks.start_sweeper(device)?,
         })

@@ -4,7 +4,7 @@
 
 use super::{
     formats::{Caps, Command},
-    Device,
+    PvrdmaDev,
 };
 use io::{
     pci,
@@ -28,8 +28,8 @@ const SWEEP_PERIOD: Delta = Delta::from_millis(1);
 /// Holds nothing unless the device is QEMU's.
 pub(crate) struct Quirks(Option<Arc<Sweeper>>);
 
-/// QEMU ignores a doorbell that arms a completion queue, and interrupts for QP1 alone. It does put
-/// every completion in the ring of notices, so that is drained by the clock.
+/// QEMU ignores a doorbell that arms a CQ, and interrupts for QP1 alone. It does put every
+/// completion in the CQ ring, so that is drained by the clock.
 struct Sweeper {
     work: Work,
     users: Atomic<u32>,
@@ -70,13 +70,13 @@ impl Quirks {
         caps.max_qp_wr = caps.max_qp_wr.min(2048);
         caps.max_srq_wr = caps.max_srq_wr.min(2048);
         caps.max_cqe = caps.max_cqe.min(4096);
-        // It counts bytes, and overruns its table of contexts if it is given more.
-        caps.doorbell_pages /= PAGE_SIZE as u32;
+        // It counts bytes, and overruns its table of ucontexts if it is given more.
+        caps.uars /= PAGE_SIZE as u32;
         // It reports a depth of 0, and librdmacm then refuses to connect programs that only send.
         (caps.max_qp_rd_atom, caps.max_qp_init_rd_atom) = (1, 1);
     }
 
-    /// QEMU reports 1024 bytes, but has no limit beyond that of the pieces.
+    /// QEMU reports 1024 bytes, but has no limit beyond that of the SGEs.
     pub(crate) fn max_message(&self, caps: &Caps, reported: u32) -> u32 {
         match self.apply() {
             true => caps
@@ -101,10 +101,10 @@ impl Quirks {
         }
     }
 
-    /// The start and length to register for a region.
+    /// The start and length to register for an MR.
     ///
-    /// QEMU refuses one that touches more pages than its length needs. Such a region is extended
-    /// back to the start of its first page, so **its key also covers the bytes before it**.
+    /// QEMU refuses one that touches more pages than its length needs. Such an MR is extended back
+    /// to the start of its first page, so **its lkey also covers the bytes before it**.
     pub(crate) fn region(&self, start: u64, length: u64) -> (u64, u64) {
         const PAGE: u64 = PAGE_SIZE as u64;
         let (offset, extended) = (start % PAGE, length.saturating_add(start % PAGE));
@@ -114,13 +114,13 @@ impl Quirks {
         }
     }
 
-    pub(super) fn start_sweeper(&self, device: &Arc<Device>) -> Result<Option<Worker>> {
+    pub(super) fn start_sweeper(&self, device: &Arc<PvrdmaDev>) -> Result<Option<Worker>> {
         let Some(sweeper) = &self.0 else {
             return Ok(None);
         };
         let (device, own) = (device.clone(), sweeper.clone());
         let sweep = move || {
-            device.events.drain_notices();
+            device.events.drain_cq_ring();
             if own.users.load(Relaxed) > 0 {
                 own.work.schedule_after(SWEEP_PERIOD);
             }
@@ -128,7 +128,7 @@ impl Quirks {
         sweeper.work.bind(sweep).map(Some)
     }
 
-    /// To be held for as long as a process has a completion queue.
+    /// To be held for as long as a process has a CQ.
     pub(crate) fn sweep(&self) -> Option<Sweep> {
         let sweeper = self.0.clone()?;
         sweeper.users.fetch_add(1, Full);

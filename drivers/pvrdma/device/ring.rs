@@ -3,21 +3,23 @@
 //! Rings. The first page of their memory holds two pairs of indices, each a tail and a head, which
 //! count modulo twice the number of entries.
 
-use super::formats::{Datagram, Piece, WorkHeader};
+use super::formats::UdSendWqe;
+use abi::{pvrdma_rq_wqe_hdr, pvrdma_sge};
 use io::{
     barrier::{dma_mb, Full, Read, Write},
     dma::Paged,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use rdma::provider::Sge;
 
 const HEAD: usize = size_of::<u32>();
 
 /// The number and the size of a ring's entries, both powers of two.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Shape {
+pub(crate) struct RingSize {
     pub(crate) entries: u32,
-    /// How many pieces of memory a work request may have.
-    pub(crate) pieces: u32,
+    /// How many SGEs a WQE may have.
+    pub(crate) max_sge: u32,
     stride: usize,
 }
 
@@ -30,30 +32,30 @@ fn check((wanted, most): Bounded) -> Result<u32> {
         .ok_or(EINVAL)
 }
 
-impl Shape {
+impl RingSize {
     /// A ring of `T`s.
     pub(crate) fn of<T>(entries: Bounded) -> Result<Self> {
         Ok(Self {
             entries: check(entries)?.checked_next_power_of_two().ok_or(EINVAL)?,
-            pieces: 0,
+            max_sge: 0,
             stride: size_of::<T>(),
         })
     }
 
-    pub(crate) fn sends(entries: Bounded, pieces: Bounded) -> Result<Self> {
-        Self::of::<(WorkHeader, Datagram)>(entries)?.with(pieces)
+    pub(crate) fn sq(entries: Bounded, max_sge: Bounded) -> Result<Self> {
+        Self::of::<(pvrdma_rq_wqe_hdr, UdSendWqe)>(entries)?.with(max_sge)
     }
 
-    pub(crate) fn receives(entries: Bounded, pieces: Bounded) -> Result<Self> {
-        Self::of::<WorkHeader>(entries)?.with(pieces)
+    pub(crate) fn rq(entries: Bounded, max_sge: Bounded) -> Result<Self> {
+        Self::of::<pvrdma_rq_wqe_hdr>(entries)?.with(max_sge)
     }
 
-    fn with(self, pieces: Bounded) -> Result<Self> {
-        let pieces = check(pieces)?;
-        let stride = (self.stride + pieces as usize * size_of::<Piece>()).next_power_of_two();
+    fn with(self, max_sge: Bounded) -> Result<Self> {
+        let max_sge = check(max_sge)?;
+        let stride = (self.stride + max_sge as usize * size_of::<pvrdma_sge>()).next_power_of_two();
         (stride <= PAGE_SIZE)
             .then_some(Self {
-                pieces,
+                max_sge,
                 stride,
                 ..self
             })
@@ -71,36 +73,36 @@ pub(crate) struct Ring {
     memory: Arc<Paged>,
     indices: usize,
     start: usize,
-    pub(crate) shape: Shape,
+    pub(crate) ring_size: RingSize,
 }
 
 impl Ring {
-    /// A send ring, which has the first pair of indices.
-    pub(crate) fn first(memory: Arc<Paged>, shape: Shape) -> Self {
+    /// An SQ, which has the first pair of indices.
+    pub(crate) fn first(memory: Arc<Paged>, ring_size: RingSize) -> Self {
         Self {
             memory,
             indices: 0,
             start: PAGE_SIZE,
-            shape,
+            ring_size,
         }
     }
 
-    /// Any other ring. `skip` is the size of a send ring in the same memory.
-    pub(crate) fn second(memory: Arc<Paged>, skip: usize, shape: Shape) -> Self {
+    /// Any other ring. `skip` is the size of an SQ in the same memory.
+    pub(crate) fn second(memory: Arc<Paged>, skip: usize, ring_size: RingSize) -> Self {
         Self {
             memory,
             indices: 2 * HEAD,
             start: PAGE_SIZE + skip,
-            shape,
+            ring_size,
         }
     }
 
     fn wrap(&self, index: u32) -> u32 {
-        index & (self.shape.entries << 1).wrapping_sub(1)
+        index & (self.ring_size.entries << 1).wrapping_sub(1)
     }
 
     fn offset(&self, index: u32) -> usize {
-        self.start + (index & (self.shape.entries - 1)) as usize * self.shape.stride
+        self.start + (index & (self.ring_size.entries - 1)) as usize * self.ring_size.stride
     }
 
     /// The head, and how many entries follow it.
@@ -111,7 +113,7 @@ impl Ring {
             page.load_u32(self.indices + HEAD)?,
         );
         let count = self.wrap(tail.wrapping_sub(head));
-        (count <= self.shape.entries)
+        (count <= self.ring_size.entries)
             .then_some((head, count))
             .ok_or(EIO)
     }
@@ -133,18 +135,13 @@ impl Ring {
         self.advance(self.indices + HEAD, head).ok().map(|()| entry)
     }
 
-    /// Adds a work request, which has `middle` between its header and its pieces.
-    pub(crate) fn push(
-        &mut self,
-        id: u32,
-        middle: &[u8],
-        pieces: &[rdma::provider::Sge],
-    ) -> Result {
+    /// Adds a WQE, which has `middle` between its header and its SGEs.
+    pub(crate) fn push(&mut self, wr_id: u32, middle: &[u8], sg_list: &[Sge]) -> Result {
         let (head, count) = self.filling()?;
-        if pieces.len() > self.shape.pieces as usize {
+        if sg_list.len() > self.ring_size.max_sge as usize {
             return Err(EINVAL);
         }
-        if count == self.shape.entries {
+        if count == self.ring_size.entries {
             return Err(ENOMEM);
         }
         let tail = head.wrapping_add(count);
@@ -153,29 +150,16 @@ impl Ring {
             offset += bytes.len();
             self.memory.write(offset - bytes.len(), bytes)
         };
-        append(
-            WorkHeader {
-                id: id.into(),
-                pieces: pieces.len() as u32,
-                reserved: 0,
-            }
-            .as_bytes(),
-        )?;
+        // A send WQE starts in the same way.
+        let header = pvrdma_rq_wqe_hdr {
+            wr_id: wr_id.into(),
+            num_sge: sg_list.len() as u32,
+            total_len: 0,
+        };
+        append(header.as_bytes())?;
         append(middle)?;
-        for &rdma::provider::Sge {
-            addr: address,
-            length,
-            lkey: key,
-        } in pieces
-        {
-            append(
-                Piece {
-                    address,
-                    length,
-                    key,
-                }
-                .as_bytes(),
-            )?;
+        for &Sge { addr, length, lkey } in sg_list {
+            append(pvrdma_sge { addr, length, lkey }.as_bytes())?;
         }
         dma_mb(Write);
         self.advance(self.indices, tail)

@@ -1,70 +1,66 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Completion queues. Lock order: a completion queue, then one work queue.
+//! Completion queues (CQs). Lock order: a CQ, then one work queue.
 
-use super::{context, gsi, pin_ring, Provider, User};
+use super::{gsi::KernelCq, pin_ring, ucontext, Provider, User};
 use crate::device::{
-    formats::{Cqe, CreateCq},
-    Backing, Doorbell, Kind, Listener, Object, Ring, Shape, Sweep,
+    formats::CreateCq, Doorbell, HwObject, Listener, ObjectType, PageDir, Ring, RingSize, Sweep,
 };
 use io::sync::{new_irq_lock, IrqLock};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use rdma::provider::{self, CqInitAttr, WcArray};
 
-/// What the kernel needs to poll a queue.
-pub(super) struct Poller {
-    ring: Ring,
-    /// The queue pair that completes here.
-    pub(super) source: Option<Arc<gsi::Queues>>,
-}
-
 pub(crate) struct Cq {
-    pub(super) object: Object,
+    pub(super) object: HwObject,
     entries: u32,
-    poller: Option<Arc<IrqLock<Poller>>>,
+    kernel_cq: Option<Arc<IrqLock<KernelCq>>>,
     _sweep: Option<Sweep>,
 }
 
 impl Cq {
-    /// Fails for a queue of a process.
-    pub(super) fn poller(&self) -> Result<&Arc<IrqLock<Poller>>> {
-        self.poller.as_ref().ok_or(EINVAL)
+    /// Fails for a CQ of a process.
+    pub(super) fn kernel_cq(&self) -> Result<&Arc<IrqLock<KernelCq>>> {
+        self.kernel_cq.as_ref().ok_or(EINVAL)
     }
 }
 
 impl provider::Cq<Provider> for Cq {
-    fn create_cq(provider: &Provider, request: CqInitAttr, user: Option<User<'_>>) -> Result<Self> {
+    fn create_cq(
+        provider: &Provider,
+        init_attr: CqInitAttr,
+        user: Option<User<'_>>,
+    ) -> Result<Self> {
         let device = &provider.device;
-        if request.timestamps || request.ignore_overrun {
+        if init_attr.timestamps || init_attr.ignore_overrun {
             return Err(EOPNOTSUPP);
         }
-        let shape = Shape::of::<Cqe>((request.cqe, device.caps.max_cqe))?;
-        let size = PAGE_SIZE + shape.bytes();
-        let (backing, poller) = if let Some(user) = &user {
+        let ring_size = RingSize::of::<abi::pvrdma_cqe>((init_attr.cqe, device.caps.max_cqe))?;
+        let size = PAGE_SIZE + ring_size.bytes();
+        let (page_dir, kernel_cq) = if let Some(user) = &user {
             let buffer: abi::pvrdma_create_cq =
                 user.udata.read(size_of::<abi::pvrdma_create_cq>())?;
-            let memory = pin_ring(user, buffer.buf_addr, buffer.buf_size, size)?;
-            (Backing::pinned(&device.pci, memory, None)?, None)
+            let umem = pin_ring(user, buffer.buf_addr, buffer.buf_size, size)?;
+            (PageDir::pinned(&device.pci, umem, None)?, None)
         } else {
-            let (backing, memory) = Backing::allocate(&device.pci, size)?;
-            let poller = Poller {
-                ring: Ring::second(memory, 0, shape),
+            let (page_dir, memory) = PageDir::allocate(&device.pci, size)?;
+            let kernel_cq = KernelCq {
+                ring: Ring::second(memory, 0, ring_size),
                 source: None,
             };
             (
-                backing,
-                Some(Arc::pin_init(new_irq_lock!(poller), GFP_KERNEL)?),
+                page_dir,
+                Some(Arc::pin_init(new_irq_lock!(kernel_cq), GFP_KERNEL)?),
             )
         };
         let command = CreateCq {
-            directory: backing.directory,
-            context: context::owner(user.as_ref()),
-            entries: shape.entries,
-            pages: backing.pages,
+            pdir_dma: page_dir.pdir_dma,
+            ucontext: ucontext::owner(user.as_ref()),
+            cqe: ring_size.entries,
+            pages: page_dir.pages,
             reserved: 0,
         };
-        let object = Object::create(device, Kind::Cq, &command, Some(backing))?;
-        object.listen(Listener::Cq(request.events))?;
+        let object = HwObject::create(device, ObjectType::Cq, &command, Some(page_dir))?;
+        object.listen(Listener::Cq(init_attr.events))?;
         user.as_ref().map_or(Ok(()), |user| {
             user.udata.respond(&abi::pvrdma_create_cq_resp {
                 cqn: object.handle,
@@ -74,8 +70,8 @@ impl provider::Cq<Provider> for Cq {
         let _sweep = user.and_then(|_| device.quirks.sweep());
         Ok(Self {
             object,
-            entries: shape.entries,
-            poller,
+            entries: ring_size.entries,
+            kernel_cq,
             _sweep,
         })
     }
@@ -85,15 +81,17 @@ impl provider::Cq<Provider> for Cq {
     }
 
     fn poll_cq(&self, out: &mut WcArray<'_>) -> Result {
-        let mut poller = self.poller()?.lock();
-        if poller.ring.len() == 0 {
-            self.object.device.ring(Doorbell::POLL, self.object.handle);
+        let mut kernel_cq = self.kernel_cq()?.lock();
+        if kernel_cq.ring.len() == 0 {
+            self.object
+                .device
+                .ring(Doorbell::CQ_POLL, self.object.handle);
         }
-        for _ in 0..poller.ring.len() {
+        for _ in 0..kernel_cq.ring.len() {
             if out.is_full() {
                 break;
             }
-            if let (Some(entry), Some(source)) = (poller.ring.pop(), &poller.source) {
+            if let (Some(entry), Some(source)) = (kernel_cq.ring.pop(), &kernel_cq.source) {
                 source.complete(&entry, out);
             }
         }
@@ -101,13 +99,13 @@ impl provider::Cq<Provider> for Cq {
     }
 
     fn req_notify_cq(&self, solicited_only: bool) -> Result<bool> {
-        let poller = self.poller()?.lock();
+        let kernel_cq = self.kernel_cq()?.lock();
         let doorbell = if solicited_only {
-            Doorbell::ARM_SOLICITED
+            Doorbell::CQ_ARM_SOL
         } else {
-            Doorbell::ARM
+            Doorbell::CQ_ARM
         };
         self.object.device.ring(doorbell, self.object.handle);
-        Ok(poller.ring.len() > 0)
+        Ok(kernel_cq.ring.len() > 0)
     }
 }

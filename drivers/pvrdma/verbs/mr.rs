@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory regions.
+//! Memory regions (MRs).
 
-use super::{access_bits, context::Pd, Provider, User};
-use crate::device::{formats::CreateMr, Backing, Kind, Object};
+use super::{access_bits, ucontext::Pd, Provider, User};
+use crate::device::{formats::CreateMr, HwObject, ObjectType, PageDir};
 use io::{task::Caller, warn_limited};
 use kernel::{page::PAGE_SIZE, prelude::*};
 use rdma::{
@@ -11,11 +11,11 @@ use rdma::{
     Access,
 };
 
-pub(crate) struct Mr(Object);
+pub(crate) struct Mr(HwObject);
 
 impl provider::Mr<Provider> for Mr {
     fn get_dma_mr(provider: &Provider, pd: &Pd, access: Access) -> Result<Self> {
-        const BUS_ADDRESSES: u32 = 1;
+        const DMA_MR: u32 = 1;
 
         if !access.within(Access::LOCAL_WRITE | Access::RELAXED_ORDERING) {
             return Err(EOPNOTSUPP);
@@ -24,10 +24,10 @@ impl provider::Mr<Provider> for Mr {
         let command = CreateMr {
             pd,
             access,
-            flags: BUS_ADDRESSES,
+            flags: DMA_MR,
             ..Default::default()
         };
-        Object::create(&provider.device, Kind::Mr, &command, None).map(Self)
+        HwObject::create(&provider.device, ObjectType::Mr, &command, None).map(Self)
     }
 
     fn reg_user_mr(
@@ -47,28 +47,28 @@ impl provider::Mr<Provider> for Mr {
             Access::REMOTE_READ,
             Access::REMOTE_ATOMIC,
         ];
-        if device.quirks.only_sends() && remote.into_iter().any(|right| access.contains(right)) {
+        if device.quirks.only_sends() && remote.into_iter().any(|flag| access.contains(flag)) {
             warn_limited!(
                 device.pci,
-                "{} is refused a region with remote rights: QEMU has only sends and receives\n",
+                "{} is refused an MR with remote access: QEMU has only sends and receives\n",
                 Caller::current()
             );
             return Err(EOPNOTSUPP);
         }
-        let mut memory = user.umem_get(region.start, region.length, access)?;
-        memory.find_best_page_shift(PAGE_SIZE, region.iova)?;
-        let backing = Backing::pinned(&device.pci, memory, None)?;
+        let mut umem = user.umem_get(region.start, region.length, access)?;
+        umem.find_best_page_shift(PAGE_SIZE, region.iova)?;
+        let page_dir = PageDir::pinned(&device.pci, umem, None)?;
         let (start, length) = device.quirks.region(region.iova, region.length);
         let command = CreateMr {
             start,
             length,
-            directory: backing.directory,
+            pdir_dma: page_dir.pdir_dma,
             pd: pd.0.handle,
             access: access_bits(access),
             flags: 0,
-            pages: backing.pages,
+            pages: page_dir.pages,
         };
-        Object::create(device, Kind::Mr, &command, Some(backing)).map(Self)
+        HwObject::create(device, ObjectType::Mr, &command, Some(page_dir)).map(Self)
     }
 
     fn keys(&self) -> (u32, u32) {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Queue pairs: RC and UD for processes, and QP1 for the kernel.
+//! QPs (QPs): RC and UD for processes, and QP1 for the kernel.
 
 use super::{access_bits, gsi, pin_ring, Provider, User};
 use crate::device::{
-    formats::{Command, CreateQp, ModifyQp, Path},
-    Backing, Doorbell, Kind, Listener, Object, Ring, Shape,
+    formats::{AddressVector, Command, CreateQp, ModifyQp},
+    Doorbell, HwObject, Listener, ObjectType, PageDir, Ring, RingSize,
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -18,29 +18,29 @@ use rdma::{
 };
 
 pub(crate) struct Qp {
-    object: Object,
-    kind: QpType,
+    object: HwObject,
+    qp_type: QpType,
     caps: QpCaps,
     /// All that has been set since the last reset.
     attr: Pin<KBox<Mutex<QpAttr>>>,
-    gsi: Option<gsi::Attached>,
+    gsi: Option<gsi::GsiAttachment>,
 }
 
-fn path(route: &AhAttr) -> Result<Path> {
+fn path(attr: &AhAttr) -> Result<AddressVector> {
     const HAS_GRH: u8 = 1;
 
-    let grh = route.grh.ok_or(EINVAL)?;
-    Ok(Path {
+    let grh = attr.grh.ok_or(EINVAL)?;
+    Ok(AddressVector {
         dgid: grh.dgid.0,
         flow_label: grh.flow_label,
         sgid_index: grh.sgid_index,
         hop_limit: grh.hop_limit,
         traffic_class: grh.traffic_class,
-        sl: route.sl,
-        static_rate: route.static_rate,
+        sl: attr.sl,
+        static_rate: attr.static_rate,
         flags: HAS_GRH,
-        port: route.port.try_into()?,
-        dmac: route.dmac.ok_or(EINVAL)?,
+        port: attr.port.try_into()?,
+        dmac: attr.dmac.ok_or(EINVAL)?,
         ..Default::default()
     })
 }
@@ -66,7 +66,7 @@ fn apply(change: &QpAttr, attr: &mut QpAttr) -> Result<ModifyQp> {
         4: pkey_index => same,
         5: port_num => u8::try_from,
         6: qkey => same,
-        7: ah_attr => |route| path(&route),
+        7: ah_attr => |attr| path(&attr),
         8: path_mtu => |mtu| same(mtu as u32),
         9: timeout => same,
         10: retry_cnt => same,
@@ -83,7 +83,7 @@ fn apply(change: &QpAttr, attr: &mut QpAttr) -> Result<ModifyQp> {
 }
 
 impl Qp {
-    fn post(&self, doorbell: Doorbell, post: impl FnOnce(&gsi::Queues) -> Result) -> Result {
+    fn post(&self, doorbell: Doorbell, post: impl FnOnce(&gsi::GsiQueues) -> Result) -> Result {
         let outcome = post(&self.gsi.as_ref().ok_or(EINVAL)?.queues);
         self.object.device.ring(doorbell, self.object.handle);
         outcome
@@ -93,91 +93,97 @@ impl Qp {
 impl provider::Qp<Provider> for Qp {
     fn create_qp(
         provider: &Provider,
-        request: QpInitAttr<'_, Provider>,
+        init_attr: QpInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
-        let (device, most, wanted) = (&provider.device, &provider.device.caps, request.caps);
-        let offered = match request.qp_type {
+        let (device, most, wanted) = (&provider.device, &provider.device.caps, init_attr.caps);
+        let offered = match init_attr.qp_type {
             QpType::Rc | QpType::Ud => user.is_some(),
-            QpType::Gsi => user.is_none() && request.srq.is_none(),
+            QpType::Gsi => user.is_none() && init_attr.srq.is_none(),
             _ => false,
         };
-        if !offered || request.create_flags != QpCreateFlags::NONE {
+        if !offered || init_attr.create_flags != QpCreateFlags::NONE {
             return Err(EOPNOTSUPP);
         }
-        let sends = Shape::sends(
+        let sq = RingSize::sq(
             (wanted.max_send_wr, most.max_qp_wr),
             (wanted.max_send_sge, most.max_sge),
         )?;
-        let receives = match request.srq {
-            Some(_) => Shape::default(),
-            None => Shape::receives(
+        let rq = match init_attr.srq {
+            Some(_) => RingSize::default(),
+            None => RingSize::rq(
                 (wanted.max_recv_wr, most.max_qp_wr),
                 (wanted.max_recv_sge, most.max_sge),
             )?,
         };
 
-        let (backing, gsi) = if let Some(user) = &user {
-            // The send buffer starts with the indices of both rings.
+        let (page_dir, gsi) = if let Some(user) = &user {
+            // The SQ's buffer starts with the indices of both rings.
             let buffers: abi::pvrdma_create_qp =
                 user.udata.read(size_of::<abi::pvrdma_create_qp>())?;
             let first = pin_ring(
                 user,
                 buffers.sbuf_addr,
                 buffers.sbuf_size,
-                PAGE_SIZE + sends.bytes(),
+                PAGE_SIZE + sq.bytes(),
             )?;
-            let pin_second =
-                || pin_ring(user, buffers.rbuf_addr, buffers.rbuf_size, receives.bytes());
-            let second = request.srq.is_none().then(pin_second).transpose()?;
-            (Backing::pinned(&device.pci, first, second)?, None)
+            let pin_second = || pin_ring(user, buffers.rbuf_addr, buffers.rbuf_size, rq.bytes());
+            let second = init_attr.srq.is_none().then(pin_second).transpose()?;
+            (PageDir::pinned(&device.pci, first, second)?, None)
         } else {
-            let (backing, memory) =
-                Backing::allocate(&device.pci, PAGE_SIZE + sends.bytes() + receives.bytes())?;
-            let first = Ring::first(memory.clone(), sends);
-            let second = Ring::second(memory, sends.bytes(), receives);
-            (backing, Some(gsi::Attached::new(&request, first, second)?))
+            let (page_dir, memory) =
+                PageDir::allocate(&device.pci, PAGE_SIZE + sq.bytes() + rq.bytes())?;
+            let first = Ring::first(memory.clone(), sq);
+            let second = Ring::second(memory, sq.bytes(), rq);
+            let [send_cq, recv_cq] =
+                [init_attr.send_cq, init_attr.recv_cq].map(|cq| cq.ok_or(EINVAL)?.kernel_cq());
+            let (pd, cqs) = (
+                init_attr.pd.ok_or(EINVAL)?.0.handle,
+                [send_cq?.clone(), recv_cq?.clone()],
+            );
+            let gsi = gsi::GsiAttachment::new(init_attr.handle.clone(), pd, cqs, first, second)?;
+            (page_dir, Some(gsi))
         };
         let command = CreateQp {
-            directory: backing.directory,
-            pd: request.pd.ok_or(EINVAL)?.0.handle,
-            send_cq: request.send_cq.ok_or(EINVAL)?.object.handle,
-            receive_cq: request.recv_cq.ok_or(EINVAL)?.object.handle,
-            srq: request.srq.map_or(0, Srq::srq_num),
-            has_srq: request.srq.is_some().into(),
-            sends: sends.entries,
-            receives: receives.entries,
-            send_pieces: sends.pieces,
-            receive_pieces: receives.pieces,
+            pdir_dma: page_dir.pdir_dma,
+            pd: init_attr.pd.ok_or(EINVAL)?.0.handle,
+            send_cq: init_attr.send_cq.ok_or(EINVAL)?.object.handle,
+            recv_cq: init_attr.recv_cq.ok_or(EINVAL)?.object.handle,
+            srq: init_attr.srq.map_or(0, Srq::srq_num),
+            has_srq: init_attr.srq.is_some().into(),
+            max_send_wr: sq.entries,
+            max_recv_wr: rq.entries,
+            max_send_sge: sq.max_sge,
+            max_recv_sge: rq.max_sge,
             access: access_bits(Access::LOCAL_WRITE),
-            pages: backing.pages.try_into()?,
-            send_pages: (sends.bytes() / PAGE_SIZE).try_into()?,
-            signal_all: request.sq_sig_all.into(),
-            kind: request.qp_type as u8,
+            pages: page_dir.pages.try_into()?,
+            send_pages: (sq.bytes() / PAGE_SIZE).try_into()?,
+            sq_sig_all: init_attr.sq_sig_all.into(),
+            qp_type: init_attr.qp_type as u8,
             ..Default::default()
         };
-        let object = Object::create(device, Kind::Qp, &command, Some(backing))?;
+        let object = HwObject::create(device, ObjectType::Qp, &command, Some(page_dir))?;
         // The library indexes a table of this size.
         if object.handle >= most.max_qp {
             return Err(EIO);
         }
-        object.listen(Listener::Qp(request.handle))?;
+        object.listen(Listener::Qp(init_attr.handle))?;
         let response = abi::pvrdma_create_qp_resp {
             qpn: object.handle,
             qp_handle: object.handle,
         };
         user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         let caps = QpCaps {
-            max_send_wr: sends.entries,
-            max_recv_wr: receives.entries,
-            max_send_sge: sends.pieces,
-            max_recv_sge: receives.pieces,
+            max_send_wr: sq.entries,
+            max_recv_wr: rq.entries,
+            max_send_sge: sq.max_sge,
+            max_recv_sge: rq.max_sge,
             max_inline_data: 0,
         };
         let attr = KBox::pin_init(new_mutex!(QpAttr::default()), GFP_KERNEL)?;
         Ok(Self {
             object,
-            kind: request.qp_type,
+            qp_type: init_attr.qp_type,
             caps,
             attr,
             gsi,
@@ -207,7 +213,7 @@ impl provider::Qp<Provider> for Qp {
             qp: self.object.handle,
             ..apply(change, &mut changed)?
         };
-        let valid = change.modify_qp_is_ok(self.kind, from)
+        let valid = change.modify_qp_is_ok(self.qp_type, from)
             && command.pkey_index < caps.max_pkeys
             && command.min_rnr_timer < 32
             && u32::from(command.max_rd_atomic) <= caps.max_qp_init_rd_atom
@@ -215,7 +221,7 @@ impl provider::Qp<Provider> for Qp {
         if !valid {
             return Err(EINVAL);
         }
-        provider.device.ask::<()>(Command::ModifyQp, &command)?;
+        provider.device.exec::<()>(Command::ModifyQp, &command)?;
         *attr = changed;
         Ok(())
     }
@@ -230,11 +236,11 @@ impl provider::Qp<Provider> for Qp {
         })
     }
 
-    fn post_send(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
-        self.post(Doorbell::SEND, |queues| queues.post_send(requests))
+    fn post_send(&self, wrs: &mut SendWrList<'_, Provider>) -> Result {
+        self.post(Doorbell::QP_SEND, |queues| queues.post_send(wrs))
     }
 
-    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
-        self.post(Doorbell::RECEIVE, |queues| queues.post_receive(requests))
+    fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result {
+        self.post(Doorbell::QP_RECV, |queues| queues.post_recv(wrs))
     }
 }

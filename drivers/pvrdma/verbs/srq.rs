@@ -1,57 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Shared receive queues, which only processes have.
+//! Shared receive queues (SRQs), which only processes have.
 
 use super::{pin_ring, Provider, User};
 use crate::device::{
     formats::{Command, CreateSrq},
-    Backing, Kind, Listener, Object, Shape,
+    HwObject, Listener, ObjectType, PageDir, RingSize,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 use rdma::provider::{self, RecvWrList, SrqAttr, SrqInitAttr};
 
 pub(crate) struct Srq {
-    object: Object,
+    object: HwObject,
     entries: u32,
 }
 
 impl provider::Srq<Provider> for Srq {
     fn create_srq(
         provider: &Provider,
-        request: SrqInitAttr<'_, Provider>,
+        init_attr: SrqInitAttr<'_, Provider>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
-        let (device, caps, attr) = (&provider.device, &provider.device.caps, request.attr);
-        let user = user.filter(|_| request.xrc.is_none()).ok_or(EOPNOTSUPP)?;
-        let shape = Shape::receives(
+        let (device, caps, attr) = (&provider.device, &provider.device.caps, init_attr.attr);
+        let user = user.filter(|_| init_attr.xrc.is_none()).ok_or(EOPNOTSUPP)?;
+        let ring_size = RingSize::rq(
             (attr.max_wr, caps.max_srq_wr),
             (attr.max_sge, caps.max_srq_sge),
         )?;
         let buffer: abi::pvrdma_create_srq = user.udata.read(size_of::<abi::pvrdma_create_srq>())?;
-        let memory = pin_ring(
+        let umem = pin_ring(
             &user,
             buffer.buf_addr,
             buffer.buf_size,
-            PAGE_SIZE + shape.bytes(),
+            PAGE_SIZE + ring_size.bytes(),
         )?;
-        let backing = Backing::pinned(&device.pci, memory, None)?;
+        let page_dir = PageDir::pinned(&device.pci, umem, None)?;
         let command = CreateSrq {
-            directory: backing.directory,
-            pd: request.pd.0.handle,
-            pages: backing.pages,
-            entries: shape.entries,
-            pieces: shape.pieces,
-            limit: 0,
+            pdir_dma: page_dir.pdir_dma,
+            pd: init_attr.pd.0.handle,
+            pages: page_dir.pages,
+            max_wr: ring_size.entries,
+            max_sge: ring_size.max_sge,
+            srq_limit: 0,
         };
-        let object = Object::create(device, Kind::Srq, &command, Some(backing))?;
-        object.listen(Listener::Srq(request.events))?;
+        let object = HwObject::create(device, ObjectType::Srq, &command, Some(page_dir))?;
+        object.listen(Listener::Srq(init_attr.events))?;
         user.udata.respond(&abi::pvrdma_create_srq_resp {
             srqn: object.handle,
             reserved: 0,
         })?;
         Ok(Self {
             object,
-            entries: shape.entries,
+            entries: ring_size.entries,
         })
     }
 
@@ -65,7 +65,7 @@ impl provider::Srq<Provider> for Srq {
 
     fn query_srq(&self, provider: &Provider) -> Result<SrqAttr> {
         let [max_wr, max_sge, srq_limit] =
-            provider.device.ask(Command::QuerySrq, &self.srq_num())?;
+            provider.device.exec(Command::QuerySrq, &self.srq_num())?;
         Ok(SrqAttr {
             max_wr,
             max_sge,
@@ -81,7 +81,7 @@ impl provider::Srq<Provider> for Srq {
         }
         provider
             .device
-            .tell(Command::ModifySrq, &[self.srq_num(), LIMIT, 0, 0, limit])
+            .post(Command::ModifySrq, &[self.srq_num(), LIMIT, 0, 0, limit])
     }
 
     fn post_srq_recv(&self, _: &mut RecvWrList<'_>) -> Result {

@@ -100,7 +100,7 @@ def test_limits_and_attributes(node, check):
 @on(RUST)
 def test_an_mr_with_remote_access_is_refused(node):
     node.run(f"{CHECK} access")
-    assert re.search(r"pvrdma-check \(pid \d+\) is refused a region with remote", node.dmesg())
+    assert re.search(r"pvrdma-check \(pid \d+\) is refused an MR with remote", node.dmesg())
 
 
 @on(RUST)

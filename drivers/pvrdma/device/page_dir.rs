@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Memory as the device sees it: a directory of tables of pages.
+//! Page directories: memory as the device sees it, through two levels of tables.
 
 use io::{dma::Paged, pci};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
@@ -10,16 +10,16 @@ const ENTRY_SIZE: usize = size_of::<u64>();
 const PER_TABLE: usize = PAGE_SIZE / ENTRY_SIZE;
 
 /// Pages, and the directory that lists them.
-pub(crate) struct Backing {
+pub(crate) struct PageDir {
     /// The directory is the first page, and the tables follow.
     _tables: Paged,
     _pinned: [Option<Umem>; 2],
     _own: Option<Arc<Paged>>,
-    pub(crate) directory: u64,
+    pub(crate) pdir_dma: u64,
     pub(crate) pages: u32,
 }
 
-impl Backing {
+impl PageDir {
     /// Lists memory of a process, with `second` after `first`.
     pub(crate) fn pinned(pci: &pci::PciDev, first: Umem, second: Option<Umem>) -> Result<Self> {
         let pinned = [Some(first), second];
@@ -49,12 +49,12 @@ impl Backing {
             return Err(EINVAL);
         }
         let tables = Paged::new(pci, PAGE_SIZE + count * ENTRY_SIZE)?;
-        let directory = tables.addresses().skip(1).enumerate();
-        for (index, address) in Iterator::chain(directory, (PER_TABLE..).zip(pages)) {
+        let pdir_dma = tables.addresses().skip(1).enumerate();
+        for (index, address) in Iterator::chain(pdir_dma, (PER_TABLE..).zip(pages)) {
             tables.write(index * ENTRY_SIZE, address.as_bytes())?;
         }
         Ok(Self {
-            directory: tables.page(0)?.address(),
+            pdir_dma: tables.page(0)?.address(),
             pages: count as u32,
             _tables: tables,
             _pinned: [None, None],

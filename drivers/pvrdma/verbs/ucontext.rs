@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A process's context with its doorbell page, and protection domains.
+//! Ucontexts, each with its UAR, and PDs.
 
 use super::{Provider, User};
-use crate::device::{doorbell_page, Kind, Object};
+use crate::device::{uar_range, HwObject, ObjectType};
 use io::{
     mmio::{BarRange, Caching},
     table::Table,
@@ -14,64 +14,69 @@ use rdma::{
     uverbs::{self, MmapRequest, Udata},
 };
 
-/// The right to a doorbell page.
-struct Claim(Arc<Table<()>>, u32);
+/// The right to a UAR.
+struct UarIndex(Arc<Table<()>>, u32);
 
-impl Claim {
+impl UarIndex {
     fn new(provider: &Provider) -> Result<Self> {
-        let pages = &provider.doorbell_pages;
-        let free = (1..=provider.device.limit(Kind::Context))
-            .find(|&page| pages.with(page, |()| ()).is_none() && pages.insert(page, ()).is_ok());
-        Ok(Self(pages.clone(), free.ok_or(ENOMEM)?))
+        let uars = &provider.uars;
+        let free = (1..=provider.device.limit(ObjectType::Ucontext))
+            .find(|&index| uars.with(index, |()| ()).is_none() && uars.insert(index, ()).is_ok());
+        Ok(Self(uars.clone(), free.ok_or(ENOMEM)?))
     }
 }
 
-impl Drop for Claim {
+impl Drop for UarIndex {
     fn drop(&mut self) {
         self.0.remove(self.1);
     }
 }
 
-pub(crate) struct Context {
-    object: Object,
-    doorbells: BarRange,
-    _claim: Claim,
+pub(crate) struct Ucontext {
+    object: HwObject,
+    uar: BarRange,
+    _uar_index: UarIndex,
 }
 
-/// The handle of the context that a new object belongs to.
+/// The handle of the ucontext that a new object belongs to.
 pub(super) fn owner(user: Option<&User<'_>>) -> u32 {
     user.map_or(0, |user| user.ucontext.object.handle)
 }
 
-impl uverbs::Ucontext<Provider> for Context {
+impl uverbs::Ucontext<Provider> for Ucontext {
     fn alloc_ucontext(provider: &Provider, data: &Udata<'_>) -> Result<Self> {
-        let (device, claim) = (&provider.device, Claim::new(provider)?);
-        let (doorbells, frame) = doorbell_page(&device.pci, claim.1 as usize)?;
-        let object = Object::create(device, Kind::Context, &frame, None)?;
+        let (device, uar_index) = (&provider.device, UarIndex::new(provider)?);
+        let (uar, pfn) = uar_range(&device.pci, uar_index.1 as usize)?;
+        let object = HwObject::create(device, ObjectType::Ucontext, &pfn, None)?;
         data.respond(&abi::pvrdma_alloc_ucontext_resp {
             qp_tab_size: device.caps.max_qp,
             reserved: 0,
         })?;
         Ok(Self {
             object,
-            doorbells,
-            _claim: claim,
+            uar,
+            _uar_index: uar_index,
         })
     }
 
     fn mmap(&self, _: &Provider, request: MmapRequest<'_>) -> Result {
         match request.pgoff() {
-            0 => request.map(&self.doorbells, Caching::Uncached),
+            0 => request.map(&self.uar, Caching::Uncached),
             _ => Err(EINVAL),
         }
     }
 }
 
-pub(crate) struct Pd(pub(super) Object);
+pub(crate) struct Pd(pub(super) HwObject);
 
 impl provider::Pd<Provider> for Pd {
     fn alloc_pd(provider: &Provider, user: Option<User<'_>>) -> Result<Self> {
-        let object = Object::create(&provider.device, Kind::Pd, &owner(user.as_ref()), None)?;
+        let object = HwObject::create(
+            &provider.device,
+            ObjectType::Pd,
+            &owner(user.as_ref()),
+            None,
+        )?;
         let response = abi::pvrdma_alloc_pd_resp {
             pdn: object.handle,
             reserved: 0,
