@@ -21,8 +21,8 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `array` holds pointers to boxed `TableEntry<T>`s, and owns one count of `users` in each. An entry
-/// is freed no sooner than a grace period after it leaves the array.
+/// `array` holds pointers to boxed `TableEntry<T>`s, and owns one count of `users` in each. An
+/// entry is freed no sooner than a grace period after it leaves the array.
 #[pin_data(PinnedDrop)]
 pub struct Table<T> {
     #[pin]

@@ -133,7 +133,8 @@ impl Umem {
 
 impl Drop for Umem {
     fn drop(&mut self) {
-        // SAFETY: By the invariant, and the parent is bound. Later, unmapping would hit other memory.
+        // SAFETY: By the invariant, and the parent is bound. Later, unmapping would hit other
+        // memory.
         let release = || unsafe { sys::ib_umem_release(self.raw.as_ptr()) };
         self.parent.while_bound(release);
     }

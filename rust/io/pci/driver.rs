@@ -13,7 +13,8 @@ use kernel::{
     types::Opaque,
 };
 
-/// A running PCI function. Declare its module with [`module_pci_driver!`](crate::module_pci_driver).
+/// A running PCI function. Declare its module with
+/// [`module_pci_driver!`](crate::module_pci_driver).
 ///
 /// Binding and resuming start a driver, and unbinding and suspending stop it. A reset, a bus error
 /// or [its own request](super::PciDev::request_restart) stops it and then starts it anew. The calls
