@@ -5,7 +5,7 @@
 use super::{
     events::EventGuard,
     object::{status, Object},
-    Ah, CounterSet, Cq, GidAttr, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
+    Ah, CounterSet, Cq, FrmrPools, GidAttr, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
 };
 use crate::{
     uverbs::{ioctl::Definition, Ucontext},
@@ -61,6 +61,11 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     /// Declares the driver's own ioctl objects and methods, once, before the device is registered.
     fn driver_def(&self, _definition: &mut Definition<Self>) -> Result {
         Ok(())
+    }
+
+    /// Offers the device's FRMR pools, once, before it is registered.
+    fn frmr_pools(&self) -> Option<&FrmrPools> {
+        None
     }
 
     /// Reports the device's limits.

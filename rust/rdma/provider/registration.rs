@@ -8,7 +8,7 @@ use super::{
     events::EventGuard,
     mr, pd, qp,
     roce::{self, NetdevTie},
-    srq, sysfs, DeviceOps, Identity, LinkLayer, PortEvents,
+    srq, sysfs, DeviceOps, FrmrPools, Identity, LinkLayer, PortEvents,
 };
 use crate::uverbs::{ioctl::Definition, ucontext};
 use core::ptr::NonNull;
@@ -20,6 +20,8 @@ use kernel::{error::to_result, prelude::*, str::CString};
 pub struct Registration<D: DeviceOps> {
     device: IbDevice<D>,
     tie: Option<NetdevTie>,
+    /// Netlink uses them for as long as the device is registered.
+    _frmr_pools: Option<FrmrPools>,
     /// The core and its clients map memory for the function.
     _bound: BindingHold,
     _module: Hold,
@@ -105,6 +107,9 @@ impl<D: DeviceOps> Registration<D> {
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
         }
+        // SAFETY: The device is new, and the registration keeps the result.
+        let attach = |pools: &FrmrPools| unsafe { pools.attach(device.raw) };
+        let _frmr_pools = data.driver.frmr_pools().map(attach).transpose()?;
         // SAFETY: The device is filled in. On every path the tie is dropped first.
         let tie = || unsafe { NetdevTie::new::<D>(raw) };
         let tie = has_roce.then(tie).transpose()?;
@@ -128,6 +133,7 @@ impl<D: DeviceOps> Registration<D> {
         Ok(Self {
             device,
             tie,
+            _frmr_pools,
             _bound,
             _module,
         })
