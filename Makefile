@@ -17,7 +17,7 @@
 .PHONY: bench deb install clean
 .NOTPARALLEL:
 
-programs := $(addprefix build/,verbs-check verbs-tour bad-requests pvrdma-check)
+programs := $(addprefix build/,verbs-check verbs-tour bad-requests pvrdma-check frmr-pools)
 kbuild := qemu/guest/build-modules $(if $(IBRS_MODULES),IBRS_MODULES='$(IBRS_MODULES)')
 
 modules:
@@ -67,10 +67,12 @@ build/verbs-tour: tools/testing/programs/verbs-tour.c
 build/bad-requests: $(wildcard tools/testing/programs/bad-requests/*)
 build/verbs-cost: tools/src/benchmark/verbs-cost.c
 build/pvrdma-check: tools/testing/programs/pvrdma-check.c
+build/frmr-pools: tools/testing/programs/frmr-pools.c
+build/frmr-pools: libraries := -I/usr/include/libnl3 -lnl-3
 $(programs) build/verbs-cost:
 	@mkdir -p build
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
-		-libverbs -lmlx5
+		-libverbs -lmlx5 $(libraries)
 
 build/mpi-check: tools/testing/programs/mpi-check.c
 	@mkdir -p build

@@ -1,40 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The firmware: commands, the objects that they make, pages, events and health.
+//! The function and its firmware: commands, objects, pages, events and health. It knows no verbs.
 //!
 //! `Documentation/firmware.md` has the rules for the lifetime of DMA memory.
 
+mod buf;
 mod caps;
-mod command_queue;
-mod db;
+mod cmd;
+mod device;
 mod eq;
-mod error;
-mod events;
-mod failures;
 mod firmware;
 mod hca;
 mod health;
+pub(crate) mod hw;
 mod init_seg;
 mod lifecycle;
-mod mailbox;
+mod notifier;
 mod object;
-mod overdue;
 mod pages;
 mod quarantine;
-mod release;
-mod transaction;
 mod uar;
 mod usage;
 
 pub(crate) use self::{
+    buf::{DbRecord, Paging, Pas, PasList, WqBuffer, WqMemory},
     caps::Caps,
-    db::{DoorbellRecord, LOG_PAGE_SIZE},
-    error::CommandError,
-    events::{CqEvent, DeviceEvent, Subscription},
+    cmd::{CmdError, LONG_COMMAND},
+    device::CoreDev,
     hca::Hca,
     lifecycle::Running,
-    object::Object,
-    transaction::LONG_COMMAND,
+    notifier::{CqEvent, DeviceEvent, Subscription},
     uar::{Doorbells, Uar},
-    usage::Kind,
+    usage::Resource,
 };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! InfiniBand driver for ConnectX adapters.
+//!
+//! Imports point down: `ib` uses `wq`, and both use `core`.
 
 #![forbid(unsafe_code)]
 
@@ -9,19 +11,28 @@ mod debugfs;
 mod ib;
 mod wq;
 
+use self::core::{CoreDev, Running};
 use io::pci::Function;
 use kernel::{
     pci::{DeviceId, IdTable, Vendor},
     prelude::*,
     str::CString,
+    sync::Arc,
     time::Delta,
 };
 
-/// One PCI function.
+/// One PCI function, from probe to removal.
 struct Adapter {
-    verbs: ib::Registration,
-    card: core::Running,
+    device: Arc<CoreDev>,
+    /// The name that the RDMA device had when it last stopped.
+    ib_name: Option<CString>,
     _debugfs: debugfs::Folder,
+}
+
+/// What a reset takes away, and the next start makes anew.
+struct Loaded {
+    ib: ib::Registration,
+    firmware: Running,
 }
 
 kernel::pci_device_table!(
@@ -41,50 +52,53 @@ kernel::pci_device_table!(
 );
 
 impl io::pci::Driver for Adapter {
-    /// The RDMA device's name.
-    type Kept = Option<CString>;
+    type Running = Loaded;
 
     const IDS: IdTable<()> = &IDS;
     const MAX_SEGMENT: u32 = 1 << 31;
 
-    fn start(function: &Function<'_>, name: &Self::Kept) -> Result<Self> {
+    fn probe(function: &Function<'_>) -> Result<Self> {
         if module_parameters::chosen_only.value() && !function.has_driver_override() {
             return Err(ENODEV);
         }
         let seconds = module_parameters::command_timeout.value();
-        let patience = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
-        let card = core::Running::start(function, patience)?;
-        let hca = card.hca();
-        let seconds = hca.patience.as_millis() / 1000;
+        let cmd_timeout = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
+        let device = CoreDev::new(function, cmd_timeout)?;
+        Ok(Self {
+            _debugfs: debugfs::Folder::new(&device)?,
+            device,
+            ib_name: None,
+        })
+    }
+
+    fn start(&mut self, function: &Function<'_>) -> Result<Loaded> {
+        let firmware = Running::start(&self.device, function)?;
+        let hca = firmware.hca();
+        let seconds = hca.cmd_timeout().as_millis() / 1000;
         dev_info!(
             function,
             "firmware {}, with {seconds} s for a command\n",
-            hca.version()
+            hca.fw_version()
         );
-        let register = |folder| Ok((folder, ib::register(hca, name.as_deref())?));
-        match debugfs::Folder::new(hca).and_then(register) {
-            Ok((_debugfs, verbs)) => Ok(Self {
-                verbs,
-                card,
-                _debugfs,
-            }),
+        match ib::register(hca, self.ib_name.as_deref()) {
+            Ok(ib) => Ok(Loaded { ib, firmware }),
             Err(error) => {
-                card.stop(function);
+                firmware.stop(function);
                 Err(error)
             }
         }
     }
 
-    fn stop(self, function: &Function<'_>, name: &mut Self::Kept) {
-        *name = self.verbs.name().ok();
-        // Users of a card that is gone must hear so, or they would wait for their work to end.
-        self.card.expect_stop();
-        drop(self.verbs);
-        self.card.stop(function);
+    fn stop(&mut self, Loaded { ib, firmware }: Loaded, function: &Function<'_>) {
+        self.ib_name = ib.name().ok();
+        // Users of a card that is gone must hear so, or they would wait for their WRs to end.
+        firmware.expect_stop();
+        drop(ib);
+        firmware.stop(function);
     }
 
-    fn shut_down(&mut self, function: &Function<'_>) {
-        self.card.shut_down(function);
+    fn shut_down(&mut self, loaded: &mut Loaded, function: &Function<'_>) {
+        loaded.firmware.shut_down(function);
     }
 }
 

@@ -15,31 +15,34 @@ use kernel::{
 use rdma::provider::Registration;
 
 /// One PCI function.
-struct Adapter(Registration<verbs::Provider>);
+struct Adapter;
 
 kernel::pci_device_table!(IDS, (), [(DeviceId::from_id(Vendor::VMWARE, 0x0820), ())]);
 
 impl io::pci::Driver for Adapter {
-    type Kept = ();
+    type Running = Registration<verbs::Provider>;
 
     const IDS: IdTable<()> = &IDS;
     const MAX_SEGMENT: u32 = 1 << 31;
 
-    fn start(function: &Function<'_>, (): &()) -> Result<Self> {
+    fn probe(_: &Function<'_>) -> Result<Self> {
+        Ok(Self)
+    }
+
+    fn start(&mut self, function: &Function<'_>) -> Result<Self::Running> {
         let module = kernel::module::this_module::<LocalModule>();
         Registration::new(module, function, None, |events| {
             verbs::Provider::start(function, events)
         })
-        .map(Self)
     }
 
-    fn stop(self, function: &Function<'_>, (): &mut ()) {
-        drop(self.0);
+    fn stop(&mut self, running: Self::Running, function: &Function<'_>) {
+        drop(running);
         function.disable_dma();
     }
 
-    fn shut_down(&mut self, _: &Function<'_>) {
-        self.0.driver().device.shut_down();
+    fn shut_down(&mut self, running: &mut Self::Running, _: &Function<'_>) {
+        running.driver().device.shut_down();
     }
 }
 

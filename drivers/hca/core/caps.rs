@@ -2,7 +2,7 @@
 
 //! What the card can do, and the settings that we choose.
 
-use super::firmware::Firmware;
+use super::cmd::{CmdQueue, Tail};
 use connectx::{
     ifc::{caps, AtomicCaps, GeneralCaps, QueryHcaCap, SetHcaCap},
     Layout,
@@ -13,6 +13,7 @@ use kernel::{
 };
 
 /// The capabilities in force.
+#[derive(Clone)]
 pub(crate) struct Caps {
     pub(crate) general: GeneralCaps,
     /// All zeros on a card without atomic operations.
@@ -20,13 +21,13 @@ pub(crate) struct Caps {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum CapType {
     General = 0,
     Atomic = 3,
 }
 
 #[derive(Clone, Copy)]
-enum Values {
+enum CapMode {
     Maximum = 0,
     Current = 1,
 }
@@ -39,18 +40,18 @@ const LOG_MAX_QP: u8 = 18;
 const HOST_ENDIANNESS: u8 = 1;
 
 /// A whole capability page, with the fields that we do not know.
-struct Page(KVec<u8>);
+struct CapPage(KVec<u8>);
 
-impl Page {
+impl CapPage {
     fn zeroed() -> Result<Self> {
         Ok(Self(KVec::from_elem(0, caps::PAGE_SIZE, GFP_KERNEL)?))
     }
 
-    fn query(firmware: &Firmware, kind: Kind, values: Values) -> Result<Self> {
-        let op_mod = kind as u16 * 2 + values as u16;
+    fn query(cmd: &CmdQueue, cap_type: CapType, mode: CapMode) -> Result<Self> {
+        let op_mod = cap_type as u16 * 2 + mode as u16;
         let command = QueryHcaCap::default().with(QueryHcaCap::OP_MOD, op_mod);
         let mut page = Self::zeroed()?;
-        firmware.exec_with_tails(&command, &[], &mut page.0)?;
+        cmd.exec_with(&command, Tail::NONE, &mut page.0)?;
         Ok(page)
     }
 
@@ -58,30 +59,30 @@ impl Page {
         L::from_prefix(&self.0).ok_or(EINVAL)
     }
 
-    fn set<L: Layout>(mut self, firmware: &Firmware, kind: Kind, known: &L) -> Result {
+    fn set<L: Layout>(mut self, cmd: &CmdQueue, cap_type: CapType, known: &L) -> Result {
         self.0.fill(0);
         self.0[..L::SIZE].copy_from_slice(known.as_bytes());
-        let command = SetHcaCap::default().with(SetHcaCap::OP_MOD, kind as u16 * 2);
-        firmware.exec_with_tails(&command, &self.0, &mut [])?;
+        let command = SetHcaCap::default().with(SetHcaCap::OP_MOD, cap_type as u16 * 2);
+        cmd.exec_with(&command, Tail::Bytes(&self.0), &mut [])?;
         Ok(())
     }
 }
 
 impl Caps {
     /// Chooses the settings, before the function starts. Refuses one in Ethernet mode.
-    pub(super) fn negotiate(firmware: &Firmware) -> Result<GeneralCaps> {
-        let page = Page::query(firmware, Kind::General, Values::Current)?;
+    pub(super) fn negotiate(cmd: &CmdQueue) -> Result<GeneralCaps> {
+        let page = CapPage::query(cmd, CapType::General, CapMode::Current)?;
         let mut general: GeneralCaps = page.known()?;
         if general.get(GeneralCaps::PORT_TYPE) != PORT_TYPE_INFINIBAND {
             dev_info!(
-                firmware.device(),
+                cmd.pci(),
                 "the port is in Ethernet mode, which needs mlx5_core\n"
             );
             return Err(ENODEV);
         }
 
         let maximum: GeneralCaps =
-            Page::query(firmware, Kind::General, Values::Maximum)?.known()?;
+            CapPage::query(cmd, CapType::General, CapMode::Maximum)?.known()?;
         let log_max_qp = maximum.get(GeneralCaps::LOG_MAX_QP).min(LOG_MAX_QP);
         general.set(GeneralCaps::LOG_MAX_QP, log_max_qp);
         general.set(GeneralCaps::PKEY_TABLE_SIZE, PKEY_TABLE_SIZE);
@@ -94,26 +95,26 @@ impl Caps {
         if maximum.get(GeneralCaps::CACHE_LINE_128BYTE) {
             general.set(GeneralCaps::CACHE_LINE_128BYTE, io::CACHE_LINE >= 128);
         }
-        page.set(firmware, Kind::General, &general)?;
+        page.set(cmd, CapType::General, &general)?;
 
-        if Self::query_atomic(firmware, &general)?.get(AtomicCaps::SUPPORTS_HOST_ENDIANNESS) {
+        if Self::query_atomic(cmd, &general)?.get(AtomicCaps::SUPPORTS_HOST_ENDIANNESS) {
             let atomic = AtomicCaps::ZERO.with(AtomicCaps::REQ_ENDIANNESS_MODE, HOST_ENDIANNESS);
-            Page::zeroed()?.set(firmware, Kind::Atomic, &atomic)?;
+            CapPage::zeroed()?.set(cmd, CapType::Atomic, &atomic)?;
         }
         Ok(general)
     }
 
     /// Reads the capabilities in force.
-    pub(super) fn query(firmware: &Firmware) -> Result<Self> {
-        let general = Page::query(firmware, Kind::General, Values::Current)?.known()?;
-        let atomic = Self::query_atomic(firmware, &general)?;
+    pub(super) fn query(cmd: &CmdQueue) -> Result<Self> {
+        let general = CapPage::query(cmd, CapType::General, CapMode::Current)?.known()?;
+        let atomic = Self::query_atomic(cmd, &general)?;
         Ok(Self { general, atomic })
     }
 
-    fn query_atomic(firmware: &Firmware, general: &GeneralCaps) -> Result<AtomicCaps> {
+    fn query_atomic(cmd: &CmdQueue, general: &GeneralCaps) -> Result<AtomicCaps> {
         if !general.get(GeneralCaps::ATOMIC) {
             return Ok(AtomicCaps::ZERO);
         }
-        Page::query(firmware, Kind::Atomic, Values::Current)?.known()
+        CapPage::query(cmd, CapType::Atomic, CapMode::Current)?.known()
     }
 }

@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Event queues and their interrupts.
+//! Event queues (EQs) and their interrupts.
 
-use super::{events::Events, pages::Pages, Doorbells, Hca, Object, LOG_PAGE_SIZE};
+use super::{
+    buf::Paging,
+    firmware::Firmware,
+    notifier::{CqEvent, DeviceEvent, Notifier, PageRequest},
+    object::{Object, ObjectType},
+    uar::Doorbells,
+};
 use connectx::{
-    eqe::{self, Eqe},
+    eqe::{self, Eqe, Event},
     ifc::{CreateEq, Eqc, GeneralCaps, Opcode},
     Layout,
 };
@@ -12,160 +18,260 @@ use io::{
     barrier::{dma_mb, Read},
     dma::Paged,
     irq::{Handler, Vectors},
+    pci::Function,
     sync::{new_irq_lock, IrqLock},
+    warn_limited,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
 
-/// The entries that one interrupt handles. If more wait, arming raises another.
+const EQ: ObjectType = ObjectType {
+    destroy: Opcode::DestroyEq,
+    resource: None,
+};
+
+/// The EQEs that one interrupt handles. If more wait, arming raises another.
 const BUDGET: u32 = 128;
+/// The EQs that are not for completions.
+const CONTROL_EQS: u32 = 3;
 
-/// What an event queue is for.
-pub(super) enum Purpose {
-    Commands,
+#[derive(Clone, Copy)]
+pub(super) enum EqType {
+    Cmd,
     Async,
-    Pages(Arc<Pages>),
-    /// The completion vector with this number.
-    WcArray(u32),
+    Pages,
+    /// For the completion vector with this number.
+    Comp(u32),
 }
 
-impl Purpose {
-    /// The queues that are not for completions.
-    pub(super) const CONTROL_QUEUES: u32 = 3;
-
-    /// The name, the event mask and the logarithm of the entries.
-    fn describe(&self) -> (&'static str, u64, u8) {
+impl EqType {
+    /// The name, the event mask and the logarithm of the EQEs.
+    fn describe(self) -> (&'static str, u64, u8) {
         match self {
-            Self::Commands => ("cmd", eqe::CMD_MASK, 8),
+            Self::Cmd => ("cmd", eqe::CMD_MASK, 8),
             Self::Async => ("async", eqe::ASYNC_MASK, 13),
-            Self::Pages(_) => ("pages", eqe::PAGE_REQUEST_MASK, 8),
-            Self::WcArray(_) => ("comp", eqe::COMP_MASK, 11),
+            Self::Pages => ("pages", eqe::PAGE_REQUEST_MASK, 8),
+            Self::Comp(_) => ("comp", eqe::COMP_MASK, 11),
         }
     }
 }
 
-/// The reading end of an event queue.
+/// The reading end of an EQ.
 #[pin_data]
-pub(super) struct Ring {
-    object: Object<Paged>,
+pub(super) struct EqRing {
+    object: Object,
+    buffer: Arc<Paged>,
     log_size: u8,
     doorbells: Arc<Doorbells>,
-    events: Arc<Events>,
-    pages: Option<Arc<Pages>>,
-    /// Counts the entries read.
+    notifier: Arc<Notifier>,
     #[pin]
-    index: IrqLock<u32>,
+    cons_index: IrqLock<u32>,
 }
 
-impl Ring {
-    /// Handles the entries that are waiting.
+impl EqRing {
+    /// Handles the EQEs that are waiting.
     pub(super) fn poll(&self) {
-        let mut index = self.index.lock();
-        let start = *index;
+        let (eqn, pci) = (self.object.number, self.object.firmware.cmd.pci());
+        let mut cons_index = self.cons_index.lock();
+        let start = *cons_index;
         for _ in 0..BUDGET {
-            let Some(entry) = self.entry(*index) else {
+            let Some(eqe) = self.eqe(*cons_index) else {
                 break;
             };
-            *index = index.wrapping_add(1);
-            let (kind, subtype) = (entry.get(Eqe::TYPE), entry.get(Eqe::SUB_TYPE));
-            let (queue, number) = (self.object.number(), entry.get(Eqe::QUEUE_NUMBER));
-            mlx5_trace::event(self.events.firmware.device(), queue, kind, subtype, number);
-            if let Some(event) = entry.decode() {
-                self.events.dispatch(event, self.pages.as_deref());
+            *cons_index = cons_index.wrapping_add(1);
+            let (event_type, sub_type) = (eqe.get(Eqe::TYPE), eqe.get(Eqe::SUB_TYPE));
+            mlx5_trace::event(pci, eqn, event_type, sub_type, eqe.get(Eqe::QUEUE_NUMBER));
+            if let Some(event) = eqe.decode() {
+                self.dispatch(event);
             }
         }
-        // A queue that shares the interrupt and had nothing is still armed.
-        if *index != start {
+        // An EQ that shares the interrupt and had nothing is still armed.
+        if *cons_index != start {
             dma_mb(Read);
-            self.doorbells.arm_eq(self.object.number(), *index);
+            self.doorbells.arm_eq(eqn, *cons_index);
         }
     }
 
-    fn entry(&self, index: u32) -> Option<Eqe> {
-        let buffer = self.object.resources();
+    fn eqe(&self, index: u32) -> Option<Eqe> {
         let offset = (index as usize & ((1 << self.log_size) - 1)) * Eqe::SIZE;
-        let last_byte = buffer.load_u8(offset + Eqe::OWNER.byte_offset()).ok()?;
-        if !Eqe::is_ready(last_byte, index, self.log_size) {
+        let owner = self.buffer.load_u8(offset + Eqe::OWNER.byte_offset());
+        if !Eqe::is_ready(owner.ok()?, index, self.log_size) {
             return None;
         }
         dma_mb(Read);
-        buffer.read(offset).map(Eqe).ok()
+        self.buffer.read(offset).map(Eqe).ok()
+    }
+
+    #[inline]
+    fn dispatch(&self, event: Event) {
+        let (notifier, cmd) = (&self.notifier, &self.object.firmware.cmd);
+        match event {
+            Event::Comp(cqn) => notifier.cqs.notify(cqn, CqEvent::Completion),
+            Event::CqError(cqn, syndrome) => {
+                warn_limited!(
+                    cmd.pci(),
+                    "CQ {:#x} failed: syndrome {:#x}\n",
+                    cqn,
+                    syndrome
+                );
+                notifier.cqs.notify(cqn, CqEvent::Error);
+            }
+            Event::Qp(qpn, event) => notifier.qps.notify(qpn, event),
+            Event::Srq(srqn, event) => notifier.srqs.notify(srqn, event),
+            Event::PortChange(port, event) => {
+                notifier.device.notify(DeviceEvent::Port(port, event))
+            }
+            Event::Cmd(vector) => cmd.complete(vector),
+            Event::PageRequest(function, count) => {
+                notifier.pages.notify(PageRequest { function, count })
+            }
+        }
     }
 }
 
-/// An event queue that is being served. Dropping it sleeps.
-pub(super) struct EventQueue {
+/// An EQ that is being served. Dropping it sleeps.
+pub(super) struct Eq {
     _handler: Handler,
-    pub(super) ring: Arc<Ring>,
+    pub(super) ring: Arc<EqRing>,
 }
 
-impl EventQueue {
-    pub(super) fn new(hca: &Hca, vectors: &Vectors, purpose: Purpose) -> Result<Self> {
-        let (name, mask, log_size) = purpose.describe();
-        let log_size = log_size.min(hca.caps.general.get(GeneralCaps::LOG_MAX_EQ_SZ));
-        // Completions share vector 0 with the rest only if it is the only one.
-        let (rank, pages) = match purpose {
-            Purpose::WcArray(rank) => (Some(rank), None),
-            Purpose::Pages(pages) => (None, Some(pages)),
-            Purpose::Commands | Purpose::Async => (None, None),
+struct Interrupts {
+    comp_eqs: KVec<Option<Eq>>,
+    vectors: Vectors,
+}
+
+/// Makes the EQs of a function, and owns those for completions.
+#[pin_data]
+pub(super) struct EqTable {
+    pub(super) comp_vectors: u32,
+    firmware: Arc<Firmware>,
+    doorbells: Arc<Doorbells>,
+    notifier: Arc<Notifier>,
+    log_max_size: u8,
+    /// `None` after [`EqTable::close`].
+    #[pin]
+    interrupts: Mutex<Option<Interrupts>>,
+}
+
+impl EqTable {
+    /// Takes one MSI-X vector for control, and one for each CPU if possible.
+    pub(super) fn new(
+        function: &Function<'_>,
+        firmware: &Arc<Firmware>,
+        caps: &GeneralCaps,
+        doorbells: &Arc<Doorbells>,
+        notifier: &Arc<Notifier>,
+    ) -> Result<Pin<KBox<Self>>> {
+        let max_eqs = match caps.get(GeneralCaps::MAX_NUM_EQS) {
+            0 => 1 << caps.get(GeneralCaps::LOG_MAX_EQ),
+            count => u32::from(count),
         };
+        // An EQN has eight bits.
+        let spare_eqs = max_eqs.min(256).saturating_sub(CONTROL_EQS + 1);
+        let vectors = Vectors::new(function, 1 + io::online_cpus().min(spare_eqs))?;
+        let comp_vectors = (vectors.count() - 1).max(1);
+        let mut comp_eqs = KVec::new();
+        for _ in 0..comp_vectors {
+            comp_eqs.push(None, GFP_KERNEL)?;
+        }
+        let table = pin_init!(Self {
+            comp_vectors,
+            firmware: firmware.clone(),
+            doorbells: doorbells.clone(),
+            notifier: notifier.clone(),
+            log_max_size: caps.get(GeneralCaps::LOG_MAX_EQ_SZ),
+            interrupts <- new_mutex!(Some(Interrupts { comp_eqs, vectors })),
+        });
+        KBox::pin_init(table, GFP_KERNEL)
+    }
+
+    /// Makes an EQ that the caller owns.
+    pub(super) fn create(&self, eq_type: EqType) -> Result<Eq> {
+        let interrupts = self.interrupts.lock();
+        self.start(&Option::as_ref(&interrupts).ok_or(EIO)?.vectors, eq_type)
+    }
+
+    /// The EQN of a completion vector. The first call for a vector makes its EQ.
+    pub(super) fn comp_eqn(&self, vector: u32) -> Result<u32> {
+        let mut interrupts = self.interrupts.lock();
+        let Interrupts { comp_eqs, vectors } = Option::as_mut(&mut interrupts).ok_or(EIO)?;
+        let eq = match comp_eqs.get_mut(vector as usize).ok_or(EINVAL)? {
+            Some(eq) => eq,
+            none => none.insert(self.start(vectors, EqType::Comp(vector))?),
+        };
+        Ok(eq.ring.object.number)
+    }
+
+    /// Handles the completion events whose interrupt may have been lost.
+    pub(super) fn poll_comp_eqs(&self) {
+        // Whoever has the lock is waiting for a command.
+        if let Some(Some(interrupts)) = self.interrupts.try_lock().as_deref() {
+            let eqs = interrupts.comp_eqs.iter().flatten();
+            eqs.for_each(|eq| eq.ring.poll());
+        }
+    }
+
+    /// Destroys the completion EQs, and makes no more EQs.
+    pub(super) fn close(&self) {
+        *self.interrupts.lock() = None;
+    }
+
+    fn start(&self, vectors: &Vectors, eq_type: EqType) -> Result<Eq> {
+        let (pci, (name, mask, log_size)) = (self.firmware.cmd.pci(), eq_type.describe());
+        let log_size = log_size.min(self.log_max_size);
+        let rank = match eq_type {
+            EqType::Comp(rank) => Some(rank),
+            _ => None,
+        };
+        // Completions share vector 0 with the rest only if it is the only one.
         let vector = rank.map_or(0, |rank| (rank + 1).min(vectors.count() - 1));
 
-        let object = Self::create(hca, vector, mask, log_size)?;
-        let ring = pin_init!(Ring {
+        let buffer = Arc::new(Paged::new(pci, Eqe::SIZE << log_size)?, GFP_KERNEL)?;
+        for eqe in (0..Eqe::SIZE << log_size).step_by(Eqe::SIZE) {
+            buffer.write(eqe + Eqe::OWNER.byte_offset(), &[Eqe::OWNER_INIT])?;
+        }
+        let command = self.create_eq(vector, mask, log_size);
+        let object = Object::create(&self.firmware, EQ, &command, Some(&*buffer), buffer.clone())?;
+        let ring = pin_init!(EqRing {
             object,
+            buffer,
             log_size,
-            doorbells: hca.doorbells.clone(),
-            events: hca.events.clone(),
-            pages,
-            index <- new_irq_lock!(0),
+            doorbells: self.doorbells.clone(),
+            notifier: self.notifier.clone(),
+            cons_index <- new_irq_lock!(0),
         });
         let ring = Arc::pin_init(ring, GFP_KERNEL)?;
 
         let polled = ring.clone();
         let handler = vectors.request(
             vector,
-            fmt!(
-                "mlx5_{}{}@pci:{}",
-                name,
-                rank.unwrap_or(0),
-                hca.device().name()
-            ),
+            fmt!("mlx5_{}{}@pci:{}", name, rank.unwrap_or(0), pci.name()),
             move || polled.poll(),
         )?;
         if let Some(rank) = rank {
-            // The queue works on any CPU.
+            // The EQ works on any CPU.
             let _ = handler.spread(rank);
         }
-        hca.doorbells
-            .arm_eq(ring.object.number(), *ring.index.lock());
-        Ok(Self {
+        self.doorbells
+            .arm_eq(ring.object.number, *ring.cons_index.lock());
+        Ok(Eq {
             _handler: handler,
             ring,
         })
     }
 
-    fn create(hca: &Hca, vector: u32, mask: u64, log_size: u8) -> Result<Object<Paged>> {
-        let size = Eqe::SIZE << log_size;
-        let buffer = Paged::new(hca.device(), size)?;
-        for entry in (0..size).step_by(Eqe::SIZE) {
-            buffer.write(entry + Eqe::OWNER.byte_offset(), &[Eqe::OWNER_INIT])?;
-        }
+    fn create_eq(&self, vector: u32, mask: u64, log_size: u8) -> CreateEq {
         let context = Eqc::ZERO
             .with(Eqc::LOG_EQ_SIZE, log_size)
-            .with(Eqc::UAR_PAGE, hca.doorbells.number())
+            .with(Eqc::UAR_PAGE, self.doorbells.uar_index)
             .with(Eqc::INTR, vector as u16)
-            .with(Eqc::LOG_PAGE_SIZE, LOG_PAGE_SIZE);
+            .with(Eqc::LOG_PAGE_SIZE, Paging::HOST_PAGES.log_page_size);
         let mut bitmask = [0; 32];
         bitmask[..8].copy_from_slice(&mask.to_be_bytes());
-        let command = CreateEq::default()
+        CreateEq::default()
             .with(CreateEq::CONTEXT, context)
-            .with(CreateEq::EVENT_BITMASK, bitmask);
-        Ok(Object::create(hca, Opcode::DestroyEq, buffer, |buffer| {
-            hca.exec_with_list(&command, buffer.addresses().len(), buffer.addresses())
-        })?)
-    }
-
-    pub(super) fn number(&self) -> u32 {
-        self.ring.object.number()
+            .with(CreateEq::EVENT_BITMASK, bitmask)
     }
 }

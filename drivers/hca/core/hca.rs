@@ -1,146 +1,156 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A running card, as the verbs see it.
+//! A function whose firmware is running, as the layers above see it.
 
 use super::{
-    eq::{EventQueue, Purpose},
-    events::Events,
+    buf::WqBuffer,
+    caps::Caps,
+    cmd::{CmdError, CmdQueue},
+    eq::EqTable,
     firmware::Firmware,
-    Caps, Doorbells, Uar,
+    init_seg::FwVersion,
+    notifier::Notifier,
+    pages::Pages,
+    uar::{Doorbells, Uar},
+    usage::Resource,
 };
 use connectx::{
     ifc::{GeneralCaps, QueryAdapter, QueryAdapterOut},
-    init_seg, Layout,
+    init_seg,
+    layout::{Field, Value},
+    wq::WqLimits,
+    Layout,
 };
-use core::ops::Deref;
-use io::{dma::Pool, irq::Vectors, mmio::BarRange, pci::Function, CACHE_LINE};
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+use io::{
+    dma::Pool,
+    mmio::BarRange,
+    pci::{Function, PciDev},
+    CACHE_LINE,
 };
+use kernel::{fmt, page::PAGE_SIZE, prelude::*, sync::Arc, time::Delta};
 
-/// A running card. Its [`Firmware`] runs the commands. Dropping the last reference sleeps.
+/// The commands for its objects are in [`hw`](super::hw). Dropping the last reference sleeps.
 ///
 /// It may outlive [`Running::stop`](super::Running::stop), and then is dead.
-#[pin_data]
 pub(crate) struct Hca {
     pub(crate) caps: Caps,
-    pub(crate) events: Arc<Events>,
-    /// The UAR of every queue that the kernel owns.
+    pub(crate) limits: WqLimits,
+    pub(crate) notifier: Arc<Notifier>,
+    /// For every queue that the kernel owns.
     pub(crate) doorbells: Arc<Doorbells>,
+    pub(crate) vendor_id: u32,
     pub(super) firmware: Arc<Firmware>,
-    pub(super) records: Pool,
+    pub(super) eqs: Pin<KBox<EqTable>>,
+    pages: Arc<Pages>,
+    db_pool: Pool,
     board_id: [u8; 16],
-    completion_vectors: u32,
-    /// `None` once the card has stopped.
-    #[pin]
-    completions: Mutex<Option<CompletionQueues>>,
-}
-
-struct CompletionQueues {
-    by_vector: KVec<Option<EventQueue>>,
-    vectors: Vectors,
 }
 
 impl Hca {
-    /// Also returns the interrupt vectors: one for control, and one for each CPU if possible.
     pub(super) fn new(
-        firmware: &Arc<Firmware>,
         function: &Function<'_>,
+        firmware: &Arc<Firmware>,
+        pages: &Arc<Pages>,
+        notifier: Arc<Notifier>,
         uar: &Uar,
-    ) -> Result<(Arc<Self>, Vectors)> {
-        let device = firmware.device();
-        let caps = Caps::query(firmware)?;
-        firmware.usage.set_limits(&caps.general);
-        let adapter = firmware.exec(&QueryAdapter::default())?;
-
-        let eqs = match caps.general.get(GeneralCaps::MAX_NUM_EQS) {
-            0 => 1 << caps.general.get(GeneralCaps::LOG_MAX_EQ),
-            count => u32::from(count),
-        };
-        // An EQ's number has eight bits.
-        let spare_eqs = eqs.min(256).saturating_sub(Purpose::CONTROL_QUEUES + 1);
-        let vectors = Vectors::new(function, 1 + io::online_cpus().min(spare_eqs))?;
-        let completion_vectors = (vectors.count() - 1).max(1);
-        let mut by_vector = KVec::new();
-        for _ in 0..completion_vectors {
-            by_vector.push(None, GFP_KERNEL)?;
-        }
-
-        let completions = CompletionQueues {
-            by_vector,
-            vectors: vectors.clone(),
-        };
-        let hca = try_pin_init!(Self {
+    ) -> Result<Arc<Self>> {
+        let caps = Caps::query(&firmware.cmd)?;
+        let adapter = firmware.cmd.exec(&QueryAdapter::default())?;
+        let doorbells = Doorbells::map(uar)?;
+        let hca = Self {
+            eqs: EqTable::new(function, firmware, &caps.general, &doorbells, &notifier)?,
+            limits: WqLimits::new(&caps.general),
             caps,
-            events: Events::new(firmware)?,
-            doorbells: Arc::new(Doorbells::map(uar)?, GFP_KERNEL)?,
-            records: Pool::new(device, c"doorbell records", CACHE_LINE, CACHE_LINE)?,
+            notifier,
+            doorbells,
+            vendor_id: adapter.get(QueryAdapterOut::IEEE_VENDOR_ID),
             firmware: firmware.clone(),
+            pages: pages.clone(),
+            db_pool: Pool::new(function, c"doorbell records", CACHE_LINE, CACHE_LINE)?,
             board_id: adapter.get(QueryAdapterOut::BOARD_ID),
-            completion_vectors,
-            completions <- new_mutex!(Some(completions)),
-        });
-        Ok((Arc::pin_init(hca, GFP_KERNEL)?, vectors))
+        };
+        Ok(Arc::new(hca, GFP_KERNEL)?)
     }
 
-    /// The name of the board's configuration, such as `MT_2190110032`.
+    #[inline]
+    pub(super) fn cmd(&self) -> &CmdQueue {
+        &self.firmware.cmd
+    }
+
+    #[inline]
+    pub(crate) fn pci(&self) -> &PciDev {
+        self.cmd().pci()
+    }
+
+    /// Reads a general capability.
+    #[inline(always)]
+    pub(crate) fn cap<T: Value>(&self, field: Field<GeneralCaps, T>) -> T {
+        self.caps.general.get(field)
+    }
+
+    /// Fails with `EOPNOTSUPP` unless the card has a capability.
+    #[inline]
+    pub(crate) fn require(&self, field: Field<GeneralCaps, bool>) -> Result {
+        self.cap(field).then_some(()).ok_or(EOPNOTSUPP)
+    }
+
+    /// Tells whether the card has failed or been stopped, and so has had its DMA cut. Works in any
+    /// context.
+    #[inline]
+    pub(crate) fn is_dead(&self) -> bool {
+        self.cmd().is_closed()
+    }
+
+    pub(crate) fn cmd_timeout(&self) -> Delta {
+        self.cmd().timeout
+    }
+
+    pub(crate) fn fw_version(&self) -> FwVersion {
+        self.firmware.version
+    }
+
+    /// The PSID, such as `MT_2190110032`.
     pub(crate) fn board_id(&self) -> &str {
         let text = self.board_id.split(|&byte| byte == 0).next();
         core::str::from_utf8(text.unwrap_or_default()).unwrap_or_default()
     }
 
+    pub(crate) fn comp_vectors(&self) -> u32 {
+        self.eqs.comp_vectors
+    }
+
     /// The page that starts with the free-running clock. Fails if the host's pages are so large
     /// that it would hold other registers.
     pub(crate) fn clock_page(&self) -> Result<BarRange> {
-        BarRange::new(
-            self.device(),
-            0,
-            init_seg::INTERNAL_TIMER_H as u64,
-            PAGE_SIZE,
-        )
+        BarRange::new(self.pci(), 0, init_seg::INTERNAL_TIMER_H as u64, PAGE_SIZE)
     }
 
-    /// The number of completion vectors.
-    pub(crate) fn completion_vectors(&self) -> u32 {
-        self.completion_vectors
+    pub(crate) fn alloc_uar(&self) -> Result<Arc<Uar>, CmdError> {
+        Uar::alloc(&self.firmware)
     }
 
-    /// The number of the EQ behind a completion vector. The first call for a vector makes it.
-    pub(crate) fn completion_eq(&self, vector: u32) -> Result<u32> {
-        let mut completions = self.completions.lock();
-        let CompletionQueues { by_vector, vectors } =
-            Option::as_mut(&mut completions).ok_or(EIO)?;
-        let queue = match by_vector.get_mut(vector as usize).ok_or(EINVAL)? {
-            Some(queue) => queue,
-            none => none.insert(EventQueue::new(self, vectors, Purpose::WcArray(vector))?),
-        };
-        Ok(queue.number())
+    pub(crate) fn alloc_wq_buffer(&self, bytes: usize) -> Result<Arc<WqBuffer>> {
+        WqBuffer::new(self.pci(), &self.db_pool, bytes)
     }
 
-    /// Handles the events whose interrupt may have been lost.
-    pub(super) fn poll_completion_eqs(&self) {
-        // Whoever has the lock is waiting for a command.
-        if let Some(Some(completions)) = self.completions.try_lock().as_deref() {
-            completions
-                .by_vector
-                .iter()
-                .flatten()
-                .for_each(|queue| queue.ring.poll());
-        }
+    /// How many objects of a type exist, and how many can.
+    pub(crate) fn usage(&self, resource: Resource) -> (u32, u32) {
+        let limit = resource.limit(&self.caps.general);
+        (self.firmware.usage.get(resource), limit)
     }
 
-    pub(super) fn destroy_completion_eqs(&self) {
-        *self.completions.lock() = None;
+    /// Counts the 4 KiB pages that the firmware holds, for all functions.
+    pub(crate) fn fw_pages(&self) -> usize {
+        self.pages.total()
     }
-}
 
-impl Deref for Hca {
-    type Target = Firmware;
+    /// Counts the objects whose memory stays until a reset.
+    pub(crate) fn quarantined(&self) -> usize {
+        self.firmware.quarantine.len()
+    }
 
-    #[inline]
-    fn deref(&self) -> &Firmware {
-        &self.firmware
+    /// Lists the commands that the card has not answered yet.
+    pub(crate) fn show_commands(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cmd().show(out)
     }
 }

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Watches for a card that has failed, and has it restarted.
+//! Polls the card's health, and has a card that has failed restarted.
 
-use super::{eq::Ring, init_seg::Health, Hca};
+use super::{
+    eq::EqRing,
+    hca::Hca,
+    init_seg::HealthBuffer,
+    notifier::{CqEvent, DeviceEvent},
+};
 use io::work::{Queue, Work, Worker};
 use kernel::{
     prelude::*,
@@ -17,32 +22,32 @@ use kernel::{
 const INTERVAL: Delta = Delta::from_secs(2);
 const INTERVAL_WHEN_DEAD: Delta = Delta::from_millis(100);
 const MISSED_BEATS_TO_PROBE: u32 = 3;
-/// How many looks the users have for leaving a function that is to stop: until the log explains
+/// How many polls the users have for leaving a function that is to stop: until the log explains
 /// the wait, and until they are cut off.
-const LOOKS_TO_EXPLAIN: u32 = 15;
-const LOOKS_TO_LEAVE: u32 = 60;
+const POLLS_TO_EXPLAIN: u32 = 15;
+const POLLS_TO_LEAVE: u32 = 60;
 
-/// Looks at the card every few seconds, until it is dropped.
-pub(super) struct Watch {
+/// Polls every few seconds, until it is dropped.
+pub(super) struct HealthPoll {
     work: Work,
     is_stopping: Arc<AtomicFlag>,
     _workers: [Worker; 3],
 }
 
-impl Watch {
-    /// `rings` are polled too, so that a lost interrupt only delays their events.
-    pub(super) fn start(hca: &Arc<Hca>, rings: KVec<Arc<Ring>>) -> Result<Self> {
-        // Writeback over a dead card ends only when its requests are flushed.
+impl HealthPoll {
+    /// `eqs` are polled too, so that a lost interrupt only delays their events.
+    pub(super) fn start(hca: &Arc<Hca>, eqs: KVec<Arc<EqRing>>) -> Result<Self> {
+        // Writeback over a dead card ends only when its WRs are flushed.
         let work = Work::with_class(
             &Queue::for_reclaim(c"mlx5_rs_health")?,
             static_lock_class!(),
         )?;
-        // These two send commands, which must not keep the observer from looking.
+        // These two send commands, which must not hold up the poll.
         let probing =
             Work::with_class(&Queue::for_reclaim(c"mlx5_rs_probe")?, static_lock_class!())?;
         let settling = Work::with_class(&Queue::system(), static_lock_class!())?;
-        let settled = hca.clone();
-        let settler = settling.bind(move || settled.settle_overdue())?;
+        let firmware = hca.firmware.clone();
+        let settler = settling.bind(move || firmware.settle_overdue())?;
         let is_stalled = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let prober = Prober {
             hca: hca.clone(),
@@ -50,22 +55,22 @@ impl Watch {
         };
         let prober = probing.bind(move || prober.probe())?;
         let is_stopping = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
-        let mut observer = Observer {
+        let mut poller = HealthPoller {
             hca: hca.clone(),
             work: work.clone(),
             probing,
             settling,
-            rings,
-            heartbeat: [0; 4],
+            eqs,
+            health_counter: [0; 4],
             missed_beats: 0,
             is_stalled,
-            answers_when_busy: None,
-            health: Health::default(),
+            answered_when_busy: None,
+            health: HealthBuffer::default(),
             announced_death: false,
             is_stopping: is_stopping.clone(),
-            looks_while_stopping: 0,
+            polls_while_stopping: 0,
         };
-        let worker = work.bind(move || observer.look())?;
+        let worker = work.bind(move || poller.poll())?;
         work.schedule_after(INTERVAL);
         Ok(Self {
             work,
@@ -76,10 +81,10 @@ impl Watch {
 
     pub(super) fn expect_stop(&self) {
         self.is_stopping.store(true, Relaxed);
-        self.look_now();
+        self.poll_now();
     }
 
-    pub(super) fn look_now(&self) {
+    pub(super) fn poll_now(&self) {
         self.work.schedule();
         self.work.flush();
     }
@@ -94,81 +99,80 @@ struct Prober {
 
 impl Prober {
     fn probe(&self) {
-        let was_stalled = self.is_stalled.load(Relaxed);
-        if !self.hca.is_answering() {
-            self.hca.fail(match self.is_stalled.load(Relaxed) {
+        let (cmd, was_stalled) = (self.hca.cmd(), self.is_stalled.load(Relaxed));
+        if !cmd.is_answering() {
+            cmd.fail(match self.is_stalled.load(Relaxed) {
                 true => "its heartbeat has stopped, and its firmware answers no command",
                 false => "its firmware answers no command",
             });
         } else if was_stalled && self.is_stalled.xchg(false, Relaxed) {
-            let device = self.hca.device();
-            dev_warn!(device, "the heartbeat has stopped, but commands work\n");
+            dev_warn!(cmd.pci(), "the heartbeat has stopped, but commands work\n");
         }
     }
 }
 
-struct Observer {
+struct HealthPoller {
     hca: Arc<Hca>,
     work: Work,
     probing: Work,
     settling: Work,
-    rings: KVec<Arc<Ring>>,
-    heartbeat: [u8; 4],
+    eqs: KVec<Arc<EqRing>>,
+    health_counter: [u8; 4],
     missed_beats: u32,
     is_stalled: Arc<AtomicFlag>,
-    /// The count of answers at the last look, if a command was waiting then.
-    answers_when_busy: Option<u32>,
-    health: Health,
+    /// The count of answers at the last poll, if a command was waiting then.
+    answered_when_busy: Option<u32>,
+    health: HealthBuffer,
     announced_death: bool,
     is_stopping: Arc<AtomicFlag>,
-    looks_while_stopping: u32,
+    polls_while_stopping: u32,
 }
 
-impl Observer {
-    fn look(&mut self) {
-        self.hca.check_vital_signs();
+impl HealthPoller {
+    fn poll(&mut self) {
+        self.hca.cmd().check_fatal();
         if !self.hca.is_dead() {
-            self.rings.iter().for_each(|ring| ring.poll());
-            self.hca.poll_completion_eqs();
+            self.eqs.iter().for_each(|eq| eq.poll());
+            self.hca.eqs.poll_comp_eqs();
             self.check_heartbeat();
             self.check_answers();
             self.check_leaving();
         }
         if self.hca.is_dead() {
-            self.hca.events.remind_cqs_of_death();
+            self.hca.notifier.cqs.notify_all(CqEvent::CardDead);
             if !core::mem::replace(&mut self.announced_death, true) {
-                self.hca.events.announce_death();
-                self.hca.device().request_restart();
+                self.hca.notifier.device.notify(DeviceEvent::Fatal);
+                self.hca.pci().request_restart();
             }
             self.work.schedule_after(INTERVAL_WHEN_DEAD);
             return;
         }
         self.report_trouble();
-        if !self.hca.overdue.is_empty() {
+        if self.hca.cmd().has_overdue() {
             self.settling.schedule();
         }
         self.work.schedule_after(INTERVAL);
     }
 
     fn check_answers(&mut self) {
-        let answers = self.hca.answers.load(Relaxed);
-        if self.answers_when_busy == Some(answers) {
+        let (cmd, answered) = (self.hca.cmd(), self.hca.cmd().answered());
+        if self.answered_when_busy == Some(answered) {
             self.probing.schedule();
         }
-        self.answers_when_busy = self.hca.queue.is_busy().then_some(answers);
+        self.answered_when_busy = cmd.is_busy().then_some(answered);
     }
 
-    /// A user that waits for a lost completion would never leave. Closing flushes its requests.
+    /// A user that waits for a lost CQE would never leave. Closing flushes its WRs.
     fn check_leaving(&mut self) {
-        self.looks_while_stopping += u32::from(self.is_stopping.load(Relaxed));
-        match self.looks_while_stopping {
-            LOOKS_TO_EXPLAIN => dev_info!(
-                self.hca.device(),
+        self.polls_while_stopping += u32::from(self.is_stopping.load(Relaxed));
+        match self.polls_while_stopping {
+            POLLS_TO_EXPLAIN => dev_info!(
+                self.hca.pci(),
                 "the RDMA core is still waiting for the device's users, or for the subnet manager\n"
             ),
-            LOOKS_TO_LEAVE => {
-                dev_info!(self.hca.device(), "cutting off the users that remain\n");
-                self.hca.close();
+            POLLS_TO_LEAVE => {
+                dev_info!(self.hca.pci(), "cutting off the users that remain\n");
+                self.hca.cmd().close();
             }
             _ => {}
         }
@@ -176,16 +180,16 @@ impl Observer {
 
     /// Logs an error that the firmware survives, such as a high temperature.
     fn report_trouble(&mut self) {
-        let health = self.hca.segment.health();
+        let health = self.hca.cmd().init_seg.health();
         if core::mem::replace(&mut self.health, health) != health && health.is_survivable() {
-            dev_warn!(self.hca.device(), "the card carries on{}\n", health);
+            dev_warn!(self.hca.pci(), "the card carries on{}\n", health);
         }
     }
 
-    /// A stall alone is not fatal, since busy firmware often comes back.
+    /// A health counter that stands still is not fatal alone, since busy firmware often comes back.
     fn check_heartbeat(&mut self) {
-        let heartbeat = self.hca.segment.heartbeat();
-        if core::mem::replace(&mut self.heartbeat, heartbeat) != heartbeat {
+        let counter = self.hca.cmd().init_seg.health_counter();
+        if core::mem::replace(&mut self.health_counter, counter) != counter {
             self.missed_beats = 0;
             self.is_stalled.store(false, Relaxed);
             return;

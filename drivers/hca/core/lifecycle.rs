@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Starts and stops a function.
+//! Starts and stops a function's firmware.
 
 use super::{
-    command_queue::Lane,
-    eq::{EventQueue, Purpose},
+    caps::Caps,
+    cmd::{Request, SlotClass, Tail},
+    device::CoreDev,
+    eq::{Eq, EqType},
     firmware::Firmware,
-    health::Watch,
-    pages::{Need, Pages},
-    transaction::Tail,
-    Caps, Hca, Uar,
+    hca::Hca,
+    health::HealthPoll,
+    notifier::{Notifier, Subscription},
+    pages::{Pages, StartupPages},
+    uar::Uar,
 };
 use connectx::{
     ifc::{
@@ -20,11 +23,7 @@ use connectx::{
     Layout,
 };
 use io::{pci::Function, work::Worker};
-use kernel::{
-    prelude::*,
-    sync::{atomic::Full, Arc},
-    time::Delta,
-};
+use kernel::{prelude::*, sync::Arc};
 
 /// The revision of the command set that the driver speaks.
 const ISSI: u16 = 1;
@@ -32,45 +31,50 @@ const DRIVER_VERSION: &[u8] = b"Linux,mlx5_rs,0.1.0";
 
 /// A function that has been started. End it with [`Running::stop`].
 pub(crate) struct Running {
-    health: Watch,
+    health: HealthPoll,
     hca: Arc<Hca>,
     /// `None` after [`Running::shut_down`].
     services: Option<Services>,
-    session: Session,
+    setup: FunctionSetup,
+    device: Arc<CoreDev>,
 }
 
 impl Running {
-    /// Starts the function. On failure it is left stopped. A command may take `patience`.
-    pub(crate) fn start(function: &Function<'_>, patience: Option<Delta>) -> Result<Self> {
-        let firmware = Firmware::new(function, patience)?;
-        let mut session = Session {
+    /// Starts the function. On failure it is left stopped.
+    pub(crate) fn start(device: &Arc<CoreDev>, function: &Function<'_>) -> Result<Self> {
+        let firmware = Firmware::new(function, device.cmd_timeout, device.failures.clone())?;
+        let mut setup = FunctionSetup {
             pages: Pages::new(&firmware)?,
             firmware,
             stage: Stage::Unknown,
         };
         function.enable_dma();
-        match session
+        let started = setup
             .open()
-            .and_then(|()| Services::start(&session, function))
-        {
-            Ok((services, health)) => Ok(Self {
-                health,
-                hca: services.hca.0.clone(),
-                services: Some(services),
-                session,
-            }),
+            .and_then(|()| Services::start(device, &setup, function));
+        let (services, health) = match started {
+            Ok(started) => started,
             Err(error) => {
-                session.end(function);
-                Err(error)
+                setup.end(function);
+                return Err(error);
             }
-        }
+        };
+        let hca = services.comp_eqs.0.clone();
+        device.set_hca(Some(hca.clone()));
+        Ok(Self {
+            health,
+            hca,
+            services: Some(services),
+            setup,
+            device: device.clone(),
+        })
     }
 
     pub(crate) fn hca(&self) -> &Arc<Hca> {
         &self.hca
     }
 
-    /// Finds out now whether the card is dead, and if so tells the subscriber. The users are
+    /// Finds out now whether the card is dead, and if so tells the subscribers. The users are
     /// cut off unless [`Running::stop`] follows in time.
     pub(crate) fn expect_stop(&self) {
         self.health.expect_stop();
@@ -78,26 +82,27 @@ impl Running {
 
     /// Stops the function under its users, who then find it dead. It forgets all our memory.
     pub(crate) fn shut_down(&mut self, function: &Function<'_>) {
-        let has_forgotten = self.hca.caps.general.get(GeneralCaps::FAST_TEARDOWN)
-            && self.session.tear_down_fast().is_ok();
-        self.session.firmware.close();
-        self.health.look_now();
+        let has_forgotten =
+            self.hca.cap(GeneralCaps::FAST_TEARDOWN) && self.setup.fast_teardown().is_ok();
+        self.hca.cmd().close();
+        self.health.poll_now();
         // Some platforms cannot give the next kernel vectors that this one has kept.
         self.services = None;
         if !has_forgotten {
             // A failure has been logged, and DMA is off.
-            let _ = self.session.reset(function);
+            let _ = self.setup.reset(function);
         }
     }
 
     /// Stops the function. Every object made from [`Running::hca`] should be gone.
     pub(crate) fn stop(self, function: &Function<'_>) {
         // The firmware would refuse to destroy what the leftovers rest on.
-        if self.session.firmware.has_leftovers() {
-            self.session.firmware.close();
+        if self.setup.firmware.has_leftovers() {
+            self.hca.cmd().close();
         }
-        drop((self.health, self.hca, self.services));
-        self.session.end(function);
+        drop((self.health, self.services));
+        self.setup.end(function);
+        self.device.set_hca(None);
     }
 }
 
@@ -110,68 +115,66 @@ enum Stage {
     Initialized,
 }
 
-/// The time during which the card may use our memory.
-struct Session {
+/// From `ENABLE_HCA` to `DISABLE_HCA`: the time during which the card may use our memory.
+struct FunctionSetup {
     firmware: Arc<Firmware>,
     pages: Arc<Pages>,
     stage: Stage,
 }
 
-impl Session {
+impl FunctionSetup {
     fn open(&mut self) -> Result {
-        let firmware = &*self.firmware;
-        firmware.open()?;
-        firmware.exec(&EnableHca::default())?;
-        firmware.is_enabled.xchg(true, Full);
+        let cmd = &self.firmware.cmd;
+        cmd.open()?;
+        cmd.exec(&EnableHca::default())?;
+        cmd.init_seg.expect_enabled(true);
         self.stage = Stage::Enabled;
 
-        let revisions = firmware.exec(&QueryIssi::default())?;
+        let revisions = cmd.exec(&QueryIssi::default())?;
         if revisions.get(QueryIssiOut::SUPPORTED_ISSI_DW0) & (1 << ISSI) == 0 {
-            dev_err!(firmware.device(), "the firmware is too old\n");
+            dev_err!(cmd.pci(), "the firmware is too old\n");
             return Err(ENODEV);
         }
-        firmware.exec(&SetIssi::default().with(SetIssi::CURRENT_ISSI, ISSI))?;
-        self.pages.supply(Need::Boot)?;
+        cmd.exec(&SetIssi::default().with(SetIssi::CURRENT_ISSI, ISSI))?;
+        self.pages.supply(StartupPages::Boot)?;
 
-        if !firmware.device().is_virtual() {
+        if !cmd.pci().is_virtual() {
             let order = if cfg!(target_endian = "big") { 0x80 } else { 0 };
-            firmware.write_register(&HostEndianness::ZERO.with(HostEndianness::ORDER, order))?;
+            cmd.write_register(&HostEndianness::ZERO.with(HostEndianness::ORDER, order))?;
         }
-        let caps = Caps::negotiate(firmware)?;
-        self.pages.supply(Need::Init)?;
+        let caps = Caps::negotiate(cmd)?;
+        self.pages.supply(StartupPages::Init)?;
 
         let mut init = InitHca::default();
         if caps.get(GeneralCaps::SW_OWNER_ID) {
             init.set(InitHca::SW_OWNER_ID, io::random());
         }
-        firmware.exec(&init)?;
+        cmd.exec(&init)?;
         self.stage = Stage::Initialized;
 
         if caps.get(GeneralCaps::DRIVER_VERSION) {
             let mut text = [0; 64];
             text[..DRIVER_VERSION.len()].copy_from_slice(DRIVER_VERSION);
             // It only serves the card's management interface.
-            let _ = firmware
-                .exec(&SetDriverVersion::default().with(SetDriverVersion::DRIVER_VERSION, text));
+            let _ =
+                cmd.exec(&SetDriverVersion::default().with(SetDriverVersion::DRIVER_VERSION, text));
         }
         Ok(())
     }
 
     /// Makes the card forget our memory, by asking or else by a reset, and only then frees it.
     fn end(self, function: &Function<'_>) {
-        let Self {
-            firmware, pages, ..
-        } = &self;
-        let closed = self.close().is_ok();
-        firmware.close();
+        let (firmware, is_disabled) = (&self.firmware, self.close().is_ok());
+        firmware.cmd.close();
 
-        if !closed && self.reset(function).is_err() {
+        if !is_disabled && self.reset(function).is_err() {
             firmware.quarantine.make_permanent();
-            core::mem::forget((firmware.clone(), pages.lent_memory()));
+            core::mem::forget((firmware.clone(), self.pages.take_lent()));
             return;
         }
         firmware.quarantine.lift();
-        firmware.forget_overdue();
+        firmware.cmd.forget_overdue();
+        drop(self.pages.take_lent());
     }
 
     fn reset(&self, function: &Function<'_>) -> Result {
@@ -180,7 +183,7 @@ impl Session {
             return Ok(());
         }
         dev_info!(function, "resetting the function\n");
-        self.firmware.segment.reset_if_wanted();
+        self.firmware.cmd.init_seg.sw_reset_if_wanted();
         function.reset().inspect_err(|error| {
             dev_err!(
                 function,
@@ -190,81 +193,82 @@ impl Session {
     }
 
     /// Disables the function with all its objects and pages in one step.
-    fn tear_down_fast(&self) -> Result {
-        let firmware = &*self.firmware;
+    fn fast_teardown(&self) -> Result {
+        let cmd = &self.firmware.cmd;
         let command =
             TeardownHca::default().with(TeardownHca::PROFILE, TeardownHca::PREPARE_FAST_TEARDOWN);
+        let request = Request {
+            class: Some(SlotClass::Kernel),
+            ..Request::new(&command, Tail::NONE)
+        };
         let mut reply = TeardownHcaOut::ZERO;
-        let output = [reply.as_bytes_mut(), &mut []];
-        firmware.is_enabled.xchg(false, Full);
-        firmware.call(
-            Some(Lane::Kernel),
-            command.as_bytes(),
-            Tail::Bytes(&[]),
-            output,
-        )?;
+        cmd.init_seg.expect_enabled(false);
+        cmd.run(request, reply.as_bytes_mut(), &mut [])?;
         if reply.get(TeardownHcaOut::STATE) {
             return Err(EIO);
         }
-        firmware.queue.shut();
-        firmware.segment.stop_with(CmdqAddrLSz::DISABLED)
+        cmd.mute();
+        cmd.init_seg.stop_with(CmdqAddrLSz::DISABLED)
     }
 
     fn close(&self) -> Result {
+        let cmd = &self.firmware.cmd;
         if self.stage == Stage::Unknown || self.firmware.has_leftovers() {
             return Err(EBUSY);
         }
         if self.stage == Stage::Initialized {
-            self.firmware.exec(&TeardownHca::default())?;
+            cmd.exec(&TeardownHca::default())?;
         }
         self.pages.reclaim_all()?;
-        self.firmware.is_enabled.xchg(false, Full);
-        self.firmware.exec(&DisableHca::default())?;
+        cmd.init_seg.expect_enabled(false);
+        cmd.exec(&DisableHca::default())?;
         Ok(())
     }
 }
 
 /// What runs beside an initialised function, in the order in which it stops.
 struct Services {
-    hca: CompletionOwner,
-    _page_eq: Option<EventQueue>,
-    _page_worker: Worker,
-    _async_eq: EventQueue,
-    _command_eq: CommandEvents,
+    comp_eqs: CompEqs,
+    _page_eq: Option<Eq>,
+    _page_requests: (Subscription, Worker),
+    _async_eq: Eq,
+    _cmd_eq: CmdEq,
     _uar: KernelUar,
 }
 
 impl Services {
-    fn start(session: &Session, function: &Function<'_>) -> Result<(Self, Watch)> {
-        let Session {
-            firmware, pages, ..
-        } = session;
+    fn start(
+        device: &CoreDev,
+        setup: &FunctionSetup,
+        function: &Function<'_>,
+    ) -> Result<(Self, HealthPoll)> {
+        let (firmware, pages) = (&setup.firmware, &setup.pages);
         let uar = KernelUar {
-            uar: Arc::new(Uar::new_in(firmware)?, GFP_KERNEL)?,
+            uar: Uar::alloc(firmware)?,
             firmware: firmware.clone(),
         };
-        let (hca, vectors) = Hca::new(firmware, function, &uar.uar)?;
-        let queue = |purpose| EventQueue::new(&hca, &vectors, purpose);
+        let notifier = Notifier::new(device.events.clone())?;
+        let hca = Hca::new(function, firmware, pages, notifier, &uar.uar)?;
 
-        let command_eq = CommandEvents::new(firmware, queue(Purpose::Commands)?);
-        let async_eq = queue(Purpose::Async)?;
-        let page_worker = pages.serve()?;
-        let page_eq = (!hca.caps.general.get(GeneralCaps::PAGE_REQUEST_DISABLE))
-            .then(|| queue(Purpose::Pages(pages.clone())))
+        let cmd_eq = CmdEq::new(firmware, hca.eqs.create(EqType::Cmd)?);
+        let async_eq = hca.eqs.create(EqType::Async)?;
+        let page_requests = pages.serve(&hca.notifier)?;
+        let page_eq = (!hca.cap(GeneralCaps::PAGE_REQUEST_DISABLE))
+            .then(|| hca.eqs.create(EqType::Pages))
             .transpose()?;
 
         let mut rings = KVec::new();
-        let queues = [Some(&command_eq.queue), Some(&async_eq), page_eq.as_ref()];
-        for queue in queues.into_iter().flatten() {
-            rings.push(queue.ring.clone(), GFP_KERNEL)?;
+        let eqs = [Some(&cmd_eq.eq), Some(&async_eq), page_eq.as_ref()];
+        for eq in eqs.into_iter().flatten() {
+            rings.push(eq.ring.clone(), GFP_KERNEL)?;
         }
-        let health = Watch::start(&hca, rings)?;
+        let health = HealthPoll::start(&hca, rings)?;
         let services = Self {
-            hca: CompletionOwner(hca),
+            comp_eqs: CompEqs(hca),
             _page_eq: page_eq,
-            _page_worker: page_worker,
+            _page_requests: page_requests,
             _async_eq: async_eq,
-            _command_eq: command_eq,
+            _cmd_eq: cmd_eq,
             _uar: uar,
         };
         Ok((services, health))
@@ -285,31 +289,31 @@ impl Drop for KernelUar {
     }
 }
 
-/// Ends the completion queues, even if other references keep the [`Hca`] alive.
-struct CompletionOwner(Arc<Hca>);
+/// Ends the completion EQs, even if other references keep the [`Hca`] alive.
+struct CompEqs(Arc<Hca>);
 
-impl Drop for CompletionOwner {
+impl Drop for CompEqs {
     fn drop(&mut self) {
-        self.0.destroy_completion_eqs();
+        self.0.eqs.close();
     }
 }
 
-/// While this exists, commands wait for events. The one that destroys the queue is polled.
-struct CommandEvents {
+/// While this exists, commands wait for EQEs. The one that destroys the EQ is polled.
+struct CmdEq {
     firmware: Arc<Firmware>,
-    queue: EventQueue,
+    eq: Eq,
 }
 
-impl CommandEvents {
-    fn new(firmware: &Arc<Firmware>, queue: EventQueue) -> Self {
-        firmware.queue.use_events(true);
+impl CmdEq {
+    fn new(firmware: &Arc<Firmware>, eq: Eq) -> Self {
+        firmware.cmd.use_events(true);
         let firmware = firmware.clone();
-        Self { firmware, queue }
+        Self { firmware, eq }
     }
 }
 
-impl Drop for CommandEvents {
+impl Drop for CmdEq {
     fn drop(&mut self) {
-        self.firmware.queue.use_events(false);
+        self.firmware.cmd.use_events(false);
     }
 }

@@ -2,84 +2,105 @@
 
 //! Objects that live in the firmware.
 
-use super::{firmware::Firmware, overdue::Unwanted, CommandError, Hca};
+use super::{
+    buf::{self, Pas},
+    cmd::{CmdError, PendingDestroy, Request},
+    firmware::Firmware,
+    usage::Resource,
+};
 use connectx::{
     ifc::{AllocObj, CreateOut, Opcode},
-    Layout,
+    Command, Layout,
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// A firmware object, with the resources `R` that the card may use for as long as it exists: its
-/// DMA memory, and the objects that it names.
+/// A type of firmware object.
+#[derive(Clone, Copy)]
+pub(super) struct ObjectType {
+    pub(super) destroy: Opcode,
+    /// The limit that it counts against. Whoever makes one says so if there are no more.
+    pub(super) resource: Option<Resource>,
+}
+
+/// A firmware object. It holds what the card may use for as long as it exists: its DMA memory,
+/// and the objects that it names.
 ///
 /// Dropping it sleeps until the card has destroyed it, or has had its DMA cut.
 /// Drop its [`Subscription`](super::Subscription) first, since its number is then free.
-pub(crate) struct Object<R: Send + Sync + 'static = ()> {
-    number: u32,
-    destroy: Opcode,
-    resources: Arc<R>,
-    firmware: Arc<Firmware>,
-}
-
-impl<R: Send + Sync + 'static> Object<R> {
-    /// Makes an object with the command that `create` runs. `destroy` is the opcode that ends it.
-    pub(crate) fn create(
-        hca: &Hca,
-        destroy: Opcode,
-        resources: R,
-        create: impl FnOnce(&R) -> Result<CreateOut, CommandError>,
-    ) -> Result<Self, CommandError> {
-        Self::create_in(&hca.firmware, destroy, resources, create)
-    }
-
-    pub(super) fn create_in(
-        firmware: &Arc<Firmware>,
-        destroy: Opcode,
-        resources: R,
-        create: impl FnOnce(&R) -> Result<CreateOut, CommandError>,
-    ) -> Result<Self, CommandError> {
-        let resources = Arc::new(resources, GFP_KERNEL)?;
-        let created = create(&resources).inspect_err(|error| {
-            if let CommandError::Unanswered { serial, .. } = *error {
-                let resources = resources.clone();
-                firmware.follow_up(serial, Unwanted { destroy, resources });
-            }
-        })?;
-        Ok(Self {
-            number: created.get(CreateOut::NUMBER),
-            destroy,
-            resources,
-            firmware: firmware.clone(),
-        })
-    }
-
-    /// The number that the firmware chose.
-    #[inline]
-    pub(crate) fn number(&self) -> u32 {
-        self.number
-    }
-
-    /// What the card may use while the object exists.
-    #[inline]
-    pub(crate) fn resources(&self) -> &R {
-        &self.resources
-    }
+pub(super) struct Object {
+    pub(super) number: u32,
+    pub(super) firmware: Arc<Firmware>,
+    object_type: ObjectType,
+    holds: Arc<dyn Send + Sync>,
 }
 
 impl Object {
-    /// Makes an object that is only a number, such as a protection domain.
-    pub(crate) fn allocate(
-        hca: &Hca,
-        allocate: Opcode,
-        destroy: Opcode,
-    ) -> Result<Self, CommandError> {
-        Self::create(hca, destroy, (), |()| hca.exec(&AllocObj::new(allocate)))
+    /// Runs `command`, followed by the addresses of `pas`.
+    #[inline]
+    pub(super) fn create(
+        firmware: &Arc<Firmware>,
+        object_type: ObjectType,
+        command: &impl Command<Reply = CreateOut>,
+        pas: Option<&dyn Pas>,
+        holds: impl Send + Sync + 'static,
+    ) -> Result<Self, CmdError> {
+        let holds = Arc::new(holds, GFP_KERNEL)?;
+        Self::create_erased(firmware, object_type, command.as_bytes(), pas, holds)
+    }
+
+    #[inline(never)]
+    fn create_erased(
+        firmware: &Arc<Firmware>,
+        object_type: ObjectType,
+        head: &[u8],
+        pas: Option<&dyn Pas>,
+        holds: Arc<dyn Send + Sync>,
+    ) -> Result<Self, CmdError> {
+        let mut reply = CreateOut::ZERO;
+        let outcome = buf::with_tail(pas, |tail| {
+            let request = Request {
+                head,
+                tail,
+                class: None,
+                explains_exhaustion: object_type.resource.is_some(),
+            };
+            firmware.cmd.run(request, reply.as_bytes_mut(), &mut [])
+        });
+        if let Err(CmdError::Unanswered { serial, .. }) = outcome {
+            let (opcode, holds) = (object_type.destroy, holds.clone());
+            let pending = PendingDestroy { opcode, holds };
+            if let Err(lost) = firmware.cmd.destroy_when_made(serial, pending) {
+                firmware.quarantine.hold(lost.holds);
+            }
+        }
+        outcome?;
+        firmware.usage.add(object_type.resource, 1);
+        Ok(Self {
+            number: reply.get(CreateOut::NUMBER),
+            firmware: firmware.clone(),
+            object_type,
+            holds,
+        })
+    }
+
+    /// Makes an object that is only a number, such as a PD.
+    pub(super) fn alloc(
+        firmware: &Arc<Firmware>,
+        object_type: ObjectType,
+        alloc: Opcode,
+    ) -> Result<Self, CmdError> {
+        Self::create(firmware, object_type, &AllocObj::new(alloc), None, ())
     }
 }
 
-impl<R: Send + Sync + 'static> Drop for Object<R> {
+impl Drop for Object {
     fn drop(&mut self) {
-        self.firmware
-            .destroy(self.destroy, self.number, self.resources.clone());
+        let (opcode, holds) = (self.object_type.destroy, self.holds.clone());
+        if self
+            .firmware
+            .destroy(PendingDestroy { opcode, holds }, self.number)
+        {
+            self.firmware.usage.add(self.object_type.resource, -1);
+        }
     }
 }

@@ -11,11 +11,11 @@ use kernel::{
 };
 
 /// Memory, and objects, that the card has been told of.
-pub(super) type Resources = Arc<dyn Send + Sync>;
+type Held = Arc<dyn Send + Sync>;
 
-enum State {
+enum Phase {
     /// The card is running, and only a reset makes it forget these.
-    Holding(KVec<Resources>),
+    Holding(KVec<Held>),
     /// The card has forgotten everything.
     Lifted,
     /// The card could not be made to forget.
@@ -25,7 +25,7 @@ enum State {
 #[pin_data]
 pub(super) struct Quarantine {
     #[pin]
-    state: Mutex<State>,
+    phase: Mutex<Phase>,
     /// There was no memory to keep track of something.
     has_leaked: AtomicFlag,
 }
@@ -33,28 +33,28 @@ pub(super) struct Quarantine {
 impl Quarantine {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!(State::Holding(KVec::new())),
+            phase <- new_mutex!(Phase::Holding(KVec::new())),
             has_leaked: AtomicFlag::new(false),
         })
     }
 
-    /// Keeps `resources` alive for as long as the card may use them.
-    pub(super) fn hold(&self, resources: Resources) {
-        let mut state = self.state.lock();
-        let is_safe = match &mut *state {
-            State::Holding(held) => held.push(resources.clone(), GFP_KERNEL).is_ok(),
-            state => matches!(state, State::Lifted),
+    /// Keeps `held` alive for as long as the card may use them.
+    pub(super) fn hold(&self, held: Held) {
+        let mut phase = self.phase.lock();
+        let is_safe = match &mut *phase {
+            Phase::Holding(list) => list.push(held.clone(), GFP_KERNEL).is_ok(),
+            phase => matches!(phase, Phase::Lifted),
         };
         if !is_safe {
-            core::mem::forget(resources.clone());
+            core::mem::forget(held.clone());
             self.has_leaked.store(true, Relaxed);
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        match &*self.state.lock() {
-            State::Holding(held) => held.len(),
-            State::Lifted | State::Permanent => 0,
+        match &*self.phase.lock() {
+            Phase::Holding(held) => held.len(),
+            Phase::Lifted | Phase::Permanent => 0,
         }
     }
 
@@ -65,13 +65,13 @@ impl Quarantine {
     /// Frees everything, now and from now on.
     pub(super) fn lift(&self) {
         // Dropped without the lock, since a parent among them comes back to `hold`.
-        let held = core::mem::replace(&mut *self.state.lock(), State::Lifted);
+        let held = core::mem::replace(&mut *self.phase.lock(), Phase::Lifted);
         drop(held);
     }
 
     /// Leaks everything, now and from now on.
     pub(super) fn make_permanent(&self) {
-        let held = core::mem::replace(&mut *self.state.lock(), State::Permanent);
+        let held = core::mem::replace(&mut *self.phase.lock(), Phase::Permanent);
         core::mem::forget(held);
     }
 }

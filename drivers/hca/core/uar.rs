@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! User access regions (UARs): the pages of BAR 0 that hold doorbells.
+//! User access regions (UARs): the pages of BAR 0 that hold doorbells and BlueFlame registers.
 //!
 //! A queue obeys only the doorbells in the UAR that its context names.
 
-use super::{firmware::Firmware, Hca, Object};
+use super::{
+    cmd::CmdError,
+    firmware::Firmware,
+    object::{Object, ObjectType},
+    usage::Resource,
+};
 use connectx::{
-    ifc::{AllocObj, Opcode},
+    ifc::Opcode,
     uar::{self, EqDoorbell},
     Layout,
 };
@@ -16,89 +21,75 @@ use io::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
+const UAR: ObjectType = ObjectType {
+    destroy: Opcode::DeallocUar,
+    resource: Some(Resource::Uar),
+};
+
 /// One UAR. Dropping it sleeps.
 pub(crate) struct Uar {
     object: Object,
-    window: BarRange,
+    page: BarRange,
 }
 
 impl Uar {
-    /// Allocates a UAR.
-    pub(crate) fn new(hca: &Hca) -> Result<Self> {
-        Self::new_in(&hca.firmware)
+    pub(super) fn alloc(firmware: &Arc<Firmware>) -> Result<Arc<Self>, CmdError> {
+        let object = Object::alloc(firmware, UAR, Opcode::AllocUar)?;
+        let offset = u64::from(object.number) * PAGE_SIZE as u64;
+        let page = BarRange::new(firmware.cmd.pci(), 0, offset, PAGE_SIZE)?;
+        Ok(Arc::new(Self { object, page }, GFP_KERNEL)?)
     }
 
-    pub(super) fn new_in(firmware: &Arc<Firmware>) -> Result<Self> {
-        let object = Object::create_in(firmware, Opcode::DeallocUar, (), |()| {
-            firmware.exec(&AllocObj::new(Opcode::AllocUar))
-        })?;
-        let offset = u64::from(object.number()) * PAGE_SIZE as u64;
-        let window = BarRange::new(firmware.device(), 0, offset, PAGE_SIZE)?;
-        Ok(Self { object, window })
+    /// The `uar_page` of a queue's context.
+    pub(crate) fn index(&self) -> u32 {
+        self.object.number
     }
 
-    /// The number for a queue's context.
-    pub(crate) fn number(&self) -> u32 {
-        self.object.number()
-    }
-
-    /// The page, for mapping to user space.
-    pub(crate) fn window(&self) -> &BarRange {
-        &self.window
+    pub(crate) fn page(&self) -> &BarRange {
+        &self.page
     }
 }
 
-/// The kernel's mapping of a UAR.
+/// The kernel's mapping of its UAR.
 ///
-/// It is uncached and each ring is one store, so any number of queues can share it without a
-/// lock, in any context. The card sees all earlier writes to memory before it sees a ring.
+/// It is uncached and each doorbell is one store, so any number of queues can share it without a
+/// lock, in any context. The card sees all earlier writes to memory before it sees a doorbell.
 pub(crate) struct Doorbells {
-    number: u32,
+    pub(super) uar_index: u32,
     page: Mapping,
 }
 
-// No write can fail: the offsets are aligned constants within the page.
+// No write can fail: the offsets are aligned, and within the page.
 impl Doorbells {
-    pub(super) fn map(uar: &Uar) -> Result<Self> {
-        Ok(Self {
-            number: uar.number(),
-            page: uar.window().map(Caching::Uncached)?,
-        })
+    pub(super) fn map(uar: &Uar) -> Result<Arc<Self>> {
+        let doorbells = Self {
+            uar_index: uar.index(),
+            page: uar.page.map(Caching::Uncached)?,
+        };
+        Ok(Arc::new(doorbells, GFP_KERNEL)?)
     }
 
-    /// The UAR's number, for the context of each queue that is rung here.
-    pub(crate) fn number(&self) -> u32 {
-        self.number
-    }
-
-    /// Starts a send queue, given the first eight bytes of its last WQE.
+    /// Starts an SQ through the BlueFlame register at `bfreg`, given the start of its last WQE.
     #[inline]
-    pub(crate) fn ring_send(&self, control: [u8; 8]) {
-        self.ring_send_at(uar::BF_OFFSET, control);
-    }
-
-    /// Likewise, through the BlueFlame register at `offset`.
-    #[inline]
-    pub(crate) fn ring_send_at(&self, offset: usize, control: [u8; 8]) {
+    pub(crate) fn ring_sq(&self, bfreg: usize, ctrl: [u8; 8]) {
         mb(Write);
-        let _ = self.page.write_64(offset, control);
+        let _ = self.page.write_64(bfreg, ctrl);
     }
 
-    /// Arms CQ number `cq`, given the word that is also in its doorbell record.
+    /// Arms a CQ, given the word that is also in its doorbell record.
     #[inline]
-    pub(crate) fn arm_cq(&self, cq: u32, request: u32) {
+    pub(crate) fn arm_cq(&self, cqn: u32, arm: u32) {
         mb(Write);
-        let doorbell = (u64::from(request) << 32) | u64::from(cq);
+        let doorbell = (u64::from(arm) << 32) | u64::from(cqn);
         let _ = self.page.write_64(uar::CQ_DOORBELL, doorbell.to_be_bytes());
     }
 
-    /// Frees the entries of EQ number `eq` before `index`, and asks for an interrupt at the next.
-    pub(super) fn arm_eq(&self, eq: u32, index: u32) {
+    /// Frees the EQEs before `cons_index`, and asks for an interrupt at the next.
+    pub(super) fn arm_eq(&self, eqn: u32, cons_index: u32) {
         let doorbell = EqDoorbell::ZERO
-            .with(EqDoorbell::EQN, eq)
-            .with(EqDoorbell::CONS_INDEX, index);
-        let _ = self
-            .page
-            .write_be32(uar::EQ_DOORBELL_ARM, u32::from_be_bytes(doorbell.0));
+            .with(EqDoorbell::EQN, eqn)
+            .with(EqDoorbell::CONS_INDEX, cons_index);
+        let word = u32::from_be_bytes(doorbell.0);
+        let _ = self.page.write_be32(uar::EQ_DOORBELL_ARM, word);
     }
 }

@@ -1,81 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Routes to remote ports, in address handles and in the contexts of QPs.
+//! Address handles (AHs), and the address paths in the contexts of QPs.
 
-use super::Provider;
-use crate::wq::Route;
-use connectx::{
-    ifc::{AddressPath, GeneralCaps},
-    rate,
-    wqe::Av,
-    Layout,
-};
+use super::IbDev;
+use crate::{core::hw::Path, wq::Ah};
+use connectx::{ifc::GeneralCaps, rate};
 use kernel::prelude::*;
-use rdma::{provider::Ah, AhAttr, Gid, GlobalRoute};
+use rdma::{provider, AhAttr, Gid, GlobalRoute};
 
-/// Checks a route, and returns the card's code for its rate.
-fn check(device: &Provider, route: &AhAttr) -> Result<u8> {
-    let port = device.port_numbered(route.port)?;
-    if route
-        .grh
-        .is_some_and(|grh| u16::from(grh.sgid_index) >= port.gids)
-    {
+impl provider::Ah<IbDev> for Ah {
+    fn create_ah(device: &IbDev, attr: &AhAttr) -> Result<Self> {
+        encode_path(device, attr).map(Self::from)
+    }
+}
+
+/// Checks and encodes all of a path but its port, P_Key index and ACK time-out.
+pub(super) fn encode_path(device: &IbDev, attr: &AhAttr) -> Result<Path> {
+    let (port, grh) = (device.port(attr.port)?, attr.grh.unwrap_or_default());
+    if attr.grh.is_some() && u16::from(grh.sgid_index) >= port.constants.gid_tbl_len {
         return Err(EINVAL);
     }
-    rate::encode(
-        route.static_rate,
-        device.cap(GeneralCaps::STAT_RATE_SUPPORT),
-    )
-    .ok_or(EINVAL)
+    let rates = device.hca.cap(GeneralCaps::STAT_RATE_SUPPORT);
+    Ok(Path {
+        stat_rate: rate::encode(attr.static_rate, rates).ok_or(EINVAL)?,
+        sl: attr.sl,
+        mlid: attr.src_path_bits,
+        rlid: attr.dlid,
+        grh: attr.grh.is_some(),
+        tclass: grh.traffic_class,
+        hop_limit: grh.hop_limit,
+        src_addr_index: grh.sgid_index,
+        flow_label: grh.flow_label,
+        rgid: grh.dgid.0,
+        ..Path::default()
+    })
 }
 
-impl Ah<Provider> for Route {
-    fn create_ah(device: &Provider, route: &AhAttr) -> Result<Self> {
-        let grh = route.grh.unwrap_or_default();
-        let datagram = Av::ZERO
-            .with(Av::STAT_RATE, check(device, route)?)
-            .with(Av::SL, route.sl)
-            .with(Av::MLID, route.src_path_bits)
-            .with(Av::RLID, route.dlid)
-            .with(Av::GRH, route.grh.is_some())
-            .with(Av::TCLASS, grh.traffic_class)
-            .with(Av::HOP_LIMIT, grh.hop_limit)
-            .with(Av::SRC_ADDR_INDEX, grh.sgid_index)
-            .with(Av::FLOW_LABEL, grh.flow_label)
-            .with(Av::RGID, grh.dgid.0);
-        Ok(Self(datagram))
-    }
-}
-
-/// Encodes all of a path but its port, partition and time-out.
-pub(super) fn encode_path(device: &Provider, route: &AhAttr) -> Result<AddressPath> {
-    let grh = route.grh.unwrap_or_default();
-    Ok(AddressPath::ZERO
-        .with(AddressPath::STAT_RATE, check(device, route)?)
-        .with(AddressPath::SL, route.sl)
-        .with(AddressPath::MLID, route.src_path_bits)
-        .with(AddressPath::RLID, route.dlid)
-        .with(AddressPath::GRH, route.grh.is_some())
-        .with(AddressPath::TCLASS, grh.traffic_class)
-        .with(AddressPath::HOP_LIMIT, grh.hop_limit)
-        .with(AddressPath::SRC_ADDR_INDEX, grh.sgid_index)
-        .with(AddressPath::FLOW_LABEL, grh.flow_label)
-        .with(AddressPath::RGID_RIP, grh.dgid.0))
-}
-
-pub(super) fn decode_path(path: &AddressPath) -> AhAttr {
+pub(super) fn decode_path(path: &Path) -> AhAttr {
     AhAttr {
-        port: path.get(AddressPath::VHCA_PORT_NUM).into(),
-        dlid: path.get(AddressPath::RLID),
-        src_path_bits: path.get(AddressPath::MLID),
-        sl: path.get(AddressPath::SL),
-        static_rate: rate::decode(path.get(AddressPath::STAT_RATE)),
-        grh: path.get(AddressPath::GRH).then(|| GlobalRoute {
-            dgid: Gid(path.get(AddressPath::RGID_RIP)),
-            flow_label: path.get(AddressPath::FLOW_LABEL),
-            sgid_index: path.get(AddressPath::SRC_ADDR_INDEX),
-            hop_limit: path.get(AddressPath::HOP_LIMIT),
-            traffic_class: path.get(AddressPath::TCLASS),
+        port: path.port.into(),
+        dlid: path.rlid,
+        src_path_bits: path.mlid,
+        sl: path.sl,
+        static_rate: rate::decode(path.stat_rate),
+        grh: path.grh.then_some(GlobalRoute {
+            dgid: Gid(path.rgid),
+            flow_label: path.flow_label,
+            sgid_index: path.src_addr_index,
+            hop_limit: path.hop_limit,
+            traffic_class: path.tclass,
         }),
         dmac: None,
     }

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Transport counters: `hw_counters` in sysfs, and `rdma statistic`.
+//! Q counters, which count transport events: `hw_counters` in sysfs, and `rdma statistic`.
 
-use super::Provider;
-use crate::core::{Hca, Object};
+use super::IbDev;
+use crate::core::hw::QCounter;
 use connectx::{
-    ifc::{GeneralCaps, Opcode, QueryQCounter, QueryQCounterOut},
+    ifc::{GeneralCaps, QueryQCounterOut},
     layout::Field,
     Layout,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 use rdma::provider;
 
 type Counter = (&'static CStr, Field<QueryQCounterOut, u32>);
@@ -76,16 +76,19 @@ const ERRORS: &[Counter] = &[
 ];
 
 /// The counters that the card has.
-pub(super) fn available(device: &Provider) -> impl Iterator<Item = &'static Counter> {
-    let has_any = device.counters.is_some();
+pub(super) fn available(device: &IbDev) -> impl Iterator<Item = &'static Counter> {
+    let has_any = device.q_counter.is_some();
     let groups = [
         (true, BASIC),
-        (device.cap(GeneralCaps::OUT_OF_SEQ_CNT), SEQUENCE),
+        (device.hca.cap(GeneralCaps::OUT_OF_SEQ_CNT), SEQUENCE),
         (
-            device.cap(GeneralCaps::RETRANSMISSION_Q_COUNTERS),
+            device.hca.cap(GeneralCaps::RETRANSMISSION_Q_COUNTERS),
             RETRANSMISSION,
         ),
-        (device.cap(GeneralCaps::ENHANCED_ERROR_Q_COUNTERS), ERRORS),
+        (
+            device.hca.cap(GeneralCaps::ENHANCED_ERROR_Q_COUNTERS),
+            ERRORS,
+        ),
     ];
     groups
         .into_iter()
@@ -93,37 +96,21 @@ pub(super) fn available(device: &Provider) -> impl Iterator<Item = &'static Coun
         .flat_map(|(_, group)| group)
 }
 
-#[derive(Clone)]
-pub(crate) struct CounterSet(Arc<Object>);
-
-impl CounterSet {
-    pub(super) fn if_supported(hca: &Hca) -> Result<Option<Self>> {
-        if hca.caps.general.get(GeneralCaps::MAX_QP_CNT) == 0 {
-            return Ok(None);
-        }
-        let object = Object::allocate(hca, Opcode::AllocQCounter, Opcode::DeallocQCounter)?;
-        Ok(Some(Self(Arc::new(object, GFP_KERNEL)?)))
-    }
-
-    pub(super) fn id(&self) -> u8 {
-        self.0.number() as u8
-    }
-}
-
-impl provider::CounterSet<Provider> for CounterSet {
-    fn counter_alloc(device: &Provider) -> Result<Self> {
-        device.require(GeneralCaps::RTS2RTS_QP_COUNTERS_SET_ID)?;
-        Self::if_supported(&device.hca)?.ok_or(EOPNOTSUPP)
+impl provider::CounterSet<IbDev> for QCounter {
+    fn counter_alloc(device: &IbDev) -> Result<Self> {
+        device
+            .hca
+            .require(GeneralCaps::RTS2RTS_QP_COUNTERS_SET_ID)?;
+        device.q_counter.as_ref().ok_or(EOPNOTSUPP)?;
+        Self::alloc(&device.hca)
     }
 
     fn counter_id(&self) -> u32 {
         self.id().into()
     }
 
-    fn counter_update_stats(&self, device: &Provider, values: &mut [u64]) -> Result {
-        let reply = device
-            .hca
-            .exec(&QueryQCounter::default().with(QueryQCounter::COUNTER_SET_ID, self.id()))?;
+    fn counter_update_stats(&self, device: &IbDev, values: &mut [u64]) -> Result {
+        let reply = self.query()?;
         for (value, &(_, field)) in values.iter_mut().zip(available(device)) {
             *value = reply.get(field).into();
         }

@@ -2,25 +2,28 @@
 
 //! What the card tells the core about itself.
 
-use super::{counters, cq, mr, pd, qp, srq, uapi, ucontext, Provider};
-use crate::wq::Route;
+use super::{counters, cq, mad, mr, qp, srq, uapi, ucontext, IbDev};
+use crate::{core::hw, wq};
 use connectx::{
-    ifc::{AtomicCaps, GeneralCaps, NodeDescription},
+    ifc::{AtomicCaps, GeneralCaps},
     mad::Mad,
     wq::from_log_cap,
     Layout,
 };
 use core::fmt::Write;
-use kernel::{fmt, prelude::*, sync::atomic::Relaxed};
+use kernel::{fmt, prelude::*};
 use rdma::{
-    provider::{CounterSet, DeviceOps, Identity, MadOutcome, MadRequest, PortImmutable, SysfsFile},
+    provider::{
+        CounterSet, DeviceOps, FrmrPools, Identity, MadOutcome, MadRequest, PortImmutable,
+        SysfsFile,
+    },
     uverbs::ioctl::Definition,
     DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
 };
 
-impl Provider {
+impl IbDev {
     /// Whether the card has both atomic operations on 8 bytes, and replies in the host's order.
-    pub(super) fn has_atomics(&self) -> bool {
+    fn has_atomics(&self) -> bool {
         const COMPARE_SWAP_AND_FETCH_ADD: u16 = 0b11;
         const EIGHT_BYTES: u16 = 1 << 3;
         let caps = &self.hca.caps.atomic;
@@ -31,9 +34,9 @@ impl Provider {
     }
 
     fn features(&self) -> (DeviceCaps, KernelCaps) {
-        let has = |cap| self.cap(cap);
-        let windows = has(GeneralCaps::IMAICL);
-        let fast_registration = self.max_fast_entries() > 0;
+        let has = |cap| self.hca.cap(cap);
+        let mws = has(GeneralCaps::IMAICL);
+        let frwr = mr::max_frwr_entries(&self.hca) > 0;
         let offloads = has(GeneralCaps::IPOIB_BASIC_OFFLOADS);
         let common = DeviceCaps::PORT_ACTIVE_EVENT
             | DeviceCaps::SYS_IMAGE_GUID
@@ -43,28 +46,28 @@ impl Provider {
             | DeviceCaps::BAD_QKEY_CNTR.when(has(GeneralCaps::QKV))
             | DeviceCaps::AUTO_PATH_MIG.when(has(GeneralCaps::APM))
             | DeviceCaps::XRC.when(has(GeneralCaps::XRC))
-            | (DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B).when(windows)
-            | DeviceCaps::MEM_MGT_EXTENSIONS.when(fast_registration)
+            | (DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B).when(mws)
+            | DeviceCaps::MEM_MGT_EXTENSIONS.when(frwr)
             | DeviceCaps::UD_IP_CSUM.when(offloads)
             | DeviceCaps::PCI_WRITE_END_PADDING.when(has(GeneralCaps::END_PAD));
-        let kernel = KernelCaps::SG_GAPS_REG.when(windows && fast_registration)
+        let kernel = KernelCaps::SG_GAPS_REG.when(mws && frwr)
             | KernelCaps::BLOCK_MULTICAST_LOOPBACK.when(has(GeneralCaps::BLOCK_LB_MC))
             | KernelCaps::UD_TSO.when(offloads);
         (common, kernel)
     }
 }
 
-impl DeviceOps for Provider {
+impl DeviceOps for IbDev {
     type Ucontext = ucontext::Ucontext;
-    type Pd = pd::Pd;
-    type Xrcd = pd::Xrcd;
-    type Ah = Route;
+    type Pd = hw::Pd;
+    type Xrcd = hw::Xrcd;
+    type Ah = wq::Ah;
     type Cq = cq::Cq;
     type Qp = qp::Qp;
     type Srq = srq::Srq;
-    type Mr = mr::Key;
-    type Mw = mr::Key;
-    type CounterSet = counters::CounterSet;
+    type Mr = mr::Mr;
+    type Mw = mr::Mw;
+    type CounterSet = hw::QCounter;
 
     const NAME: &'static CStr = c"mlx5_%d";
     const DRIVER_ID: u32 = abi::RDMA_DRIVER_MLX5;
@@ -72,23 +75,23 @@ impl DeviceOps for Provider {
     const SYSFS_FILES: &'static [SysfsFile<Self>] = &[
         SysfsFile {
             name: c"board_id",
-            show: |card, out| out.write_str(card.hca.board_id()),
+            show: |device, out| out.write_str(device.hca.board_id()),
         },
         SysfsFile {
             name: c"hca_type",
-            show: |card, out| write!(out, "MT{}", card.hca.device().pci().device_id()),
+            show: |device, out| write!(out, "MT{}", device.hca.pci().pci().device_id()),
         },
         SysfsFile {
             name: c"hw_rev",
-            show: |card, out| write!(out, "{:x}", card.hca.device().pci().revision_id()),
+            show: |device, out| write!(out, "{:x}", device.hca.pci().pci().revision_id()),
         },
         SysfsFile {
             name: c"fw_pages",
-            show: |card, out| write!(out, "{}", card.hca.lent_pages()),
+            show: |device, out| write!(out, "{}", device.hca.fw_pages()),
         },
         SysfsFile {
             name: c"reg_pages",
-            show: |card, out| write!(out, "{}", card.registered_pages.load(Relaxed)),
+            show: |device, out| write!(out, "{}", device.mkeys.registered_pages()),
         },
     ];
 
@@ -97,8 +100,8 @@ impl DeviceOps for Provider {
             node_guid: self.node.guid,
             node_desc: self.node.description,
             phys_port_cnt: self.ports.len().try_into()?,
-            num_comp_vectors: self.hca.completion_vectors().try_into()?,
-            use_cq_dim: self.cap(GeneralCaps::CQ_MODERATION),
+            num_comp_vectors: self.hca.comp_vectors().try_into()?,
+            use_cq_dim: self.hca.cap(GeneralCaps::CQ_MODERATION),
         })
     }
 
@@ -106,9 +109,17 @@ impl DeviceOps for Provider {
         uapi::declare(definition)
     }
 
+    fn frmr_pools(&self) -> Option<&FrmrPools> {
+        Some(self.mkeys.frmr_pools())
+    }
+
     fn query_device(&self) -> Result<DeviceAttr> {
-        let (limits, version, pci) = (&self.limits, self.hca.version(), self.hca.device().pci());
-        let most = |log| from_log_cap(self.cap(log));
+        let (limits, version, pci) = (
+            &self.hca.limits,
+            self.hca.fw_version(),
+            self.hca.pci().pci(),
+        );
+        let most = |log| from_log_cap(self.hca.cap(log));
         let (device_cap_flags, kernel_cap_flags) = self.features();
         let (max_qp, max_mr) = (
             most(GeneralCaps::LOG_MAX_QP),
@@ -117,29 +128,30 @@ impl DeviceOps for Provider {
         let max_qp_rd_atom = most(GeneralCaps::LOG_MAX_RA_REQ_QP);
         let (groups, members) = (
             most(GeneralCaps::LOG_MAX_MCG),
-            self.cap(GeneralCaps::MAX_QP_MCG),
+            self.hca.cap(GeneralCaps::MAX_QP_MCG),
         );
         let product = |a: u32, b| a.saturating_mul(b).min(i32::MAX as u32);
         Ok(DeviceAttr {
             fw_ver: (u64::from(version.major) << 32)
                 | (u64::from(version.minor) << 16)
                 | u64::from(version.subminor),
-            sys_image_guid: self.node.system_image_guid,
+            sys_image_guid: self.node.sys_image_guid,
             vendor_id: self.node.vendor_id,
             vendor_part_id: pci.device_id().into(),
             hw_ver: pci.revision_id().into(),
             device_cap_flags,
             kernel_cap_flags,
             max_mr_size: u64::MAX,
-            page_size_cap: u64::MAX << self.cap(GeneralCaps::LOG_PG_SZ).clamp(12, 31),
+            page_size_cap: u64::MAX << self.hca.cap(GeneralCaps::LOG_PG_SZ).clamp(12, 31),
             max_qp,
             max_qp_wr: limits.max_send_wr(),
             max_send_sge: limits.max_send_sge(),
             max_sge_rd: limits.max_send_sge(),
-            // The core reads a longer list through a region, which it registers by posting.
-            max_sgl_rd: match self.max_fast_entries() {
+            // The core reads a longer list through an MR, which it registers with an FRWR.
+            max_sgl_rd: match mr::max_frwr_entries(&self.hca) {
                 0 => 0,
                 _ => self
+                    .hca
                     .cap(GeneralCaps::MAX_SGL_FOR_OPTIMIZED_PERFORMANCE)
                     .into(),
             },
@@ -147,7 +159,7 @@ impl DeviceOps for Provider {
             max_cq: most(GeneralCaps::LOG_MAX_CQ),
             max_cqe: limits.max_cq_sz - 1,
             max_mr,
-            max_mw: if self.cap(GeneralCaps::IMAICL) {
+            max_mw: if self.hca.cap(GeneralCaps::IMAICL) {
                 max_mr
             } else {
                 0
@@ -163,40 +175,39 @@ impl DeviceOps for Provider {
             max_srq: most(GeneralCaps::LOG_MAX_SRQ),
             max_srq_wr: limits.max_srq_sz - 1,
             max_srq_sge: limits.max_recv_sge().saturating_sub(1),
-            max_fast_reg_page_list_len: self.max_fast_entries(),
-            max_pkeys: self.node.pkeys,
-            local_ca_ack_delay: self.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),
+            max_fast_reg_page_list_len: mr::max_frwr_entries(&self.hca),
+            max_pkeys: self.node.pkey_tbl_len,
+            local_ca_ack_delay: self.hca.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),
             timestamp_mask: u64::MAX >> 1,
-            hca_core_clock: self.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ).into(),
+            hca_core_clock: self.hca.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ).into(),
             atomic_cap: self.has_atomics(),
-            cq_caps: match self.cap(GeneralCaps::CQ_MODERATION) {
-                true => (cq::MAX_MODERATION_COUNT, cq::MAX_MODERATION_PERIOD),
+            cq_caps: match self.hca.cap(GeneralCaps::CQ_MODERATION) {
+                true => (hw::Cq::MAX_MODERATION_COUNT, hw::Cq::MAX_MODERATION_PERIOD),
                 false => (0, 0),
             },
         })
     }
 
     fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result {
-        out.write_fmt(fmt!("{}", self.hca.version()))
+        out.write_fmt(fmt!("{}", self.hca.fw_version()))
     }
 
     fn modify_device(&self, text: &[u8; 64]) -> Result {
-        self.hca.write_register(&NodeDescription(*text))?;
-        Ok(())
+        self.port(1)?.hw.set_node_desc(text)
     }
 
     fn get_port_immutable(&self, port: u32) -> Result<PortImmutable> {
-        let port = self.port_numbered(port)?;
+        let port = self.port(port)?;
         Ok(PortImmutable {
-            gid_tbl_len: port.gids,
-            pkey_tbl_len: self.node.pkeys,
-            grh_required: port.grh_required,
+            gid_tbl_len: port.constants.gid_tbl_len,
+            pkey_tbl_len: self.node.pkey_tbl_len,
+            grh_required: port.constants.grh_required,
         })
     }
 
     fn query_port(&self, port: u32) -> Result<PortAttr> {
-        let max_msg_sz = 1 << self.cap(GeneralCaps::LOG_MAX_MSG);
-        let state = match self.port_numbered(port)?.access.state() {
+        let max_msg_sz = 1 << self.hca.cap(GeneralCaps::LOG_MAX_MSG);
+        let state = match self.port(port)?.query() {
             // The core passes a port's event on only if it can query the port.
             Err(_) if self.hca.is_dead() => PortAttr {
                 state: PortState::Down,
@@ -211,18 +222,15 @@ impl DeviceOps for Provider {
     }
 
     fn modify_port(&self, port: u32, set: u32, clear: u32) -> Result {
-        self.port_numbered(port)?.change_capabilities(set, clear)
+        self.port(port)?.change_cap_mask(set, clear)
     }
 
     fn query_gid(&self, port: u32, index: u16) -> Result<Gid> {
-        let port = self.port_numbered(port)?;
-        (index < port.gids)
-            .then(|| port.access.gid(index))
-            .ok_or(EINVAL)?
+        self.port(port)?.gid(index)
     }
 
     fn query_pkey(&self, port: u32, index: u16) -> Result<u16> {
-        self.port_numbered(port)?.pkey(self, index)
+        self.port(port)?.pkey(self, index)
     }
 
     fn process_mad(
@@ -230,7 +238,7 @@ impl DeviceOps for Provider {
         request: &MadRequest<'_>,
         reply: &mut [u8; Mad::SIZE],
     ) -> Result<MadOutcome> {
-        super::mad::process(self, request, reply)
+        mad::process(self, request, reply)
     }
 
     fn hw_stat_names(&self) -> impl Iterator<Item = &'static CStr> {
@@ -238,7 +246,7 @@ impl DeviceOps for Provider {
     }
 
     fn get_hw_stats(&self, _port: u32, values: &mut [u64]) -> Result {
-        self.counters
+        self.q_counter
             .as_ref()
             .ok_or(EOPNOTSUPP)?
             .counter_update_stats(self, values)

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The card's multicast table, of which processes cannot take all.
+//! The card's table of multicast groups (MCGs), of which processes cannot take all.
 
-use crate::core::Hca;
-use connectx::{
-    ifc::{AttachToMcg, DetachFromMcg, GeneralCaps},
-    wq::from_log_cap,
-    Layout,
-};
-use io::{task::Caller, warn_limited};
+use super::quota::{self, Owner};
+use crate::core::{hw, Hca};
+use connectx::{ifc::GeneralCaps, wq::from_log_cap};
 use kernel::{
     prelude::*,
     rbtree::RBTree,
@@ -16,94 +12,76 @@ use kernel::{
 };
 use rdma::Gid;
 
-/// The kernel alone may use the last sixteenth of each limit, up to this many.
-const MOST_RESERVED: u32 = 1024;
-
 #[pin_data]
-pub(super) struct Multicast {
+pub(super) struct McgTable {
     hca: Arc<Hca>,
     #[pin]
-    table: Mutex<Table>,
+    counts: Mutex<McgCounts>,
 }
 
 /// It also counts the attachments that are under way.
-struct Table {
+struct McgCounts {
     members: RBTree<Gid, u32>,
     groups: u32,
 }
 
-impl Multicast {
+impl McgTable {
     pub(super) fn new(hca: &Arc<Hca>) -> Result<Pin<KBox<Self>>> {
-        let multicast = pin_init!(Self {
+        let table = pin_init!(Self {
             hca: hca.clone(),
-            table <- new_mutex!(Table { members: RBTree::new(), groups: 0 }),
+            counts <- new_mutex!(McgCounts { members: RBTree::new(), groups: 0 }),
         });
-        KBox::pin_init(multicast, GFP_KERNEL)
+        KBox::pin_init(table, GFP_KERNEL)
     }
 
     /// The QP must not be in the group yet.
-    pub(super) fn attach(&self, qp_number: u32, group: Gid, is_for_process: bool) -> Result {
-        self.take_place(group, is_for_process)?;
-        let command = AttachToMcg::default()
-            .with(AttachToMcg::QPN, qp_number)
-            .with(AttachToMcg::MULTICAST_GID, group.0);
-        self.hca
-            .exec(&command)
-            .inspect_err(|_| self.free_place(group))?;
-        Ok(())
+    pub(super) fn attach(&self, qp: &hw::Qp, mgid: Gid, owner: Owner) -> Result {
+        self.take_place(mgid, owner)?;
+        qp.attach_to_mcg(mgid.0)
+            .inspect_err(|_| self.free_place(mgid))
     }
 
-    pub(super) fn detach(&self, qp_number: u32, group: Gid) {
-        let command = DetachFromMcg::default()
-            .with(DetachFromMcg::QPN, qp_number)
-            .with(DetachFromMcg::MULTICAST_GID, group.0);
-        self.hca.release(&command);
-        self.free_place(group);
+    pub(super) fn detach(&self, qp: &hw::Qp, mgid: Gid) {
+        qp.detach_from_mcg(mgid.0);
+        self.free_place(mgid);
     }
 
-    fn take_place(&self, group: Gid, is_for_process: bool) -> Result {
-        let (table, caps) = (&mut *self.table.lock(), &self.hca.caps.general);
-        if let Some(members) = table.members.get_mut(&group) {
-            let limit = caps.get(GeneralCaps::MAX_QP_MCG);
-            self.check(
-                "places in a multicast group",
-                *members,
-                limit,
-                is_for_process,
-            )?;
+    fn take_place(&self, mgid: Gid, owner: Owner) -> Result {
+        let counts = &mut *self.counts.lock();
+        if let Some(members) = counts.members.get_mut(&mgid) {
+            let limit = self.hca.cap(GeneralCaps::MAX_QP_MCG);
+            self.check("places in a multicast group", *members, limit, owner)?;
             *members += 1;
         } else {
-            let limit = from_log_cap(caps.get(GeneralCaps::LOG_MAX_MCG));
-            self.check("multicast groups", table.groups, limit, is_for_process)?;
-            table.members.try_create_and_insert(group, 1, GFP_KERNEL)?;
-            table.groups += 1;
+            let limit = from_log_cap(self.hca.cap(GeneralCaps::LOG_MAX_MCG));
+            self.check("multicast groups", counts.groups, limit, owner)?;
+            counts.members.try_create_and_insert(mgid, 1, GFP_KERNEL)?;
+            counts.groups += 1;
         }
         Ok(())
     }
 
-    fn free_place(&self, group: Gid) {
-        let table = &mut *self.table.lock();
-        match table.members.get_mut(&group) {
+    fn free_place(&self, mgid: Gid) {
+        let counts = &mut *self.counts.lock();
+        match counts.members.get_mut(&mgid) {
             Some(members @ 2..) => *members -= 1,
-            _ => table.groups -= u32::from(table.members.remove(&group).is_some()),
+            _ => counts.groups -= u32::from(counts.members.remove(&mgid).is_some()),
         }
     }
 
-    fn check(&self, what: &str, used: u32, limit: u32, is_for_process: bool) -> Result {
-        let reserved = limit.div_ceil(16).min(MOST_RESERVED);
-        if used < limit - if is_for_process { reserved } else { 0 } {
+    fn check(&self, what: &str, used: u32, limit: u32, owner: Owner) -> Result {
+        const REMEDY: &str = "Detach QPs from groups that they no longer need";
+
+        let reserved = owner.reserved(limit);
+        if used < limit - reserved {
             return Ok(());
         }
-        warn_limited!(
-            self.hca.device(),
-            "out of {} for {}: {} in use, the limit is {}, with {} kept for the kernel. {}\n",
+        io::rate_limited!(quota::complain(
+            &self.hca,
             what,
-            Caller::current(),
-            used,
-            limit,
-            reserved,
-            "Detach QPs from groups that they no longer need"
-        );
+            [used, limit, reserved],
+            REMEDY
+        ));
         Err(ENOMEM)
     }
 }

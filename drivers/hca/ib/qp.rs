@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Queue pairs.
+//! Queue pairs (QPs).
 
 mod create;
 mod gsi;
@@ -8,26 +8,16 @@ mod modify;
 mod query;
 mod repair;
 
-pub(super) use gsi::Senders;
-
-use super::{
-    buffer::Backing,
-    counters::CounterSet,
-    cq::CqLink,
-    pd::{Pd, Xrcd},
-    port::Port,
-    srq::SrqLink,
-    Provider, User,
-};
+use self::{create::QpPlan, gsi::GsiTx};
+use super::{cq::CqRef, quota::Owner, IbDev, User};
 use crate::{
-    core::{Hca, Object, Subscription, Uar},
-    wq::{Batch, CompletionQueue, Receives, WorkQueues},
+    core::{hw, Subscription},
+    wq::{KernelCq, KernelQp, RecvQueue, SendBatch},
 };
 use connectx::{
-    ifc::{GeneralCaps, ObjCmd, Opcode},
+    ifc::{GeneralCaps, Opcode},
     qp::ServiceType,
 };
-use create::Plan;
 use io::work::Worker;
 use kernel::{
     prelude::*,
@@ -38,215 +28,173 @@ use rdma::{
     Access, Gid, QpAttr, QpCaps, QpState, QpType,
 };
 
-/// The objects that a QP's context names. Those that it has no use for are fillers.
+/// The CQs of a QP, if it has any.
 #[derive(Clone)]
-struct Parents {
-    pd: Pd,
-    xrcd: Xrcd,
-    send_cq: CqLink,
-    recv_cq: CqLink,
-    srq: SrqLink,
+struct QpCqs {
+    send: Option<CqRef>,
+    recv: Option<CqRef>,
 }
 
-struct Resources {
-    backing: Backing,
-    parents: Parents,
-    _doorbell_page: Option<Arc<Uar>>,
+impl QpCqs {
+    /// Each once.
+    fn iter(&self) -> impl Iterator<Item = &CqRef> {
+        let send_cqn = self.send.as_ref().map(|cq| cq.hw.cqn());
+        let recv = self
+            .recv
+            .iter()
+            .filter(move |cq| Some(cq.hw.cqn()) != send_cqn);
+        Iterator::chain(self.send.iter(), recv)
+    }
+
+    fn kernel(&self) -> impl Iterator<Item = &KernelCq> {
+        self.iter().filter_map(|cq| cq.kernel.as_deref())
+    }
 }
 
 /// What the driver must remember between transitions.
-struct Settings {
+struct QpSettings {
     state: QpState,
     port: u32,
     access: Access,
-    responder_depth: u8,
-    /// The counters that the operator has chosen, and those that the card has been told of.
-    wanted_counters: Option<CounterSet>,
-    counters: Option<CounterSet>,
+    max_dest_rd_atomic: u8,
+    /// The Q counter that the operator has chosen, and the one that the card has been told of.
+    wanted_counter: Option<hw::QCounter>,
+    counter: Option<hw::QCounter>,
 }
 
-/// One QP of the card.
-struct CardQp {
+/// One QP of the card. The GSI QP consists of several.
+struct BaseQp {
     _events: Subscription,
-    object: Object<Resources>,
-    hca: Arc<Hca>,
-    kind: QpType,
-    service: ServiceType,
-    /// Whether it is a UD QP whose datagrams claim to come from QP1.
-    sends_as_qp1: bool,
+    hw: Arc<hw::Qp>,
+    cqs: QpCqs,
+    qp_type: QpType,
+    st: ServiceType,
     caps: QpCaps,
-    /// Present for a kernel user.
-    queues: Option<Arc<WorkQueues>>,
+    /// Present for a kernel ULP.
+    kernel: Option<Arc<KernelQp>>,
     repairer: Option<Worker>,
-    settings: Arc<Mutex<Settings>>,
+    settings: Arc<Mutex<QpSettings>>,
 }
 
-impl CardQp {
-    fn number(&self) -> u32 {
-        self.object.number()
-    }
-
+impl BaseQp {
     fn is_stopped(&self) -> bool {
-        let queues = self.queues.as_ref();
-        queues.is_some_and(|queues| queues.is_stopped.load(Acquire))
+        let kernel = self.kernel.as_ref();
+        kernel.is_some_and(|kernel| kernel.is_stopped.load(Acquire))
     }
 
-    /// Has `post` add requests, which share a doorbell.
+    /// Has `post` add WRs, which share a doorbell.
     #[inline]
-    fn send(&self, post: impl FnOnce(&mut Batch<'_>) -> Result) -> Result {
-        let queues = self.queues.as_ref().ok_or(EINVAL)?;
-        let outcome = post(&mut queues.sends.as_ref().ok_or(EINVAL)?.batch());
-        queues.flush_if_stopped();
+    fn send(&self, post: impl FnOnce(&mut SendBatch<'_>) -> Result) -> Result {
+        let kernel = self.kernel.as_ref().ok_or(EINVAL)?;
+        let outcome = post(&mut kernel.sq.as_ref().ok_or(EINVAL)?.batch());
+        kernel.flush_if_stopped();
         outcome
     }
-
-    /// The kernel's completion queues on which this QP completes, each once.
-    fn completion_queues(&self) -> impl Iterator<Item = &CompletionQueue> {
-        let Parents {
-            send_cq, recv_cq, ..
-        } = &self.object.resources().parents;
-        let second = (recv_cq.number() != send_cq.number()).then_some(recv_cq);
-        [Some(send_cq), second]
-            .into_iter()
-            .filter_map(|cq| cq?.queue.as_deref())
-    }
 }
 
-impl Drop for CardQp {
+impl Drop for BaseQp {
     fn drop(&mut self) {
         self.repairer = None;
-        // The card must have stopped before the completions are purged. If it refuses, the
-        // destroy that follows stops it.
+        // The card must have stopped before the CQs are cleaned. If it refuses, the destroy that
+        // follows stops it.
         if self.settings.lock().state != QpState::Reset {
-            let _ = self.hca.undo(&ObjCmd::new(Opcode::ToRstQp, self.number()));
+            let _ = self.hw.try_stop(Opcode::ToRstQp);
         }
-        self.completion_queues()
-            .for_each(|queue| queue.detach(self.number()));
-    }
-}
-
-/// QP1's means to send in each partition, and the port that keeps them up to date.
-struct Partitioned {
-    senders: Arc<Senders>,
-    port: Arc<Port>,
-}
-
-impl Drop for Partitioned {
-    fn drop(&mut self) {
-        self.port.remove_senders();
+        self.cqs.kernel().for_each(|cq| cq.detach(self.hw.qpn()));
     }
 }
 
 pub(crate) struct Qp {
-    partitioned: Option<Partitioned>,
-    card: CardQp,
+    gsi_tx: Option<GsiTx>,
+    base: BaseQp,
     caps: QpCaps,
     may_send: bool,
 }
 
-impl Qp {
-    /// QP1 has one P_Key index, like any QP, but its users name one in each request.
-    fn with_senders(device: &Provider, mut plan: Plan) -> Result<Self> {
-        let port = device.port_numbered(plan.port)?.clone();
-        let (senders, send_caps) = Senders::new(device, &plan)?;
-        plan.caps = QpCaps {
-            max_recv_wr: plan.caps.max_recv_wr,
-            max_recv_sge: plan.caps.max_recv_sge,
-            ..QpCaps::default()
-        };
-        let card = CardQp::for_kernel(device, plan)?;
-        let caps = QpCaps {
-            max_recv_wr: card.caps.max_recv_wr,
-            max_recv_sge: card.caps.max_recv_sge,
-            ..send_caps
-        };
-        port.add_senders(device, senders.clone())?;
-        Ok(Self {
-            partitioned: Some(Partitioned { senders, port }),
-            card,
-            caps,
-            may_send: true,
-        })
-    }
-}
-
-impl provider::Qp<Provider> for Qp {
+impl provider::Qp<IbDev> for Qp {
     fn create_qp(
-        device: &Provider,
-        request: QpInitAttr<'_, Provider>,
+        device: &IbDev,
+        init: QpInitAttr<'_, IbDev>,
         user: Option<User<'_>>,
     ) -> Result<Self> {
-        let plan = Plan::new(device, request)?;
-        let may_send = plan.kind != QpType::Smi || device.port_numbered(plan.port)?.has_smi;
-        let card = match user {
-            Some(user) => CardQp::for_user(device, plan, &user)?,
-            None if plan.kind == QpType::Gsi && device.cap(GeneralCaps::SET_DETH_SQPN) => {
-                return Self::with_senders(device, plan);
+        let plan = QpPlan::new(device, init)?;
+        let may_send = plan.qp_type != QpType::Smi || device.port(plan.port)?.constants.has_smi;
+        let (base, gsi_tx) = match user {
+            Some(user) => (BaseQp::for_user(device, plan, &user)?, None),
+            None if plan.qp_type == QpType::Gsi && device.hca.cap(GeneralCaps::SET_DETH_SQPN) => {
+                gsi::create(device, plan).map(|(base, tx)| (base, Some(tx)))?
             }
-            None => CardQp::for_kernel(device, plan)?,
+            None => (BaseQp::for_kernel(device, plan)?, None),
+        };
+        let caps = QpCaps {
+            max_recv_wr: base.caps.max_recv_wr,
+            max_recv_sge: base.caps.max_recv_sge,
+            ..gsi_tx.as_ref().map_or(base.caps, |tx| tx.caps)
         };
         Ok(Self {
-            partitioned: None,
-            caps: card.caps,
-            card,
+            gsi_tx,
+            base,
+            caps,
             may_send,
         })
     }
 
     fn qp_num(&self) -> u32 {
-        self.card.number()
+        self.base.hw.qpn()
     }
 
     fn caps(&self) -> QpCaps {
         self.caps
     }
 
-    fn modify_qp(&self, device: &Provider, attr: &QpAttr, _user: Option<User<'_>>) -> Result {
-        self.card.modify(device, attr)
+    fn modify_qp(&self, device: &IbDev, attr: &QpAttr, _user: Option<User<'_>>) -> Result {
+        self.base.modify(device, attr)
     }
 
-    fn query_qp(&self, _device: &Provider) -> Result<QpAttr> {
-        self.card.query()
+    fn query_qp(&self, _device: &IbDev) -> Result<QpAttr> {
+        self.base.query()
     }
 
-    fn attach_mcast(&self, device: &Provider, group: Gid) -> Result {
-        let is_for_process = self.card.queues.is_none();
-        device
-            .multicast
-            .attach(self.card.number(), group, is_for_process)
+    fn attach_mcast(&self, device: &IbDev, mgid: Gid) -> Result {
+        let owner = match self.base.kernel {
+            Some(_) => Owner::Kernel,
+            None => Owner::Process,
+        };
+        device.mcgs.attach(&self.base.hw, mgid, owner)
     }
 
-    fn detach_mcast(&self, device: &Provider, group: Gid) -> Result {
-        device.multicast.detach(self.card.number(), group);
+    fn detach_mcast(&self, device: &IbDev, mgid: Gid) -> Result {
+        device.mcgs.detach(&self.base.hw, mgid);
         Ok(())
     }
 
-    fn counter_bind_qp(&self, device: &Provider, set: Option<&CounterSet>) -> Result {
-        self.card.count_in(set.or(device.counters.as_ref()))
+    fn counter_bind_qp(&self, device: &IbDev, counter: Option<&hw::QCounter>) -> Result {
+        self.base
+            .bind_counter(counter.or(device.q_counter.as_ref()))
     }
 
-    fn post_send(&self, requests: &mut SendWrList<'_, Provider>) -> Result {
+    fn post_send(&self, wrs: &mut SendWrList<'_, IbDev>) -> Result {
         if !self.may_send {
             return Err(EPERM);
         }
-        if let Some(partitioned) = &self.partitioned {
-            return partitioned.senders.post(requests);
+        if let Some(gsi_tx) = &self.gsi_tx {
+            return gsi_tx.post(wrs);
         }
-        self.card.send(|batch| {
-            while let Some(request) = requests.peek() {
-                batch.post(request)?;
+        self.base.send(|batch| {
+            while let Some(wr) = wrs.peek() {
+                batch.post(wr)?;
             }
             Ok(())
         })
     }
 
-    fn post_recv(&self, requests: &mut RecvWrList<'_>) -> Result {
-        let queues = self.card.queues.as_ref().ok_or(EINVAL)?;
-        let Receives::Own(queue) = &queues.receives else {
+    fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result {
+        let kernel = self.base.kernel.as_ref().ok_or(EINVAL)?;
+        let RecvQueue::Rq(rq) = &kernel.recv else {
             return Err(EINVAL);
         };
-        let outcome = queue.post(requests);
-        queues.flush_if_stopped();
+        let outcome = rq.post(wrs);
+        kernel.flush_if_stopped();
         outcome
     }
 }

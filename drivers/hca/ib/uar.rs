@@ -5,8 +5,8 @@
 //! The card obeys a queue's doorbell only in the UAR that the queue's context names. Processes are
 //! kept apart because each can name and map its own UARs alone.
 
-use super::{Provider, User};
-use crate::core::Uar;
+use super::{quota::Owner, IbDev, User};
+use crate::core::{Resource, Uar};
 use io::mmio::{BarRange, Caching};
 use kernel::{
     prelude::*,
@@ -32,7 +32,7 @@ impl UserUars {
     /// A queue holds on to the UAR, so that no other process gets it while the queue exists.
     pub(super) fn find(&self, index: u32) -> Result<Arc<Uar>> {
         let uars = self.0.lock();
-        let found = uars.iter().find(|uar| uar.number() == index);
+        let found = uars.iter().find(|uar| uar.index() == index);
         found.cloned().ok_or(EINVAL)
     }
 }
@@ -45,8 +45,11 @@ struct UserUar {
 }
 
 impl UserUar {
-    fn new(device: &Provider, owner: &UserUars, caching: Caching) -> Result<Arc<Self>> {
-        let (uar, owner) = (Arc::new(Uar::new(&device.hca)?, GFP_KERNEL)?, owner.clone());
+    fn new(device: &IbDev, owner: &UserUars, caching: Caching) -> Result<Arc<Self>> {
+        // The kernel has had its one UAR from the start, so none are kept for it.
+        let alloc = || device.hca.alloc_uar();
+        let uar = device.quota.create(Resource::Uar, Owner::Kernel, alloc)?;
+        let owner = owner.clone();
         owner.0.lock().push(uar.clone(), GFP_KERNEL)?;
         Ok(Arc::new(
             Self {
@@ -61,7 +64,7 @@ impl UserUar {
 
 impl MmapEntry for UserUar {
     fn mapping(&self) -> (&BarRange, Caching) {
-        (self.uar.window(), self.caching)
+        (self.uar.page(), self.caching)
     }
 }
 
@@ -90,7 +93,7 @@ const PAGE_ID: Attr<Out<u32>> = Attr::output(abi::MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAG
 /// Gives a process a UAR.
 pub(super) struct AllocUar;
 
-impl Method<Provider> for AllocUar {
+impl Method<IbDev> for AllocUar {
     type Object = UarObject;
 
     const ID: u32 = abi::MLX5_IB_METHOD_UAR_OBJ_ALLOC;
@@ -102,7 +105,7 @@ impl Method<Provider> for AllocUar {
         PAGE_ID.spec(),
     ];
 
-    fn handle(device: &Provider, user: User<'_>, attrs: &Attrs<'_, Provider>) -> Result {
+    fn handle(device: &IbDev, user: User<'_>, attrs: &Attrs<'_, IbDev>) -> Result {
         let caching = match u32::try_from(attrs.constant(TYPE)?) {
             Ok(abi::MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF) if user.ucontext.has_blueflame => {
                 Caching::WriteCombined
@@ -114,7 +117,7 @@ impl Method<Provider> for AllocUar {
         let entry = user.mmap_entry_insert(FIRST_ENTRY_PGOFF..=u32::MAX, uar);
         let UarObject(entry) = attrs.create(HANDLE, entry.map(UarObject))?;
         attrs.output(MMAP_OFFSET, &entry.offset())?;
-        attrs.output(MMAP_LENGTH, &(entry.uar.window().size() as u32))?;
-        attrs.output(PAGE_ID, &entry.uar.number())
+        attrs.output(MMAP_LENGTH, &(entry.uar.page().size() as u32))?;
+        attrs.output(PAGE_ID, &entry.uar.index())
     }
 }

@@ -3,11 +3,11 @@
 //! Ucontexts: what a process holds while it has the card open.
 
 use super::{
-    mr::cache::SpareKeys,
     uar::{UserUars, FIRST_ENTRY_PGOFF},
-    user_db::UserRecords,
-    Provider,
+    user_db::UserDbPages,
+    IbDev,
 };
+use crate::{core::hw::NO_USER_INDEX, wq};
 use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
 use core::mem::offset_of;
@@ -15,16 +15,12 @@ use io::warn_limited;
 use kernel::{
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
-    sync::Arc,
 };
 use rdma::uverbs::{
     self,
     ioctl::{Attr, AttrSpec, Attrs, Out},
     MmapRequest, Udata,
 };
-
-/// What the card writes in the CQEs of a queue that has no user index.
-pub(super) const NO_USER_INDEX: u32 = 0xff_ffff;
 
 /// A larger page would show the command queue's registers along with the clock.
 const OFFERS_CORE_CLOCK: bool = PAGE_SIZE == 4096;
@@ -38,8 +34,7 @@ pub(crate) struct Ucontext {
     cqe_version: u8,
     pub(super) has_blueflame: bool,
     pub(super) uars: UserUars,
-    pub(super) records: UserRecords,
-    pub(super) spare_keys: Arc<SpareKeys>,
+    pub(super) db_pages: UserDbPages,
 }
 
 impl Ucontext {
@@ -51,11 +46,11 @@ impl Ucontext {
         }
     }
 
-    fn response(&self, device: &Provider, outlen: usize) -> mlx5_ib_alloc_ucontext_resp {
-        let limits = &device.limits;
-        let bf_reg_size = from_log_cap(device.cap(GeneralCaps::LOG_BF_REG_SIZE));
+    fn response(&self, device: &IbDev, outlen: usize) -> mlx5_ib_alloc_ucontext_resp {
+        let limits = &device.hca.limits;
+        let bf_reg_size = from_log_cap(device.hca.cap(GeneralCaps::LOG_BF_REG_SIZE));
         mlx5_ib_alloc_ucontext_resp {
-            qp_tab_size: from_log_cap(device.cap(GeneralCaps::LOG_MAX_QP)),
+            qp_tab_size: from_log_cap(device.hca.cap(GeneralCaps::LOG_MAX_QP)),
             bf_reg_size: if self.has_blueflame { bf_reg_size } else { 0 },
             // With no BlueFlame registers from the start, the library allocates UARs on demand.
             tot_bfregs: 0,
@@ -79,10 +74,29 @@ impl Ucontext {
     }
 }
 
-impl uverbs::Ucontext<Provider> for Ucontext {
+/// The first call makes the test. If that cannot be done, the next call tries again.
+fn offers_blueflame(device: &IbDev) -> bool {
+    let hca = &device.hca;
+    if !hca.cap(GeneralCaps::BF) || hca.cap(GeneralCaps::LOG_MAX_SQ) == 0 {
+        return false;
+    }
+    let verdict = &mut *device.combines_writes.lock();
+    if verdict.is_none() {
+        *verdict = wq::combines_writes(hca).ok();
+        if *verdict == Some(false) {
+            dev_info!(
+                hca.pci(),
+                "write combining does not work here, so BlueFlame is off\n"
+            );
+        }
+    }
+    *verdict == Some(true)
+}
+
+impl uverbs::Ucontext<IbDev> for Ucontext {
     const QUERY_ATTRS: &'static [AttrSpec] = &[QUERY_RESP.spec()];
 
-    fn alloc_ucontext(device: &Provider, udata: &Udata<'_>) -> Result<Self> {
+    fn alloc_ucontext(device: &IbDev, udata: &Udata<'_>) -> Result<Self> {
         let request: mlx5_ib_alloc_ucontext_req_v2 =
             udata.read(offset_of!(mlx5_ib_alloc_ucontext_req_v2, flags))?;
         // The only flag asks for DEVX. The library sets it first, and tries again without it.
@@ -94,7 +108,7 @@ impl uverbs::Ucontext<Provider> for Ucontext {
         // A new library also asks like an old one, once its first try has failed.
         if request.lib_caps & u64::from(abi::MLX5_LIB_CAP_DYN_UAR) == 0 {
             warn_limited!(
-                device.hca.device(),
+                device.hca.pci(),
                 "a process needs rdma-core 29 or later, or has just failed to open the device\n"
             );
             return Err(EOPNOTSUPP);
@@ -102,22 +116,21 @@ impl uverbs::Ucontext<Provider> for Ucontext {
         let ucontext = Self {
             cqe_version: request
                 .max_cqe_version
-                .min(device.cap(GeneralCaps::CQE_VERSION))
+                .min(device.hca.cap(GeneralCaps::CQE_VERSION))
                 .min(1),
-            has_blueflame: device.offers_blueflame(),
+            has_blueflame: offers_blueflame(device),
             uars: UserUars::new()?,
-            spare_keys: SpareKeys::new(&device.hca)?,
-            records: UserRecords::new()?,
+            db_pages: UserDbPages::new()?,
         };
         udata.respond(&ucontext.response(device, udata.outlen()))?;
         Ok(ucontext)
     }
 
-    fn query_ucontext(&self, device: &Provider, attrs: &Attrs<'_, Provider>) -> Result {
+    fn query_ucontext(&self, device: &IbDev, attrs: &Attrs<'_, IbDev>) -> Result {
         attrs.output(QUERY_RESP, &self.response(device, usize::MAX))
     }
 
-    fn mmap(&self, device: &Provider, request: MmapRequest<'_>) -> Result {
+    fn mmap(&self, device: &IbDev, request: MmapRequest<'_>) -> Result {
         match request.pgoff() {
             CORE_CLOCK_PGOFF if OFFERS_CORE_CLOCK => {
                 request.map_read_only(&device.hca.clock_page()?)

@@ -6,6 +6,7 @@
 //! limit on locked memory.
 
 use super::User;
+use crate::core::DbRecord;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -15,80 +16,80 @@ use rdma::{umem::Umem, Access};
 
 const RECORD_SIZE: u64 = 8;
 
-struct Page {
-    memory: Umem,
-    bus_address: u64,
+struct DbPage {
+    umem: Umem,
+    dma_address: u64,
     records: usize,
 }
 
-/// The pages of one context that hold records.
+/// The pages of one ucontext that hold doorbell records.
 #[derive(Clone)]
-pub(super) struct UserRecords(Arc<Mutex<KVec<Page>>>);
+pub(super) struct UserDbPages(Arc<Mutex<KVec<DbPage>>>);
 
-/// Keeps one record pinned.
-pub(super) struct UserRecord {
-    pages: UserRecords,
+/// Keeps one doorbell record pinned.
+struct UserDb {
+    pages: UserDbPages,
     page_address: u64,
     offset: u64,
 }
 
-impl UserRecords {
+impl UserDbPages {
     pub(super) fn new() -> Result<Self> {
         Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
-}
 
-impl UserRecord {
-    pub(super) fn pin(user: &User<'_>, address: u64) -> Result<Self> {
+    /// `user` must be of the ucontext that these pages belong to.
+    pub(super) fn pin(&self, user: &User<'_>, address: u64) -> Result<Arc<dyn DbRecord>> {
         if address % RECORD_SIZE != 0 {
             return Err(EINVAL);
         }
         let offset = address % PAGE_SIZE as u64;
-        let owner = &user.ucontext.records;
-        let mut pages = owner.0.lock();
-        // After a fork, the same address is another page.
-        let is_same = |page: &&mut Page| {
-            page.memory.address() == address - offset && page.memory.belongs_to_caller()
-        };
-        let page_address = match pages.iter_mut().rfind(is_same) {
-            Some(page) => {
-                page.records += 1;
-                page.bus_address
-            }
-            None => {
-                let mut memory = user.umem_get(address - offset, PAGE_SIZE as u64, Access::NONE)?;
-                memory.find_best_page_shift(PAGE_SIZE, 0)?;
-                let bus_address = memory.dma_blocks().next().ok_or(EINVAL)?;
-                pages.push(
-                    Page {
-                        memory,
-                        bus_address,
-                        records: 1,
-                    },
-                    GFP_KERNEL,
-                )?;
-                bus_address
-            }
-        };
-        Ok(Self {
-            pages: owner.clone(),
-            page_address,
+        let record = UserDb {
+            page_address: self.pin_page(user, address - offset)?,
+            pages: self.clone(),
             offset,
-        })
+        };
+        Ok(Arc::new(record, GFP_KERNEL)?)
     }
 
-    pub(super) fn address(&self) -> u64 {
+    /// Counts one more record on a page, and returns its DMA address.
+    fn pin_page(&self, user: &User<'_>, address: u64) -> Result<u64> {
+        let mut pages = self.0.lock();
+        // After a fork, the same address is another page.
+        let is_same =
+            |page: &&mut DbPage| page.umem.address() == address && page.umem.belongs_to_caller();
+        if let Some(page) = pages.iter_mut().rfind(is_same) {
+            page.records += 1;
+            return Ok(page.dma_address);
+        }
+        let mut umem = user.umem_get(address, PAGE_SIZE as u64, Access::NONE)?;
+        umem.find_best_page_shift(PAGE_SIZE, 0)?;
+        let dma_address = umem.dma_blocks().next().ok_or(EINVAL)?;
+        pages.push(
+            DbPage {
+                umem,
+                dma_address,
+                records: 1,
+            },
+            GFP_KERNEL,
+        )?;
+        Ok(dma_address)
+    }
+}
+
+impl DbRecord for UserDb {
+    fn address(&self) -> u64 {
         self.page_address + self.offset
     }
 }
 
-impl Drop for UserRecord {
+impl Drop for UserDb {
     fn drop(&mut self) {
         let mut pages = self.pages.0.lock();
-        // Two entries with one bus address pin the same page, so either will do.
+        // Two entries with one DMA address pin the same page, so either will do.
         let Some(index) = pages
             .iter()
-            .rposition(|page| page.bus_address == self.page_address)
+            .rposition(|page| page.dma_address == self.page_address)
         else {
             return;
         };

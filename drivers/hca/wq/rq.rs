@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A QP's own receive ring. The card uses its entries in order.
+//! A QP's own receive queue (RQ). The card uses its WQEs in order.
 
-use super::QueueMemory;
+use crate::core::WqBuffer;
 use connectx::{
     wq::WqSize,
     wqe::{DataSeg, DS},
@@ -16,115 +16,116 @@ use kernel::{prelude::*, sync::Arc};
 use rdma::provider::{Backlog, RecvWrList, Sge, Ticket};
 
 #[pin_data]
-pub(crate) struct ReceiveQueue {
-    memory: Arc<QueueMemory>,
-    shape: WqSize,
+pub(crate) struct Rq {
+    buffer: Arc<WqBuffer>,
+    size: WqSize,
     #[pin]
-    state: IrqLock<Backlog>,
+    backlog: IrqLock<Backlog>,
 }
 
-/// Writes a receive list at `offset`, where there is room for `room` pieces.
+/// Writes a scatter list at `offset`, where there is room for `room` data segments.
 #[inline]
-pub(super) fn write_list(buffer: &Paged, offset: usize, room: usize, pieces: &[Sge]) -> Result {
-    if pieces.len() > room {
+pub(super) fn write_scatter_list(
+    pages: &Paged,
+    offset: usize,
+    room: usize,
+    sges: &[Sge],
+) -> Result {
+    if sges.len() > room {
         return Err(EINVAL);
     }
     let mut written = 0;
-    for piece in pieces.iter().filter(|piece| piece.length > 0) {
-        buffer.write(
-            offset + written * DS,
-            &DataSeg::new(piece.addr, piece.length, piece.lkey).0,
-        )?;
+    for sge in sges.iter().filter(|sge| sge.length > 0) {
+        let segment = DataSeg::new(sge.addr, sge.length, sge.lkey);
+        pages.write(offset + written * DS, &segment.0)?;
         written += 1;
     }
     if written < room {
-        buffer.write(offset + written * DS, &DataSeg::terminator().0)?;
+        pages.write(offset + written * DS, &DataSeg::terminator().0)?;
     }
     Ok(())
 }
 
-/// Tells the card that `posted` entries have been written so far. No doorbell is needed.
+/// Tells the card that `posted` WQEs have been written so far. The doorbell record is enough.
 #[inline]
-pub(super) fn publish(memory: &QueueMemory, posted: u32) {
+pub(super) fn publish(buffer: &WqBuffer, posted: u32) {
     dma_mb(Write);
-    memory.record.store::<0>(posted & u32::from(u16::MAX));
+    buffer.set_db::<0>(posted & u32::from(u16::MAX));
 }
 
-impl ReceiveQueue {
-    pub(crate) fn new(memory: Arc<QueueMemory>, shape: WqSize) -> Result<Pin<KBox<Self>>> {
-        let state = Backlog::new(shape.entries())?;
+impl Rq {
+    pub(crate) fn new(buffer: Arc<WqBuffer>, size: WqSize) -> Result<Pin<KBox<Self>>> {
+        let backlog = Backlog::new(size.entries())?;
         KBox::pin_init(
-            pin_init!(Self { memory, shape, state <- new_irq_lock!(state) }),
+            pin_init!(Self { buffer, size, backlog <- new_irq_lock!(backlog) }),
             GFP_KERNEL,
         )
     }
 
     #[inline]
-    pub(crate) fn post(&self, requests: &mut RecvWrList<'_>) -> Result {
-        let mut state = self.state.lock();
-        let outcome = self.write(&mut state, requests);
-        publish(&self.memory, state.posted());
+    pub(crate) fn post(&self, wrs: &mut RecvWrList<'_>) -> Result {
+        let mut backlog = self.backlog.lock();
+        let outcome = self.write(&mut backlog, wrs);
+        publish(&self.buffer, backlog.posted());
         outcome
     }
 
     #[inline]
-    fn write(&self, state: &mut Backlog, requests: &mut RecvWrList<'_>) -> Result {
-        while let Some(request) = requests.peek() {
-            let count = state.vacancy()?;
-            write_list(
-                &self.memory.buffer,
-                self.shape.offset(count),
-                self.shape.ds_per_entry(),
-                request.sg_list(),
-            )?;
-            state.push(request.accept());
+    fn write(&self, backlog: &mut Backlog, wrs: &mut RecvWrList<'_>) -> Result {
+        while let Some(wr) = wrs.peek() {
+            let (offset, room) = (
+                self.size.offset(backlog.vacancy()?),
+                self.size.ds_per_entry(),
+            );
+            write_scatter_list(&self.buffer.pages, offset, room, wr.sg_list())?;
+            backlog.push(wr.accept());
         }
         Ok(())
     }
 
-    /// Retires the oldest request.
+    /// Retires the oldest WQE.
     #[inline]
     pub(super) fn complete(&self) -> Option<Ticket> {
-        self.state.lock().pop()
+        self.backlog.lock().pop()
     }
 
-    pub(super) fn awaits(&self, index: u16) -> bool {
-        let oldest = self.state.lock().oldest();
-        oldest.is_some_and(|count| self.shape.offset(count) == self.shape.offset(index.into()))
+    pub(super) fn awaits(&self, wqe_counter: u16) -> bool {
+        let oldest = self.backlog.lock().oldest();
+        oldest.is_some_and(|index| self.size.offset(index) == self.size.offset(wqe_counter.into()))
     }
 
-    /// Moves the pending requests to the start, where a QP that has been reset looks for them.
+    /// Moves the outstanding WQEs to the start, where a QP that has been reset looks for them.
     pub(crate) fn rewind(&self) -> Result {
-        let mut state = self.state.lock();
-        let (first, end) = (state.rewind(), self.shape.entries());
+        let mut backlog = self.backlog.lock();
+        let (first, end) = (backlog.rewind(), self.size.entries());
         // Three reversals make a rotation.
         for (start, end) in [(0, first), (first, end), (0, end)] {
             for step in 0..(end - start) / 2 {
                 self.swap(start + step, end - 1 - step)?;
             }
         }
-        publish(&self.memory, state.posted());
+        publish(&self.buffer, backlog.posted());
         Ok(())
     }
 
     fn swap(&self, one: u32, other: u32) -> Result {
-        let buffer = &self.memory.buffer;
-        for unit in 0..self.shape.ds_per_entry() {
-            let [one, other] = [one, other].map(|entry| self.shape.offset(entry) + unit * DS);
-            let kept = buffer.read::<DS>(one)?;
-            buffer.write(one, &buffer.read::<DS>(other)?)?;
-            buffer.write(other, &kept)?;
+        let pages = &self.buffer.pages;
+        for ds in 0..self.size.ds_per_entry() {
+            let [one, other] = [one, other].map(|wqe| self.size.offset(wqe) + ds * DS);
+            let kept = pages.read::<DS>(one)?;
+            pages.write(one, &pages.read::<DS>(other)?)?;
+            pages.write(other, &kept)?;
         }
         Ok(())
     }
 
     pub(super) fn has_pending(&self) -> bool {
-        !self.state.lock().is_empty()
+        !self.backlog.lock().is_empty()
     }
 
     pub(super) fn reset(&self) {
-        let mut state = self.state.lock();
-        state.clear();
-        self.memory.record.store::<0>(0);
+        let mut backlog = self.backlog.lock();
+        backlog.clear();
+        self.buffer.set_db::<0>(0);
     }
 }

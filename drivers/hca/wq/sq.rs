@@ -1,114 +1,221 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The send ring: which requests are in it, and its doorbell.
+//! A send queue (SQ): which WQEs are in it, and its doorbell.
 
-use super::{vacancies, wqe, FastRegion, QueueMemory, Retired, Route};
-use crate::core::{Doorbells, Hca};
+use crate::core::{Doorbells, Hca, WqBuffer};
 use connectx::{
-    wq::{SqCaps, WqSize},
-    wqe::{CtrlSeg, Fence, SqBuffer, WqeBuilder, DS, WQEBB},
+    wq::WqSize,
+    wqe::{CtrlSeg, SqBuffer, WqeBuilder, DS, WQEBB},
     Layout,
 };
-use io::{
-    barrier::{dma_mb, Write},
-    sync::{new_irq_lock, IrqGuard, IrqLock},
-};
+use io::barrier::{dma_mb, Write};
 use kernel::{prelude::*, sync::Arc};
-use rdma::{
-    provider::{DeviceOps, SendWr, Ticket},
-    WcOpcode,
-};
 
-/// What is fixed about a send queue's entries.
-pub(crate) struct SendOptions {
-    pub(crate) qp_number: u32,
-    pub(crate) capacity: SqCaps,
-    /// Whether each datagram has the segment for checksums and segmentation.
-    pub(crate) offloads: bool,
-    pub(crate) registration_fence: Fence,
-    /// Whether a registration may allow atomic operations.
-    pub(crate) registers_atomics: bool,
+pub(crate) type Wqe<'a> = WqeBuilder<'a, SqMemory>;
+
+pub(crate) struct SqMemory {
+    buffer: Arc<WqBuffer>,
+    offset: usize,
+    size: WqSize,
 }
 
-#[pin_data]
-pub(crate) struct SendQueue {
-    ring: SendRing,
-    options: SendOptions,
-    doorbells: Arc<Doorbells>,
-    #[pin]
-    state: IrqLock<State>,
-}
-
-pub(super) struct SendRing {
-    pub(super) memory: Arc<QueueMemory>,
-    /// The receive ring comes first in the memory.
-    pub(super) start: usize,
-    pub(super) shape: WqSize,
-}
-
-impl SqBuffer for SendRing {
+impl SqBuffer for SqMemory {
     #[inline]
-    fn store(&self, index: usize, unit: &[u8; DS]) {
-        let offset = (index * DS) & (self.shape.bytes() - 1);
-        // Cannot fail: the unit is aligned, and within the ring.
-        let _ = self.memory.buffer.write(self.start + offset, unit);
+    fn store(&self, index: usize, ds: &[u8; DS]) {
+        let offset = (index * DS) & (self.size.bytes() - 1);
+        // Cannot fail: the DS is aligned, and within the SQ.
+        let _ = self.buffer.pages.write(self.offset + offset, ds);
     }
 }
 
-/// A count of requests and of the blocks that they take. Both wrap.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    request: u32,
-    block: u16,
+pub(crate) struct SqSpec {
+    pub(crate) qpn: u32,
+    pub(crate) buffer: Arc<WqBuffer>,
+    /// Where the SQ starts in the buffer, since an RQ comes first.
+    pub(crate) offset: usize,
+    pub(crate) size: WqSize,
+    pub(crate) max_wqes: u32,
+    /// The offset in the kernel's UAR at which it is rung.
+    pub(crate) bfreg: usize,
 }
 
-struct Pending {
-    ticket: Ticket,
-    opcode: WcOpcode,
+/// A count of WQEs and of the WQEBBs that they take. Both wrap.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    wqe: u32,
+    wqebb: u16,
+}
+
+struct Outstanding<T> {
+    token: T,
     /// None once the card has forgotten it.
-    blocks: u16,
+    wqebbs: u16,
     is_signaled: bool,
 }
 
-struct State {
+/// A WQE that has ended.
+pub(crate) struct Retired<T> {
+    pub(crate) token: T,
+    /// The card has forgotten it in a reset of the QP, so no CQE is its own.
+    pub(crate) was_abandoned: bool,
+}
+
+/// Keeps a `T` for each WQE, from posting to completion.
+pub(crate) struct Sq<T> {
+    memory: SqMemory,
+    doorbells: Arc<Doorbells>,
+    bfreg: usize,
+    qpn: u32,
+    max_wqes: u32,
     head: Position,
     tail: Position,
     /// Its length is a power of two.
-    pending: KVVec<Option<Pending>>,
-    after_registration: bool,
-    /// The card is not running the ring, so new requests are abandoned at once.
+    outstanding: KVVec<Option<Outstanding<T>>>,
+    /// The start of the last WQE, if the card has yet to hear of it.
+    unrung: Option<[u8; 8]>,
+    /// The card is not running the SQ, so new WQEs are abandoned at once.
     is_held: bool,
 }
 
-impl State {
+impl<T> Sq<T> {
+    pub(crate) fn new(hca: &Hca, spec: SqSpec) -> Result<Self> {
+        let places = spec.max_wqes.next_power_of_two();
+        let mut outstanding = KVVec::with_capacity(places as usize, GFP_KERNEL)?;
+        (0..places).try_for_each(|_| outstanding.push(None, GFP_KERNEL))?;
+        Ok(Self {
+            memory: SqMemory {
+                buffer: spec.buffer,
+                offset: spec.offset,
+                size: spec.size,
+            },
+            doorbells: hca.doorbells.clone(),
+            bfreg: spec.bfreg,
+            qpn: spec.qpn,
+            max_wqes: spec.max_wqes,
+            head: Position::default(),
+            tail: Position::default(),
+            outstanding,
+            unrung: None,
+            is_held: false,
+        })
+    }
+
+    /// Adds a WQE, of which the card hears at [`Sq::ring`]. `build` writes all but the control
+    /// segment, and returns that with the token.
     #[inline]
-    fn place(&mut self, request: u32) -> Option<&mut Option<Pending>> {
-        let index = request as usize & self.pending.len().wrapping_sub(1);
-        self.pending.get_mut(index)
+    pub(crate) fn post(
+        &mut self,
+        build: impl FnOnce(&mut Wqe<'_>) -> Result<(CtrlSeg, T)>,
+    ) -> Result {
+        let (head, tail) = (self.head, self.tail);
+        if head.wqe.wrapping_sub(tail.wqe) >= self.max_wqes {
+            return Err(ENOMEM);
+        }
+        let used = usize::from(head.wqebb.wrapping_sub(tail.wqebb)) * WQEBB;
+        let room = self.memory.size.bytes().saturating_sub(used);
+        let mut wqe = Wqe::new(&self.memory, head.wqebb, room).map_err(|_| ENOMEM)?;
+        let (ctrl, token) = build(&mut wqe)?;
+        let (ctrl, wqebbs) = wqe.finish(ctrl.with(CtrlSeg::QPN, self.qpn));
+        let wqebbs = if self.is_held { 0 } else { wqebbs };
+
+        *self.place(head.wqe).ok_or(EIO)? = Some(Outstanding {
+            token,
+            wqebbs,
+            is_signaled: ctrl.get(CtrlSeg::CQ_UPDATE),
+        });
+        self.head = Position {
+            wqe: head.wqe.wrapping_add(1),
+            wqebb: head.wqebb.wrapping_add(wqebbs),
+        };
+        self.unrung = (!self.is_held).then_some(ctrl.get(CtrlSeg::DOORBELL));
+        Ok(())
+    }
+
+    /// Rings one doorbell for all WQEs since the last.
+    #[inline]
+    pub(crate) fn ring(&mut self) {
+        if let Some(ctrl) = self.unrung.take() {
+            // The card may read the doorbell record at any time, and then the WQEs that it counts.
+            dma_mb(Write);
+            self.memory.buffer.set_db::<1>(self.head.wqebb.into());
+            self.doorbells.ring_sq(self.bfreg, ctrl);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tail.wqe == self.head.wqe
+    }
+
+    /// Retires the WQE that a CQE names, with the unsignalled ones before it. While there are
+    /// abandoned ones, it retires the oldest of those instead.
+    #[inline]
+    pub(crate) fn complete(&mut self, wqe_counter: u16) -> Option<Retired<T>> {
+        let position = match self.is_oldest_abandoned() {
+            true => self.tail,
+            false => self.find(wqe_counter)?,
+        };
+        self.retire(position)
+    }
+
+    /// Tells whether the next CQE could have this counter.
+    pub(super) fn awaits(&mut self, wqe_counter: u16) -> bool {
+        self.find(wqe_counter).is_some()
+    }
+
+    /// Retires the oldest WQE, if the card will never complete it.
+    pub(super) fn retire_lost(&mut self, is_card_dead: bool) -> Option<Retired<T>> {
+        let oldest = (is_card_dead || self.is_oldest_abandoned()).then_some(self.tail)?;
+        self.retire(oldest)
+    }
+
+    /// Abandons all WQEs, and those that come before [`Sq::resume`]. The QP has been reset.
+    pub(super) fn hold(&mut self) {
+        for wqe in self.outstanding.iter_mut().flatten() {
+            wqe.wqebbs = 0;
+        }
+        (self.head.wqebb, self.tail.wqebb, self.is_held) = (0, 0, true);
+        self.memory.buffer.set_db::<1>(0);
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.is_held = false;
+    }
+
+    /// Forgets all WQEs. The QP has been reset.
+    pub(crate) fn reset(&mut self) {
+        (self.head, self.tail, self.is_held) = Default::default();
+        self.memory.buffer.set_db::<1>(0);
+    }
+
+    #[inline]
+    fn place(&mut self, wqe: u32) -> Option<&mut Option<Outstanding<T>>> {
+        let index = wqe as usize & self.outstanding.len().wrapping_sub(1);
+        self.outstanding.get_mut(index)
     }
 
     #[inline]
     fn after(&mut self, position: Position) -> Option<Position> {
-        if position.request == self.head.request {
+        if position.wqe == self.head.wqe {
             return None;
         }
-        let blocks = self.place(position.request)?.as_ref()?.blocks;
+        let wqebbs = self.place(position.wqe)?.as_ref()?.wqebbs;
         Some(Position {
-            request: position.request.wrapping_add(1),
-            block: position.block.wrapping_add(blocks),
+            wqe: position.wqe.wrapping_add(1),
+            wqebb: position.wqebb.wrapping_add(wqebbs),
         })
     }
 
-    /// Finds the request that starts at `block`, unless a signalled one precedes it.
+    /// Finds the WQE that starts at `wqebb`, unless a signalled one precedes it.
     #[inline]
-    fn find(&mut self, block: u16) -> Option<Position> {
+    fn find(&mut self, wqebb: u16) -> Option<Position> {
         let mut position = self.tail;
         loop {
             let next = self.after(position)?;
-            let request = self.place(position.request)?.as_ref()?;
-            if request.blocks > 0 && position.block == block {
+            let wqe = self.place(position.wqe)?.as_ref()?;
+            if wqe.wqebbs > 0 && position.wqebb == wqebb {
                 return Some(position);
-            } else if request.blocks > 0 && request.is_signaled {
+            } else if wqe.wqebbs > 0 && wqe.is_signaled {
                 return None;
             }
             position = next;
@@ -119,164 +226,17 @@ impl State {
     fn is_oldest_abandoned(&mut self) -> bool {
         let tail = self.tail;
         self.after(tail)
-            .is_some_and(|next| next.block == tail.block)
+            .is_some_and(|next| next.wqebb == tail.wqebb)
     }
 
-    /// Retires a request and all before it.
+    /// Retires a WQE and all before it.
     #[inline]
-    fn retire(&mut self, position: Position) -> Option<Retired> {
+    fn retire(&mut self, position: Position) -> Option<Retired<T>> {
         self.tail = self.after(position)?;
-        let done = self.place(position.request)?.take()?;
+        let done = self.place(position.wqe)?.take()?;
         Some(Retired {
-            ticket: done.ticket,
-            opcode: done.opcode,
-            was_abandoned: done.blocks == 0,
+            token: done.token,
+            was_abandoned: done.wqebbs == 0,
         })
-    }
-}
-
-impl SendQueue {
-    pub(crate) fn new(
-        hca: &Hca,
-        memory: Arc<QueueMemory>,
-        start: usize,
-        shape: WqSize,
-        options: SendOptions,
-    ) -> Result<Pin<KBox<Self>>> {
-        let state = State {
-            head: Position::default(),
-            tail: Position::default(),
-            pending: vacancies(options.capacity.max_wr.next_power_of_two())?,
-            after_registration: false,
-            is_held: false,
-        };
-        let queue = pin_init!(Self {
-            ring: SendRing { memory, start, shape },
-            options,
-            doorbells: hca.doorbells.clone(),
-            state <- new_irq_lock!(state),
-        });
-        KBox::pin_init(queue, GFP_KERNEL)
-    }
-
-    /// Starts to post. The card hears of the requests when the batch is dropped.
-    #[inline]
-    pub(crate) fn batch(&self) -> Batch<'_> {
-        Batch {
-            queue: self,
-            state: self.state.lock(),
-            last: None,
-        }
-    }
-
-    /// Retires the request that starts at `block`, with the unsignalled ones before it. While
-    /// there are abandoned ones, it retires the oldest of those instead.
-    #[inline]
-    pub(super) fn complete(&self, block: u16) -> Option<Retired> {
-        let mut state = self.state.lock();
-        let position = match state.is_oldest_abandoned() {
-            true => state.tail,
-            false => state.find(block)?,
-        };
-        state.retire(position)
-    }
-
-    pub(super) fn awaits(&self, block: u16) -> bool {
-        self.state.lock().find(block).is_some()
-    }
-
-    pub(super) fn retire_lost(&self, is_card_dead: bool) -> Option<Retired> {
-        let mut state = self.state.lock();
-        let oldest = (is_card_dead || state.is_oldest_abandoned()).then_some(state.tail)?;
-        state.retire(oldest)
-    }
-
-    /// Abandons all requests, and those that come before [`Self::resume`]. The QP has been reset.
-    pub(crate) fn hold(&self) {
-        let state = &mut *self.state.lock();
-        for request in state.pending.iter_mut().flatten() {
-            request.blocks = 0;
-        }
-        (state.head.block, state.tail.block, state.is_held) = (0, 0, true);
-        self.ring.memory.record.store::<1>(0);
-    }
-
-    pub(crate) fn resume(&self) {
-        self.state.lock().is_held = false;
-    }
-
-    pub(super) fn has_pending(&self) -> bool {
-        let state = self.state.lock();
-        state.tail.request != state.head.request
-    }
-
-    pub(super) fn reset(&self) {
-        let mut state = self.state.lock();
-        (
-            state.head,
-            state.tail,
-            state.after_registration,
-            state.is_held,
-        ) = Default::default();
-        self.ring.memory.record.store::<1>(0);
-    }
-}
-
-/// Requests that share one doorbell.
-pub(crate) struct Batch<'a> {
-    queue: &'a SendQueue,
-    state: IrqGuard<'a, State>,
-    last: Option<CtrlSeg>,
-}
-
-impl Batch<'_> {
-    #[inline]
-    pub(crate) fn post<D>(&mut self, request: SendWr<'_, '_, D>) -> Result
-    where
-        D: DeviceOps<Ah = Route, Mr: FastRegion>,
-    {
-        let (SendQueue { ring, options, .. }, state) = (self.queue, &mut *self.state);
-        let State { head, tail, .. } = *state;
-        if head.request.wrapping_sub(tail.request) >= options.capacity.max_wr {
-            return Err(ENOMEM);
-        }
-        let used = usize::from(head.block.wrapping_sub(tail.block)) * WQEBB;
-        let room = ring.shape.bytes().saturating_sub(used);
-        let mut builder = WqeBuilder::new(ring, head.block, room).map_err(|_| ENOMEM)?;
-        let (control, opcode) =
-            wqe::write(&mut builder, &request, options, state.after_registration)?;
-        let (control, blocks) = builder.finish(control.with(CtrlSeg::QPN, options.qp_number));
-        let blocks = if state.is_held { 0 } else { blocks };
-
-        *state.place(head.request).ok_or(EIO)? = Some(Pending {
-            ticket: request.accept(),
-            opcode,
-            blocks,
-            is_signaled: control.get(CtrlSeg::CQ_UPDATE),
-        });
-        state.head = Position {
-            request: head.request.wrapping_add(1),
-            block: head.block.wrapping_add(blocks),
-        };
-        state.after_registration = opcode == WcOpcode::RegMr;
-        self.last = (!state.is_held).then_some(control);
-        Ok(())
-    }
-}
-
-impl Drop for Batch<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let Some(last) = self.last else {
-            return;
-        };
-        // The card may read the record at any time, and then the entries that it counts.
-        dma_mb(Write);
-        self.queue
-            .ring
-            .memory
-            .record
-            .store::<1>(self.state.head.block.into());
-        self.queue.doorbells.ring_send(last.get(CtrlSeg::DOORBELL));
     }
 }

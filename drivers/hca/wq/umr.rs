@@ -1,187 +1,276 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The rings of the driver's own QP, which changes keys. Many callers can wait on it at once.
+//! The WQEs for user-mode memory registration (UMR), which change an MKey in place.
+//!
+//! The driver posts a [`UmrWqe`] on its own UMR QP. A ULP's fast registration and local invalidate
+//! become UMRs on that ULP's QP.
 
-use super::{cq::status, sq::SendRing, CompletionQueue, QueueMemory};
-use crate::core::Hca;
+use super::sq::Wqe;
+use crate::core::{
+    hw::{MkeyAccess, MkeyRange, Pd},
+    Hca,
+};
 use connectx::{
-    cqe::CqeOpcode,
-    ifc::Mkc,
-    wq::WqSize,
-    wqe::{CtrlSeg, DataSeg, Fence, NoRoom, UmrCtrlSeg, WqeBuilder, WqeOpcode},
+    ifc::{AccessMode, GeneralCaps, Mkc},
+    wqe::{mkey_mask, CtrlSeg, DataSeg, Fence, UmrCtrlSeg, WqeOpcode, DS, WQEBB},
     Layout,
 };
-use io::barrier::{dma_mb, Write};
-use kernel::{
-    prelude::*,
-    sync::{new_spinlock, Arc, SpinLock},
-    time::{delay::fsleep, Delta, Instant, Monotonic},
+use io::dma::Buffer;
+use kernel::prelude::*;
+use rdma::{
+    provider::{DeviceOps, MrType, RegWr, Sge},
+    Access,
 };
-use rdma::WcStatus;
 
-/// One request.
-pub(crate) struct KeyChange {
-    pub(crate) key: u32,
-    pub(crate) header: UmrCtrlSeg,
-    pub(crate) context: Mkc,
-    pub(crate) translations: Option<DataSeg>,
+/// The low bits of an MTT entry whose page may be read and written.
+pub(crate) const MTT_READ_WRITE: u64 = 3;
+/// The card reads translations in blocks of so many bytes.
+pub(crate) const MTT_ALIGN: usize = WQEBB;
+
+/// The rights in `access`, with strict ordering.
+#[inline]
+pub(crate) fn mkey_access(access: Access) -> MkeyAccess {
+    MkeyAccess {
+        local_write: access.contains(Access::LOCAL_WRITE),
+        remote_read: access.contains(Access::REMOTE_READ),
+        remote_write: access.contains(Access::REMOTE_WRITE),
+        atomic: access.contains(Access::REMOTE_ATOMIC),
+        ..MkeyAccess::default()
+    }
 }
 
-/// Why a request has not succeeded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeyFailure {
-    /// The card never tried it, because another had failed.
-    Flushed,
-    Refused(WcStatus),
-    /// A WQE or a CQE makes no sense. The card may yet make the change.
-    Garbled,
-    /// The card has completed nothing for a whole time-out. It may yet make the change.
-    TimedOut,
-    CardDead,
+/// The fields of an [`MkeyAccess`] that a UMR may name on this card.
+#[derive(Clone, Copy)]
+pub(crate) struct UmrMasks(u64);
+
+impl UmrMasks {
+    pub(crate) fn new(hca: &Hca) -> Self {
+        let when = |is_allowed, bits| if is_allowed { bits } else { 0 };
+        let atomic =
+            hca.cap(GeneralCaps::ATOMIC) && !hca.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED);
+        let relaxed_write = hca.cap(GeneralCaps::RELAXED_ORDERING_WRITE_UMR);
+        let relaxed_read = hca.cap(GeneralCaps::RELAXED_ORDERING_READ_UMR);
+        Self(
+            mkey_mask::READ_WRITE
+                | when(atomic, mkey_mask::ATOMIC)
+                | when(relaxed_write, mkey_mask::RELAXED_ORDERING_WRITE)
+                | when(relaxed_read, mkey_mask::RELAXED_ORDERING_READ),
+        )
+    }
 }
 
-/// Requests are numbered from 0, and complete in order.
-struct Progress {
-    block: u16,
-    posted: u64,
-    completed: u64,
-    /// Since when, at the latest, the card has had request number `completed`.
-    since: Instant<Monotonic>,
-    /// That of request number `completed`. The ring is then out of use.
-    failure: Option<KeyFailure>,
+/// One change to the MKey `key`. The MKey gets that key's low byte if it is enabled.
+#[derive(Clone, Copy)]
+pub(crate) struct UmrWqe {
+    key: u32,
+    ctrl: UmrCtrlSeg,
+    mkc: Mkc,
+    mtt: Option<DataSeg>,
 }
 
-impl Progress {
-    /// How a request has ended, or one that has no number yet.
-    fn outcome(&self, number: Option<u64>) -> Option<Result<(), KeyFailure>> {
-        match (number, self.failure) {
-            (Some(number), _) if number < self.completed => Some(Ok(())),
-            (_, None) => None,
-            (Some(number), Some(KeyFailure::Refused(_))) if number > self.completed => {
-                Some(Err(KeyFailure::Flushed))
-            }
-            (Some(_), Some(failure)) => Some(Err(failure)),
-            (None, Some(_)) => Some(Err(KeyFailure::Flushed)),
+impl UmrWqe {
+    /// Copies the MTT entries in `entries` into a free MKey, at `offset` bytes into its MTT. Both
+    /// must be multiples of [`MTT_ALIGN`].
+    pub(crate) fn update_mtt(key: u32, offset: usize, entries: Sge) -> Self {
+        let octowords = offset / DS;
+        let ctrl = UmrCtrlSeg::ZERO
+            .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
+            .with(UmrCtrlSeg::TRANSLATION_OFFSET_EN, true)
+            .with(UmrCtrlSeg::XLT_OFFSET, octowords as u16)
+            .with(UmrCtrlSeg::XLT_OFFSET_47_16, (octowords >> 16) as u32)
+            .with(
+                UmrCtrlSeg::XLT_OCTOWORDS,
+                (entries.length / DS as u32) as u16,
+            );
+        Self {
+            key,
+            ctrl,
+            mkc: Mkc::ZERO,
+            mtt: Some(DataSeg::new(entries.addr, entries.length, entries.lkey)),
         }
     }
-}
 
-/// Serves from the time when the QP leaves the reset state until the first failure.
-#[pin_data]
-pub(crate) struct KeyRing {
-    ring: SendRing,
-    completions: Arc<CompletionQueue>,
-    qp_number: u32,
-    /// The offset of its doorbell.
-    register: usize,
-    /// No mutex, whose holder could be kept from the CPU while everybody waits.
-    #[pin]
-    progress: SpinLock<Progress>,
-}
-
-impl KeyRing {
-    /// How many requests may be pending.
-    pub(crate) const DEPTH: u32 = 21;
-    pub(crate) const BLOCKS: u32 = (3 * Self::DEPTH).next_power_of_two();
-
-    /// The QP must be in the reset state.
-    pub(crate) fn new(
-        memory: Arc<QueueMemory>,
-        shape: WqSize,
-        completions: Arc<CompletionQueue>,
-        qp_number: u32,
-        register: usize,
-    ) -> Result<Arc<Self>> {
-        memory.record.store::<1>(0);
-        (0..Self::DEPTH).map_while(|_| completions.take()).count();
-        let progress = Progress {
-            block: 0,
-            posted: 0,
-            completed: 0,
-            since: Instant::now(),
-            failure: None,
-        };
-        let ring = pin_init!(Self {
-            ring: SendRing { memory, start: 0, shape },
-            completions,
-            qp_number,
-            register,
-            progress <- new_spinlock!(progress),
-        });
-        Arc::pin_init(ring, GFP_KERNEL)
+    /// Gives the WQE the context that the MKey is to have. It takes effect only with
+    /// [`UmrWqe::enable`].
+    pub(crate) fn describe(mut self, pd: &Pd, access: MkeyAccess, range: MkeyRange) -> Self {
+        self.mkc = range
+            .add_to(access.mkc(self.key as u8))
+            .with(Mkc::PD, pd.pdn());
+        self
     }
 
-    pub(crate) fn has_timed_out(&self) -> bool {
-        self.progress.lock().failure == Some(KeyFailure::TimedOut)
+    /// Also makes the MKey valid.
+    pub(crate) fn enable(mut self, masks: UmrMasks) -> Self {
+        use mkey_mask::{FREE, KEY, LEN, PAGE_SIZE, PD, START_ADDR};
+
+        let mask = masks.0 | FREE | KEY | LEN | PAGE_SIZE | PD | START_ADDR;
+        self.ctrl.set(UmrCtrlSeg::MKEY_MASK, mask);
+        self
     }
 
-    /// Posts a request and waits for it. After a failure the QP must be reset.
-    pub(crate) fn run(&self, hca: &Hca, change: &KeyChange) -> Result<(), KeyFailure> {
-        let (start, mut number) = (Instant::<Monotonic>::now(), None);
-        while !hca.is_dead() {
-            let mut progress = self.progress.lock();
-            self.collect(hca, &mut progress);
-            if let Some(outcome) = progress.outcome(number) {
-                return outcome;
-            }
-            if number.is_none() && progress.posted - progress.completed < Self::DEPTH.into() {
-                number = self.post(hca, &mut progress, change).ok();
-                if number.is_none() {
-                    progress.failure = Some(KeyFailure::Garbled);
-                }
-            }
-            drop(progress);
-            // A card takes less time than a sleep would, so the first pauses are busy ones.
-            let micros = start.elapsed().as_micros_ceil() / 32;
-            fsleep(Delta::from_micros(micros.clamp(1, 10_000)));
+    /// Gives a valid MKey another PD and other rights.
+    pub(crate) fn update_pd_access(key: u32, pd: &Pd, access: MkeyAccess, masks: UmrMasks) -> Self {
+        let ctrl = inline(masks.0 | mkey_mask::PD).with(UmrCtrlSeg::CHECK_FREE, true);
+        let mkc = access.mkc(key as u8).with(Mkc::PD, pd.pdn());
+        Self {
+            key,
+            ctrl,
+            mkc,
+            mtt: None,
         }
-        Err(KeyFailure::CardDead)
     }
 
-    fn post(&self, hca: &Hca, progress: &mut Progress, change: &KeyChange) -> Result<u64, NoRoom> {
-        let mut entry = WqeBuilder::new(&self.ring, progress.block, self.ring.shape.bytes())?;
-        entry.push(&change.header)?;
-        entry.push(&change.context)?;
-        if let Some(translations) = &change.translations {
-            entry.push(translations)?;
+    /// Makes an MKey free, and moves it to `pd`. The card is then done with its pages.
+    pub(crate) fn revoke(key: u32, pd: &Pd) -> Self {
+        let ctrl = inline(mkey_mask::FREE | mkey_mask::PD);
+        let mkc = MkeyAccess::default()
+            .mkc(key as u8)
+            .with(Mkc::LR, false)
+            .with(Mkc::FREE, true)
+            .with(Mkc::PD, pd.pdn());
+        Self {
+            key,
+            ctrl,
+            mkc,
+            mtt: None,
         }
-        let control = CtrlSeg::ZERO
+    }
+
+    /// Writes all but the control segment, which it returns.
+    pub(crate) fn write(&self, wqe: &mut Wqe<'_>) -> Result<CtrlSeg> {
+        push_change(wqe, &self.ctrl, &self.mkc)?;
+        if let Some(mtt) = &self.mtt {
+            wqe.push(mtt).map_err(|_| ENOMEM)?;
+        }
+        Ok(CtrlSeg::ZERO
             .with(CtrlSeg::OPCODE, WqeOpcode::Umr as u8)
-            .with(CtrlSeg::QPN, self.qp_number)
-            .with(CtrlSeg::IMM, change.key)
+            .with(CtrlSeg::IMM, self.key)
             .with(CtrlSeg::FENCE, Fence::InitiatorSmall as u8)
-            .with(CtrlSeg::CQ_UPDATE, true);
-        let (control, blocks) = entry.finish(control);
-        progress.block = progress.block.wrapping_add(blocks);
-        dma_mb(Write);
-        self.ring.memory.record.store::<1>(progress.block.into());
-        hca.doorbells
-            .ring_send_at(self.register, control.get(CtrlSeg::DOORBELL));
-        if progress.posted == progress.completed {
-            progress.since = Instant::now();
-        }
-        progress.posted += 1;
-        Ok(progress.posted - 1)
+            .with(CtrlSeg::CQ_UPDATE, true))
+    }
+}
+
+fn inline(mask: u64) -> UmrCtrlSeg {
+    UmrCtrlSeg::ZERO
+        .with(UmrCtrlSeg::INLINE, true)
+        .with(UmrCtrlSeg::MKEY_MASK, mask)
+}
+
+#[inline]
+fn push_change(wqe: &mut Wqe<'_>, ctrl: &UmrCtrlSeg, mkc: &Mkc) -> Result {
+    wqe.push(ctrl)
+        .and_then(|()| wqe.push(mkc))
+        .map_err(|_| ENOMEM)
+}
+
+/// The MTT entries or KLMs that the next fast registration of an MR will give it.
+pub(crate) struct Xlt {
+    mr_type: MrType,
+    capacity: u32,
+    buffer: Buffer,
+}
+
+impl Xlt {
+    pub(crate) fn new(hca: &Hca, mr_type: MrType, capacity: u32) -> Result<Self> {
+        let buffer = Buffer::new(hca.pci(), Self::bytes(mr_type, capacity.max(1)))?;
+        Ok(Self {
+            mr_type,
+            capacity,
+            buffer,
+        })
     }
 
-    fn collect(&self, hca: &Hca, progress: &mut Progress) {
-        while progress.failure.is_none() && progress.completed < progress.posted {
-            // Before the look, so that only the card's own time counts.
-            let is_late = progress.since.elapsed() > hca.patience;
-            let Some(done) = self.completions.take() else {
-                progress.failure = is_late.then_some(KeyFailure::TimedOut);
-                return;
-            };
-            match done.opcode() {
-                Some(CqeOpcode::Req) => {
-                    progress.completed += 1;
-                    progress.since = Instant::now();
-                }
-                Some(CqeOpcode::ReqErr) => {
-                    progress.failure = Some(KeyFailure::Refused(status(done.syndrome())));
-                }
-                _ => progress.failure = Some(KeyFailure::Garbled),
-            }
+    fn bytes(mr_type: MrType, entries: u32) -> usize {
+        let entry = match mr_type {
+            MrType::MemReg => size_of::<u64>(),
+            MrType::SgGaps => DataSeg::SIZE,
+        };
+        (entries as usize * entry).next_multiple_of(MTT_ALIGN)
+    }
+
+    pub(crate) fn access_mode(&self) -> AccessMode {
+        match self.mr_type {
+            MrType::MemReg => AccessMode::Mtt,
+            MrType::SgGaps => AccessMode::Klm,
         }
     }
+
+    fn set(&self, mr_type: MrType, index: u32, entry: &[u8]) -> Result {
+        if mr_type != self.mr_type || index >= self.capacity {
+            return Err(ENOMEM);
+        }
+        self.buffer.write(index as usize * entry.len(), entry)
+    }
+
+    pub(crate) fn set_mtt(&self, index: u32, address: u64) -> Result {
+        self.set(
+            MrType::MemReg,
+            index,
+            &(address | MTT_READ_WRITE).to_be_bytes(),
+        )
+    }
+
+    pub(crate) fn set_klm(&self, index: u32, sge: Sge) -> Result {
+        self.set(
+            MrType::SgGaps,
+            index,
+            &DataSeg::new(sge.addr, sge.length, sge.lkey).0,
+        )
+    }
+}
+
+pub(super) fn write_local_inv(wqe: &mut Wqe<'_>) -> Result {
+    push_change(
+        wqe,
+        &inline(mkey_mask::FREE),
+        &Mkc::ZERO.with(Mkc::FREE, true),
+    )
+}
+
+pub(super) fn write_reg_mr<D: DeviceOps>(
+    wqe: &mut Wqe<'_>,
+    wr: &RegWr<'_, D>,
+    xlt: &Xlt,
+) -> Result {
+    use mkey_mask::*;
+    const ALWAYS: u64 =
+        LEN | PAGE_SIZE | START_ADDR | EN_RINVAL | KEY | READ_WRITE | SMALL_FENCE | FREE;
+
+    if wr.ndescs == 0 {
+        return Err(EINVAL);
+    }
+    let (access, bytes) = (mkey_access(wr.access), Xlt::bytes(xlt.mr_type, wr.ndescs));
+    let (octowords, is_inline) = (u16::try_from(bytes / DS)?, bytes == MTT_ALIGN);
+    let ctrl = UmrCtrlSeg::ZERO
+        .with(UmrCtrlSeg::INLINE, is_inline)
+        .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
+        .with(UmrCtrlSeg::XLT_OCTOWORDS, octowords)
+        .with(
+            UmrCtrlSeg::MKEY_MASK,
+            ALWAYS | if access.atomic { ATOMIC } else { 0 },
+        );
+    let range = MkeyRange {
+        iova: wr.iova,
+        length: wr.length,
+        log_page_size: match xlt.mr_type {
+            MrType::MemReg => wr.page_size.checked_ilog2().ok_or(EINVAL)? as u8,
+            MrType::SgGaps => 0,
+        },
+    };
+    let mkc = range
+        .add_to(access.mkc(wr.key as u8))
+        .with(Mkc::ACCESS_MODE_1_0, xlt.access_mode() as u8)
+        .with(Mkc::UMR_EN, true)
+        .with(Mkc::EN_RINVAL, true)
+        .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, octowords.into());
+    push_change(wqe, &ctrl, &mkc)?;
+    let pushed = match is_inline {
+        true => wqe.push_packed(&xlt.buffer.read::<MTT_ALIGN>(0)?, []),
+        false => wqe.push(&DataSeg::new(
+            xlt.buffer.address(),
+            bytes as u32,
+            wr.local_dma_lkey,
+        )),
+    };
+    pushed.map_err(|_| ENOMEM)
 }

@@ -89,8 +89,11 @@ crate::layouts! {
         CHECK_NOT_FREE: bool = 0x02 + 1;
         TRANSLATION_OFFSET_EN: bool = 0x03 + 1;
         XLT_OCTOWORDS: u16 = 0x20 + 16;
+        /// Where in the MKey's table the entries go, in octowords.
+        XLT_OFFSET: u16 = 0x30 + 16;
         /// Which fields of the MKey context to take: see [`mkey_mask`].
         MKEY_MASK: u64 = 0x40 + 64;
+        XLT_OFFSET_47_16: u32 = 0x80 + 32;
     }
 
     /// The start of an SRQ's WQE, which links it into the free list.
@@ -128,7 +131,9 @@ pub mod mkey_mask {
     pub const READ_WRITE: u64 = 0xf << 17;
     pub const ATOMIC: u64 = 1 << 21;
     pub const SMALL_FENCE: u64 = 1 << 23;
+    pub const RELAXED_ORDERING_WRITE: u64 = 1 << 25;
     pub const FREE: u64 = 1 << 29;
+    pub const RELAXED_ORDERING_READ: u64 = 1 << 47;
 }
 
 /// What a send WQE does.

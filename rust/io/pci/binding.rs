@@ -26,8 +26,9 @@ const LOG_LONGEST_PAUSE: u32 = 5;
 pub(super) struct Binding<T: Driver> {
     _restarter: Worker,
     device: PciDev,
-    running: Option<T>,
-    kept: T::Kept,
+    /// Present from a successful probe until the drop.
+    driver: Option<T>,
+    running: Option<T::Running>,
     failed_starts: u32,
     is_shut_down: bool,
 }
@@ -68,8 +69,8 @@ impl<T: Driver> Binding<T> {
         Ok(Self {
             _restarter,
             device,
+            driver: None,
             running: None,
-            kept: T::Kept::default(),
             failed_starts: 0,
             is_shut_down: false,
         })
@@ -98,17 +99,22 @@ impl<T: Driver> Binding<T> {
         }
     }
 
-    pub(super) fn start(&mut self) -> Result {
-        if self.running.is_none() {
-            let started = T::start(&Self::function(&self.device), &self.kept);
+    pub(super) fn probe(&mut self) -> Result {
+        self.driver = Some(T::probe(&Self::function(&self.device))?);
+        self.start()
+    }
+
+    fn start(&mut self) -> Result {
+        if let (Some(driver), None) = (&mut self.driver, &self.running) {
+            let started = driver.start(&Self::function(&self.device));
             self.running = Some(started.inspect_err(|_| self.silence())?);
         }
         Ok(())
     }
 
     pub(super) fn stop(&mut self) {
-        if let Some(running) = self.running.take() {
-            running.stop(&Self::function(&self.device), &mut self.kept);
+        if let (Some(driver), Some(running)) = (&mut self.driver, self.running.take()) {
+            driver.stop(running, &Self::function(&self.device));
         }
         self.silence();
         self.device.0.wants_restart.store(false, Relaxed);
@@ -116,8 +122,8 @@ impl<T: Driver> Binding<T> {
 
     pub(super) fn shut_down(&mut self) {
         self.is_shut_down = true;
-        if let Some(running) = &mut self.running {
-            running.shut_down(&Self::function(&self.device));
+        if let (Some(driver), Some(running)) = (&mut self.driver, &mut self.running) {
+            driver.shut_down(running, &Self::function(&self.device));
         }
         self.silence();
     }
@@ -189,7 +195,7 @@ impl<T: Driver> Drop for Binding<T> {
     fn drop(&mut self) {
         self.stop();
         // It may hold DMA memory or vectors, which must go while the function is bound.
-        self.kept = T::Kept::default();
+        self.driver = None;
         self.device.0.is_bound.store(false, Release);
         self.device.0.binding.synchronize_expedited();
         outlast(&self.device.0.holds, "a registration");

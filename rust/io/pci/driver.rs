@@ -13,15 +13,15 @@ use kernel::{
     types::Opaque,
 };
 
-/// A running PCI function. Declare its module with
+/// A bound PCI function, from its probe to its removal. Declare its module with
 /// [`module_pci_driver!`](crate::module_pci_driver).
 ///
 /// Binding and resuming start a driver, and unbinding and suspending stop it. A reset, a bus error
 /// or [its own request](super::PciDev::request_restart) stops it and then starts it anew. The calls
 /// may sleep, and never overlap.
 pub trait Driver: Sized + Send + 'static {
-    /// What the driver remembers from a stop to the next start.
-    type Kept: Default + Send;
+    /// What exists from a start to the next stop.
+    type Running: Send;
 
     /// The functions to bind to.
     const IDS: kernel::pci::IdTable<()>;
@@ -29,15 +29,18 @@ pub trait Driver: Sized + Send + 'static {
     /// The longest piece of a scatter list that the function takes, in bytes.
     const MAX_SEGMENT: u32;
 
-    /// Starts the function. It is enabled, with a 64-bit DMA mask, and DMA is off.
-    fn start(function: &Function<'_>, kept: &Self::Kept) -> Result<Self>;
+    /// Takes the function, or declines it with `ENODEV`. It is enabled, with a 64-bit DMA mask.
+    fn probe(function: &Function<'_>) -> Result<Self>;
+
+    /// Starts the function. DMA is off.
+    fn start(&mut self, function: &Function<'_>) -> Result<Self::Running>;
 
     /// Stops the function. After a bus error it [is offline](super::PciDev::is_offline).
-    fn stop(self, function: &Function<'_>, kept: &mut Self::Kept);
+    fn stop(&mut self, running: Self::Running, function: &Function<'_>);
 
     /// Makes the function forget this kernel's memory, before a reboot or a kexec. It must not wait
     /// for the driver's users, since some never leave.
-    fn shut_down(&mut self, function: &Function<'_>);
+    fn shut_down(&mut self, running: &mut Self::Running, function: &Function<'_>);
 }
 
 /// Declares a module that is one PCI [`Driver`]. It takes the fields of `module!`.
@@ -129,7 +132,7 @@ impl<T: Driver> Adapter<T> {
         from_result(|| {
             // SAFETY: This is the probe, and the binding becomes the driver data.
             let mut binding = KBox::new(unsafe { Binding::<T>::new(raw) }?, GFP_KERNEL)?;
-            binding.start()?;
+            binding.probe()?;
             // SAFETY: The driver data is ours while we are bound.
             unsafe { sys::dev_set_drvdata(&raw mut (*raw).dev, KBox::into_raw(binding).cast()) };
             Ok(0)

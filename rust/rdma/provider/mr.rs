@@ -28,9 +28,10 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
         user: User<'_, D>,
     ) -> impl PinInit<Self, Error>;
 
-    /// Changes the access flags and keeps the keys, if the device can. Tells whether it did.
-    fn rereg_mr_access(&self, _device: &D, _from: Access, _to: Access) -> Result<bool> {
-        Ok(false)
+    /// Changes the PD and the access flags and keeps the keys, if the device can. Tells whether it
+    /// did. If not, [`Self::rereg_user_mr`] follows.
+    fn rereg_mr_in_place(&self, _device: &D, _pd: &D::Pd, _from: Access, _to: Access) -> bool {
+        false
     }
 
     /// Creates the MR that replaces this one, by default over the same memory.
@@ -243,17 +244,15 @@ unsafe extern "C" fn rereg_user_mr<D: DeviceOps>(
         true => Access(access as u32),
         false => old_access,
     };
-    if range.is_none() && !changes(sys::ib_mr_rereg_flags_IB_MR_REREG_PD) {
-        // SAFETY: The callback contract.
-        let device = unsafe { driver::<D>((*pd).device) };
-        match data.mr.rereg_mr_access(device, old_access, access) {
-            Ok(false) => {}
-            Ok(true) => {
-                data.access.store(access.0, Relaxed);
-                return core::ptr::null_mut();
-            }
-            Err(error) => return error.to_ptr(),
-        }
+    // SAFETY: The callback contract. `pd` is the MR's own unless that is to change.
+    let (device, new_pd) = unsafe { (driver::<D>((*pd).device), PdObject::<D>::get(pd)) };
+    if range.is_none()
+        && data
+            .mr
+            .rereg_mr_in_place(device, new_pd, old_access, access)
+    {
+        data.access.store(access.0, Relaxed);
+        return core::ptr::null_mut();
     }
     let Some(user) = user else {
         return EINVAL.to_ptr();

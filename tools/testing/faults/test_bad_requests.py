@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from harness import Setup, wait_for
-from harness.faults import Log, pinned_pages
+from harness.faults import Log, drain_mkey_cache, pinned_pages
 from harness.marks import on
 from harness.programs import program
 from harness.verbs_check import DEVICE, check, check_locally
@@ -39,6 +39,7 @@ def bad_requests():
 
 def held(node):
     """What the card holds, and how many pages of processes are pinned."""
+    drain_mkey_cache(node)
     stats = node.stats()
     return stats["objects"], stats["mtt_entries"], pinned_pages(node)
 

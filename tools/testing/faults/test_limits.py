@@ -41,7 +41,7 @@ def test_mkeys_run_out(fabric, number):
     scenario = Scenario(pair, "mkeys_run_out")
     assert 1800 < scenario.reach("mkeys") < 2048
     if node.driver == "rust":
-        assert_explained(log, "memory keys", 2048)
+        assert_explained(log, "MKeys", 2048)
         assert usage(node, "memory keys") == node.stats()["objects"]["mkey"]
     scenario.finish()
     # The stock driver keeps every freed MKey in its cache, and so has none for an MW.
@@ -61,7 +61,7 @@ def test_uars_run_out(fabric):
         counts[node.driver] = scenario.reach("contexts")
         reach(roles(fabric, node.number).server, node.ip)
         scenario.finish()
-    assert_explained(log, "UAR space", 256)
+    assert_explained(log, "UARs", 256)
     assert counts["rust"] >= counts["stock"] > 10
     wait_clean(node, before)
 

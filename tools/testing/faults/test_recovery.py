@@ -186,7 +186,7 @@ def test_garbled_eqes_and_cqes(pair, victim):
     flood = pair.server.spawn(f"ping -q -i 0.01 -s 3000 {victim.ip}")
     tours = victim.spawn(f"while :; do {program('verbs-tour')} || sleep 1; done")
     flood.wait_until(lambda: victim.stats()["injected"] > before["injected"] + 200, "more garbling")
-    log.wait("matches no request")
+    log.wait("matches no WQE")
     flood.kill()
     tours.kill()
     assert victim.stats()["resets"] == before["resets"]

@@ -17,7 +17,7 @@ def garble_until(node, percent, condition):
     """The card must not be blamed for it."""
     log, resets = Log(node), node.stats()["resets"]
     node.fault(f"garble {percent}")
-    log.wait("matches no request")
+    log.wait("matches no WQE")
     wait_for(condition, "enough garbled CQEs")
     node.fault("clear")
     assert not log.lines("the card has failed")

@@ -45,8 +45,21 @@ def pinned_pages(node: Node) -> int:
     return acquired - released
 
 
+def frmr_pools(node: Node, arguments: str) -> int:
+    return int(node.run(f"{program('frmr-pools')} {arguments}").stdout)
+
+
+def drain_mkey_cache(node: Node) -> None:
+    """Has the Rust driver destroy its free MKeys now, as it would within two minutes."""
+    if node.driver == "rust":
+        mkeys = node.stats()["objects"]["mkey"]
+        left = mkeys - frmr_pools(node, "drain")
+        wait_for(lambda: node.stats()["objects"]["mkey"] <= left, "an empty MKey cache")
+
+
 def holdings(node: Node) -> dict[str, Any]:
-    """What the card, the RDMA core and pinning hold now."""
+    """What the card, the RDMA core and pinning hold now, but for the MKey cache."""
+    drain_mkey_cache(node)
     output = node.run("rdma resource; grep -ls '^State:.D' /proc/*/status || true").stdout
     return {
         "objects": node.stats()["objects"],

@@ -1,18 +1,78 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Registering memory when the UMR QP, the firmware or the scheduler is in the way."""
+"""The MKey cache and UMRs, also when the UMR QP, the firmware or the scheduler is in the way."""
 
+import json
 import re
+from collections import Counter
 
 import pytest
 
-from harness import Setup
-from harness.faults import BIND, FUNCTION, UNBIND, Log, set_command_timeout
+from harness import Setup, wait_for
+from harness.faults import (
+    BIND,
+    FUNCTION,
+    UNBIND,
+    Log,
+    drain_mkey_cache,
+    frmr_pools,
+    set_command_timeout,
+)
 from harness.marks import on
 from harness.verbs_check import check_locally
 
 pytestmark = pytest.mark.debug_too
 
 UNPRIVILEGED = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+
+
+def commands_for(node, cases):
+    before = Counter(node.stats()["commands"])
+    check_locally(node, cases)
+    return Counter(node.stats()["commands"]) - before
+
+
+@on("rust", full=("stock", Setup("rust", profile="cx6"), Setup("stock", profile="cx6")))
+def test_relaxed_ordering_takes_the_fast_path(node):
+    def cost():
+        drain_mkey_cache(node)
+        return commands_for(node, "relaxed_registrations").total()
+
+    # The subnet manager's sweeps and IPoIB may add commands of their own.
+    wait_for(lambda: cost() < 40, "200 registrations for fewer than 40 commands", 30)
+
+
+@on("rust", full=("stock",))
+def test_a_second_process_finds_the_cache_warm(node):
+    check_locally(node, "relaxed_registrations")
+    assert commands_for(node, "relaxed_registrations")["CREATE_MKEY"] == 0
+
+
+@on("rust")
+def test_the_cache_ages_down_to_what_is_pinned(node):
+    def mkeys():
+        return node.stats()["objects"]["mkey"]
+
+    check_locally(node, "registration_alone")
+    drain_mkey_cache(node)
+    before = mkeys()
+    node.after_test(lambda: (frmr_pools(node, "pin 1000 0"), frmr_pools(node, "age 60")))
+    frmr_pools(node, "pin 1000 5")
+    check_locally(node, "relaxed_registrations")
+    assert frmr_pools(node, "count") == mkeys() - before == 6
+    frmr_pools(node, "age 1")
+    wait_for(lambda: mkeys() == before + 5, "the MKey to age")
+    assert frmr_pools(node, "count") == 5
+
+
+@pytest.mark.full
+@on(Setup("rust", profile="cx6", trace=True), Setup("stock", profile="cx6", trace=True))
+def test_no_command_carries_a_long_list(fabric, node):
+    start = fabric.trace.stat().st_size
+    check_locally(node, "eight_gib_of_small_pages", timeout=900)
+    lines = fabric.trace.read_bytes()[start:].splitlines()
+    made = [json.loads(line)["input"] for line in lines if b'"CREATE_MKEY"' in line]
+    assert max(it["context"].get("translations_octword_size", 0) for it in made) >= 1 << 20
+    assert not any(it.get("translations_octword_actual_size") for it in made)
 
 
 @pytest.mark.full

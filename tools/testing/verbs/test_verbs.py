@@ -4,7 +4,7 @@
 import pytest
 
 from harness import wait_for
-from harness.faults import Log
+from harness.faults import Log, drain_mkey_cache
 from harness.marks import on, pairings
 from harness.programs import program
 from harness.verbs_check import PORT, check, check_locally, reserve_huge_pages
@@ -109,6 +109,7 @@ def test_a_cq_cannot_name_a_foreign_uar(node):
 @on("rust,stock")
 def test_a_process_that_exits_leaves_no_object(node):
     def held():
+        drain_mkey_cache(node)
         stats = node.stats()
         return stats["objects"], stats["mtt_entries"]
 

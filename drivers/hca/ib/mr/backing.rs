@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The memory behind a process's region.
+//! The memory behind an MKey.
 
-use crate::ib::{buffer::PAGE_SIZES, Provider, User};
-use connectx::{ifc::Mkc, Layout};
+use crate::{
+    core::{hw::MkeyRange, Pas, PasList},
+    ib::{user_buf::PAGE_SIZES, User},
+    wq::Xlt,
+};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -14,61 +17,86 @@ use kernel::{
 };
 use rdma::{provider::MrRange, umem::Umem, Access};
 
-/// Memory of a process, which a region shares with the one that replaces it.
-pub(super) struct Pinned {
-    pub(super) memory: Umem,
+/// What must stay for as long as the card may use an MKey.
+#[derive(Clone)]
+pub(super) enum Backing {
+    /// Nothing of its own: it is free, or covers DMA addresses, or is an MW over some MR.
+    None,
+    /// Pinned memory of a process.
+    Umem(Arc<MrUmem>),
+    /// The list that a fast registration reads. The pages are its ULP's.
+    Frwr(Arc<Xlt>),
+}
+
+/// A umem, which an MR shares with the one that replaces it.
+pub(super) struct MrUmem {
+    umem: Umem,
     iova: u64,
     log_page_size: u8,
     /// The device's count of registered pages, of which these are part.
     total: Arc<Atomic<usize>>,
 }
 
-impl Pinned {
-    pub(super) fn new(
-        device: &Provider,
-        region: MrRange,
-        access: Access,
+impl MrUmem {
+    pub(super) fn pin(
         user: &User<'_>,
+        range: MrRange,
+        access: Access,
+        total: &Arc<Atomic<usize>>,
     ) -> Result<Arc<Self>> {
-        let mut memory = user.umem_get(region.start, region.length, access)?;
-        let log_page_size = memory.find_best_page_shift(PAGE_SIZES, region.iova)?;
+        let mut umem = user.umem_get(range.start, range.length, access)?;
         let pinned = Self {
-            memory,
-            iova: region.iova,
-            log_page_size,
-            total: device.registered_pages.clone(),
+            log_page_size: umem.find_best_page_shift(PAGE_SIZES, range.iova)?,
+            umem,
+            iova: range.iova,
+            total: total.clone(),
         };
-        pinned.total.add(pinned.host_pages(), Relaxed);
+        total.add(pinned.host_pages(), Relaxed);
         Ok(Arc::new(pinned, GFP_KERNEL)?)
     }
 
     fn host_pages(&self) -> usize {
-        (self.memory.address() as usize % PAGE_SIZE + self.memory.length() as usize)
-            .div_ceil(PAGE_SIZE)
+        (self.umem.address() as usize % PAGE_SIZE + self.umem.length() as usize).div_ceil(PAGE_SIZE)
     }
 
     pub(super) fn allows(&self, access: Access) -> bool {
-        self.memory.is_writable() || !access.needs_writable_memory()
+        self.umem.is_writable() || !access.needs_writable_memory()
     }
 
-    pub(super) fn region(&self) -> MrRange {
+    pub(super) fn mr_range(&self) -> MrRange {
         MrRange {
-            start: self.memory.address(),
-            length: self.memory.length(),
+            start: self.umem.address(),
+            length: self.umem.length(),
             iova: self.iova,
         }
     }
 
-    /// Adds the range and the size of its pages to a key's context.
-    pub(super) fn describe(&self, context: Mkc) -> Mkc {
-        context
-            .with(Mkc::START_ADDR, self.iova)
-            .with(Mkc::LEN, self.memory.length())
-            .with(Mkc::LOG_PAGE_SIZE, self.log_page_size)
+    pub(super) fn range(&self) -> MkeyRange {
+        MkeyRange {
+            iova: self.iova,
+            length: self.umem.length(),
+            log_page_size: self.log_page_size,
+        }
+    }
+
+    pub(super) fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+        self.umem.dma_blocks()
+    }
+
+    pub(super) fn mtt_entries(&self) -> usize {
+        self.dma_blocks().len()
     }
 }
 
-impl Drop for Pinned {
+impl Pas for MrUmem {
+    /// A command carries an MTT in whole octowords.
+    fn list(&self) -> Result<PasList<'_>> {
+        let (count, addresses) = self.umem.list()?;
+        Ok((count.next_multiple_of(2), addresses))
+    }
+}
+
+impl Drop for MrUmem {
     fn drop(&mut self) {
         self.total.fetch_sub(self.host_pages(), Relaxed);
     }

@@ -1,163 +1,133 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Keys that serve one region after another. Work requests bind and revoke them, which is much
-//! faster than the commands that make and destroy a key.
+//! The MKey cache: free MKeys that wait for the next MR of any process.
+//!
+//! They are in the RDMA core's FRMR pools, which age them. There is a pool for each power of two of
+//! MTT entries, and each set of the flags that a UMR cannot change.
 
-use super::{backing::Pinned, mtt::PageList, umr::KeyChanger, unbound};
-use crate::ib::{pd::Pd, Provider};
+use super::{
+    backing::Backing,
+    mkey::{self, MkeyTable, OwnedMkey},
+    mtt,
+    umr::{self, UmrQp},
+};
 use crate::{
-    core::{Hca, Kind, Object},
-    wq::key_context,
+    core::{
+        hw::{MkeySpec, Translation},
+        Resource,
+    },
+    ib::quota::Owner,
 };
-use connectx::{
-    ifc::{AccessMode, CreateMkey, GeneralCaps, Mkc, Opcode},
-    Layout,
+use connectx::ifc::AccessMode;
+use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use rdma::{
+    provider::{Frmr, FrmrKey, FrmrOps, FrmrPools},
+    Access,
 };
-use kernel::{
-    page::PAGE_SHIFT,
-    prelude::*,
-    sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
-};
-use rdma::Access;
 
-/// The card takes pages in blocks of so many.
-const LEAST_PAGES: usize = 8;
-const MOST_SPARES: usize = 64;
+/// The card allocates an MTT in blocks of so many.
+const MIN_ENTRIES: usize = 8;
+/// A larger MTT takes much of the firmware's memory, and pinning its pages takes far longer than
+/// a command. So it is neither rounded up nor kept.
+const MAX_ENTRIES: usize = 1 << 16;
 
-/// What a key names while it is valid, or may be.
-type Tenant = Option<(Arc<Pinned>, Pd)>;
+struct PoolOps(Arc<MkeyTable>);
 
-struct Resources {
-    tenant: Pin<KBox<Mutex<Tenant>>>,
-    changer: Arc<KeyChanger>,
+fn create_free(table: &Arc<MkeyTable>, entries: usize, access: Access) -> Result<OwnedMkey> {
+    let spec = MkeySpec {
+        pd: &table.umr_pd,
+        access: mkey::access(&table.hca, access),
+        translation: Translation::Free {
+            mode: AccessMode::Mtt,
+            octowords: mtt::octowords(entries)?,
+            log_page_size: PAGE_SHIFT as u8,
+            en_rinval: false,
+        },
+    };
+    table.create(spec, Backing::None, Owner::Process)
 }
 
-struct Reusable {
-    object: Object<Resources>,
-    /// How many pages it has room for.
-    capacity: usize,
-    tag: u8,
+fn pool_key(table: &MkeyTable, entries: usize, access: Access) -> Option<FrmrKey> {
+    (entries <= MAX_ENTRIES.min(umr::max_mtt_entries(&table.hca))).then(|| FrmrKey {
+        num_dma_blocks: entries.max(MIN_ENTRIES).next_power_of_two(),
+        access: mkey::unchangeable(&table.hca, access),
+        ats: false,
+        vendor_key: 0,
+    })
 }
 
-impl Reusable {
-    fn new(device: &Provider, changer: Arc<KeyChanger>, capacity: usize) -> Result<Self> {
-        let (hca, tag) = (&device.hca, device.key_tag.fetch_add(1, Relaxed) as u8);
-        let _room = hca.room_for_user(Kind::Key)?;
-        let context = unbound(
-            key_context(Access::NONE),
-            AccessMode::Mtt,
-            capacity as u32 / 2,
-        )
-        .with(Mkc::PD, changer.home.number())
-        .with(Mkc::LOG_PAGE_SIZE, PAGE_SHIFT as u8)
-        .with(Mkc::MKEY_7_0, tag);
-        let command = CreateMkey::default().with(CreateMkey::CONTEXT, context);
-        let tenant = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
-        let resources = Resources { tenant, changer };
-        let object = Object::create(hca, Opcode::DestroyMkey, resources, |_| hca.exec(&command))?;
+impl FrmrOps for PoolOps {
+    fn build_key(&self, wanted: FrmrKey) -> Result<FrmrKey> {
+        let key = pool_key(&self.0, wanted.num_dma_blocks, wanted.access);
+        key.filter(|_| !wanted.ats && wanted.vendor_key == 0)
+            .ok_or(EOPNOTSUPP)
+    }
+
+    fn create_frmr(&self, key: FrmrKey) -> Result<u32> {
+        create_free(&self.0, key.num_dma_blocks, key.access).map(OwnedMkey::park)
+    }
+
+    fn destroy_frmr(&self, index: u32) {
+        drop(self.0.unpark(index));
+    }
+}
+
+pub(super) struct MkeyCache {
+    pub(super) pools: FrmrPools,
+    table: Arc<MkeyTable>,
+}
+
+impl MkeyCache {
+    pub(super) fn new(table: &Arc<MkeyTable>) -> Result<Self> {
         Ok(Self {
-            object,
-            capacity,
-            tag,
+            pools: FrmrPools::new(PoolOps(table.clone()))?,
+            table: table.clone(),
         })
     }
 
-    fn value(&self) -> u32 {
-        (self.object.number() << 8) | u32::from(self.tag)
-    }
-}
-
-/// The free keys of one context. They go when it closes.
-#[pin_data]
-pub(in crate::ib) struct SpareKeys {
-    hca: Arc<Hca>,
-    #[pin]
-    list: Mutex<KVec<Reusable>>,
-}
-
-impl SpareKeys {
-    pub(in crate::ib) fn new(hca: &Arc<Hca>) -> Result<Arc<Self>> {
-        let spares = pin_init!(Self { hca: hca.clone(), list <- new_mutex!(KVec::new()) });
-        Arc::pin_init(spares, GFP_KERNEL)
-    }
-
-    fn take(&self, capacity: usize) -> Option<Reusable> {
-        let mut list = self.list.lock();
-        let place = list.iter().position(|key| key.capacity == capacity)?;
-        list.remove(place).ok()
-    }
-
-    /// Ends all access through the key, by revoking it or else by destroying it.
-    fn give_back(&self, key: Reusable) {
-        let Resources { tenant, changer } = key.object.resources();
-        let is_wanted = self.hca.has_plenty(Kind::Key) && self.list.lock().len() < MOST_SPARES;
-        if is_wanted && changer.revoke(key.value()).is_ok() {
-            *tenant.lock() = None;
-            // Without memory, the key is destroyed.
-            let _ = self.list.lock().push(key, GFP_KERNEL);
-        }
-    }
-}
-
-/// A key that is bound to a region. Dropping it sleeps, and ends all access through the key.
-pub(super) struct Lease {
-    /// Present until the drop.
-    key: Option<Reusable>,
-    spares: Arc<SpareKeys>,
-}
-
-impl Lease {
-    fn suits(device: &Provider, pinned: &Pinned, access: Access) -> bool {
-        pinned.memory.dma_blocks().len() <= PageList::MOST_PAGES
-            && !device.cap(GeneralCaps::UMR_MODIFY_ENTITY_SIZE_DISABLED)
-            && device.can_change_rights(Access::NONE, access)
-    }
-
-    /// Returns nothing if that fails in any way, so that a command must make the key.
-    pub(super) fn new(
-        device: &Provider,
-        spares: &Arc<SpareKeys>,
-        pd: &Pd,
-        pinned: &Arc<Pinned>,
-        access: Access,
-    ) -> Option<Self> {
-        if !Self::suits(device, pinned, access) {
-            return None;
-        }
-        let (changer, pages) = (device.key_changer()?, pinned.memory.dma_blocks());
-        let capacity = pages.len().max(LEAST_PAGES).next_power_of_two();
-        let list = PageList::new(&device.hca, &changer.short_lists, pages).ok()?;
-        let mut key = match spares.take(capacity) {
-            Some(key) => key,
-            None => Reusable::new(device, changer.clone(), capacity).ok()?,
+    /// A free MKey with room for `entries`, which a UMR can give `access`. If it may go back to
+    /// the cache, its place there comes with it.
+    pub(super) fn take(&self, entries: usize, access: Access) -> Result<(OwnedMkey, Option<Frmr>)> {
+        let Some(key) = pool_key(&self.table, entries, access) else {
+            let access = mkey::unchangeable(&self.table.hca, access);
+            return Ok((create_free(&self.table, entries, access)?, None));
         };
-        // So that a peer who still has the last region's key is refused.
-        key.tag = key.tag.wrapping_add(1);
-        *key.object.resources().tenant.lock() = Some((pinned.clone(), pd.clone()));
-        let context = pinned
-            .describe(key_context(access))
-            .with(Mkc::PD, pd.number());
-        changer.bind(key.value(), context, &list).ok()?;
-        Some(Self {
-            key: Some(key),
-            spares: spares.clone(),
-        })
-    }
-
-    pub(super) fn key(&self) -> u32 {
-        self.key.as_ref().map_or(0, Reusable::value)
-    }
-
-    pub(super) fn pinned(&self) -> Option<Arc<Pinned>> {
-        let tenant = self.key.as_ref()?.object.resources().tenant.lock();
-        tenant.as_ref().map(|(pinned, _)| pinned.clone())
+        let frmr = self.pools.pop(key)?;
+        Ok((self.table.unpark(frmr.handle()).ok_or(EIO)?, Some(frmr)))
     }
 }
 
-impl Drop for Lease {
+/// A valid MKey from the cache. Dropping it revokes it and puts it back, or else destroys it.
+pub(super) struct CachedMkey {
+    /// Present until the drop.
+    parts: Option<(OwnedMkey, Frmr)>,
+    umr: Arc<UmrQp>,
+}
+
+impl CachedMkey {
+    pub(super) fn new(mkey: OwnedMkey, frmr: Frmr, umr: Arc<UmrQp>) -> Self {
+        Self {
+            parts: Some((mkey, frmr)),
+            umr,
+        }
+    }
+
+    pub(super) fn get(&self) -> Option<&OwnedMkey> {
+        self.parts.as_ref().map(|(mkey, _)| mkey)
+    }
+}
+
+impl Drop for CachedMkey {
     fn drop(&mut self) {
-        if let Some(key) = self.key.take() {
-            self.spares.give_back(key);
+        let Some((mkey, frmr)) = self.parts.take() else {
+            return;
+        };
+        // Idle MKeys must not keep anybody from making others.
+        let (table, key) = (&mkey.table, mkey.key());
+        if table.quota.has_plenty(Resource::Mkey) && self.umr.revoke(key, &table.umr_pd).is_ok() {
+            mkey.hold(&table.umr_pd, Backing::None);
+            mkey.park();
+            frmr.push();
         }
     }
 }

@@ -2,24 +2,22 @@
 
 //! Creating a QP.
 
-use super::{repair::Repairer, CardQp, Parents, Resources, Settings};
+use super::{repair::Repairer, BaseQp, QpCqs, QpSettings};
 use crate::{
-    core::{Kind, Object},
-    ib::{
-        buffer::{Backing, UserRing},
-        ucontext::NO_USER_INDEX,
-        user_db::UserRecord,
-        Provider, User,
+    core::{
+        hw::{self, QpFlags, QpSpec, Receives, NO_USER_INDEX},
+        Hca, Resource, WqBuffer, WqMemory,
     },
-    wq::{QueueMemory, ReceiveQueue, Receives, SendOptions, SendQueue, WorkQueues},
+    ib::{quota::Owner, srq::SrqRef, user_buf, IbDev, User},
+    wq::{KernelQp, RecvQueue, Rq, SendQueue, SqSpec, WqeOptions},
 };
 use connectx::{
     eqe::QpEvent,
-    ifc::{CreateQp, GeneralCaps, Opcode, Qpc},
-    qp::{ServiceType, NON_ZERO_RQ, PM_MIGRATED, SRQ_RQ, ZERO_LEN_RQ},
+    ifc::GeneralCaps,
+    qp::ServiceType,
+    uar,
     wq::{SqCaps, WqSize},
-    wqe::{Fence, DS, WQEBB},
-    Layout,
+    wqe::{Fence, WQEBB},
 };
 use core::mem::offset_of;
 use io::work::Work;
@@ -33,281 +31,227 @@ use rdma::{
     Access, Event, QpCaps, QpCreateFlags, QpState, QpType,
 };
 
-/// A checked request, with fillers for what it leaves out.
+/// Initial attributes that have been checked.
 #[derive(Clone)]
-pub(super) struct Plan {
-    pub(super) kind: QpType,
-    pub(super) service: ServiceType,
-    pub(super) sends_as_qp1: bool,
-    pub(super) parents: Parents,
-    pub(super) receives_shared: bool,
+pub(super) struct QpPlan {
+    pub(super) qp_type: QpType,
+    pub(super) st: ServiceType,
+    pub(super) flags: QpFlags,
+    pub(super) pd: Option<hw::Pd>,
+    pub(super) xrcd: Option<hw::Xrcd>,
+    pub(super) cqs: QpCqs,
+    pub(super) srq: Option<SrqRef>,
     pub(super) caps: QpCaps,
-    pub(super) flags: QpCreateFlags,
-    pub(super) signal_all: bool,
+    pub(super) sq_sig_all: bool,
     pub(super) port: u32,
     pub(super) handle: QpHandle,
 }
 
-/// The rings of a QP, in the order in which they lie in its memory.
+/// The work queues of a QP, in the order in which they lie in its buffer.
 #[derive(Default)]
-pub(super) struct Rings {
-    receive: Option<WqSize>,
-    send: Option<(WqSize, SqCaps)>,
+pub(super) struct WqSizes {
+    rq: Option<WqSize>,
+    sq: Option<(WqSize, SqCaps)>,
 }
 
-impl Rings {
-    fn send_offset(&self) -> usize {
-        self.receive.map_or(0, WqSize::bytes)
+impl WqSizes {
+    fn sq_offset(&self) -> usize {
+        self.rq.map_or(0, WqSize::bytes)
     }
 
     fn bytes(&self) -> usize {
-        self.send_offset() + self.send.map_or(0, |(shape, _)| shape.bytes())
+        self.sq_offset() + self.sq.map_or(0, |(size, _)| size.bytes())
     }
 
     pub(super) fn caps(&self) -> QpCaps {
-        let send = self.send.map(|(_, capacity)| capacity);
+        let sq = self.sq.map(|(_, caps)| caps);
         QpCaps {
-            max_send_wr: send.map_or(0, |send| send.max_wr),
-            max_send_sge: send.map_or(0, |send| send.max_sge),
-            max_inline_data: send.map_or(0, |send| send.max_inline_data),
-            max_recv_wr: self.receive.map_or(0, WqSize::entries),
-            max_recv_sge: self.receive.map_or(0, |shape| shape.ds_per_entry() as u32),
+            max_send_wr: sq.map_or(0, |sq| sq.max_wr),
+            max_send_sge: sq.map_or(0, |sq| sq.max_sge),
+            max_inline_data: sq.map_or(0, |sq| sq.max_inline_data),
+            max_recv_wr: self.rq.map_or(0, WqSize::entries),
+            max_recv_sge: self.rq.map_or(0, |rq| rq.ds_per_entry() as u32),
         }
     }
 }
 
-impl Plan {
-    pub(super) fn new(device: &Provider, request: QpInitAttr<'_, Provider>) -> Result<Self> {
-        let (kind, fillers) = (request.qp_type, &device.fillers);
-        let service = match kind {
-            QpType::Smi => device
-                .port_numbered(request.port_num)
-                .map(|_| ServiceType::Qp0),
-            QpType::Gsi => device
-                .port_numbered(request.port_num)
-                .map(|_| ServiceType::Qp1),
+impl QpPlan {
+    pub(super) fn new(device: &IbDev, init: QpInitAttr<'_, IbDev>) -> Result<Self> {
+        let (hca, qp_type, flags) = (&device.hca, init.qp_type, init.create_flags);
+        let st = match qp_type {
+            QpType::Smi => device.port(init.port_num).map(|_| ServiceType::Qp0),
+            QpType::Gsi => device.port(init.port_num).map(|_| ServiceType::Qp1),
             QpType::Rc => Ok(ServiceType::Rc),
             QpType::Uc => Ok(ServiceType::Uc),
             QpType::Ud => Ok(ServiceType::Ud),
             QpType::XrcIni | QpType::XrcTgt => {
-                device.require(GeneralCaps::XRC).map(|()| ServiceType::Xrc)
+                hca.require(GeneralCaps::XRC).map(|()| ServiceType::Xrc)
             }
             QpType::Driver => Err(EOPNOTSUPP),
         }?;
-        let possible = QpCreateFlags::BLOCK_MULTICAST_LOOPBACK
-            .when(device.cap(GeneralCaps::BLOCK_LB_MC))
-            | QpCreateFlags::PCI_WRITE_END_PADDING.when(device.cap(GeneralCaps::END_PAD))
-            | QpCreateFlags::IPOIB_UD_LSO
-                .when(kind == QpType::Ud && device.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS));
-        if !request.create_flags.within(possible) {
+        let has_offloads = qp_type == QpType::Ud && hca.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS);
+        let possible = QpCreateFlags::IPOIB_UD_LSO.when(has_offloads)
+            | QpCreateFlags::BLOCK_MULTICAST_LOOPBACK.when(hca.cap(GeneralCaps::BLOCK_LB_MC))
+            | QpCreateFlags::PCI_WRITE_END_PADDING.when(hca.cap(GeneralCaps::END_PAD));
+        if !flags.within(possible) {
             return Err(EOPNOTSUPP);
         }
-        let (xrcd, srq) = match (kind, request.srq) {
-            (QpType::XrcTgt, _) => (request.xrcd.ok_or(EINVAL)?, &fillers.xrc_srq),
-            (QpType::XrcIni, _) => (&fillers.empty_domain, &fillers.xrc_srq),
-            (_, Some(srq)) if srq.link.is_xrc() => return Err(EINVAL),
-            (_, Some(srq)) => (&fillers.srq_domain, &srq.link),
-            (_, None) => (&fillers.empty_domain, &fillers.srq),
-        };
-        let parents = Parents {
-            pd: request.pd.unwrap_or(&fillers.pd).clone(),
-            xrcd: xrcd.clone(),
-            send_cq: request.send_cq.map_or(&fillers.cq, |cq| &cq.link).clone(),
-            recv_cq: request.recv_cq.map_or(&fillers.cq, |cq| &cq.link).clone(),
-            srq: srq.clone(),
-        };
+        let (is_xrc, is_target) = (st == ServiceType::Xrc, qp_type == QpType::XrcTgt);
         let plan = Self {
-            kind,
-            service,
-            sends_as_qp1: false,
-            parents,
-            receives_shared: service == ServiceType::Xrc || request.srq.is_some(),
-            caps: request.caps,
-            flags: request.create_flags,
-            signal_all: request.sq_sig_all,
-            port: request.port_num,
-            handle: request.handle,
+            qp_type,
+            st,
+            flags: QpFlags {
+                ipoib_offloads: flags.contains(QpCreateFlags::IPOIB_UD_LSO),
+                block_multicast_loopback: flags.contains(QpCreateFlags::BLOCK_MULTICAST_LOOPBACK),
+                end_padding: flags.contains(QpCreateFlags::PCI_WRITE_END_PADDING),
+                ..QpFlags::default()
+            },
+            pd: init.pd.cloned(),
+            xrcd: init.xrcd.filter(|_| is_target).cloned(),
+            cqs: QpCqs {
+                send: init
+                    .send_cq
+                    .filter(|_| !is_target)
+                    .map(|cq| cq.shared.clone()),
+                recv: init.recv_cq.filter(|_| !is_xrc).map(|cq| cq.shared.clone()),
+            },
+            srq: init.srq.filter(|_| !is_xrc).map(|srq| srq.shared.clone()),
+            caps: init.caps,
+            sq_sig_all: init.sq_sig_all,
+            port: init.port_num,
+            handle: init.handle,
         };
-        // The filler must never get a completion.
-        let sends = kind != QpType::XrcTgt && request.send_cq.is_none();
-        let receives =
-            service != ServiceType::Xrc && (plan.receives_shared || plan.has_receive_ring());
-        if sends || (receives && request.recv_cq.is_none()) {
+        // The CQ that stands in for a missing one must never get a CQE.
+        let is_complete = match is_target {
+            true => plan.xrcd.is_some(),
+            false => plan.cqs.send.is_some(),
+        };
+        let lacks_recv_cq = plan.cqs.recv.is_none() && (plan.srq.is_some() || plan.has_rq());
+        if !is_complete || lacks_recv_cq || plan.srq.as_ref().is_some_and(|srq| srq.hw.is_xrc) {
             return Err(EINVAL);
         }
         Ok(plan)
     }
 
-    fn has_receive_ring(&self) -> bool {
-        !self.receives_shared && self.caps.max_recv_wr > 0
+    fn may_have_rq(&self) -> bool {
+        self.st != ServiceType::Xrc && self.srq.is_none()
     }
 
-    fn has_offloads(&self) -> bool {
-        self.flags.contains(QpCreateFlags::IPOIB_UD_LSO)
+    fn has_rq(&self) -> bool {
+        self.may_have_rq() && self.caps.max_recv_wr > 0
     }
 
-    fn wanted_sends(&self) -> SqCaps {
-        let caps = &self.caps;
+    fn wanted_sq_caps(&self) -> SqCaps {
         SqCaps {
-            max_wr: caps.max_send_wr,
-            max_sge: caps.max_send_sge,
-            max_inline_data: caps.max_inline_data,
+            max_wr: self.caps.max_send_wr,
+            max_sge: self.caps.max_send_sge,
+            max_inline_data: self.caps.max_inline_data,
         }
     }
 
-    pub(super) fn kernel_rings(&self, device: &Provider) -> Result<Rings> {
-        let (limits, caps) = (&device.limits, &self.caps);
-        let receive = || {
+    pub(super) fn kernel_sizes(&self, hca: &Hca) -> Result<WqSizes> {
+        let (limits, caps) = (&hca.limits, &self.caps);
+        let rq = || {
             limits
                 .size_rq(caps.max_recv_wr, caps.max_recv_sge)
                 .ok_or(EINVAL)
         };
-        let send = || {
-            limits
-                .size_sq(self.service, self.has_offloads(), self.wanted_sends())
-                .ok_or(EINVAL)
+        let sq = || {
+            let (offloads, wanted) = (self.flags.ipoib_offloads, self.wanted_sq_caps());
+            limits.size_sq(self.st, offloads, wanted).ok_or(EINVAL)
         };
-        Ok(Rings {
-            receive: self.has_receive_ring().then(receive).transpose()?,
-            send: (caps.max_send_wr > 0).then(send).transpose()?,
+        Ok(WqSizes {
+            rq: self.has_rq().then(rq).transpose()?,
+            sq: (caps.max_send_wr > 0).then(sq).transpose()?,
         })
     }
 
-    /// The library has laid out the rings, and knows itself what the send ring holds.
-    fn user_rings(&self, device: &Provider, data: &abi::mlx5_ib_create_qp) -> Result<Rings> {
-        let limits = &device.limits;
-        let receive = || {
+    /// The library has laid out the work queues, and knows itself what the SQ holds.
+    fn user_sizes(&self, hca: &Hca, request: &abi::mlx5_ib_create_qp) -> Result<WqSizes> {
+        let (limits, has_rq) = (&hca.limits, request.rq_wqe_count > 0);
+        let rq = || {
             limits
-                .check_rq(data.rq_wqe_count, data.rq_wqe_shift)
+                .check_rq(request.rq_wqe_count, request.rq_wqe_shift)
                 .ok_or(EINVAL)
         };
-        let send = || {
-            limits
-                .check_sq(data.sq_wqe_count)
-                .map(|shape| (shape, self.wanted_sends()))
-                .ok_or(EINVAL)
+        let sq = || {
+            let size = limits.check_sq(request.sq_wqe_count).ok_or(EINVAL);
+            size.map(|size| (size, self.wanted_sq_caps()))
         };
-        if self.caps.max_recv_wr > limits.max_qp_sz
-            || (self.receives_shared && data.rq_wqe_count > 0)
-        {
+        let may_have_rq = self.may_have_rq() && self.cqs.recv.is_some();
+        if self.caps.max_recv_wr > limits.max_qp_sz || (has_rq && !may_have_rq) {
             return Err(EINVAL);
         }
-        let rings = Rings {
-            receive: (data.rq_wqe_count > 0).then(receive).transpose()?,
-            send: (data.sq_wqe_count > 0).then(send).transpose()?,
+        let sizes = WqSizes {
+            rq: has_rq.then(rq).transpose()?,
+            sq: (request.sq_wqe_count > 0).then(sq).transpose()?,
         };
-        let is_aligned = rings.send.is_none() || rings.send_offset() % WQEBB == 0;
-        is_aligned.then_some(rings).ok_or(EINVAL)
+        let is_aligned = sizes.sq.is_none() || sizes.sq_offset() % WQEBB == 0;
+        is_aligned.then_some(sizes).ok_or(EINVAL)
     }
 
-    /// The fields that a process's library chooses.
-    fn user_options(&self, device: &Provider, data: &abi::mlx5_ib_create_qp) -> Qpc {
-        const RESPONDER_SCATTER: [u8; 2] = [0x01, 0x02];
-        const REQUESTER_SCATTER: [u8; 2] = [0x11, 0x22];
-        let has = |flag| data.flags & flag != 0;
-        let mut context = Qpc::ZERO.with(Qpc::WQ_SIGNATURE, has(abi::MLX5_QP_FLAG_SIGNATURE));
-        // A card that cannot scatter writes to the buffers, which the library copes with.
-        if has(abi::MLX5_QP_FLAG_SCATTER_CQE) && device.cap(GeneralCaps::SCTR_DATA_CQE) {
-            if matches!(self.kind, QpType::Rc | QpType::Uc) {
-                context.set(
-                    Qpc::CS_RES,
-                    RESPONDER_SCATTER[usize::from(self.parents.recv_cq.has_long_entries)],
-                );
-            }
-            if self.kind == QpType::Rc
-                && (self.signal_all || has(abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE))
-            {
-                context.set(
-                    Qpc::CS_REQ,
-                    REQUESTER_SCATTER[usize::from(self.parents.send_cq.has_long_entries)],
-                );
-            }
-        }
-        context
-    }
-
-    /// Adds to `options` the fields that every QP has.
-    fn context(&self, options: Qpc, rings: &Rings, backing: &Backing) -> Qpc {
-        let (parents, paging) = (&self.parents, backing.paging());
-        let receive_type = match rings.receive {
-            Some(_) => NON_ZERO_RQ,
-            None if self.receives_shared => SRQ_RQ,
-            None => ZERO_LEN_RQ,
-        };
-        options
-            .with(Qpc::ST, self.service as u8)
-            .with(Qpc::PM_STATE, PM_MIGRATED)
-            .with(Qpc::PD, parents.pd.number())
-            .with(Qpc::XRCD, parents.xrcd.number())
-            .with(Qpc::CQN_SND, parents.send_cq.number())
-            .with(Qpc::CQN_RCV, parents.recv_cq.number())
-            .with(Qpc::SRQN_RMPN_XRQN, parents.srq.number())
-            .with(Qpc::RQ_TYPE, receive_type)
-            .with(
-                Qpc::LOG_RQ_SIZE,
-                rings.receive.map_or(0, |shape| shape.log_size),
-            )
-            .with(
-                Qpc::LOG_RQ_STRIDE,
-                rings
-                    .receive
-                    .map_or(0, |shape| shape.log_stride - DS.ilog2() as u8),
-            )
-            .with(Qpc::NO_SQ, rings.send.is_none())
-            .with(
-                Qpc::LOG_SQ_SIZE,
-                rings.send.map_or(0, |(shape, _)| shape.log_size),
-            )
-            .with(Qpc::LOG_PAGE_SIZE, paging.log_page_size)
-            .with(Qpc::PAGE_OFFSET, paging.page_offset)
-            .with(Qpc::DBR_ADDR, backing.record_address())
-            .with(
-                Qpc::BLOCK_LB_MC,
-                self.flags.contains(QpCreateFlags::BLOCK_MULTICAST_LOOPBACK),
-            )
-            .with(
-                Qpc::END_PADDING_MODE,
-                self.flags
-                    .contains(QpCreateFlags::PCI_WRITE_END_PADDING)
-                    .into(),
-            )
-    }
-
-    fn work_queues(
-        &self,
-        device: &Provider,
-        qp_number: u32,
-        rings: &Rings,
-        memory: &Arc<QueueMemory>,
-    ) -> Result<WorkQueues> {
-        let send_queue = |(shape, capacity)| {
-            let options = SendOptions {
-                qp_number,
-                capacity,
-                offloads: self.has_offloads(),
-                registration_fence: Fence::for_umr(device.cap(GeneralCaps::UMR_FENCE)),
-                registers_atomics: !device.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED),
-            };
-            SendQueue::new(
-                &device.hca,
-                memory.clone(),
-                rings.send_offset(),
-                shape,
-                options,
-            )
-        };
-        Ok(WorkQueues {
-            handle: self.handle.clone(),
-            sends: rings.send.map(send_queue).transpose()?,
-            receives: match (rings.receive, &self.parents.srq.queue) {
-                (Some(shape), _) => Receives::Own(ReceiveQueue::new(memory.clone(), shape)?),
-                (None, Some(shared)) => Receives::Shared(shared.clone()),
+    /// Describes a QP without privileges or a UAR.
+    fn spec(&self, sizes: &WqSizes, memory: WqMemory) -> QpSpec {
+        QpSpec {
+            st: self.st,
+            pd: self.pd.clone(),
+            send_cq: self.cqs.send.as_ref().map(|cq| cq.hw.clone()),
+            recv_cq: self.cqs.recv.as_ref().map(|cq| cq.hw.clone()),
+            sq: sizes.sq.map(|(size, _)| size),
+            receives: match (sizes.rq, &self.srq) {
+                _ if self.st == ServiceType::Xrc => Receives::Xrc(self.xrcd.clone()),
+                (Some(rq), _) => Receives::Rq(rq),
+                (None, Some(srq)) => Receives::Srq(srq.hw.clone()),
                 (None, None) => Receives::None,
             },
-            send_cq: self.parents.send_cq.number(),
-            receive_cq: self.parents.recv_cq.number(),
-            reports_pkey: self.kind == QpType::Gsi,
-            sends_management: self.sends_as_qp1 || matches!(self.kind, QpType::Smi | QpType::Gsi),
+            memory,
+            uar: None,
+            user_index: NO_USER_INDEX,
+            flags: self.flags,
+        }
+    }
+
+    fn kernel_qp(
+        &self,
+        device: &IbDev,
+        qpn: u32,
+        sizes: &WqSizes,
+        buffer: &Arc<WqBuffer>,
+    ) -> Result<KernelQp> {
+        let hca = &device.hca;
+        let sq = |(size, caps): (WqSize, SqCaps)| {
+            let spec = SqSpec {
+                qpn,
+                buffer: buffer.clone(),
+                offset: sizes.sq_offset(),
+                size,
+                max_wqes: caps.max_wr,
+                bfreg: uar::BF_OFFSET,
+            };
+            let options = WqeOptions {
+                caps,
+                ipoib_offloads: self.flags.ipoib_offloads,
+                umr_fence: Fence::for_umr(hca.cap(GeneralCaps::UMR_FENCE)),
+                registers_atomics: !hca.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED),
+            };
+            SendQueue::new(hca, spec, options)
+        };
+        Ok(KernelQp {
+            handle: self.handle.clone(),
+            sq: sizes.sq.map(sq).transpose()?,
+            recv: match (
+                sizes.rq,
+                self.srq.as_ref().and_then(|srq| srq.kernel.clone()),
+            ) {
+                (Some(size), _) => RecvQueue::Rq(Rq::new(buffer.clone(), size)?),
+                (None, Some(srq)) => RecvQueue::Srq(srq),
+                (None, None) => RecvQueue::None,
+            },
+            send_cqn: self.cqs.send.as_ref().map(|cq| cq.hw.cqn()),
+            recv_cqn: self.cqs.recv.as_ref().map(|cq| cq.hw.cqn()),
+            reports_pkey: self.qp_type == QpType::Gsi,
+            sends_mads: self.flags.sends_as_qp1
+                || matches!(self.qp_type, QpType::Smi | QpType::Gsi),
             is_doubted: AtomicFlag::new(false),
             is_stopped: AtomicFlag::new(false),
             repair: Work::with_class(&device.repairs, static_lock_class!())?,
@@ -315,147 +259,125 @@ impl Plan {
     }
 }
 
-impl Provider {
-    fn default_qp_context(&self) -> Qpc {
-        // A card that is set to real time has no free-running time stamps, so it gets to choose.
-        let card_chooses = self.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
-        Qpc::ZERO.with(Qpc::TS_FORMAT, card_chooses.into())
-    }
-
-    /// What sets the kernel's QPs apart. Only they may register memory by posting, and use bus
-    /// addresses.
-    pub(in crate::ib) fn kernel_qp_context(&self) -> Qpc {
-        self.default_qp_context()
-            .with(Qpc::FRE, true)
-            .with(Qpc::RLKY, true)
-            .with(Qpc::UAR_PAGE, self.hca.doorbells.number())
-    }
-}
-
-impl CardQp {
-    pub(super) fn for_kernel(device: &Provider, plan: Plan) -> Result<Self> {
+impl BaseQp {
+    pub(super) fn for_kernel(device: &IbDev, plan: QpPlan) -> Result<Self> {
         // Processes share an XRC target, so the core creates it in the name of none. It has no
-        // rings, and none of the kernel's privileges.
-        if plan.kind == QpType::XrcTgt {
-            let _room = device.hca.room_for_user(Kind::Qp)?;
-            let resources = Resources {
-                backing: Backing::None,
-                parents: plan.parents.clone(),
-                _doorbell_page: None,
-            };
-            let rings = Rings::default();
-            let options = device.default_qp_context();
-            return Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources);
+        // work queues, and none of the kernel's privileges.
+        if plan.qp_type == QpType::XrcTgt {
+            let sizes = WqSizes::default();
+            let spec = plan.spec(&sizes, WqMemory::default());
+            return Self::new(device, &plan, spec, &sizes, Owner::Process);
         }
-        if plan.service == ServiceType::Xrc {
+        if plan.st == ServiceType::Xrc {
             return Err(EOPNOTSUPP);
         }
-        let rings = plan.kernel_rings(device)?;
-        let memory = QueueMemory::new(&device.hca, rings.bytes())?;
-        let options = device
-            .kernel_qp_context()
-            .with(Qpc::DETH_SQPN, plan.sends_as_qp1.into())
-            .with(Qpc::ULP_STATELESS_OFFLOAD_MODE, plan.has_offloads().into());
-        let resources = Resources {
-            backing: Backing::Kernel(memory.clone()),
-            parents: plan.parents.clone(),
-            _doorbell_page: None,
-        };
-        let mut qp = Self::new(device, &plan, options, NO_USER_INDEX, &rings, resources)?;
-        let queues = Arc::new(
-            plan.work_queues(device, qp.number(), &rings, &memory)?,
-            GFP_KERNEL,
-        )?;
+        let sizes = plan.kernel_sizes(&device.hca)?;
+        let buffer = device.hca.alloc_wq_buffer(sizes.bytes())?;
+        let mut spec = plan.spec(&sizes, (&buffer).into());
+        spec.flags.is_privileged = true;
+        let mut qp = Self::new(device, &plan, spec, &sizes, Owner::Kernel)?;
+
+        let qpn = qp.hw.qpn();
+        let kernel = Arc::new(plan.kernel_qp(device, qpn, &sizes, &buffer)?, GFP_KERNEL)?;
         let repairer = Repairer {
-            hca: device.hca.clone(),
-            number: qp.number(),
-            is_datagram: plan.service.is_datagram(),
-            queues: queues.clone(),
-            cqs: [plan.parents.send_cq, plan.parents.recv_cq],
+            hw: qp.hw.clone(),
+            is_datagram: plan.st.is_datagram(),
+            kernel: kernel.clone(),
+            cqs: plan.cqs,
             settings: qp.settings.clone(),
         };
-        qp.repairer = Some(queues.repair.bind(move || repairer.run())?);
-        qp.completion_queues()
-            .try_for_each(|queue| queue.attach(qp.number(), queues.clone()))?;
-        qp.queues = Some(queues);
+        qp.repairer = Some(kernel.repair.bind(move || repairer.run())?);
+        qp.cqs
+            .kernel()
+            .try_for_each(|cq| cq.attach(qpn, kernel.clone()))?;
+        qp.kernel = Some(kernel);
         Ok(qp)
     }
 
-    pub(super) fn for_user(device: &Provider, plan: Plan, user: &User<'_>) -> Result<Self> {
+    pub(super) fn for_user(device: &IbDev, plan: QpPlan, user: &User<'_>) -> Result<Self> {
         const KNOWN_FLAGS: u32 = abi::MLX5_QP_FLAG_SIGNATURE
             | abi::MLX5_QP_FLAG_SCATTER_CQE
             | abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE
             | abi::MLX5_QP_FLAG_UAR_PAGE_INDEX;
 
-        let _room = device.hca.room_for_user(Kind::Qp)?;
-        let data: abi::mlx5_ib_create_qp = user
+        let (hca, ucontext) = (&device.hca, user.ucontext);
+        let request: abi::mlx5_ib_create_qp = user
             .udata
             .read(offset_of!(abi::mlx5_ib_create_qp, bfreg_index))?;
-        if data.flags & !KNOWN_FLAGS != 0 || matches!(plan.kind, QpType::Smi | QpType::Gsi) {
+        let has = |flags| request.flags & flags != 0;
+        if has(!KNOWN_FLAGS) || matches!(plan.qp_type, QpType::Smi | QpType::Gsi) {
             return Err(EOPNOTSUPP);
         }
-        let user_index = user.ucontext.user_index(data.uidx)?;
-        if data.flags & abi::MLX5_QP_FLAG_UAR_PAGE_INDEX == 0 {
+        let user_index = ucontext.user_index(request.uidx)?;
+        if !has(abi::MLX5_QP_FLAG_UAR_PAGE_INDEX) {
             return Err(EINVAL);
         }
-        let page = user.ucontext.uars.find(data.bfreg_index)?;
-        let rings = plan.user_rings(device, &data)?;
-        let pin = || UserRing::pin(user, data.buf_addr, rings.bytes(), Access::NONE);
-        let ring = (rings.bytes() > 0).then(pin).transpose()?;
-        let options = plan
-            .user_options(device, &data)
-            .with(Qpc::UAR_PAGE, page.number());
-        let resources = Resources {
-            backing: Backing::User(ring, UserRecord::pin(user, data.db_addr)?),
-            parents: plan.parents.clone(),
-            _doorbell_page: Some(page),
+        let uar = ucontext.uars.find(request.bfreg_index)?;
+        let sizes = plan.user_sizes(hca, &request)?;
+        // A QP with neither an SQ nor an RQ has no buffer.
+        let pin = || user_buf::pin(user, request.buf_addr, sizes.bytes(), Access::NONE);
+        let (pas, paging) = (sizes.bytes() > 0).then(pin).transpose()?.unzip();
+        let memory = WqMemory {
+            pas,
+            paging: paging.unwrap_or_default(),
+            db: Some(ucontext.db_pages.pin(user, request.db_addr)?),
         };
-        // The reply would name a register on a static doorbell page, and there are none.
+        // A card that cannot scatter to the CQE writes to the buffers, which the library copes with.
+        let scatters = has(abi::MLX5_QP_FLAG_SCATTER_CQE) && hca.cap(GeneralCaps::SCTR_DATA_CQE);
+        let spec = QpSpec {
+            uar: Some(uar),
+            user_index,
+            flags: QpFlags {
+                wq_signature: has(abi::MLX5_QP_FLAG_SIGNATURE),
+                responder_scatter: scatters && matches!(plan.qp_type, QpType::Rc | QpType::Uc),
+                requester_scatter: scatters
+                    && plan.qp_type == QpType::Rc
+                    && (plan.sq_sig_all || has(abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE)),
+                // Only the kernel's WQEs have the Ethernet segment.
+                ipoib_offloads: false,
+                ..plan.flags
+            },
+            ..plan.spec(&sizes, memory)
+        };
+        // The response would name a BlueFlame register in a static UAR, and there are none.
         user.udata.respond(&abi::mlx5_ib_create_qp_resp {
             bfreg_index: 1 << 31,
             ..Default::default()
         })?;
-        Self::new(device, &plan, options, user_index, &rings, resources)
+        Self::new(device, &plan, spec, &sizes, Owner::Process)
     }
 
     fn new(
-        device: &Provider,
-        plan: &Plan,
-        options: Qpc,
-        user_index: u32,
-        rings: &Rings,
-        resources: Resources,
+        device: &IbDev,
+        plan: &QpPlan,
+        spec: QpSpec,
+        sizes: &WqSizes,
+        owner: Owner,
     ) -> Result<Self> {
-        let hca = &device.hca;
-        let settings = Settings {
+        let settings = QpSettings {
             state: QpState::Reset,
             port: plan.port,
             access: Access::NONE,
-            responder_depth: 0,
-            wanted_counters: device.counters.clone(),
-            counters: None,
+            max_dest_rd_atomic: 0,
+            wanted_counter: device.q_counter.clone(),
+            counter: None,
         };
         let settings = Arc::pin_init(new_mutex!(settings), GFP_KERNEL)?;
-        let mut context = plan.context(options, rings, &resources.backing);
-        if device.cap(GeneralCaps::CQE_VERSION) > 0 {
-            context.set(Qpc::USER_INDEX, user_index);
-        }
-        let command = CreateQp::default().with(CreateQp::QPC, context);
-        let object = Object::create(hca, Opcode::DestroyQp, resources, |resources| {
-            resources.backing.exec(hca, &command)
-        })?;
+        let create = || hw::Qp::create(&device.hca, &device.dev_resources, spec);
+        let qp = Arc::new(
+            device.quota.create(Resource::Qp, owner, create)?,
+            GFP_KERNEL,
+        )?;
         let handle = plan.handle.clone();
+        let handler = move |event| handle.raise(translate(event));
         Ok(Self {
-            _events: hca
-                .events
-                .on_qp(object.number(), move |event| handle.raise(translate(event)))?,
-            object,
-            hca: hca.clone(),
-            kind: plan.kind,
-            service: plan.service,
-            sends_as_qp1: plan.sends_as_qp1,
-            caps: rings.caps(),
-            queues: None,
+            _events: device.hca.notifier.qps.subscribe(qp.qpn(), handler)?,
+            hw: qp,
+            cqs: plan.cqs.clone(),
+            qp_type: plan.qp_type,
+            st: plan.st,
+            caps: sizes.caps(),
+            kernel: None,
             repairer: None,
             settings,
         })

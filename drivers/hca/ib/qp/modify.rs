@@ -2,21 +2,24 @@
 
 //! Changing a QP's state and attributes.
 
-use super::{CardQp, Settings};
-use crate::ib::{ah::encode_path, counters::CounterSet, Provider};
-use connectx::{
-    ifc::{AddressPath, AtomicCaps, GeneralCaps, ModifyQp, ObjCmd, Opcode, Qpc},
-    qp::{
-        optpar, QpcState, ServiceType, Transition, LOG_ACK_REQ_FREQ, PM_ARMED, PM_MIGRATED,
-        PM_REARM,
+use super::{BaseQp, QpSettings};
+use crate::{
+    core::{
+        hw::{Path, QCounter, QpParams},
+        Hca,
     },
+    ib::{ah::encode_path, IbDev},
+};
+use connectx::{
+    ifc::{AtomicCaps, GeneralCaps},
+    qp::{optpar, QpcState, ServiceType, Transition, PM_ARMED, PM_MIGRATED, PM_REARM},
     wq::from_log_cap,
     Layout,
 };
 use kernel::prelude::*;
-use rdma::{Access, MigState, Mtu, QpAttr, QpState, QpType};
+use rdma::{Access, MigState, Mtu, QpAttr, QpState};
 
-fn card_state(state: QpState) -> QpcState {
+fn qpc_state(state: QpState) -> QpcState {
     match state {
         QpState::Reset => QpcState::Rst,
         QpState::Init => QpcState::Init,
@@ -29,13 +32,11 @@ fn card_state(state: QpState) -> QpcState {
 }
 
 /// The optional fields of the context that `attr` gives values for.
-fn optional_fields(attr: &QpAttr) -> u32 {
+fn given_optpar(attr: &QpAttr) -> u32 {
+    let has_access = attr.qp_access_flags.is_some() || attr.max_dest_rd_atomic.is_some();
     let given = [
         (attr.alt_path.is_some(), optpar::ALT_ADDR_PATH),
-        (
-            attr.qp_access_flags.is_some() || attr.max_dest_rd_atomic.is_some(),
-            optpar::ACCESS,
-        ),
+        (has_access, optpar::ACCESS),
         (attr.pkey_index.is_some(), optpar::PKEY_INDEX),
         (attr.qkey.is_some(), optpar::Q_KEY),
         (attr.min_rnr_timer.is_some(), optpar::RNR_TIMEOUT),
@@ -48,7 +49,7 @@ fn optional_fields(attr: &QpAttr) -> u32 {
         .fold(0, |mask, (_, field)| mask | field)
 }
 
-/// The logarithm of a number of outstanding reads, rounded up, if it is within `log_max`.
+/// The logarithm of a number of outstanding RDMA reads, rounded up, if it is within `log_max`.
 fn log_depth(depth: Option<u8>, log_max: u8) -> Result<u8> {
     let depth = u32::from(depth.unwrap_or(0));
     (depth <= from_log_cap(log_max))
@@ -57,11 +58,11 @@ fn log_depth(depth: Option<u8>, log_max: u8) -> Result<u8> {
 }
 
 /// The widest atomic operations that the card has, as the context's `atomic_mode`.
-fn atomic_mode(device: &Provider) -> Result<u8> {
+fn atomic_mode(hca: &Hca) -> Result<u8> {
     const STANDARD: u8 = 1;
     const EXTENDED_OPERATIONS: u16 = 0b1100;
-    device.require(GeneralCaps::ATOMIC)?;
-    let caps = &device.hca.caps.atomic;
+    hca.require(GeneralCaps::ATOMIC)?;
+    let caps = &hca.caps.atomic;
     let log_widest = (caps.get(AtomicCaps::ATOMIC_SIZE_QP) & 0x1ff).checked_ilog2();
     Ok(match log_widest {
         Some(log) if caps.get(AtomicCaps::ATOMIC_OPERATIONS) & EXTENDED_OPERATIONS != 0 => {
@@ -71,27 +72,25 @@ fn atomic_mode(device: &Provider) -> Result<u8> {
     })
 }
 
-fn locate(
-    device: &Provider,
-    path: AddressPath,
-    port: u32,
-    pkey_index: u16,
-    timeout: u8,
-) -> Result<AddressPath> {
-    if pkey_index >= device.node.pkeys {
+/// Adds to a path what an AH lacks.
+fn complete(device: &IbDev, path: Path, port: u32, pkey_index: u16, timeout: u8) -> Result<Path> {
+    if pkey_index >= device.node.pkey_tbl_len {
         return Err(EINVAL);
     }
-    Ok(path
-        .with(
-            AddressPath::VHCA_PORT_NUM,
-            device.port_numbered(port)?.access.number,
-        )
-        .with(AddressPath::PKEY_INDEX, pkey_index)
-        .with(AddressPath::ACK_TIMEOUT, timeout))
+    Ok(Path {
+        port: device.port(port)?.hw.number,
+        pkey_index,
+        ack_timeout: timeout,
+        ..path
+    })
 }
 
-impl CardQp {
-    pub(super) fn modify(&self, device: &Provider, attr: &QpAttr) -> Result {
+fn counter_id(counter: &Option<QCounter>) -> u8 {
+    counter.as_ref().map_or(0, QCounter::id)
+}
+
+impl BaseQp {
+    pub(super) fn modify(&self, device: &IbDev, attr: &QpAttr) -> Result {
         // The card may have changed the state, but only the card can say so.
         if attr.cur_qp_state.is_some() && self.query()?.qp_state != attr.cur_qp_state {
             return Err(EINVAL);
@@ -99,181 +98,123 @@ impl CardQp {
         let settings = &mut *self.settings.lock();
         let from = settings.state;
         let to = attr.qp_state.unwrap_or(from);
-        if !attr.modify_qp_is_ok(self.kind, from) {
+        if !attr.modify_qp_is_ok(self.qp_type, from) {
             return Err(EINVAL);
         }
         if (from, to) == (QpState::Reset, QpState::Reset) {
             return Ok(());
         }
-        let transition =
-            Transition::new(self.service, card_state(from), card_state(to)).ok_or(EINVAL)?;
+        let transition = Transition::new(self.st, qpc_state(from), qpc_state(to)).ok_or(EINVAL)?;
         if transition.has_context() {
-            let mut context = self.context(device, attr, settings)?;
+            let mut params = self.params(device, attr, settings)?;
             if from == QpState::Reset {
-                self.add_first_fields(&mut context, settings);
+                params.counter_set_id = counter_id(&settings.wanted_counter);
             }
-            self.exec_transition(
-                transition.opcode,
-                optional_fields(attr) & transition.optpar,
-                context,
-            )?;
+            let optpar = given_optpar(attr) & transition.optpar;
+            self.hw.modify(transition.opcode, optpar, &params)?;
         } else if self.is_stopped() {
             // The card has it in the reset state, and the driver does the flushing.
-        } else if self.queues.is_some() {
-            // A kernel user frees its buffers after a drain, even after one that has failed.
-            self.hca
-                .release(&ObjCmd::new(transition.opcode, self.number()));
+        } else if self.kernel.is_some() {
+            // A kernel ULP frees its buffers after a drain, even after one that has failed.
+            self.hw.stop(transition.opcode);
         } else {
-            self.hca
-                .undo(&ObjCmd::new(transition.opcode, self.number()))?;
+            self.hw.try_stop(transition.opcode)?;
         }
 
         settings.state = to;
         settings.port = attr.port_num.unwrap_or(settings.port);
         settings.access = attr.qp_access_flags.unwrap_or(settings.access);
-        settings.responder_depth = attr.max_dest_rd_atomic.unwrap_or(settings.responder_depth);
+        settings.max_dest_rd_atomic = attr
+            .max_dest_rd_atomic
+            .unwrap_or(settings.max_dest_rd_atomic);
         match (from, to) {
-            (_, QpState::Reset) => self.empty_queues(),
-            (QpState::Reset, _) => settings.counters = settings.wanted_counters.clone(),
-            // The transition has happened, so a failure here only leaves the old counters in use.
-            _ => drop(self.update_counters(settings)),
+            (_, QpState::Reset) => {
+                self.cqs.kernel().for_each(|cq| cq.clean(self.hw.qpn()));
+                self.kernel.iter().for_each(|kernel| kernel.reset());
+            }
+            (QpState::Reset, _) => settings.counter = settings.wanted_counter.clone(),
+            // The transition has happened, so a failure here only leaves the old Q counter in use.
+            _ => drop(self.update_counter(settings)),
         }
         Ok(())
     }
 
-    pub(super) fn count_in(&self, set: Option<&CounterSet>) -> Result {
+    pub(super) fn bind_counter(&self, counter: Option<&QCounter>) -> Result {
         let settings = &mut *self.settings.lock();
-        let previous = core::mem::replace(&mut settings.wanted_counters, set.cloned());
-        self.update_counters(settings)
-            .inspect_err(|_| settings.wanted_counters = previous)
+        let previous = core::mem::replace(&mut settings.wanted_counter, counter.cloned());
+        self.update_counter(settings)
+            .inspect_err(|_| settings.wanted_counter = previous)
     }
 
-    /// The card takes a set on leaving the reset state, and in the ready state. Others wait.
-    fn update_counters(&self, settings: &mut Settings) -> Result {
-        let id = |set: &Option<CounterSet>| set.as_ref().map_or(0, CounterSet::id);
-        let wanted = id(&settings.wanted_counters);
-        if settings.state == QpState::Rts && wanted != id(&settings.counters) {
-            let context = Qpc::ZERO.with(Qpc::COUNTER_SET_ID, wanted);
-            self.exec_transition(Opcode::Rts2RtsQp, optpar::COUNTER_SET_ID, context)?;
-            settings.counters = settings.wanted_counters.clone();
+    /// The card takes a Q counter on leaving the reset state, and in RTS. Other states wait.
+    fn update_counter(&self, settings: &mut QpSettings) -> Result {
+        let wanted = counter_id(&settings.wanted_counter);
+        if settings.state == QpState::Rts && wanted != counter_id(&settings.counter) {
+            self.hw.set_counter(wanted)?;
+            settings.counter = settings.wanted_counter.clone();
         }
         Ok(())
     }
 
-    fn exec_transition(&self, opcode: Opcode, optpar: u32, context: Qpc) -> Result {
-        let command = ModifyQp::new(opcode, self.number(), optpar, &context);
-        self.hca.exec(&command)?;
-        Ok(())
-    }
-
-    fn empty_queues(&self) {
-        self.completion_queues()
-            .for_each(|queue| queue.purge(self.number()));
-        self.queues.iter().for_each(|queues| queues.reset());
-    }
-
-    fn add_first_fields(&self, context: &mut Qpc, settings: &Settings) {
-        if self.caps.max_recv_wr > 0 {
-            context.set(
-                Qpc::DBR_ADDR,
-                self.object.resources().backing.record_address(),
-            );
-        }
-        context.set(
-            Qpc::COUNTER_SET_ID,
-            settings.wanted_counters.as_ref().map_or(0, CounterSet::id),
-        );
-        context.set(Qpc::RLKY, self.queues.is_some());
-    }
-
-    /// Encodes `attr`. The card reads only the fields that belong to the transition.
-    fn context(&self, device: &Provider, attr: &QpAttr, settings: &Settings) -> Result<Qpc> {
-        let parents = &self.object.resources().parents;
-        let (mtu, log_max_message) = match (self.service, attr.path_mtu) {
-            (ServiceType::Qp0 | ServiceType::Qp1, _) => (Mtu::Bytes256 as u8, 8),
+    fn params(&self, device: &IbDev, attr: &QpAttr, settings: &QpSettings) -> Result<QpParams> {
+        let hca = &device.hca;
+        let is_special = matches!(self.st, ServiceType::Qp0 | ServiceType::Qp1);
+        let (mtu, log_msg_max) = match (self.st, attr.path_mtu) {
+            _ if is_special => (Mtu::Bytes256 as u8, 8),
             (ServiceType::Ud, _) => (Mtu::Bytes4096 as u8, 12),
-            (_, Some(mtu)) => (mtu as u8, device.cap(GeneralCaps::LOG_MAX_MSG)),
+            (_, Some(mtu)) => (mtu as u8, hca.cap(GeneralCaps::LOG_MAX_MSG)),
             (_, None) => (0, 0),
         };
-        let migration = match attr.path_mig_state {
-            Some(MigState::Armed) => PM_ARMED,
-            Some(MigState::Rearm) => PM_REARM,
-            Some(MigState::Migrated) | None => PM_MIGRATED,
-        };
-        let route = attr
-            .ah_attr
-            .map_or(Ok(AddressPath::ZERO), |route| encode_path(device, &route))?;
-        let port = attr.port_num.unwrap_or(settings.port);
-        let mut path = locate(
-            device,
-            route,
-            port,
+        let ah = (attr.ah_attr).map_or(Ok(Path::default()), |ah| encode_path(device, &ah))?;
+        let (port, pkey_index) = (
+            attr.port_num.unwrap_or(settings.port),
             attr.pkey_index.unwrap_or(0),
-            attr.timeout.unwrap_or(0),
-        )?;
-        let is_special = matches!(self.service, ServiceType::Qp0 | ServiceType::Qp1);
+        );
+        let mut path = complete(device, ah, port, pkey_index, attr.timeout.unwrap_or(0))?;
         if attr.port_num.is_none() && attr.ah_attr.is_none() && !is_special {
-            path.set(AddressPath::VHCA_PORT_NUM, 0);
+            path.port = 0;
         }
-        let alternate = attr.alt_path.map_or(Ok(AddressPath::ZERO), |alt| {
-            locate(
-                device,
-                encode_path(device, &alt.ah_attr)?,
-                alt.port,
-                alt.pkey_index,
-                alt.timeout,
-            )
+        let alt_path = attr.alt_path.map_or(Ok(Path::default()), |alt| {
+            let ah = encode_path(device, &alt.ah_attr)?;
+            complete(device, ah, alt.port, alt.pkey_index, alt.timeout)
         })?;
-        let (send_cq, recv_cq) = match self.kind {
-            QpType::XrcTgt => (0, 0),
-            QpType::XrcIni => (parents.send_cq.number(), 0),
-            _ => (parents.send_cq.number(), parents.recv_cq.number()),
+        let mut params = QpParams {
+            pm_state: match attr.path_mig_state {
+                Some(MigState::Armed) => PM_ARMED,
+                Some(MigState::Rearm) => PM_REARM,
+                Some(MigState::Migrated) | None => PM_MIGRATED,
+            },
+            mtu,
+            log_msg_max,
+            path,
+            alt_path,
+            remote_qpn: attr.dest_qp_num.unwrap_or(0),
+            q_key: attr.qkey.unwrap_or(0),
+            next_send_psn: attr.sq_psn.unwrap_or(0),
+            next_rcv_psn: attr.rq_psn.unwrap_or(0),
+            retry_count: attr.retry_cnt.unwrap_or(0),
+            rnr_retry: attr.rnr_retry.unwrap_or(0),
+            min_rnr_nak: attr.min_rnr_timer.unwrap_or(0),
+            log_sra_max: log_depth(attr.max_rd_atomic, hca.cap(GeneralCaps::LOG_MAX_RA_RES_QP))?,
+            log_rra_max: log_depth(
+                attr.max_dest_rd_atomic,
+                hca.cap(GeneralCaps::LOG_MAX_RA_REQ_QP),
+            )?,
+            ..QpParams::default()
         };
-        let mut context = Qpc::ZERO
-            .with(Qpc::ST, self.service as u8)
-            .with(Qpc::PD, parents.pd.number())
-            .with(Qpc::CQN_SND, send_cq)
-            .with(Qpc::CQN_RCV, recv_cq)
-            .with(Qpc::DETH_SQPN, self.sends_as_qp1.into())
-            .with(Qpc::PM_STATE, migration)
-            .with(Qpc::MTU, mtu)
-            .with(Qpc::LOG_MSG_MAX, log_max_message)
-            .with(Qpc::PRIMARY_ADDRESS_PATH, path)
-            .with(Qpc::SECONDARY_ADDRESS_PATH, alternate)
-            .with(Qpc::LOG_ACK_REQ_FREQ, LOG_ACK_REQ_FREQ)
-            .with(Qpc::REMOTE_QPN, attr.dest_qp_num.unwrap_or(0))
-            .with(Qpc::Q_KEY, attr.qkey.unwrap_or(0))
-            .with(Qpc::NEXT_SEND_PSN, attr.sq_psn.unwrap_or(0))
-            .with(Qpc::NEXT_RCV_PSN, attr.rq_psn.unwrap_or(0))
-            .with(Qpc::RETRY_COUNT, attr.retry_cnt.unwrap_or(0))
-            .with(Qpc::RNR_RETRY, attr.rnr_retry.unwrap_or(0))
-            .with(Qpc::MIN_RNR_NAK, attr.min_rnr_timer.unwrap_or(0))
-            .with(
-                Qpc::LOG_SRA_MAX,
-                log_depth(
-                    attr.max_rd_atomic,
-                    device.cap(GeneralCaps::LOG_MAX_RA_RES_QP),
-                )?,
-            )
-            .with(
-                Qpc::LOG_RRA_MAX,
-                log_depth(
-                    attr.max_dest_rd_atomic,
-                    device.cap(GeneralCaps::LOG_MAX_RA_REQ_QP),
-                )?,
-            );
-
-        if optional_fields(attr) & optpar::ACCESS != 0 {
+        if given_optpar(attr) & optpar::ACCESS != 0 {
             let access = attr.qp_access_flags.unwrap_or(settings.access);
             // The card's least depth is 1, so a depth of 0 is had by refusing the requests.
-            let responds = attr.max_dest_rd_atomic.unwrap_or(settings.responder_depth) > 0;
-            context.set(Qpc::RWE, access.contains(Access::REMOTE_WRITE));
-            context.set(Qpc::RRE, responds && access.contains(Access::REMOTE_READ));
+            let responds = attr
+                .max_dest_rd_atomic
+                .unwrap_or(settings.max_dest_rd_atomic)
+                > 0;
+            params.remote_write = access.contains(Access::REMOTE_WRITE);
+            params.remote_read = responds && access.contains(Access::REMOTE_READ);
             if responds && access.contains(Access::REMOTE_ATOMIC) {
-                context.set(Qpc::RAE, true);
-                context.set(Qpc::ATOMIC_MODE, atomic_mode(device)?);
+                (params.remote_atomic, params.atomic_mode) = (true, atomic_mode(hca)?);
             }
         }
-        Ok(context)
+        Ok(params)
     }
 }

@@ -2,28 +2,18 @@
 
 //! Reading a QP's state and attributes from the card.
 
-use super::CardQp;
-use crate::{core::Hca, ib::ah::decode_path};
-use connectx::{
-    ifc::{AddressPath, Qpc, QueryQp, QueryQpOut},
-    qp::{QpcState, PM_ARMED, PM_REARM},
-    Layout,
-};
+use super::BaseQp;
+use crate::ib::ah::decode_path;
+use connectx::qp::{QpcState, PM_ARMED, PM_REARM};
 use kernel::prelude::*;
 use rdma::{Access, AltPath, MigState, Mtu, QpAttr, QpState};
 
-pub(super) fn read_context(hca: &Hca, qp_number: u32) -> Result<Qpc> {
-    let command = QueryQp::default().with(QueryQp::QPN, qp_number);
-    let reply = hca.exec_with_tails(&command, &[], &mut [0; QueryQpOut::EXTENSION])?;
-    Ok(reply.get(QueryQpOut::QPC))
-}
-
-impl CardQp {
+impl BaseQp {
     pub(super) fn query(&self) -> Result<QpAttr> {
         let mut settings = self.settings.lock();
-        let context = read_context(&self.hca, self.number())?;
+        let (state, params) = self.hw.query()?;
         // The card moves a QP to an error state on its own.
-        settings.state = match QpcState::from_code(context.get(Qpc::STATE)).ok_or(EIO)? {
+        settings.state = match state {
             QpcState::Rst if self.is_stopped() => QpState::Error,
             QpcState::Rst => QpState::Reset,
             QpcState::Init => QpState::Init,
@@ -33,44 +23,40 @@ impl CardQp {
             QpcState::Sqer => QpState::Sqe,
             QpcState::Err => QpState::Error,
         };
-        let (path, alternate) = (
-            context.get(Qpc::PRIMARY_ADDRESS_PATH),
-            context.get(Qpc::SECONDARY_ADDRESS_PATH),
-        );
-        let is_connected = !self.service.is_datagram();
+        let (path, alt, is_connected) = (&params.path, &params.alt_path, !self.st.is_datagram());
         Ok(QpAttr {
             qp_state: Some(settings.state),
             cur_qp_state: Some(settings.state),
-            path_mtu: Mtu::from_raw(context.get(Qpc::MTU).into()),
-            path_mig_state: Some(match context.get(Qpc::PM_STATE) {
+            path_mtu: Mtu::from_raw(params.mtu.into()),
+            path_mig_state: Some(match params.pm_state {
                 PM_ARMED => MigState::Armed,
                 PM_REARM => MigState::Rearm,
                 _ => MigState::Migrated,
             }),
             en_sqd_async_notify: None,
-            pkey_index: Some(path.get(AddressPath::PKEY_INDEX)),
-            port_num: Some(path.get(AddressPath::VHCA_PORT_NUM).into()),
-            timeout: Some(path.get(AddressPath::ACK_TIMEOUT)),
-            qkey: Some(context.get(Qpc::Q_KEY)),
-            retry_cnt: Some(context.get(Qpc::RETRY_COUNT)),
-            rnr_retry: Some(context.get(Qpc::RNR_RETRY)),
-            rq_psn: Some(context.get(Qpc::NEXT_RCV_PSN)),
-            sq_psn: Some(context.get(Qpc::NEXT_SEND_PSN)),
-            max_rd_atomic: Some(1 << context.get(Qpc::LOG_SRA_MAX)),
-            max_dest_rd_atomic: Some(1 << context.get(Qpc::LOG_RRA_MAX)),
-            min_rnr_timer: Some(context.get(Qpc::MIN_RNR_NAK)),
-            dest_qp_num: Some(context.get(Qpc::REMOTE_QPN)),
+            pkey_index: Some(path.pkey_index),
+            port_num: Some(path.port.into()),
+            timeout: Some(path.ack_timeout),
+            qkey: Some(params.q_key),
+            retry_cnt: Some(params.retry_count),
+            rnr_retry: Some(params.rnr_retry),
+            rq_psn: Some(params.next_rcv_psn),
+            sq_psn: Some(params.next_send_psn),
+            max_rd_atomic: Some(1 << params.log_sra_max),
+            max_dest_rd_atomic: Some(1 << params.log_rra_max),
+            min_rnr_timer: Some(params.min_rnr_nak),
+            dest_qp_num: Some(params.remote_qpn),
             qp_access_flags: Some(
-                Access::REMOTE_READ.when(context.get(Qpc::RRE))
-                    | Access::REMOTE_WRITE.when(context.get(Qpc::RWE))
-                    | Access::REMOTE_ATOMIC.when(context.get(Qpc::RAE)),
+                Access::REMOTE_READ.when(params.remote_read)
+                    | Access::REMOTE_WRITE.when(params.remote_write)
+                    | Access::REMOTE_ATOMIC.when(params.remote_atomic),
             ),
-            ah_attr: is_connected.then(|| decode_path(&path)),
+            ah_attr: is_connected.then(|| decode_path(path)),
             alt_path: is_connected.then(|| AltPath {
-                ah_attr: decode_path(&alternate),
-                port: alternate.get(AddressPath::VHCA_PORT_NUM).into(),
-                pkey_index: alternate.get(AddressPath::PKEY_INDEX),
-                timeout: alternate.get(AddressPath::ACK_TIMEOUT),
+                ah_attr: decode_path(alt),
+                port: alt.port.into(),
+                pkey_index: alt.pkey_index,
+                timeout: alt.ack_timeout,
             }),
         })
     }

@@ -1,22 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What becomes of a kernel QP after a CQE that matches no request.
+//! What becomes of a kernel QP after a CQE that matches no WQE.
 //!
-//! Nobody knows which of its requests have ended, so the card is made to forget them all. A
-//! connected QP then fails, and its user connects again. A datagram QP has no connection to lose,
-//! and nobody would replace QP0 or QP1, so it starts again with the receives that it had.
+//! Nobody knows which of its WQEs have ended, so the card is made to forget them all. A connected
+//! QP then fails, and its ULP connects again. A datagram QP has no connection to lose, and nobody
+//! would replace QP0 or QP1, so it starts again with the receive WQEs that it had.
 
-use super::{query::read_context, Settings};
+use super::{QpCqs, QpSettings};
 use crate::{
-    core::Hca,
-    ib::cq::CqLink,
-    wq::{Receives, WorkQueues},
+    core::hw::{self, QpParams},
+    wq::{KernelQp, RecvQueue},
 };
-use connectx::{
-    ifc::{ModifyQp, ObjCmd, Opcode, Qpc},
-    qp::QpcState,
-    Layout,
-};
+use connectx::{ifc::Opcode, qp::QpcState};
 use kernel::{
     prelude::*,
     sync::{
@@ -27,77 +22,67 @@ use kernel::{
 use rdma::{Event, QpState};
 
 pub(super) struct Repairer {
-    pub(super) hca: Arc<Hca>,
-    pub(super) number: u32,
+    pub(super) hw: Arc<hw::Qp>,
     pub(super) is_datagram: bool,
-    pub(super) queues: Arc<WorkQueues>,
-    pub(super) cqs: [CqLink; 2],
-    pub(super) settings: Arc<Mutex<Settings>>,
+    pub(super) kernel: Arc<KernelQp>,
+    pub(super) cqs: QpCqs,
+    pub(super) settings: Arc<Mutex<QpSettings>>,
 }
 
 impl Repairer {
     pub(super) fn run(&self) {
         let mut settings = self.settings.lock();
-        let is_due = self.queues.is_doubted.load(Acquire) && !self.queues.is_stopped.load(Acquire);
+        let is_due = self.kernel.is_doubted.load(Acquire) && !self.kernel.is_stopped.load(Acquire);
         if is_due && !(self.is_datagram && self.restart().is_ok()) {
             self.stop(&mut settings);
         }
         drop(settings);
-        self.cqs.iter().for_each(CqLink::flush);
+        self.cqs.iter().for_each(|cq| cq.flush());
     }
 
     fn reset(&self) {
-        self.hca.release(&ObjCmd::new(Opcode::ToRstQp, self.number));
-        self.queues.sends.iter().for_each(|sends| sends.hold());
+        self.hw.stop(Opcode::ToRstQp);
+        self.kernel.sq.iter().for_each(|sq| sq.hold());
     }
 
     fn restart(&self) -> Result {
-        let old = read_context(&self.hca, self.number)?;
-        let steps = match QpcState::from_code(old.get(Qpc::STATE)) {
-            Some(QpcState::Rst) => 0,
-            Some(QpcState::Init) => 1,
-            Some(QpcState::Rtr) => 2,
-            Some(QpcState::Rts | QpcState::Sqer) => 3,
-            _ => return Err(EIO),
+        let (target, old) = match self.hw.query()? {
+            (QpcState::Sqer, old) => (QpcState::Rts, old),
+            (QpcState::Sqd | QpcState::Err, _) => return Err(EIO),
+            other => other,
         };
         self.reset();
-        let cqs = self.cqs.iter().filter_map(|cq| cq.queue.as_ref());
-        cqs.for_each(|queue| queue.purge(self.number));
-        if let Receives::Own(receives) = &self.queues.receives {
-            receives.rewind()?;
+        self.cqs.kernel().for_each(|cq| cq.clean(self.hw.qpn()));
+        if let RecvQueue::Rq(rq) = &self.kernel.recv {
+            rq.rewind()?;
         }
-        self.queues.is_doubted.store(false, Release);
-        let context = datagram_context(&old);
-        let opcodes = [Opcode::Rst2InitQp, Opcode::Init2RtrQp, Opcode::Rtr2RtsQp];
-        for opcode in opcodes.into_iter().take(steps) {
-            self.hca
-                .exec(&ModifyQp::new(opcode, self.number, 0, &context))?;
-        }
-        self.queues.sends.iter().for_each(|sends| sends.resume());
+        self.kernel.is_doubted.store(false, Release);
+        // Those that the transitions of a datagram QP set.
+        let params = QpParams {
+            pm_state: old.pm_state,
+            mtu: old.mtu,
+            log_msg_max: old.log_msg_max,
+            path: old.path,
+            q_key: old.q_key,
+            next_send_psn: old.next_send_psn,
+            counter_set_id: old.counter_set_id,
+            ..QpParams::default()
+        };
+        self.hw.bring_up(target, &params)?;
+        self.kernel.sq.iter().for_each(|sq| sq.resume());
         Ok(())
     }
 
-    fn stop(&self, settings: &mut Settings) {
-        self.queues.is_doubted.store(true, Release);
-        if matches!(self.queues.receives, Receives::Shared(_)) {
-            // For the event of the last WQE, which users await and must get only once.
-            let _ = self.hca.exec(&ObjCmd::new(Opcode::ToErrQp, self.number));
+    fn stop(&self, settings: &mut QpSettings) {
+        self.kernel.is_doubted.store(true, Release);
+        if matches!(self.kernel.recv, RecvQueue::Srq(_)) {
+            // For the event of the last WQE, which ULPs await and must get only once.
+            let _ = self.hw.try_stop(Opcode::ToErrQp);
         }
         self.reset();
-        self.queues.is_stopped.store(true, Release);
+        self.kernel.is_stopped.store(true, Release);
         if core::mem::replace(&mut settings.state, QpState::Error) != QpState::Error {
-            self.queues.handle.raise(Event::QpFatal);
+            self.kernel.handle.raise(Event::QpFatal);
         }
-    }
-}
-
-/// Those fields of `old` that the transitions of a datagram QP set.
-fn datagram_context(old: &Qpc) -> Qpc {
-    macro_rules! only {
-        ($($field:ident),*) => { Qpc::ZERO$(.with(Qpc::$field, old.get(Qpc::$field)))* };
-    }
-    only! {
-        ST, PD, CQN_SND, CQN_RCV, DETH_SQPN, PM_STATE, MTU, LOG_MSG_MAX, PRIMARY_ADDRESS_PATH,
-        LOG_ACK_REQ_FREQ, Q_KEY, NEXT_SEND_PSN, DBR_ADDR, COUNTER_SET_ID, RLKY
     }
 }

@@ -24,6 +24,44 @@ CASE(registration_alone)
 		register_once(&end);
 }
 
+/* NCCL asks for this by default, and so does UCX on some CPUs. */
+CASE(relaxed_registrations)
+{
+	const size_t size = 64 << 10;
+	struct ibv_pd *pd = MUST(ibv_alloc_pd(context));
+	uint8_t *memory = filled(size, 0);
+
+	for (int count = 0; initiator && count < 200; count++)
+		OK(ibv_dereg_mr(
+			MUST(ibv_reg_mr(pd, memory, size, FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING))));
+}
+
+/* All but a few of its pages are the zero page, so a small guest holds it. */
+CASE(eight_gib_of_small_pages)
+{
+	const size_t size = 8UL << 30, step = 128 << 20;
+	uint8_t *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (!initiator)
+		return;
+	struct end *end = connected_in_process();
+	struct ibv_sge sge = sge_at(end, 0, 1000);
+	struct ibv_send_wr wr = send_wr(end, IBV_WR_RDMA_READ, &sge);
+
+	OK(madvise(memory, size, MADV_NOHUGEPAGE));
+	/* Each mark lies across the border of two pages, where a driver may begin a new UMR. */
+	for (size_t border = step; border < size; border += step)
+		fill(memory + border - 500, 1000, border);
+	wr.wr.rdma.rkey = MUST(ibv_reg_mr(end->pd, memory, size, IBV_ACCESS_REMOTE_READ))->rkey;
+	for (size_t border = step; border < size; border += step) {
+		wr.wr.rdma.remote_addr = (uintptr_t)memory + border - 500;
+		post(end, wr);
+		SUCCEEDS(end);
+		SAME_BYTES(end->memory, memory + border - 500, 1000);
+	}
+}
+
 /* libmlx5 invalidates only windows, so this writes the WQE itself. Each QP can do it once. */
 static void invalidate(struct end *end, uint32_t key)
 {

@@ -2,15 +2,15 @@
 
 //! Why a command failed.
 
-use connectx::cmd::status;
-use kernel::{alloc::AllocError, prelude::*};
+use connectx::{cmd::status, ifc::Opcode};
+use kernel::{alloc::AllocError, fmt, prelude::*};
 
 /// Why a command failed. `?` turns it into an errno.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum CommandError {
+pub(crate) enum CmdError {
     /// It was never sent.
     NotSent(Error),
-    /// The card found fault with the descriptor or a mailbox.
+    /// The card found fault with the queue entry or a mailbox. This is the delivery status.
     NotDelivered(u8),
     /// The firmware refused it.
     Refused { status: u8, syndrome: u32 },
@@ -18,14 +18,14 @@ pub(crate) enum CommandError {
     Unanswered { error: Error, serial: u32 },
 }
 
-impl CommandError {
+impl CmdError {
     /// Tells whether the card may use the memory that the command named.
     pub(crate) fn may_take_effect(&self) -> bool {
         matches!(self, Self::Unanswered { .. })
     }
 
     /// Tells whether the firmware has run out of something.
-    pub(super) fn is_exhaustion(&self) -> bool {
+    pub(crate) fn is_exhaustion(&self) -> bool {
         matches!(
             self,
             Self::Refused {
@@ -36,8 +36,8 @@ impl CommandError {
     }
 }
 
-impl kernel::fmt::Display for CommandError {
-    fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
+impl fmt::Display for CmdError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotSent(error) => write!(f, "was not sent: {error:?}"),
             Self::NotDelivered(status) => write!(f, "was not delivered: status {status:#x}"),
@@ -49,26 +49,26 @@ impl kernel::fmt::Display for CommandError {
     }
 }
 
-impl From<Error> for CommandError {
+impl From<Error> for CmdError {
     fn from(error: Error) -> Self {
         Self::NotSent(error)
     }
 }
 
-impl From<AllocError> for CommandError {
+impl From<AllocError> for CmdError {
     fn from(_: AllocError) -> Self {
         Self::NotSent(ENOMEM)
     }
 }
 
-impl From<CommandError> for Error {
+impl From<CmdError> for Error {
     #[cold]
     #[inline(never)]
-    fn from(error: CommandError) -> Self {
+    fn from(error: CmdError) -> Self {
         match error {
-            CommandError::NotSent(error) | CommandError::Unanswered { error, .. } => error,
-            CommandError::NotDelivered(_) => EIO,
-            CommandError::Refused { status, .. } => match status {
+            CmdError::NotSent(error) | CmdError::Unanswered { error, .. } => error,
+            CmdError::NotDelivered(_) => EIO,
+            CmdError::Refused { status, .. } => match status {
                 status::BAD_OP_ERR
                 | status::BAD_PARAM_ERR
                 | status::BAD_RES_ERR
@@ -83,5 +83,14 @@ impl From<CommandError> for Error {
                 _ => EIO,
             },
         }
+    }
+}
+
+/// An opcode, shown by its name.
+pub(super) struct OpcodeName(pub(super) u16);
+
+impl fmt::Display for OpcodeName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Opcode::from_code(self.0).map_or("a command", Opcode::name))
     }
 }

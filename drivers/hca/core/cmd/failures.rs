@@ -2,7 +2,7 @@
 
 //! The latest commands that failed.
 
-use super::{firmware::Firmware, transaction::Named, CommandError};
+use super::error::{CmdError, OpcodeName};
 use io::task::Caller;
 use kernel::{
     fmt,
@@ -18,28 +18,29 @@ const QUIET: Delta = Delta::from_secs(300);
 #[derive(Clone, Copy)]
 struct Failure {
     opcode: u16,
-    error: CommandError,
+    error: CmdError,
     count: u32,
     latest: Instant<Monotonic>,
     caller: Caller,
 }
 
+/// It outlives a reset, since the failures that led to one are those that an operator looks for.
 #[pin_data]
-pub(super) struct Failures {
+pub(crate) struct FailureLog {
     /// The latest first.
     #[pin]
     list: Mutex<[Option<Failure>; KEPT]>,
 }
 
-impl Failures {
-    pub(super) fn new() -> impl PinInit<Self> {
+impl FailureLog {
+    pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             list <- new_mutex!([None; KEPT]),
         })
     }
 
     /// Returns whether the failure is worth a line in the log.
-    pub(super) fn record(&self, opcode: u16, error: CommandError) -> bool {
+    pub(super) fn record(&self, opcode: u16, error: CmdError) -> bool {
         let mut list = self.list.lock();
         let is_same = |failure: &Failure| (failure.opcode, failure.error) == (opcode, error);
         let place = list
@@ -56,24 +57,17 @@ impl Failures {
         });
         earlier.is_none_or(|earlier| earlier.latest.elapsed() > QUIET)
     }
-}
 
-impl Firmware {
-    pub(crate) fn show_failures(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.failures
-            .list
-            .lock()
-            .iter()
-            .flatten()
-            .try_for_each(|failure| {
-                out.write_fmt(fmt!(
-                    "{} {}; {} times, last {} ms ago for {}\n",
-                    Named(failure.opcode),
-                    failure.error,
-                    failure.count,
-                    failure.latest.elapsed().as_millis(),
-                    failure.caller
-                ))
-            })
+    pub(crate) fn show(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.list.lock().iter().flatten().try_for_each(|failure| {
+            out.write_fmt(fmt!(
+                "{} {}; {} times, last {} ms ago for {}\n",
+                OpcodeName(failure.opcode),
+                failure.error,
+                failure.count,
+                failure.latest.elapsed().as_millis(),
+                failure.caller
+            ))
+        })
     }
 }

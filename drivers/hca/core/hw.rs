@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The firmware's objects and their commands, with a file for each type.
+//!
+//! A handle holds every object and all memory that its context names, so none of those can go
+//! first. Clones share the object, and dropping the last one sleeps.
+
+/// Defines a plain structure for some fields of a context, with conversions both ways.
+macro_rules! context_fields {
+    (
+        $(#[$doc:meta])*
+        $name:ident of $layout:ident {
+            $($(#[$field_doc:meta])* $field:ident: $type:ty = $member:ident,)*
+        }
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq)]
+        pub(crate) struct $name {
+            $($(#[$field_doc])* pub(crate) $field: $type,)*
+        }
+
+        impl From<$name> for $layout {
+            fn from(fields: $name) -> Self {
+                Self::ZERO$(.with(Self::$member, fields.$field.into()))*
+            }
+        }
+
+        impl From<$layout> for $name {
+            fn from(context: $layout) -> Self {
+                Self { $($field: context.get($layout::$member).into(),)* }
+            }
+        }
+    };
+}
+
+mod cq;
+mod dev_resources;
+mod mkey;
+mod pd;
+mod port;
+mod q_counter;
+mod qp;
+mod sq;
+mod srq;
+
+pub(crate) use self::{
+    cq::{Cq, CqSpec},
+    dev_resources::DevResources,
+    mkey::{Mkey, MkeyAccess, MkeyRange, MkeySpec, Translation},
+    pd::{Pd, Xrcd},
+    port::{MadChecks, Port},
+    q_counter::QCounter,
+    qp::{Path, Qp, QpFlags, QpParams, QpSpec, Receives},
+    sq::Sq,
+    srq::{Srq, SrqSpec},
+};
+
+/// What the card writes in the CQEs of a queue that has no user index.
+pub(crate) const NO_USER_INDEX: u32 = 0xff_ffff;

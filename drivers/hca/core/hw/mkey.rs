@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The command that makes a memory key (MKey). No command changes one: that takes a UMR.
+
+use super::pd::Pd;
+use crate::core::{
+    object::{Object, ObjectType},
+    CmdError, Hca, Pas, Resource,
+};
+use connectx::{
+    ifc::{AccessMode, CreateMkey, Mkc, Opcode},
+    Layout,
+};
+use kernel::sync::Arc;
+
+const MKEY: ObjectType = ObjectType {
+    destroy: Opcode::DestroyMkey,
+    resource: Some(Resource::Mkey),
+};
+
+/// The `qpn` of an MKey that any QP of its PD may use.
+const ANY_QP: u32 = 0xff_ffff;
+/// The card allocates a translation table in blocks of this many octowords.
+const XLT_STEP: u32 = 4;
+
+context_fields! {
+    /// What an MKey allows besides local reads, and how it may order its DMA.
+    MkeyAccess of Mkc {
+        local_write: bool = LW,
+        remote_read: bool = RR,
+        remote_write: bool = RW,
+        atomic: bool = A,
+        relaxed_write: bool = RELAXED_ORDERING_WRITE,
+        relaxed_read: bool = RELAXED_ORDERING_READ,
+    }
+}
+
+impl MkeyAccess {
+    /// The start of a context, for a command or a UMR.
+    pub(crate) fn mkc(self, variant: u8) -> Mkc {
+        Mkc::from(self)
+            .with(Mkc::QPN, ANY_QP)
+            .with(Mkc::LR, true)
+            .with(Mkc::MKEY_7_0, variant)
+    }
+}
+
+/// The addresses that a valid MKey covers, and the size of the pages in its MTT.
+#[derive(Clone, Copy)]
+pub(crate) struct MkeyRange {
+    pub(crate) iova: u64,
+    pub(crate) length: u64,
+    pub(crate) log_page_size: u8,
+}
+
+impl MkeyRange {
+    pub(crate) fn add_to(self, mkc: Mkc) -> Mkc {
+        mkc.with(Mkc::START_ADDR, self.iova)
+            .with(Mkc::LEN, self.length)
+            .with(Mkc::LOG_PAGE_SIZE, self.log_page_size)
+    }
+}
+
+/// How a new MKey translates addresses.
+pub(crate) enum Translation<'a> {
+    /// Not at all: it covers every DMA address.
+    Pa,
+    /// Through an MTT that the command carries. `pas` must list twice as many as `octowords`.
+    Mtt {
+        range: MkeyRange,
+        octowords: u32,
+        pas: &'a dyn Pas,
+    },
+    /// Not yet: it is free until a UMR fills its table.
+    Free {
+        mode: AccessMode,
+        octowords: u32,
+        log_page_size: u8,
+        /// Whether a send with invalidate may make it free again.
+        en_rinval: bool,
+    },
+}
+
+pub(crate) struct MkeySpec<'a> {
+    pub(crate) pd: &'a Pd,
+    pub(crate) access: MkeyAccess,
+    pub(crate) translation: Translation<'a>,
+}
+
+pub(crate) struct Mkey(Object);
+
+impl Mkey {
+    /// `variant` is the key's low byte. A UMR can give an MKey another PD and other memory, so the
+    /// caller must keep in `holds` those that it names at any time, starting with those of `spec`.
+    pub(crate) fn create(
+        hca: &Hca,
+        spec: MkeySpec<'_>,
+        variant: u8,
+        holds: Arc<dyn Send + Sync>,
+    ) -> Result<Self, CmdError> {
+        let (mkc, mut command) = (spec.access.mkc(variant), CreateMkey::default());
+        let (mkc, mode, pas) = match spec.translation {
+            Translation::Pa => (mkc.with(Mkc::LENGTH64, true), AccessMode::Pa, None),
+            Translation::Mtt {
+                range,
+                octowords,
+                pas,
+            } => {
+                command.set(CreateMkey::TRANSLATIONS_OCTWORD_ACTUAL_SIZE, octowords);
+                let mkc = range
+                    .add_to(mkc)
+                    .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, octowords);
+                (mkc, AccessMode::Mtt, Some(pas))
+            }
+            Translation::Free {
+                mode,
+                octowords,
+                log_page_size,
+                en_rinval,
+            } => {
+                let octowords = octowords.max(1).next_multiple_of(XLT_STEP);
+                let mkc = mkc
+                    .with(Mkc::FREE, true)
+                    .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, octowords)
+                    .with(Mkc::LOG_PAGE_SIZE, log_page_size)
+                    .with(Mkc::EN_RINVAL, en_rinval);
+                (mkc, mode, None)
+            }
+        };
+        let mkc = mkc
+            .with(Mkc::ACCESS_MODE_1_0, mode as u8)
+            .with(Mkc::UMR_EN, mode != AccessMode::Pa)
+            .with(Mkc::PD, spec.pd.pdn());
+        command.set(CreateMkey::CONTEXT, mkc);
+        Object::create(&hca.firmware, MKEY, &command, pas, holds).map(Self)
+    }
+
+    /// All of the key but its low byte.
+    pub(crate) fn index(&self) -> u32 {
+        self.0.number
+    }
+}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Protection domains (PDs) and XRC domains (XRCDs). To the card, each is only a number.
+
+use crate::core::{
+    object::{Object, ObjectType},
+    CmdError, Hca, Resource,
+};
+use connectx::ifc::Opcode;
+use kernel::{prelude::*, sync::Arc};
+
+const PD: ObjectType = ObjectType {
+    destroy: Opcode::DeallocPd,
+    resource: Some(Resource::Pd),
+};
+
+const XRCD: ObjectType = ObjectType {
+    destroy: Opcode::DeallocXrcd,
+    resource: None,
+};
+
+#[derive(Clone)]
+pub(crate) struct Pd(Arc<Object>);
+
+impl Pd {
+    pub(crate) fn alloc(hca: &Hca) -> Result<Self, CmdError> {
+        let object = Object::alloc(&hca.firmware, PD, Opcode::AllocPd)?;
+        Ok(Self(Arc::new(object, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn pdn(&self) -> u32 {
+        self.0.number
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Xrcd(Arc<Object>);
+
+impl Xrcd {
+    pub(crate) fn alloc(hca: &Hca) -> Result<Self> {
+        let object = Object::alloc(&hca.firmware, XRCD, Opcode::AllocXrcd)?;
+        Ok(Self(Arc::new(object, GFP_KERNEL)?))
+    }
+
+    pub(super) fn xrcdn(&self) -> u32 {
+        self.0.number
+    }
+}

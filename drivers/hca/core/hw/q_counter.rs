@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Q counters: sets of transport counters, each for the QPs that name it.
+
+use crate::core::{
+    object::{Object, ObjectType},
+    Hca,
+};
+use connectx::{
+    ifc::{Opcode, QueryQCounter, QueryQCounterOut},
+    Layout,
+};
+use kernel::{prelude::*, sync::Arc};
+
+const Q_COUNTER: ObjectType = ObjectType {
+    destroy: Opcode::DeallocQCounter,
+    resource: None,
+};
+
+#[derive(Clone)]
+pub(crate) struct QCounter(Arc<Object>);
+
+impl QCounter {
+    pub(crate) fn alloc(hca: &Hca) -> Result<Self> {
+        let object = Object::alloc(&hca.firmware, Q_COUNTER, Opcode::AllocQCounter)?;
+        Ok(Self(Arc::new(object, GFP_KERNEL)?))
+    }
+
+    /// The `counter_set_id` of a QP's context.
+    pub(crate) fn id(&self) -> u8 {
+        self.0.number as u8
+    }
+
+    pub(crate) fn query(&self) -> Result<QueryQCounterOut> {
+        let command = QueryQCounter::default().with(QueryQCounter::COUNTER_SET_ID, self.id());
+        Ok(self.0.firmware.cmd.exec(&command)?)
+    }
+}
