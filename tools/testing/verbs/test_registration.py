@@ -41,7 +41,7 @@ def test_relaxed_ordering_takes_the_fast_path(node):
     wait_for(lambda: cost() < 40, "200 registrations for fewer than 40 commands", 30)
 
 
-@on("rust", full=("stock",))
+@on("rust")
 def test_a_second_process_finds_the_cache_warm(node):
     check_locally(node, "relaxed_registrations")
     assert commands_for(node, "relaxed_registrations")["CREATE_MKEY"] == 0

@@ -36,12 +36,13 @@ CASE(relaxed_registrations)
 			MUST(ibv_reg_mr(pd, memory, size, FULL_ACCESS | IBV_ACCESS_RELAXED_ORDERING))));
 }
 
-/* All but a few of its pages are the zero page, so a small guest holds it. */
+/* One file is mapped again and again, so that a small guest holds it. */
 CASE(eight_gib_of_small_pages)
 {
-	const size_t size = 8UL << 30, step = 128 << 20;
-	uint8_t *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	/* With a prime number of pages, entries at a wrong offset would name other pages. */
+	const size_t size = 8UL << 30, period = 4099 * PAGE, step = 128 << 20;
+	uint8_t *memory = mmap(NULL, size + period, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int fd = memfd_create("period", 0);
 
 	if (!initiator)
 		return;
@@ -49,11 +50,12 @@ CASE(eight_gib_of_small_pages)
 	struct ibv_sge sge = sge_at(end, 0, 1000);
 	struct ibv_send_wr wr = send_wr(end, IBV_WR_RDMA_READ, &sge);
 
-	OK(madvise(memory, size, MADV_NOHUGEPAGE));
-	/* Each mark lies across the border of two pages, where a driver may begin a new UMR. */
-	for (size_t border = step; border < size; border += step)
-		fill(memory + border - 500, 1000, border);
+	OK(ftruncate(fd, period));
+	for (uint8_t *at = memory; at < memory + size; at += period)
+		MUST(mmap(at, period, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == at);
+	fill(memory, period, 3);
 	wr.wr.rdma.rkey = MUST(ibv_reg_mr(end->pd, memory, size, IBV_ACCESS_REMOTE_READ))->rkey;
+	/* Each read lies across a border where a driver may begin a new UMR. */
 	for (size_t border = step; border < size; border += step) {
 		wr.wr.rdma.remote_addr = (uintptr_t)memory + border - 500;
 		post(end, wr);
