@@ -4,7 +4,7 @@
 
 use std::path::{self, PathBuf};
 
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +44,9 @@ pub struct Options {
     /// Each node's memory
     #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(256..))]
     memory: u32,
+    /// How many CPUs each node has. Two are enough to test a driver's locking
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
+    cpus: u8,
     /// The guests' kernel. debug has KASAN, lockdep, kmemleak and allocation failures
     #[arg(long, value_name = "KIND", default_value = "debian")]
     kernel: Kernel,
@@ -149,6 +152,7 @@ pub struct Plan {
     #[serde(default)]
     pub subnet: Subnet,
     pub memory: u32,
+    pub cpus: u8,
     pub append: Vec<String>,
     pub iommu: bool,
     pub pcap: Option<PathBuf>,
@@ -174,6 +178,10 @@ fn anchored(profile: &str) -> Result<String> {
 
 impl Plan {
     pub fn new(options: &Options) -> Result<Self> {
+        ensure!(
+            options.kernel != Kernel::Debug || options.cpus <= 8,
+            "the debug kernel has at most 8 CPUs"
+        );
         let count = options.nodes.into();
         let driver = per_node("--driver", &options.driver, count)?;
         let ipoib = per_node("--ipoib", options.ipoib.as_ref().unwrap_or(&driver), count)?;
@@ -203,6 +211,7 @@ impl Plan {
             kernel: options.kernel,
             profiles,
             memory: options.memory,
+            cpus: options.cpus,
             append: options.append.clone(),
             iommu: options.iommu,
             pcap: options.pcap.as_ref().map(path::absolute).transpose()?,

@@ -12,8 +12,6 @@ use serde_json::json;
 use crate::plan::{DeviceKind, Kernel, Node, Plan};
 use crate::{state, tsc};
 
-/// Two, so that the drivers' locking is tested.
-const CPUS: &str = "2";
 const CARD_TIMEOUT_MS: u32 = 60_000;
 
 fn kernel_options(plan: &Plan, node: &Node) -> String {
@@ -23,7 +21,7 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
         "cryptomgr.notests audit=0 lsm=capability",
         // QEMU translates a library anew for each address that it is mapped at.
         "norandmaps",
-        // fabric-init starts the second CPU.
+        // fabric-init starts the other CPUs.
         "maxcpus=1 noreplace-smp",
         // A busy host stops a virtual CPU for longer than these checks allow.
         "no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
@@ -65,7 +63,7 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
         "-machine",
         "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
     );
-    add("-smp", CPUS);
+    add("-smp", &plan.cpus.to_string());
     let size = plan.memory;
     add(
         "-object",
