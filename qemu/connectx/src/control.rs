@@ -30,6 +30,13 @@ pub struct PortAddress {
     pub number: u8,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortUsage {
+    pub port: PortAddress,
+    pub bytes_sent: u64,
+    pub errors: u64,
+}
+
 /// Cards count from 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case")]
@@ -46,6 +53,8 @@ pub enum Request {
     },
     /// Lists the ends of the cables that are pulled, or have a disabled port.
     Cuts,
+    /// Lists the ports that have sent anything, or counted an error.
+    Usage,
     /// Follows the forwarding tables from one card to another.
     Route {
         from: usize,
@@ -113,6 +122,7 @@ pub enum Response {
     Done,
     Stats(Stats),
     Ports(Vec<PortAddress>),
+    Usage(Vec<PortUsage>),
     Route {
         /// The ports that a packet leaves by.
         exits: Vec<PortAddress>,
@@ -141,6 +151,8 @@ pub struct Stats {
     pub crc_errors: u64,
     pub resets: u64,
     pub violations: u64,
+    /// What would be violations, had the driver and not a process done them.
+    pub mistakes: u64,
     /// Commands, EQEs, CQEs and interrupts that a fault has changed.
     #[serde(default)]
     pub injected: u64,

@@ -26,6 +26,12 @@ struct Options {
     /// A generator such as fat-tree:2x36, or a file from ibnetdiscover [default: one switch]
     #[arg(long, value_name = "SPEC")]
     topology: Option<String>,
+    /// So many copies of the topology, with a router between them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    subnets: usize,
+    /// The adapter that the next card replaces, by description or GUID. May be repeated
+    #[arg(long, value_name = "NAME")]
+    seat: Vec<String>,
     /// Record all packets, for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -39,10 +45,13 @@ fn create(path: &Path) -> Result<File, String> {
 }
 
 fn run(options: Options) -> Result<(), Box<dyn Error>> {
-    let mut model = match &options.topology {
-        Some(spec) => Model::on(Topology::load(spec)?, &options.profile)?,
-        None => Model::new(&options.profile)?,
-    };
+    let given = options
+        .topology
+        .as_deref()
+        .map(Topology::load)
+        .transpose()?;
+    let topology = Topology::arrange(given, options.profile.len(), options.subnets, &options.seat)?;
+    let mut model = Model::on(topology, &options.profile)?;
     if let Some(path) = options.pcap {
         model.fabric.start_capture(Capture::new(create(&path)?)?);
     }

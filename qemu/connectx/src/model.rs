@@ -6,7 +6,7 @@ use ib_fabric::topology::{self, Topology};
 use ib_fabric::{Fabric, PortId};
 
 use crate::card::{full_rate, Card, Time};
-use crate::control::{PortAddress, Request, Response};
+use crate::control::{PortAddress, PortUsage, Request, Response};
 use crate::profile::Profile;
 
 pub struct Model {
@@ -107,6 +107,7 @@ impl Model {
                 return Ok(Response::Route { exits, arrives });
             }
             Request::Cuts => return Ok(Response::Ports(self.named(self.fabric.cut_ports()))),
+            Request::Usage => return Ok(Response::Usage(self.usage())),
             Request::Link { card, up } => {
                 self.plug(self.cards[self.index(card)?].node().port(1), up)?
             }
@@ -134,11 +135,22 @@ impl Model {
         result.map_err(|error| error.to_string())
     }
 
+    fn usage(&self) -> Vec<PortUsage> {
+        let all = self.fabric.ports().map(|(port, id)| PortUsage {
+            port: self.address(id),
+            bytes_sent: 4 * port.counters.transmitted.words(),
+            errors: port.counters.errors(),
+        });
+        all.filter(|port| port.bytes_sent + port.errors > 0)
+            .collect()
+    }
+
+    fn address(&self, PortId { node, number }: PortId) -> PortAddress {
+        let guid = self.fabric.identity(node).port_guid;
+        PortAddress { guid, number }
+    }
+
     fn named(&self, ports: Vec<PortId>) -> Vec<PortAddress> {
-        let named = |PortId { node, number }| PortAddress {
-            guid: self.fabric.identity(node).port_guid,
-            number,
-        };
-        ports.into_iter().map(named).collect()
+        ports.into_iter().map(|port| self.address(port)).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 //! The subnet: its nodes, the cables between them, and what an adapter's card sees of it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::{fmt, io};
 
 use crate::link::{Abilities, Rate};
@@ -10,7 +10,7 @@ use crate::mad::Trap;
 use crate::node::Node;
 use crate::wire::Wire;
 use crate::{
-    capability, AdapterConfig, Capture, Identity, NodeId, Packet, Port, PortEvent, PortId,
+    capability, AdapterConfig, Capture, Gid, Identity, NodeId, Packet, Port, PortEvent, PortId,
     PortState,
 };
 
@@ -37,6 +37,10 @@ impl std::error::Error for CableError {}
 pub struct Fabric {
     pub(crate) nodes: Vec<Node>,
     has_switch: bool,
+    /// The ports of all routers.
+    pub(crate) routers: Vec<NodeId>,
+    /// Where the routers have last found each GID.
+    pub(crate) neighbours: HashMap<Gid, NodeId>,
     pub(crate) wire: Wire,
     pub(crate) host_time: u64,
     pub(crate) capture: Option<Capture>,
@@ -55,6 +59,8 @@ impl Default for Fabric {
         Self {
             nodes: Vec::new(),
             has_switch: false,
+            routers: Vec::new(),
+            neighbours: HashMap::new(),
             wire: Wire::default(),
             host_time: 0,
             capture: None,
@@ -84,8 +90,10 @@ impl Fabric {
     }
 
     fn add(&mut self, node: Node) -> NodeId {
+        let id = NodeId(self.nodes.len());
+        self.routers.extend(node.identity.is_router.then_some(id));
         self.nodes.push(node);
-        NodeId(self.nodes.len() - 1)
+        id
     }
 
     /// Gives a port other hardware than 4x EDR. That resets it, so do it while its link is down.
@@ -136,6 +144,7 @@ impl Fabric {
         if !powered {
             let node = self.node_mut(adapter);
             node.received.clear();
+            node.lost.clear();
             node.events.clear();
             let port = node.end_port_mut();
             port.reset(port.abilities);
@@ -160,13 +169,19 @@ impl Fabric {
         index.map(NodeId)
     }
 
-    /// Both ends of each cable that is pulled, or whose port is disabled.
-    pub fn cut_ports(&self) -> Vec<PortId> {
-        let ports = self.nodes.iter().enumerate().flat_map(|(index, node)| {
+    /// Every port of every node.
+    pub fn ports(&self) -> impl Iterator<Item = (&Port, PortId)> {
+        self.nodes.iter().enumerate().flat_map(|(index, node)| {
             let numbered = node.ports.iter().zip(node.end_port_number()..=u8::MAX);
             numbered.map(move |(port, number)| (port, NodeId(index).port(number)))
-        });
-        let cut = ports.filter(|(port, _)| port.cable_pulled || port.disabled);
+        })
+    }
+
+    /// Both ends of each cable that is pulled, or whose port is disabled.
+    pub fn cut_ports(&self) -> Vec<PortId> {
+        let cut = self
+            .ports()
+            .filter(|(port, _)| port.cable_pulled || port.disabled);
         let mut ends: Vec<_> = cut
             .filter_map(|(port, id)| Some([id, port.peer?]))
             .flatten()
@@ -183,7 +198,10 @@ impl Fabric {
     /// Takes the oldest packet that has passed the adapter's link layer. The card must keep
     /// draining these while the port is on. It checks P_Key, Q_Key and multicast membership.
     pub fn receive(&mut self, adapter: NodeId) -> Option<Packet> {
-        self.node_mut(adapter).received.pop_front()
+        let node = self.node_mut(adapter);
+        let (origin, packet) = node.received.pop_front()?;
+        node.last_origin = Some(origin);
+        Some(packet)
     }
 
     pub fn next_event(&mut self, adapter: NodeId) -> Option<PortEvent> {

@@ -11,6 +11,7 @@
 mod arbiter;
 mod fabric;
 pub mod link;
+mod loss;
 mod mad;
 mod node;
 mod noise;
@@ -18,11 +19,13 @@ mod packet;
 mod pcap;
 mod port;
 mod route;
+mod router;
 mod switch;
 pub mod topology;
 mod wire;
 
 pub use fabric::{CableError, Fabric};
+pub use loss::Loss;
 pub use mad::{LocalMad, Mad, MAD_SIZE};
 pub use node::{AdapterConfig, Agents, Identity, NodeId, PortId};
 pub use noise::Noise;

@@ -73,7 +73,7 @@ impl Width {
         }
     }
 
-    fn best(mask: u8) -> Option<Self> {
+    pub(crate) fn best(mask: u8) -> Option<Self> {
         Self::ALL.into_iter().rfind(|width| mask & width.bit() != 0)
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use crate::link::{Abilities, Rate, Speed};
+use crate::loss::{Loss, Origin};
 use crate::switch::Switch;
 use crate::{capability, Packet, Port, PortEvent, PortState};
 
@@ -38,6 +39,8 @@ pub struct Identity {
     pub device_id: u16,
     pub revision: u32,
     pub description: [u8; 64],
+    /// A router too is one node for each port. They share `guid`.
+    pub is_router: bool,
 }
 
 impl Identity {
@@ -47,6 +50,13 @@ impl Identity {
 
     pub fn switch_ib(guid: u64) -> Self {
         Self::mellanox(guid, 0xcb20, "SwitchIB Mellanox Technologies")
+    }
+
+    pub fn router(guid: u64) -> Self {
+        Self {
+            is_router: true,
+            ..Self::switch_ib(guid)
+        }
     }
 
     fn mellanox(guid: u64, device_id: u16, text: &str) -> Self {
@@ -60,6 +70,7 @@ impl Identity {
             device_id,
             revision: 0,
             description: [0; 64],
+            is_router: false,
         }
         .described(text)
     }
@@ -96,7 +107,11 @@ pub(crate) struct Node {
     /// The first is the port that has the node's LID.
     pub ports: Vec<Port>,
     pub switch: Option<Switch>,
-    pub received: VecDeque<Packet>,
+    pub received: VecDeque<(Origin, Packet)>,
+    /// Of the packet that was last taken from `received`.
+    pub last_origin: Option<Origin>,
+    /// What has become of its own packets.
+    pub lost: VecDeque<Loss>,
     pub events: VecDeque<PortEvent>,
 }
 
@@ -127,6 +142,8 @@ impl Node {
             powered: agents == Agents::Light,
             switch: None,
             received: VecDeque::new(),
+            last_origin: None,
+            lost: VecDeque::new(),
             events: VecDeque::new(),
         }
     }

@@ -36,6 +36,7 @@ impl Fabric {
         for (end, receives) in ends.into_iter().zip([false, true]) {
             if let Ok(port) = self.cable_port(end) {
                 port.counters.cable_drops += u64::from(dropped);
+                port.counters.missed += u64::from(dropped && receives);
                 port.counters.cable_crc_errors += u64::from(rejected);
                 port.counters.receive_errors += u64::from(rejected && receives);
             }

@@ -118,8 +118,18 @@ pub struct Counters {
     pub vl_words: [u64; MAX_DATA_VLS],
     /// Packets that [`Noise`] on the cable has lost, in either direction.
     pub cable_drops: u64,
+    /// Those of them that were coming to this port.
+    pub missed: u64,
     /// Packets that it has damaged.
     pub cable_crc_errors: u64,
+}
+
+impl Counters {
+    /// The packets that this port has missed, found damaged, or could not pass on.
+    pub fn errors(&self) -> u64 {
+        let constraints = self.transmit_constraint_errors + self.receive_constraint_errors;
+        self.missed + self.receive_errors + self.relay_errors + self.transmit_discards + constraints
+    }
 }
 
 /// A port, mostly as its PortInfo attribute shows it.

@@ -8,15 +8,19 @@ mod generators;
 mod graph;
 mod grid;
 mod install;
+mod seats;
 mod slim_fly;
 mod spec;
+mod subnets;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::link::{Rate, MTU_4096};
 use crate::{Identity, FIRST_MULTICAST_LID};
 pub use bisection::Bisection;
 pub use grid::Grid;
+pub use spec::read_text;
 
 /// Each switch and each adapter takes one of these.
 const UNICAST_LIDS: u64 = FIRST_MULTICAST_LID as u64 - 1;
@@ -43,12 +47,31 @@ macro_rules! fail {
 }
 use fail;
 
-/// A switch, or one port of an adapter.
+/// A switch, a router, or one port of an adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     /// No other device has it.
     pub name: String,
     pub identity: Identity,
+    /// The GUID of each cabled port, if it is a router.
+    pub router_ports: BTreeMap<u8, u64>,
+}
+
+impl Device {
+    fn new(name: String, identity: Identity) -> Self {
+        Self {
+            name,
+            identity,
+            router_ports: BTreeMap::new(),
+        }
+    }
+
+    pub fn port_guid(&self, port: u8) -> u64 {
+        *self
+            .router_ports
+            .get(&port)
+            .unwrap_or(&self.identity.port_guid)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,7 +90,7 @@ pub struct Cable {
     pub mtu: u8,
 }
 
-/// A subnet in which every device can reach every other.
+/// A subnet, or several with routers between them, in which every device can reach every other.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     devices: Vec<Device>,
@@ -76,6 +99,9 @@ pub struct Topology {
     grid: Option<Grid>,
     /// Whether the GUIDs are those of a real cluster.
     is_real: bool,
+    /// The adapters that the user has chosen for the first cards.
+    chosen: Vec<usize>,
+    notes: Vec<String>,
 }
 
 impl Topology {
@@ -88,13 +114,19 @@ impl Topology {
         Ok(star)
     }
 
-    /// The switches, and then the adapters.
+    /// The switches and routers, and then the adapters.
     pub fn devices(&self) -> &[Device] {
         &self.devices
     }
 
+    /// Here, and in every measure, a router counts as a switch.
     pub fn switch_count(&self) -> usize {
         self.switch_count
+    }
+
+    /// Where the topology differs from its file, in words for the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub fn adapter_count(&self) -> usize {
@@ -144,7 +176,7 @@ impl Topology {
             port_count: ports as u8,
             ..Identity::switch_ib(FIRST_SWITCH_GUID + self.switch_count as u64).described(&name)
         };
-        self.devices.push(Device { name, identity });
+        self.devices.push(Device::new(name, identity));
         self.switch_count += 1;
         self.switch_count - 1
     }
@@ -158,7 +190,7 @@ impl Topology {
                 let guid = FIRST_HOSTLESS_GUID + 0x10 * number as u64;
                 let identity = Identity::connectx4(guid).described(&name);
                 self.add_cable((switch, port), (self.devices.len(), 1));
-                self.devices.push(Device { name, identity });
+                self.devices.push(Device::new(name, identity));
             }
         }
     }

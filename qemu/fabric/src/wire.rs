@@ -267,7 +267,10 @@ impl Fabric {
         self.wire.queued -= queue.len();
         for transit in queue {
             self.vacate(exit, &transit);
-            self.lose(&transit.packet);
+            self.lose(
+                &transit,
+                "its VL has no weight, or the routes make a credit loop",
+            );
         }
         self.start_sending(exit);
     }

@@ -55,8 +55,11 @@ impl Fabric {
     pub(super) fn node_type(&self, node: NodeId) -> u8 {
         const ADAPTER: u8 = 1;
         const SWITCH: u8 = 2;
+        const ROUTER: u8 = 3;
         if self.node(node).is_switch() {
             SWITCH
+        } else if self.identity(node).is_router {
+            ROUTER
         } else {
             ADAPTER
         }

@@ -28,6 +28,15 @@ impl Graph {
         Self::of_first(topology, topology.devices.len())
     }
 
+    /// Without the cables of routers, so that it falls into the subnets.
+    pub fn of_subnets(topology: &Topology) -> Self {
+        let mut graph = Self::of_all(topology);
+        for (device, neighbours) in graph.neighbours.iter_mut().enumerate() {
+            neighbours.retain(|&(far, _)| !topology.is_router(device) && !topology.is_router(far));
+        }
+        graph
+    }
+
     fn of_first(topology: &Topology, count: usize) -> Self {
         let mut neighbours = vec![Vec::new(); count];
         for (index, cable) in topology.cables.iter().enumerate() {
@@ -71,7 +80,11 @@ impl Topology {
     /// The most cables that lie between two switches, on the shortest way.
     pub fn diameter(&self) -> u32 {
         let graph = Graph::of_switches(self);
-        let farthest = (0..graph.len()).map(|switch| graph.search([switch]).farthest());
+        let is_end = |&switch: &usize| !self.is_router(switch);
+        let farthest = (0..graph.len()).filter(is_end).filter_map(|switch| {
+            let reach = graph.search([switch]);
+            Some(reach.distances[reach.order.into_iter().rfind(is_end)?])
+        });
         farthest.max().unwrap_or(0)
     }
 

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
+use std::path::Path;
 
 use super::grid::GridKind;
 use super::{fail, generators, grid, mtu_code, slim_fly, Error, Topology};
@@ -115,13 +116,27 @@ impl<'a> Spec<'a> {
     }
 }
 
-fn read(path: &str) -> Result<Vec<u8>, Error> {
+/// A file of the user's, in UTF-8 or whatever its byte order mark says, with Unix line ends.
+pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    let result = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
-    match result {
-        Ok(size) if size as u64 == LARGEST_FILE => fail!("the file passes the limit of 256 MiB"),
-        Ok(_) => Ok(bytes),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+    if File::open(path)?
+        .take(LARGEST_FILE)
+        .read_to_end(&mut bytes)? as u64
+        == LARGEST_FILE
+    {
+        return Err(io::Error::other("the file passes the limit of 256 MiB"));
+    }
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let lines = text
+        .lines()
+        .map(|line| line.trim_end_matches('\r').replace('\r', "\n") + "\n");
+    Ok(lines.collect())
+}
+
+fn read(path: &str) -> Result<String, Error> {
+    match read_text(Path::new(path)) {
+        Ok(text) => Ok(text),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let forms = GENERATORS.map(|(name, form, _)| format!("{name}:{form}"));
             fail!(
                 "no such file or generator; the generators are {}",
@@ -139,7 +154,7 @@ impl Topology {
     }
 
     /// Also returns what a file held, since a pipe can be read only once.
-    pub fn load_with_text(spec: &str) -> Result<(Self, Option<Vec<u8>>), Error> {
+    pub fn load_with_text(spec: &str) -> Result<(Self, Option<String>), Error> {
         let (name, rest) = spec.split_once(':').unwrap_or((spec, ""));
         let load = || match GENERATORS.iter().find(|known| known.0 == name) {
             Some(&(_, form, generate)) => {
@@ -148,8 +163,8 @@ impl Topology {
                 Ok((spec.finish(topology)?, None))
             }
             None => {
-                let bytes = read(spec)?;
-                Ok((String::from_utf8_lossy(&bytes).parse()?, Some(bytes)))
+                let text = read(spec)?;
+                Ok((text.parse()?, Some(text)))
             }
         };
         load().map_err(|error: Error| Error(format!("{spec}: {error}")))

@@ -79,6 +79,13 @@ fn layout_changes_nothing() {
         each_line(|line| format!("  {line}  \n\n # Switch 3 \"x\"\n")),
         each_line(|line| format!("{line} # was \"1xSDR\" or 1xSDR\n")),
         records.join("\n\n"),
+        RACKS.replace('\t', ""),
+        format!("[root@login ~]# ibnetdiscover\n[sudo] password for me:\n{RACKS}me@login:~$ "),
+        format!("Switch 2 is slow, see \"below\".\n```\n{RACKS}```\nThanks,\nCa\n"),
+        RACKS.replace("\n[7]", "\nibwarn: [42] mad_rpc: _do_madrpc failed\n[7]"),
+        format!(
+            "src/query_smp.c:200; umad (DR path slid 0; 0,1,7 Attr 0x11:0) bad status 110\n{RACKS}"
+        ),
     ] {
         assert_eq!(text.parse(), Ok(racks()), "{text}");
     }
@@ -111,8 +118,11 @@ fn a_broken_file_names_the_line() {
             "b0030\"[1]",
             "line 22: on line 44, the other end",
         ),
-        ("1xDDR mtu", "1xXDR mtu", "line 21: `1xXDR`: a rate is"),
-        ("1xDDR mtu", "4x??? mtu", "line 21: `4x???`: a rate is"),
+        ("1xDDR mtu", "1xZDR mtu", "line 21: `1xZDR`: a rate is"),
+        ("1xDDR mtu", "3xDDR mtu", "line 21: `3xDDR`: a rate is"),
+        ("Switch\t36", "Swatch\t36", "line 10: `Swatch"),
+        ("vendid=", "vendd=", "line 6: `vendd"),
+        ("[7]\t", "--More--\n[7]\t", "line 29: `--More--` is nothing"),
         ("mtu=1024", "mtu=1000", "line 21: an MTU is"),
         ("devid=0xbd36", "devid=0xbd360", "line 16: `0xbd360` is not"),
         (
@@ -135,6 +145,68 @@ fn a_broken_file_names_the_line() {
         error.to_string().contains("no cables lead from this node"),
         "{error}"
     );
+}
+
+/// A switch with these words on the cable of its only adapter.
+fn one_cable(before: &str, words: &str) -> Topology {
+    let text = format!("{before}\nSwitch 1 \"s\"\n[1] \"h\"{words}\nHca 1 \"h\"\n[1] \"s\"[1]");
+    text.parse().unwrap()
+}
+
+#[test]
+fn every_rate_of_ibnetdiscover_and_ibsim_is_read() {
+    for (before, words, rate, note) in [
+        ("", "[1] 4xDDR", "4xDDR", ""),
+        ("", " 12xFDR10", "12xFDR10", ""),
+        ("", "[1] w=1", "1xSDR", ""),
+        ("", "[1] w=3 s=7", "4xQDR", ""),
+        ("", "[1] s=7 e=3 w=0x10", "2xEDR", ""),
+        ("width=8\nspeed=2", "[1] w=1", "1xDDR", ""),
+        ("", "[1] # \"h\" lid 2 4xHDR s=1 w=2 v=4", "4xHDR", ""),
+        ("", "[1] # \"h\" lid 2 2xXDR", "2xNDR", "line 3: XDR"),
+        (
+            "",
+            "[1] # \"h\" lid 2 1x??? s=0 w=1",
+            "1xEDR",
+            "line 3: a width",
+        ),
+        ("", "[1] # \"h\" lid 2 ??QDR", "4xQDR", "line 3: a width"),
+        ("", "[1] # \"h\" lid 2 ?????", "4xEDR", "line 3: a width"),
+    ] {
+        let topology = one_cable(before, words);
+        assert_eq!(topology.cables()[0].rate.unwrap().to_string(), rate);
+        let notes = topology.notes().concat();
+        assert!(
+            notes.starts_with(note) && notes.is_empty() == note.is_empty(),
+            "{notes}"
+        );
+    }
+}
+
+#[test]
+fn the_output_of_another_command_is_named() {
+    for (text, cause) in [
+        (
+            "CA 4 1 0x0002c903000b0031 4x EDR - SW 2 1 0x7cfe900300a1b200 ( 'a' - 'b' )",
+            "-p",
+        ),
+        (
+            "Ca\t : 0x0002c903000b0030 ports 2 devid 0x1003 vendid 0x2c9 \"a\"",
+            "a list",
+        ),
+        ("Switch: 0x7cfe900300a1b200 rack1:", "iblinkinfo"),
+        ("include \"other.net\"", "ibsim"),
+        ("S\0w\0", "not text"),
+    ] {
+        let error = format!("$ command\n{text}")
+            .parse::<Topology>()
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.starts_with("line 2: ") && error.contains(cause),
+            "{error}"
+        );
+    }
 }
 
 #[test]

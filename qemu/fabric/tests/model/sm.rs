@@ -234,12 +234,17 @@ impl Subnet {
 
     /// Gives out LIDs and shortest routes, puts all adapters in `GROUP`, and activates all links.
     pub fn sweep(&mut self) {
+        self.sweep_with_prefix(DEFAULT_GID_PREFIX);
+    }
+
+    pub fn sweep_with_prefix(&mut self, prefix: u64) {
         let found = self.discover();
         let mut nodes: Vec<_> = found.iter().collect();
         nodes.sort_by_key(|(_, node)| node.path.len());
         let mut tables = BTreeMap::<u64, [u8; 64]>::new();
         for (lid, &(&guid, node)) in (SM_LID..).zip(&nodes) {
             let mut info = self.directed(&node.path, GET, PORT_INFO, 0, &[]).unwrap();
+            info[8..16].copy_from_slice(&prefix.to_be_bytes());
             info[16..20].copy_from_slice([lid, SM_LID].map(u16::to_be_bytes).as_flattened());
             info[32..34].fill(0);
             self.directed(&node.path, SET, PORT_INFO, 0, &info).unwrap();

@@ -77,7 +77,7 @@ impl Subnet {
             );
             subnet
                 .files
-                .extend(text.map(|text| (TOPOLOGY_FILE.into(), text)));
+                .extend(text.map(|text| (TOPOLOGY_FILE.into(), text.into())));
         }
         if let Some(&first) = topology.seat(cards)?.first() {
             topology.check_reach(first)?;

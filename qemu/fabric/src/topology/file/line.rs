@@ -2,20 +2,31 @@
 
 //! One line of what `ibnetdiscover` writes.
 
-use crate::link::{Rate, MTU_4096};
+use super::excerpt;
+use super::rate::Marks;
+use crate::link::MTU_4096;
 use crate::topology::{fail, mtu_code, Error, MAX_PORTS};
 
 pub enum Line<'a> {
     Nothing,
     /// It is about the node that follows.
     Setting(Setting),
+    /// ibsim's rate for the ports that follow.
+    Defaults(Marks),
     Node {
-        is_switch: bool,
+        kind: NodeKind,
         ports: u8,
         name: &'a str,
         description: Option<&'a str>,
     },
     Port(PortLine<'a>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeKind {
+    Switch,
+    Router,
+    Adapter,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +43,7 @@ pub struct PortLine<'a> {
     pub guid: Option<u64>,
     pub peer: &'a str,
     pub peer_port: u8,
-    pub rate: Option<Rate>,
+    pub marks: Marks,
     pub mtu: u8,
 }
 
@@ -42,25 +53,21 @@ pub fn hexadecimal(text: &str) -> Option<u64> {
     u64::from_str_radix(digits.unwrap_or(text), 16).ok()
 }
 
-/// The start of some text, fit for a message.
-pub fn excerpt(text: &str) -> String {
-    let shown = |character: char| {
-        if character.is_control() {
-            ' '
-        } else {
-            character
-        }
-    };
-    text.trim().chars().take(40).map(shown).collect()
-}
-
 /// What is left of a line.
 struct Rest<'a>(&'a str);
 
 impl<'a> Rest<'a> {
     fn word(&mut self) -> &'a str {
+        self.run(char::is_alphanumeric)
+    }
+
+    /// It ends before a digit, since a paste may have lost the tab in `Switch\t36`.
+    fn keyword(&mut self) -> String {
+        self.run(|c| c.is_alphabetic() || c == '-').to_lowercase()
+    }
+
+    fn run(&mut self, is_part: fn(char) -> bool) -> &'a str {
         let text = self.0.trim_start();
-        let is_part = |character: char| character.is_alphanumeric() || character == '-';
         let (word, rest) = text.split_at(text.find(|c| !is_part(c)).unwrap_or(text.len()));
         self.0 = rest;
         word
@@ -152,29 +159,32 @@ fn port_number(text: &str) -> Result<u8, Error> {
     }
 }
 
-/// Whether a word is meant as a rate. `ibnetdiscover` has question marks for what it does not know.
-fn is_rate(word: &str) -> bool {
-    let rest = word.trim_start_matches(|character: char| character.is_ascii_digit());
-    let speed = rest.strip_prefix(['x', 'X']).filter(|_| rest != word);
-    let is_speed = |speed: &str| speed.to_uppercase().contains("DR") || speed.starts_with('?');
-    word.starts_with("??") && word.ends_with(['R', '0']) || speed.is_some_and(is_speed)
-}
-
 fn port_line(mut rest: Rest<'_>) -> Result<PortLine<'_>, Error> {
-    let ((number, guid), peer, (peer_port, _)) = (rest.port()?, rest.name()?, rest.port()?);
-    let words = rest.comment()?.1.split_whitespace();
-    let rate = words.clone().find(|word| is_rate(word)).map(|word| {
-        word.parse()
-            .map_err(|why| Error(format!("`{}`: {why}", excerpt(word))))
-    });
-    let mtu = words.clone().find_map(|word| word.strip_prefix("mtu="));
+    let ((number, guid), peer) = (rest.port()?, rest.name()?);
+    // ibsim needs no number for port 1, and has options before the comment.
+    let has_number = rest.0.trim_start().starts_with('[');
+    let peer_port = if has_number { rest.port()?.0 } else { 1 };
+    let (options, comment) = rest.0.split_at(rest.0.find('#').unwrap_or(rest.0.len()));
+    let (mut marks, mut mtu) = (Marks::default(), MTU_4096);
+    let mut read = |word: &str| match word.strip_prefix("mtu=") {
+        Some(bytes) => mtu_code(bytes).map(|code| mtu = code).and(Ok(true)),
+        None => marks.read(word),
+    };
+    for word in options.split_whitespace() {
+        if !read(word)? {
+            fail!("`{}` is not understood", excerpt(word));
+        }
+    }
+    for word in Rest(comment).comment()?.1.split_whitespace() {
+        read(word)?;
+    }
     Ok(PortLine {
         number,
         guid,
         peer,
         peer_port,
-        rate: rate.transpose()?,
-        mtu: mtu.map_or(Ok(MTU_4096), mtu_code)?,
+        marks,
+        mtu,
     })
 }
 
@@ -185,17 +195,26 @@ pub fn parse(text: &str) -> Result<Line<'_>, Error> {
         Some('[') => return port_line(rest).map(Line::Port),
         _ => {}
     }
-    let keyword = rest.word().to_lowercase();
+    let keyword = rest.keyword();
     let setting = match (keyword.as_str(), rest.skip('=')) {
         // The headings of `ibnetdiscover --grouping`.
         ("chassis" | "non-chassis" | "hostname", false) => return Ok(Line::Nothing),
         ("switch" | "ca" | "hca" | "rt", false) => {
             return Ok(Line::Node {
-                is_switch: keyword == "switch",
+                kind: match keyword.as_str() {
+                    "switch" => NodeKind::Switch,
+                    "rt" => NodeKind::Router,
+                    _ => NodeKind::Adapter,
+                },
                 ports: port_number(rest.word())?,
                 name: rest.name()?,
                 description: rest.comment()?.0,
             })
+        }
+        ("width" | "speed" | "extspeed", true) => {
+            let mut marks = Marks::default();
+            marks.read(&format!("{}={}", &keyword[..1], rest.word()))?;
+            return Ok(Line::Defaults(marks));
         }
         ("vendid", true) => Setting::Vendor(number(rest.word())?),
         ("devid", true) => Setting::Device(number(rest.word())?),
@@ -203,7 +222,6 @@ pub fn parse(text: &str) -> Result<Line<'_>, Error> {
         ("switchguid" | "caguid" | "hcaguid" | "rtguid", true) => {
             Setting::Guids(number(rest.word())?, rest.guid()?)
         }
-        _ if text.contains('\0') => fail!("this is not text in UTF-8"),
         _ => fail!("`{}` is nothing that ibnetdiscover writes", excerpt(text)),
     };
     if !rest.skip('#') {
