@@ -8,7 +8,7 @@
 #   make test-full   those, the long guest tests, and make test-debug; SHARD=name runs one part
 #   make test-debug  the guest tests on the debug kernel; takes SHARD too
 #   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
-#   make deb         the DKMS package, in build
+#   make deb         the packages ibrs-dkms and ibrs-fabric, in build
 #   make KDIR=TREE   the modules for another kernel, in build/native; it needs no guest
 #   make install     those modules, the commands and the rules; takes KDIR and DESTDIR
 #   make clean       removes the checkout's build products
@@ -36,6 +36,7 @@ install: modules
 
 deb:
 	@tools/install/make-deb
+	@tools/install/make-fabric-deb
 
 demo:
 	@tools/demo
@@ -80,6 +81,9 @@ build/mpi-check: tools/testing/programs/mpi-check.c
 
 build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/programs/stubborn-client/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/stubborn-client MO=/src/$(@D)
+
+build/warner/warner.ko: $(wildcard tools/testing/programs/warner/*)
+	@qemu/guest/build-modules M=/src/tools/testing/programs/warner MO=/src/$(@D)
 
 build/kernel-check/kernel_check.ko: $(wildcard tools/testing/programs/kernel-check/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/kernel-check MO=/src/$(@D)

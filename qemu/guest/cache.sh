@@ -31,7 +31,19 @@ debug_kernel_path() {
 
 # The folder of the checkout with our modules for the kernel that IBRS_KERNEL chooses.
 modules_folder() {
-	if [ "${IBRS_KERNEL-}" = debug ]; then echo build/modules-debug; else echo build/modules; fi
+	case ${IBRS_KERNEL-} in
+	debug) echo build/modules-debug ;;
+	/*) echo "build/modules-$(digest <<<"$IBRS_KERNEL")" ;;
+	*) echo build/modules ;;
+	esac
+}
+
+# The release name of the kernel that IBRS_KERNEL chooses.
+kernel_release() {
+	case ${IBRS_KERNEL-} in
+	/*) sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' "$IBRS_KERNEL/include/generated/utsrelease.h" ;;
+	*) cat "$(root_path)/etc/ibrs/kernel-release" ;;
+	esac
 }
 
 install_packages() {

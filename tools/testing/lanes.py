@@ -45,6 +45,9 @@ def _teardowns(firmware: str, *kinds: str) -> str:
 FULL = Lane(
     ("-m", "not debug_only"),
     {
+        "living": "fabric_living",
+        "run": "fabric_run",
+        "tutorial": "tutorial",
         "host": "benchmark shards root fabric_*",
         "verbs": "verbs traffic operator variants",
         "clients": "verbs_clients rdma_core mpi",

@@ -10,6 +10,7 @@ from harness import Fabric, Node, Pair, Process, Setup
 from harness.ipoib import SM_LOG, attribute, reach
 
 LEAST_IPV6_MTU = 1280
+SVG = "{http://www.w3.org/2000/svg}"
 
 
 def stock_first(**options: Any) -> pytest.MarkDecorator:

@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """`tools/fabric up` and `down`: whatever goes wrong, nothing is left behind."""
 
-import contextlib
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from harness import Process, wait_for
 
-SMALL = "--nodes=1", "--driver=none", "--no-sm"
+from .lifetime import SMALL, processes
 
 
 @pytest.fixture
@@ -19,16 +17,6 @@ def folder(tmp_path):
     path = tmp_path / ("a long, long name" * 8)
     yield path
     Process(path, "down").wait()
-
-
-def processes(folder):
-    """The command line of each process that holds the fabric's lock file, by pid."""
-    found = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if (process / "fd/0").samefile(folder / "fabric.lock"):
-                found[int(process.name)] = (process / "cmdline").read_text()
-    return found
 
 
 def wait_for_qemu(up, folder):

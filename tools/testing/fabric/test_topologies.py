@@ -12,9 +12,7 @@ import pytest
 from harness import CHECKOUT, Process, Setup, wait_for
 from harness.marks import on
 
-from .subnet import carry_traffic, manage_from, on_a_tree, restore_manager_later, show
-
-SVG = "{http://www.w3.org/2000/svg}"
+from .subnet import SVG, carry_traffic, manage_from, on_a_tree, restore_manager_later, show
 
 
 @pytest.mark.parametrize(

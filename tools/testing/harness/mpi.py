@@ -8,10 +8,10 @@ from .process import Result
 
 AS_USER = "cd /tmp; HOME=/tmp SHELL=/bin/sh setpriv --reuid=nobody --regid=nogroup --clear-groups"
 
-# It turns UCX off, which leaves TCP. Without it Open MPI has its own defaults.
-DEBIAN_SETTINGS = "/etc/openmpi/openmpi-mca-params.conf"
+# The guests' own settings. Without them Open MPI has its defaults.
+SETTINGS = "/etc/openmpi/openmpi-mca-params.conf"
 
-# The guests have no sshd, so this leaves mpirun's remote command for the test to run.
+# `nobody` has no shell to log in with, so this leaves mpirun's remote command for the test to run.
 SSH = b"""#!/bin/sh
 while [ "$1" != node2 ]; do shift; done
 shift
@@ -22,8 +22,8 @@ echo "$*" >/tmp/launch.new && mv /tmp/launch.new /tmp/launch
 def mpirun(pair: Pair, arguments: str) -> Result:
     first, second = pair
     for node in pair:
-        node.run(f"mv {DEBIAN_SETTINGS} /tmp/mca-params")
-        node.defer(f"mv /tmp/mca-params {DEBIAN_SETTINGS}")
+        node.run(f"mv {SETTINGS} /tmp/mca-params")
+        node.defer(f"mv /tmp/mca-params {SETTINGS}")
     first.run("cat >/usr/local/bin/ssh; chmod 755 /usr/local/bin/ssh", stdin=SSH)
     first.defer("rm -f /usr/local/bin/ssh /tmp/launch")
     job = first.spawn(f"{AS_USER} mpirun -H {first.name},{second.name} {arguments}")

@@ -5,7 +5,7 @@ from .node import Node
 
 
 def remote_shell(node: Node, peer: Node) -> str:
-    """Stands in for ssh, which the guests lack."""
+    """Stands in for ssh, which a node under `--root` does not serve."""
     _, port = peer.serve("socat -t 600 TCP-LISTEN:{port},fork,reuseaddr EXEC:sh,stderr")
     node.run(
         "cat >/tmp/rsh; chmod +x /tmp/rsh",

@@ -23,6 +23,7 @@ class Setup:
     append: str = ""
     device: str = "connectx"
     topology: str = ""
+    subnets: int = 1
     routing: str = ""
     sm_files: Path | None = None
     """A folder with OpenSM's opensm.conf, partitions.conf and qos-policy.conf."""
@@ -49,6 +50,7 @@ class Setup:
             self.append: bool(self.append),
             self.device: self.device != "connectx",
             Path(self.topology).stem: bool(self.topology),
+            f"subnets_{self.subnets}": self.subnets != 1,
             self.routing: bool(self.routing),
             self.sm_files.name if self.sm_files else "": bool(self.sm_files),
             self.kernel: self.kernel != "debian",
@@ -74,6 +76,7 @@ class Setup:
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
             *([f"--topology={self.topology}"] if self.topology else []),
+            *([f"--subnets={self.subnets}"] if self.subnets != 1 else []),
             *([f"--routing={self.routing}"] if self.routing else []),
             *(
                 f"--{key}={self.sm_files}/{name}.conf"

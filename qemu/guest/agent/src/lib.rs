@@ -33,14 +33,48 @@ pub enum Kind {
     Exit,
     /// The client has gone, so the job must end.
     Hangup,
+    /// Starts a job on a terminal. The payload is a [`WindowSize`], and then as for `Start`.
+    StartTerminal,
+    /// The payload is the terminal's new [`WindowSize`].
+    Resize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+impl WindowSize {
+    pub fn encode(self) -> Vec<u8> {
+        [self.rows, self.columns].map(u16::to_le_bytes).concat()
+    }
+
+    /// The size at the start of a payload, and the rest of it.
+    pub fn decode(payload: &[u8]) -> Option<(Self, &[u8])> {
+        let (&[r0, r1, c0, c1], rest) = payload.split_first_chunk()?;
+        let [rows, columns] = [[r0, r1], [c0, c1]].map(u16::from_le_bytes);
+        Some((Self { rows, columns }, rest))
+    }
 }
 
 impl Kind {
     fn decode(code: u8) -> Option<Self> {
         use Kind::*;
-        [Ready, Start, Stdin, Stdout, Stderr, Ack, Exit, Hangup]
-            .into_iter()
-            .find(|kind| *kind as u8 == code)
+        [
+            Ready,
+            Start,
+            Stdin,
+            Stdout,
+            Stderr,
+            Ack,
+            Exit,
+            Hangup,
+            StartTerminal,
+            Resize,
+        ]
+        .into_iter()
+        .find(|kind| *kind as u8 == code)
     }
 }
 

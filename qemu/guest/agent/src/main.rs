@@ -6,15 +6,18 @@
 
 mod hotplug;
 mod job;
+mod ssh;
+mod terminal;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
-use fabric_agent::{Frame, Kind};
+use fabric_agent::{Frame, Kind, WindowSize};
 
 use job::Job;
 
@@ -48,6 +51,13 @@ fn open_port() -> io::Result<File> {
 
 fn main() -> io::Result<()> {
     hotplug::watch()?;
+    if env::var_os("FABRIC_SYSTEMD").is_none() {
+        ssh::listen()?;
+    }
+    // If it fails, the console and `status` tell so, and commands still run.
+    if env::var_os("FABRIC_REJOIN").is_some() {
+        Command::new("fabric-rejoin").status()?;
+    }
     let port = open_port()?;
     let host = Host(Arc::new(Mutex::new(port.try_clone()?)));
     host.send(0, Kind::Ready, &[]);
@@ -56,8 +66,18 @@ fn main() -> io::Result<()> {
     let mut jobs = HashMap::new();
     loop {
         let Frame { job, kind, payload } = Frame::read(&mut port)?;
+        let start = |size, arguments| Some((job, Job::start(&host, job, size, arguments)?));
         match (kind, jobs.get(&job)) {
-            (Kind::Start, None) => jobs.extend(Job::start(&host, job, &payload).map(|j| (job, j))),
+            (Kind::Start, None) => jobs.extend(start(None, &payload)),
+            (Kind::StartTerminal, None) => {
+                let parts = WindowSize::decode(&payload);
+                jobs.extend(parts.and_then(|(size, arguments)| start(Some(size), arguments)))
+            }
+            (Kind::Resize, Some(job)) => {
+                if let Some((size, _)) = WindowSize::decode(&payload) {
+                    job.resize(size)
+                }
+            }
             (Kind::Stdin, Some(job)) => job.feed(payload),
             (Kind::Ack, Some(job)) => job.acknowledge(),
             (Kind::Hangup, Some(_)) => drop(jobs.remove(&job)),

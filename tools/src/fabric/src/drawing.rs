@@ -3,6 +3,7 @@
 //! A fabric as SVG.
 
 mod layout;
+mod traffic;
 
 use ib_fabric::topology::Cable;
 
@@ -44,6 +45,15 @@ impl Drawing<'_> {
 
     fn curve(&self, cable: &Cable) -> String {
         let [[x1, y1], [x2, y2]] = cable.ends.map(|end| self.layout.points[end.device]);
+        match self.bend(cable) {
+            Some([x, y]) => format!("M{x1:.1} {y1:.1}Q{x:.1} {y:.1} {x2:.1} {y2:.1}"),
+            None => format!("M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}"),
+        }
+    }
+
+    /// The control point of a cable that must pass round a switch.
+    fn bend(&self, cable: &Cable) -> Option<Point> {
+        let [[x1, y1], [x2, y2]] = cable.ends.map(|end| self.layout.points[end.device]);
         let is_between = |&[x, y]: &Point| {
             let is_in_line = ((x - x1) * (y2 - y1) - (y - y1) * (x2 - x1)).abs() < 1e-3;
             is_in_line && (x - x1) * (x - x2) + (y - y1) * (y - y2) < -1e-3
@@ -53,14 +63,13 @@ impl Drawing<'_> {
         // Among very many switches, a cable that passes over some does no harm.
         let can_search = switches.len() <= 1024 && self.is_trunk(cable);
         if !(may_hide && can_search && switches.iter().any(is_between)) {
-            return format!("M{x1:.1} {y1:.1}L{x2:.1} {y2:.1}");
+            return None;
         }
         let bow = |length: f64| (0.16 * length.abs()).min(0.9 * self.layout.spacing);
-        let (x, y) = (
+        Some([
             (x1 + x2) / 2.0 - bow(y2 - y1),
             (y1 + y2) / 2.0 - bow(x2 - x1),
-        );
-        format!("M{x1:.1} {y1:.1}Q{x:.1} {y:.1} {x2:.1} {y2:.1}")
+        ])
     }
 
     /// A path for each cable, so that the faint ones add up where they cross.
@@ -100,6 +109,10 @@ impl Drawing<'_> {
         let shows_adapters = adapters <= MOST_ADAPTERS;
         let opacity = (12.0 / (topology.cables().len() as f64).sqrt()).clamp(0.04, 0.8);
 
+        let traffic = self.traffic(|cable| shows_adapters || self.is_trunk(cable));
+        // The route shows on both sides of the traffic's colour.
+        let route_width = if traffic.is_empty() { 3.5 } else { 8.0 };
+
         let mut parts = vec![
             self.cables(
                 "cables",
@@ -115,10 +128,11 @@ impl Drawing<'_> {
             ),
             self.cables(
                 "route",
-                &format!(r#"stroke="{ROUTE}" stroke-width="3.5""#),
+                &format!(r#"stroke="{ROUTE}" stroke-width="{route_width}""#),
                 |cable| cable.ends.iter().any(|end| exits.contains(end)),
             ),
         ];
+        parts.extend(traffic);
         let radius = (0.3 * self.layout.spacing).clamp(1.5, 9.0);
         let light = (switches..switches + adapters).filter(|_| shows_adapters);
         let light_radius = (400.0 / adapters as f64).clamp(0.8, 3.5);
@@ -148,6 +162,7 @@ impl Drawing<'_> {
         let cables = topology.cables().len();
         let hidden = if shows_adapters { "" } else { " (not drawn)" };
         let title = &view.title;
+        let switches = switches - topology.router_count();
         let title =
             format!("{title}: {switches} switches, {adapters} adapters{hidden}, {cables} cables");
         parts.push(label([20.0, 30.0], &title, r#"font-size="18""#));

@@ -3,19 +3,28 @@
 //! The options of `up`, and the fabric that they describe.
 
 use std::path::{self, PathBuf};
+use std::thread;
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::Kernel;
+use crate::software::Software;
 use crate::subnet::{self, Subnet};
+
+pub const MOST_NODES: u8 = 32;
+/// In one node.
+pub const MOST_CARDS: u8 = 4;
 
 /// A LIST is one word for all nodes, or one for each with commas between.
 #[derive(Args)]
 pub struct Options {
-    /// How many guests to boot
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=32))]
-    nodes: u8,
+    /// How many guests to boot [default: 2, or as many as there are seats or subnets]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=i64::from(MOST_NODES)))]
+    nodes: Option<u8>,
+    #[command(flatten)]
+    software: Software,
     /// The provider: one word for all nodes, or one for each, as in rust,stock
     #[arg(
         long,
@@ -39,7 +48,7 @@ pub struct Options {
     )]
     profile: Vec<String>,
     /// How many cards each node has
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1", value_parser = value_parser!(u8).range(0..=4))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1", value_parser = value_parser!(u8).range(0..=i64::from(MOST_CARDS)))]
     cards: Vec<u8>,
     /// Each node's memory
     #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = value_parser!(u32).range(256..))]
@@ -47,8 +56,8 @@ pub struct Options {
     /// How many CPUs each node has. Two are enough to test a driver's locking
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
     cpus: u8,
-    /// The guests' kernel. debug has KASAN, lockdep, kmemleak and allocation failures
-    #[arg(long, value_name = "KIND", default_value = "debian")]
+    /// The guests' kernel: debian, debug (with KASAN, lockdep and kmemleak) or a tree that you have built
+    #[arg(long, value_name = "KIND|TREE", default_value = "debian", value_parser = Kernel::parse)]
     kernel: Kernel,
     /// Add to the kernel's command line, as in slub_debug=FZPU
     #[arg(long, value_name = "OPTION")]
@@ -60,7 +69,7 @@ pub struct Options {
     subnet: subnet::Options,
     /// Start no OpenSM, and do not wait for the ports
     #[arg(long)]
-    pub no_sm: bool,
+    no_sm: bool,
     /// Write the fabric's packets to a file for Wireshark
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -68,7 +77,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Boot this changed copy of the guest root under its own systemd, which loads the drivers
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "kernel"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "kernel", "packages"])]
     root: Option<PathBuf>,
     /// How long the nodes may take to come up, builds aside
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -92,23 +101,6 @@ pub enum DeviceKind {
     #[default]
     Connectx,
     Pvrdma,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kernel {
-    #[default]
-    Debian,
-    Debug,
-}
-
-impl Kernel {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Debian => "debian",
-            Self::Debug => "debug",
-        }
-    }
 }
 
 impl Driver {
@@ -135,7 +127,7 @@ impl Node {
         self.driver != Driver::None && !self.cards.is_empty()
     }
 
-    pub fn has_ib0(&self) -> bool {
+    fn has_ib0(&self) -> bool {
         self.has_port() && self.ipoib != Driver::None
     }
 }
@@ -158,6 +150,8 @@ pub struct Plan {
     pub pcap: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub root: Option<PathBuf>,
+    pub software: Software,
+    no_sm: bool,
 }
 
 fn per_node<T: Clone>(option: &str, list: &[T], nodes: usize) -> Result<Vec<T>> {
@@ -182,7 +176,10 @@ impl Plan {
             options.kernel != Kernel::Debug || options.cpus <= 8,
             "the debug kernel has at most 8 CPUs"
         );
-        let count = options.nodes.into();
+        options.software.check()?;
+        let count = options
+            .nodes
+            .map_or(options.subnet.shape.usual_nodes(), usize::from);
         let driver = per_node("--driver", &options.driver, count)?;
         let ipoib = per_node("--ipoib", options.ipoib.as_ref().unwrap_or(&driver), count)?;
         let profile = per_node("--profile", &options.profile, count)?;
@@ -208,7 +205,9 @@ impl Plan {
             nodes,
             device: options.device,
             subnet: Subnet::new(&options.subnet, profiles.len())?,
-            kernel: options.kernel,
+            kernel: options.kernel.clone(),
+            software: options.software.clone(),
+            no_sm: options.no_sm,
             profiles,
             memory: options.memory,
             cpus: options.cpus,
@@ -218,6 +217,14 @@ impl Plan {
             root: options.root.as_ref().map(path::absolute).transpose()?,
             trace: options.trace.as_ref().map(path::absolute).transpose()?,
         };
+        if let Some(root) = &plan.root {
+            let name = root.display();
+            ensure!(
+                root.join("usr/lib/systemd/systemd").exists(),
+                "{name} is no root with systemd"
+            );
+        }
+        plan.check_subnets()?;
         if plan.device == DeviceKind::Pvrdma {
             plan.fit_to_pvrdma(options.ipoib.is_some())?;
         }
@@ -230,10 +237,61 @@ impl Plan {
         found.with_context(|| format!("there is no node {number}; the nodes are 1 to {count}"))
     }
 
-    /// Where OpenSM runs: node 1, unless it has no port and another node has.
-    pub fn sm_node(&self) -> usize {
-        let first = self.nodes.iter().find(|node| node.has_port());
-        first.map_or(1, |node| node.number)
+    /// Does the work for all nodes at once, and returns the results in their order.
+    pub fn on_each<T: Send>(&self, work: impl Fn(&Node) -> T + Sync) -> Vec<T> {
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(self.nodes.iter().map(|node| scope.spawn(|| work(node))));
+            let results = threads.into_iter().map(|thread| thread.join());
+            results
+                .map(|result| result.expect("the work does not panic"))
+                .collect()
+        })
+    }
+
+    /// That of the node's first card.
+    pub fn subnet_of(&self, node: &Node) -> Option<usize> {
+        node.cards.first().map(|&card| self.subnet.of_card(card))
+    }
+
+    /// Whether `up` starts OpenSM, and waits for the ports.
+    pub fn is_managed(&self) -> bool {
+        !self.no_sm && self.root.is_none() && self.device == DeviceKind::Connectx
+    }
+
+    /// OpenSM runs on the first node of each subnet that has a port, or else on its first node.
+    pub fn runs_manager(&self, node: &Node) -> bool {
+        let subnet = |node: &Node| self.subnet_of(node).unwrap_or(self.subnet.of_card(1));
+        let peers = self
+            .nodes
+            .iter()
+            .filter(|peer| subnet(peer) == subnet(node));
+        let first = peers.min_by_key(|peer| !peer.has_port());
+        self.is_managed() && first.is_some_and(|first| first.number == node.number)
+    }
+
+    pub fn managers(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| self.runs_manager(node))
+    }
+
+    pub fn expects_ib0(&self, node: &Node) -> bool {
+        node.has_ib0() && !self.subnet.lacks_ipoib
+    }
+
+    /// OpenSM and `ib0` use a node's first card, so each subnet needs such a card.
+    fn check_subnets(&mut self) -> Result<()> {
+        let firsts = self
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node.number, self.subnet_of(node)?)));
+        let firsts = Vec::from_iter(firsts);
+        for subnet in (1..=self.profiles.len()).map(|card| self.subnet.of_card(card)) {
+            ensure!(
+                firsts.iter().any(|first| first.1 == subnet),
+                "subnet {subnet} has no node's first card, so OpenSM cannot run there; use --seat"
+            );
+        }
+        self.subnet.give_prefixes(&firsts);
+        Ok(())
     }
 }
 
@@ -253,7 +311,15 @@ mod tests {
         let plan = plan("--driver none,stock").unwrap();
         assert_eq!(plan.nodes[0].ipoib, Driver::None);
         assert_eq!(plan.nodes[1].ipoib, Driver::Stock);
-        assert_eq!(plan.sm_node(), 2);
+        assert!(plan.managers().map(|node| node.number).eq([2]));
+    }
+
+    #[test]
+    fn each_subnet_has_its_share_of_the_nodes_and_a_manager() {
+        let plan = plan("--nodes 5 --subnets 2 --driver none,rust,rust,rust,rust").unwrap();
+        let subnets = plan.nodes.iter().filter_map(|node| plan.subnet_of(node));
+        assert_eq!(Vec::from_iter(subnets), [1, 1, 1, 2, 2]);
+        assert!(plan.managers().map(|node| node.number).eq([2, 4]));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 use anyhow::{ensure, Result};
 
+use crate::kernel::Kernel;
 use crate::plan::{Driver, Plan};
 
 impl Plan {
@@ -25,6 +26,10 @@ impl Plan {
         ensure!(
             self.subnet.is_default(),
             "pvrdma has no topology and no subnet manager"
+        );
+        ensure!(
+            !matches!(self.kernel, Kernel::Tree(_)),
+            "pvrdma runs only on the kernels debian and debug"
         );
         node.ipoib = Driver::None;
         node.cards.clear();

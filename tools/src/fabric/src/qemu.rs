@@ -9,12 +9,13 @@ use anyhow::Result;
 use connectx_model::control::card_socket;
 use serde_json::json;
 
-use crate::plan::{DeviceKind, Kernel, Node, Plan};
+use crate::kernel::Kernel;
+use crate::plan::{DeviceKind, Node, Plan};
 use crate::{state, tsc};
 
 const CARD_TIMEOUT_MS: u32 = 60_000;
 
-fn kernel_options(plan: &Plan, node: &Node) -> String {
+fn kernel_options(plan: &Plan, node: &Node, rejoins: bool) -> String {
     let mut options = vec![
         "console=ttyS0 quiet panic=-1 printk.devkmsg=on",
         // Work that only costs time in a guest without a network.
@@ -33,8 +34,28 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
     if plan.iommu {
         options.push("intel_iommu=on iommu.strict=1");
     }
+    // So that gdb finds the symbols. Only a bzImage would move.
+    if matches!(plan.kernel, Kernel::Tree(_)) {
+        options.push("nokaslr");
+    }
     if plan.root.is_some() {
         options.push("FABRIC_SYSTEMD=1");
+    }
+    if !plan.software.mounts().is_empty() {
+        options.push("FABRIC_MOUNTS=1");
+    }
+    let device = match plan.device {
+        DeviceKind::Connectx => "connectx",
+        DeviceKind::Pvrdma => "pvrdma",
+    };
+    let (driver, ipoib, manager) = (
+        node.driver.name(),
+        node.ipoib.name(),
+        plan.runs_manager(node),
+    );
+    let rejoin = format!("FABRIC_REJOIN={device},{driver},{ipoib},{manager}");
+    if rejoins && plan.root.is_none() {
+        options.push(&rejoin);
     }
     let clock = tsc::khz().map(|khz| format!("tsc_early_khz={khz}"));
     options.extend(clock.as_deref());
@@ -43,8 +64,9 @@ fn kernel_options(plan: &Plan, node: &Node) -> String {
     format!("{options} FABRIC_NODE={number} FABRIC_NODES={count}")
 }
 
-pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
-    let mut qemu = Command::new(state::in_checkout("qemu/guest/run-qemu")?);
+/// A node that `rejoins` loads its drivers by itself.
+pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
+    let mut qemu = state::script("qemu/guest/run-qemu")?;
     // Shared, so that the device can map it. pvrdma takes one kind alone.
     let memory = match plan.device {
         DeviceKind::Connectx => "memfd",
@@ -55,6 +77,9 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
     };
     if let Some(root) = &plan.root {
         qemu.arg("--root").arg(root);
+    }
+    for mount in plan.software.mounts() {
+        qemu.arg("--mount").args([&mount.host, &mount.guest]);
     }
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
@@ -69,11 +94,17 @@ pub fn command(plan: &Plan, node: &Node) -> Result<Command> {
         "-object",
         &format!("memory-backend-{memory},id=ram,size={size}M,share=on"),
     );
-    add("-append", &kernel_options(plan, node));
-    add(
-        "-serial",
-        &format!("file:{}", state::console_log(node.number)),
+    add("-append", &kernel_options(plan, node, rejoins));
+    let (console, gdb) = (
+        state::console_log(node.number),
+        state::gdb_socket(node.number),
     );
+    add(
+        "-chardev",
+        &format!("file,id=console,path={console},append=on"),
+    );
+    add("-serial", "chardev:console");
+    add("-gdb", &format!("unix:{gdb},server=on,wait=off"));
     if plan.iommu {
         add("-machine", "kernel-irqchip=split");
         add("-device", "intel-iommu,caching-mode=on,intremap=on");

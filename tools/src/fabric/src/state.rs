@@ -7,13 +7,14 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, io};
 
 use anyhow::{bail, Context, Result};
 use rustix::fs::{flock, FlockOperation};
 use rustix::io::Errno;
 
-use crate::plan::Plan;
+use crate::plan::{Plan, MOST_CARDS, MOST_NODES};
 
 const LOCK: &str = "fabric.lock";
 const PLAN: &str = "fabric.json";
@@ -21,6 +22,7 @@ pub const MODEL_LOG: &str = "model.log";
 pub const SUPERVISOR_LOG: &str = "supervisor.log";
 /// Connecting to it stops the fabric.
 pub const STOP_SOCKET: &str = "stop.sock";
+pub const SUPERVISOR_SOCKET: &str = "supervisor.sock";
 
 pub fn console_log(node: usize) -> String {
     format!("node{node}.log")
@@ -40,12 +42,30 @@ pub fn exec_socket(node: usize) -> String {
     format!("exec{node}.sock")
 }
 
+pub fn gdb_socket(node: usize) -> String {
+    format!("gdb{node}.sock")
+}
+
+/// A log that does not exist is empty.
+pub fn read_log(name: &str) -> String {
+    String::from_utf8_lossy(&fs::read(name).unwrap_or_default()).into()
+}
+
+/// What the user has typed to run this program.
+pub fn command_name() -> String {
+    env::var("IBRS_COMMAND").unwrap_or("tools/fabric".into())
+}
+
+pub fn script(path: &str) -> Result<Command> {
+    in_checkout(path).map(Command::new)
+}
+
 pub fn in_checkout(path: &str) -> Result<PathBuf> {
     let checkout = env::var_os("IBRS_CHECKOUT").context("run this through tools/fabric")?;
     Ok(Path::new(&checkout).join(path))
 }
 
-fn folder() -> Result<PathBuf> {
+pub fn folder() -> Result<PathBuf> {
     match env::var_os("FABRIC_DIR").filter(|path| !path.is_empty()) {
         Some(path) => Ok(path.into()),
         None => in_checkout("build/fabric"),
@@ -71,9 +91,9 @@ pub fn enter_existing() -> Result<bool> {
 /// Moves into the folder of a running fabric.
 pub fn enter_running() -> Result<Plan> {
     if !(enter_existing()? && is_running()?) {
-        let folder = folder()?;
+        let (folder, command) = (folder()?, command_name());
         bail!(
-            "no fabric is up in {}; run `tools/fabric up`",
+            "no fabric is up in {}; run `{command} up`",
             folder.display()
         );
     }
@@ -88,12 +108,15 @@ pub fn claim(plan: &Plan) -> Result<File> {
     enter_existing()?;
     let lock = File::create(LOCK).with_context(|| format!("cannot write in {name}"))?;
     if !try_lock(&lock, FlockOperation::NonBlockingLockExclusive)? {
-        bail!("a fabric is already up in {name}; run `tools/fabric down` first");
+        let command = command_name();
+        bail!("a fabric is already up in {name}; run `{command} down` first, or set FABRIC_DIR");
     }
-    if let Ok(last) = read_plan() {
-        remove_sockets(&last);
-        remove_logs(&last);
+    // By their names, since the last plan may be another version's.
+    remove_sockets();
+    for log in (1..=MOST_NODES.into()).flat_map(|node| [console_log(node), qemu_log(node)]) {
+        let _ = fs::remove_file(log);
     }
+    let _ = fs::remove_file(MODEL_LOG);
     fs::write(PLAN, serde_json::to_string_pretty(plan)?)?;
     Ok(lock)
 }
@@ -119,23 +142,19 @@ fn try_lock(file: &File, operation: FlockOperation) -> io::Result<bool> {
     }
 }
 
-pub fn remove_sockets(plan: &Plan) {
+pub fn remove_sockets() {
     use connectx_model::control::{card_socket, control_socket};
-    let here = Path::new(".");
-    let mut sockets = vec![STOP_SOCKET.into(), control_socket(here)];
-    for node in &plan.nodes {
-        sockets.extend([agent_socket(node.number), exec_socket(node.number)].map(PathBuf::from));
-        sockets.extend(node.cards.iter().map(|card| card_socket(here, *card)));
+    let (here, nodes) = (Path::new("."), usize::from(MOST_NODES));
+    let mut sockets = vec![
+        STOP_SOCKET.into(),
+        SUPERVISOR_SOCKET.into(),
+        control_socket(here),
+    ];
+    for node in 1..=nodes {
+        sockets.extend([agent_socket, exec_socket, gdb_socket].map(|name| name(node).into()));
     }
+    sockets.extend((1..=nodes * usize::from(MOST_CARDS)).map(|card| card_socket(here, card)));
     for socket in sockets {
         let _ = fs::remove_file(socket);
-    }
-}
-
-fn remove_logs(plan: &Plan) {
-    let nodes = plan.nodes.iter().map(|node| node.number);
-    let logs = nodes.flat_map(|node| [console_log(node), qemu_log(node)]);
-    for log in logs.chain([MODEL_LOG.into()]) {
-        let _ = fs::remove_file(log);
     }
 }

@@ -3,35 +3,55 @@
 //! The background process that owns the model and the guests. They die with it.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::process::{Child, Command};
-use std::sync::mpsc::{channel, RecvTimeoutError};
+use std::process::Command;
+use std::sync::mpsc::{channel, Sender};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{bail, ensure, Context, Result};
+use anyhow::{ensure, Context, Result};
 use connectx_model::control::control_socket;
-use rustix::process::{kill_process, setsid, Pid, Signal};
+use rustix::process::setsid;
+use serde::{Deserialize, Serialize};
 
+use crate::guest::{Guest, Life};
 use crate::plan::Plan;
-use crate::{qemu, router, state};
+use crate::process::{Process, POLL_INTERVAL};
+use crate::state;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const ROUND: Duration = Duration::from_millis(500);
+const ROUND: Duration = Duration::from_millis(200);
 
 /// The tie between `up` and the supervisor. The fabric stops when it breaks, so an `up` that is
 /// killed leaves nothing behind.
 pub struct Leash(UnixStream);
 
 impl Leash {
-    /// Lets the fabric outlive this process.
-    pub fn release(&mut self) -> io::Result<()> {
-        self.0.write_all(&[1])
+    /// Says that the first boot is over. From now on, a node that reboots comes back.
+    pub fn announce(&mut self) -> Result<()> {
+        self.0.write_all(&[1]).context("the fabric has stopped")
     }
+
+    /// Lets the fabric outlive this process. It comes after `announce`.
+    pub fn release(mut self) -> Result<()> {
+        self.announce()
+    }
+}
+
+/// Each is a JSON line, and is answered with the life of every node.
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Lives,
+    Restart(usize),
+}
+
+enum Event {
+    Announced,
+    Stop,
+    Asked(Request, UnixStream),
 }
 
 /// Starts the supervisor, and returns once `exec` can connect.
@@ -46,6 +66,27 @@ pub fn start(lock: File) -> Result<Leash> {
     leash.set_read_timeout(Some(2 * TIMEOUT))?;
     ensure!(leash.read(&mut [0])? == 1, "the fabric did not start");
     Ok(Leash(leash))
+}
+
+fn ask(request: Request) -> Result<Vec<Life>> {
+    let call = || {
+        let mut stream = UnixStream::connect(state::SUPERVISOR_SOCKET)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        writeln!(stream, "{}", serde_json::to_string(&request)?)?;
+        anyhow::Ok(serde_json::from_reader(BufReader::new(stream))?)
+    };
+    let log = state::shown(state::SUPERVISOR_LOG);
+    call().with_context(|| format!("the fabric has stopped; {log} may say why"))
+}
+
+/// In the order of the nodes.
+pub fn lives() -> Result<Vec<Life>> {
+    ask(Request::Lives)
+}
+
+/// Returns when the node has begun to boot.
+pub fn restart(node: usize) -> Result<()> {
+    ask(Request::Restart(node)).map(drop)
 }
 
 /// Stops the fabric of the current folder, and waits for its last process.
@@ -63,42 +104,61 @@ pub fn stop() -> Result<()> {
 /// The supervisor itself. Its standard input is the lock, and its standard output the leash.
 pub fn run() -> Result<()> {
     setsid()?;
-    let plan = state::read_plan()?;
-    let result = supervise(&plan);
-    state::remove_sockets(&plan);
+    let result = supervise(&state::read_plan()?);
+    state::remove_sockets();
     result
 }
 
+fn listen(requests: UnixListener, events: Sender<Event>) {
+    let read = |client: UnixStream| {
+        client.set_read_timeout(Some(TIMEOUT)).ok()?;
+        let line = BufReader::new(&client).lines().next()?.ok()?;
+        Some(Event::Asked(serde_json::from_str(&line).ok()?, client))
+    };
+    let _ = (requests.incoming().flatten().filter_map(read)).try_for_each(|e| events.send(e));
+}
+
+fn hold(mut leash: UnixStream, events: Sender<Event>) {
+    let mut is_told = || leash.read_exact(&mut [0]).is_ok();
+    if !(is_told() && events.send(Event::Announced).is_ok() && is_told()) {
+        let _ = events.send(Event::Stop);
+    }
+}
+
 fn supervise(plan: &Plan) -> Result<()> {
-    let (stop, stopping) = channel();
-    let requests = UnixListener::bind(state::STOP_SOCKET)?;
-    let on_request = stop.clone();
-    thread::spawn(move || on_request.send(requests.accept().map(drop)));
+    let (events, pending) = channel();
+    let stops = UnixListener::bind(state::STOP_SOCKET)?;
+    let requests = UnixListener::bind(state::SUPERVISOR_SOCKET)?;
+    let (on_stop, on_request) = (events.clone(), events.clone());
+    thread::spawn(move || stops.accept().map(|_| on_stop.send(Event::Stop)));
+    thread::spawn(move || listen(requests, on_request));
 
     let mut model = start_model(plan)?;
-    let mut guests = Vec::new();
-    for node in &plan.nodes {
-        let agent = UnixListener::bind(state::agent_socket(node.number))?;
-        let clients = UnixListener::bind(state::exec_socket(node.number))?;
-        thread::spawn(move || router::run(agent, clients));
-        let log = state::qemu_log(node.number);
-        guests.push(Process::start(&qemu::command(plan, node)?, &log)?);
-    }
+    let guests = plan.nodes.iter().map(|node| Guest::start(plan, node));
+    let mut guests = guests.collect::<Result<Vec<_>>>()?;
 
     let mut leash = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     leash.write_all(&[1])?;
-    thread::spawn(move || leash.read_exact(&mut [0]).or_else(|_| stop.send(Ok(()))));
+    thread::spawn(move || hold(leash, events));
 
-    while let Err(RecvTimeoutError::Timeout) = stopping.recv_timeout(ROUND) {
+    let mut is_up = false;
+    loop {
+        let event = pending.recv_timeout(ROUND);
+        if let Ok(Event::Stop) = event {
+            return Ok(());
+        }
+        is_up |= matches!(event, Ok(Event::Announced));
         model.iter_mut().try_for_each(|m| m.check("the model"))?;
-        // A node that panics leaves the others running. QEMU fails only if it cannot work.
-        for guest in &mut guests {
-            if guest.0.try_wait()?.is_some_and(|status| !status.success()) {
-                guest.check("QEMU")?;
+        guests.iter_mut().try_for_each(|guest| guest.tend(is_up))?;
+        if let Ok(Event::Asked(request, client)) = event {
+            if let Request::Restart(node) = request {
+                let guest = guests.get_mut(node.wrapping_sub(1));
+                guest.map_or(Ok(()), Guest::power_cycle)?;
             }
+            // The client may have gone.
+            let _ = serde_json::to_writer(client, &Vec::from_iter(guests.iter().map(Guest::life)));
         }
     }
-    Ok(())
 }
 
 fn start_model(plan: &Plan) -> Result<Option<Process>> {
@@ -107,9 +167,7 @@ fn start_model(plan: &Plan) -> Result<Option<Process>> {
     }
     let mut command = Command::new(state::in_checkout("build/bin/connectx-model")?);
     command.args(["--dir", ".", "--profile", &plan.profiles.join(",")]);
-    if let Some(topology) = &plan.subnet.topology {
-        command.args(["--topology", topology]);
-    }
+    command.args(plan.subnet.model_options());
     for (option, file) in [("--pcap", &plan.pcap), ("--trace", &plan.trace)] {
         if let Some(file) = file {
             command.arg(option).arg(file);
@@ -123,43 +181,4 @@ fn start_model(plan: &Plan) -> Result<Option<Process>> {
         thread::sleep(POLL_INTERVAL);
     }
     Ok(Some(model))
-}
-
-/// A child that ends when this is dropped.
-struct Process(Child);
-
-impl Process {
-    /// The child inherits the lock, and the kernel kills it if the calling thread dies.
-    fn start(command: &Command, log: &str) -> Result<Self> {
-        let log = File::create(log)?;
-        let child = Command::new("setpriv")
-            .args(["--pdeathsig", "KILL"])
-            .arg(command.get_program())
-            .args(command.get_args())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .spawn()
-            .context("cannot run setpriv, which is in the package util-linux")?;
-        Ok(Self(child))
-    }
-
-    fn check(&mut self, name: &str) -> Result<()> {
-        match self.0.try_wait()? {
-            Some(status) => bail!("{name} ended ({status})"),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if let Ok(None) = self.0.try_wait() {
-            let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-        }
-        // Whatever ignores the signal is killed when the supervisor exits.
-        let deadline = Instant::now() + Duration::from_secs(5);
-        while matches!(self.0.try_wait(), Ok(None)) && Instant::now() < deadline {
-            thread::sleep(POLL_INTERVAL);
-        }
-    }
 }

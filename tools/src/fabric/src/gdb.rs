@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! `gdb`: the host's debugger on a node's kernel.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::Result;
+
+use crate::kernel::Kernel;
+use crate::{exec, out, state};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Becomes gdb.
+pub fn run(node: usize, options: &[OsString]) -> Result<u8> {
+    let callers_folder = env::current_dir()?;
+    let plan = state::enter_running()?;
+    plan.node(node)?;
+    let mut ask = vec!["fabric-symbols"];
+    ask.extend((plan.kernel == Kernel::Debian).then_some("functions"));
+    // A node that hangs is the one that most needs a debugger.
+    let symbols = exec::checked(node, &ask, TIMEOUT).unwrap_or_else(|error| {
+        out::say(format_args!(
+            "node {node} does not tell its symbols: {error:#}"
+        ));
+        String::new()
+    });
+    let file = format!("symbols{node}");
+    fs::write(&file, symbols)?;
+
+    let mut gdb = state::script("qemu/guest/gdb")?;
+    gdb.arg(env::current_dir()?)
+        .args([state::gdb_socket(node), file])
+        .args(options);
+    gdb.env("IBRS_KERNEL", plan.kernel.name())
+        .current_dir(callers_folder);
+    Err(gdb.exec().into())
+}
