@@ -8,7 +8,9 @@ import signal
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from harness import CHECKOUT, Fabric, Setup
@@ -16,7 +18,8 @@ from harness import CHECKOUT, Fabric, Setup
 from .chart import chart
 from .plan import ROWS
 from .report import Comparison, Summary, counts, figures
-from .run import UNITS, Sample, prepare, take_turn
+from .run import COUNTS, UNITS, Sample, prepare, take_turn
+from .startup import NODES, time_run
 from .workloads import NoResult
 
 QUICK_DIVISOR = 4
@@ -68,13 +71,31 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+Turn = Callable[[str, list[str]], dict[str, Sample]]
+"""Measures those rows once with that driver."""
+
+
 def compare(fabric: Fabric, arguments: argparse.Namespace, delay: int) -> dict[str, Comparison]:
-    rows = {
-        name: row
-        for name, row in ROWS.items()
-        if (not arguments.only or name in [*arguments.only, "module_load"])
-        and (row.delayed or not delay)
-    }
+    names = [name for name, row in ROWS.items() if name not in NODES and (row.delayed or not delay)]
+    turn = partial(take_turn, fabric, divisor=arguments.divide, delay=delay)
+    return alternate(turn, names, arguments, f"{delay} us")
+
+
+def compare_runs(folder: Path, arguments: argparse.Namespace) -> dict[str, Comparison]:
+    """These rows boot nodes of their own, so no others may be up."""
+
+    def turn(driver: str, names: list[str]) -> dict[str, Sample]:
+        times = {name: time_run(folder, driver, NODES[name]) for name in names}
+        return {name: Sample(each, dict.fromkeys(COUNTS, 0), each) for name, each in times.items()}
+
+    return alternate(turn, [*NODES], arguments, "whole runs")
+
+
+def alternate(
+    turn: Turn, names: list[str], arguments: argparse.Namespace, label: str
+) -> dict[str, Comparison]:
+    wanted = [*arguments.only, "module_load"] if arguments.only else names
+    rows = {name: ROWS[name] for name in names if name in wanted}
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for number in range(1, arguments.rounds + 1):
         due = [
@@ -84,8 +105,8 @@ def compare(fabric: Fabric, arguments: argparse.Namespace, delay: int) -> dict[s
         ]
         # Who goes first alternates too, so that a drift in the host's speed favours neither.
         for driver in sorted(DRIVERS, reverse=number % 2 == 0):
-            print(f"Round {number} of {arguments.rounds}, {delay} us: {driver}", file=sys.stderr)
-            for name, sample in take_turn(fabric, driver, due, arguments.divide, delay).items():
+            print(f"Round {number} of {arguments.rounds}, {label}: {driver}", file=sys.stderr)
+            for name, sample in turn(driver, due).items():
                 samples[name, driver].append(sample)
 
     def summary(name: str, driver: str) -> Summary:
@@ -111,6 +132,8 @@ def main() -> None:
         prepare(fabric)
         results = compare(fabric, arguments, delay=0)
         delayed = compare(fabric, arguments, arguments.delay) if arguments.delay else {}
+        fabric.down()
+        results |= compare_runs(folder.with_name("bench-run"), arguments)
     except (AssertionError, NoResult) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

@@ -69,4 +69,6 @@ ROWS = {
     "ib_send_lat": Row(NO_WORSE),
     # A plain doorbell is one write, or two. BlueFlame copies at least 64 bytes.
     "blueflame": Row(Target(least=4)),
+    "run_2_nodes": Row(Target(most=15), rounds=3),
+    "run_8_nodes": Row(Target(most=60), rounds=2),
 }

@@ -56,7 +56,9 @@ class Comparison:
         over, under = top.median, bottom.median
         speed = over / under if min(over, under) > 0 else None
         is_level = rust.min <= stock.max and stock.min <= rust.max
-        words = ("slower", "faster") if is_rate or unit in ("us", "ms") else ("worse", "better")
+        words = (
+            ("slower", "faster") if is_rate or unit in ("us", "ms", "s") else ("worse", "better")
+        )
         verdict = "level" if is_level else words[over > under]
 
         outcome = _judge(target, rust, top, bottom) if target else None

@@ -11,6 +11,7 @@ from harness import CommandError, Fabric, Node, Pair
 from harness.drivers import MODULES
 
 from .probes import PROBES, QUOTIENTS, Probe, Quotient
+from .startup import NODES
 from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload
 
 COUNTS = "commands", "doorbells", "interrupts", "mmio_writes", "tx_packets"
@@ -20,6 +21,7 @@ _MEASURED: list[Workload | Probe | Quotient] = [*WORKLOADS, *PROBES, *QUOTIENTS]
 UNITS = {"loaded_size": "KB", "module_load": "ms", "memory_idle": "KiB"} | {
     each.name: each.unit for each in _MEASURED
 }
+UNITS |= dict.fromkeys(NODES, "s")
 
 
 @dataclass(frozen=True)
