@@ -6,6 +6,7 @@
 //! [`Card::receive`] and [`Card::expire_timers`], which are given the time and the fabric.
 
 mod bar;
+mod blame;
 mod blueflame;
 mod buffer;
 mod cmd;
@@ -120,7 +121,7 @@ impl Card {
         std::mem::take(&mut self.host.interrupts)
     }
 
-    /// Takes the reason for the latest violation.
+    /// Takes the reason for the latest violation, or mistake of a process.
     pub fn take_violation(&mut self) -> Option<String> {
         self.host.last_violation.take()
     }
@@ -222,6 +223,7 @@ impl Card {
     }
 
     pub fn expire_timers(&mut self, fabric: &mut Fabric) {
+        self.hear_of_losses(fabric);
         while self.next_timer().is_some_and(|time| time <= self.host.now) {
             match self.host.timers.pop_first().expect("a timer is due").1 {
                 Timer::Command(slot) => self.commands.release(slot),

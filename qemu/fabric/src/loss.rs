@@ -29,7 +29,6 @@ impl Origin {
 pub struct Loss {
     pub dlid: Lid,
     pub dest_qp: u32,
-    pub pkey: u16,
     pub why: Cow<'static, str>,
     /// The QP is not ready yet, so a receiver that ran faster might have taken it.
     pub is_early: bool,
@@ -46,9 +45,15 @@ impl Fabric {
     }
 
     /// Says why the adapter drops the packet that it has last received.
-    pub fn refuse(&mut self, adapter: NodeId, packet: &Packet, why: String, is_early: bool) {
+    pub fn refuse(
+        &mut self,
+        adapter: NodeId,
+        packet: &Packet,
+        why: Cow<'static, str>,
+        is_early: bool,
+    ) {
         if let Some(origin) = self.node(adapter).last_origin {
-            self.tell(origin, packet, why.into(), is_early);
+            self.tell(origin, packet, why, is_early);
         }
     }
 
@@ -62,7 +67,6 @@ impl Fabric {
         let loss = Loss {
             dlid: origin.dlid,
             dest_qp: packet.bth.dest_qp,
-            pkey: packet.bth.pkey,
             why,
             is_early,
         };

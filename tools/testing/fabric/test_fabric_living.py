@@ -16,7 +16,7 @@ import pytest
 from harness import Pair, Process, wait_for
 from harness.ipoib import reach
 from harness.marks import on
-from harness.verbs_check import check
+from harness.verbs_check import check, check_locally
 
 from .lifetime import start
 from .subnet import SVG, show
@@ -118,6 +118,22 @@ def test_status_tells_the_drivers_and_what_is_wrong(fabric, node):
     node.defer("ip link set ib0 up")
     node.run("ip link set ib0 down")
     assert set(status(fabric)["problems"]) - set(before["problems"]) == {"node1: ib0 is down"}
+
+
+@shared
+def test_status_explains_failed_work_and_blames_a_process_for_its_own_mistake(fabric, pair):
+    before = status(fabric)
+    check(pair, "wrong_rkey missing_receive silent_peer wrong_qkey")
+    fabric.expect_violation("does not serve QP")
+    check_locally(pair.client, "foreign_doorbell")
+    after = status(fabric)
+    target, initiator = ("\n".join(node["explanations"]) for node in after["nodes"])
+    assert re.search("refuses a request: .*MKey", target)
+    for reason in "no receive is posted", "not ready to receive, but in RESET", "Q_Key":
+        assert re.search(f"a packet for QP .* is dropped: .*{reason}", initiator)
+    assert "a process's mistake: UAR" in initiator
+    assert after["nodes"][1]["mistakes"] == before["nodes"][1]["mistakes"] + 1
+    assert after["problems"] == before["problems"]
 
 
 @shared

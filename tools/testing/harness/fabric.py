@@ -97,7 +97,7 @@ class Fabric:
 
     def _judge_violations(self, count: int) -> list[str]:
         log = (self.folder / "model.log").read_text(errors="replace") if count else ""
-        reasons = re.findall(r"violation: (.*)", log)[-count:]
+        reasons = re.findall(r"(?:violation|a process's mistake): (.*)", log)[-count:]
         unlogged = count - len(reasons)
         problems = []
         for pattern in self._expected_violations:
@@ -124,12 +124,14 @@ class Fabric:
         return "\n".join((self.folder / log).read_text(errors="replace").splitlines()[-40:])
 
     def _count_violations(self) -> int:
+        """Our own programs are to make no mistakes either, so those count too."""
         plan = json.loads((self.folder / "fabric.json").read_text())
-        return sum(
-            node.stats(card + 1)["violations"]
+        cards = (
+            node.stats(card + 1)
             for node, planned in zip(self.nodes, plan["nodes"], strict=True)
             for card in range(len(planned["cards"]))
         )
+        return sum(card["violations"] + card["mistakes"] for card in cards)
 
     def _new_warnings(self, node: Node) -> list[str]:
         lines = node.run("busybox dmesg -r").stdout.splitlines()

@@ -335,8 +335,7 @@ impl Card {
         let cq = self.objects.cqs.get_mut(number & MASK_24);
         let Some(cq) = cq.filter(|cq| cq.context.get(Cqc::UAR_PAGE) == uar) else {
             return self
-                .host
-                .violation(format_args!("UAR {uar} does not serve CQ {number:#x}"));
+                .misuse_of_uar(uar, format_args!("UAR {uar} does not serve CQ {number:#x}"));
         };
         let sequence = command >> 28 & 3;
         if cq.fired == Some(sequence) {

@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::atomic::{fence, Ordering};
 
+use super::blame::Owner;
+use super::transport::Drops;
 use crate::control::Stats;
 use crate::dma::{DmaSpace, Unmapped};
 use crate::profile::CLOCK_KHZ;
@@ -32,6 +34,9 @@ pub struct Host {
     pub interrupts: u64,
     pub stats: Stats,
     pub last_violation: Option<String>,
+    /// Of the QP that the card is working on.
+    pub owner: Owner,
+    pub drops: Drops,
     pub random: fastrand::Rng,
     pub trace: Option<Box<dyn std::io::Write + Send>>,
 }
@@ -46,6 +51,8 @@ impl Host {
             interrupts: 0,
             stats: Stats::default(),
             last_violation: None,
+            owner: Owner::Driver,
+            drops: Drops::default(),
             trace: None,
             random: fastrand::Rng::with_seed(number as u64),
         }
@@ -54,8 +61,22 @@ impl Host {
     /// Records something that silicon would refuse, or whose effect is undefined.
     #[cold]
     pub fn violation(&mut self, reason: impl Display) {
-        self.stats.violations += 1;
-        tracing::error!("{}: violation: {reason}", self.name);
+        self.blame(Owner::Driver, reason);
+    }
+
+    /// Records such a thing in the queues of the QP in hand, which their owner has written.
+    #[cold]
+    pub fn misuse(&mut self, reason: impl Display) {
+        self.blame(self.owner, reason);
+    }
+
+    pub fn blame(&mut self, owner: Owner, reason: impl Display) {
+        let (count, kind) = match owner {
+            Owner::Driver => (&mut self.stats.violations, "violation"),
+            Owner::Process => (&mut self.stats.mistakes, "a process's mistake"),
+        };
+        *count += 1;
+        tracing::error!("{}: {kind}: {reason}", self.name);
         self.last_violation = Some(reason.to_string());
     }
 

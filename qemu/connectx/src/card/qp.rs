@@ -206,7 +206,9 @@ impl Card {
     /// Works on a QP, if it exists, with the rest of the card at hand.
     pub(super) fn with_qp(&mut self, number: u32, work: impl FnOnce(&mut Self, &mut Qp)) {
         if let Some(mut qp) = self.objects.qps.take_out(number) {
+            let outer = std::mem::replace(&mut self.host.owner, qp.owner());
             work(self, &mut qp);
+            self.host.owner = outer;
             self.objects.qps.put_back(number, qp);
         }
     }

@@ -202,7 +202,7 @@ impl Card {
         let wqe = srq.recv_wq.read(&mut self.host, &srq.buffer, index, wqe)?;
         srq.head = SrqNextSeg::from_prefix(wqe)?.get(SrqNextSeg::NEXT_WQE_INDEX);
         if u32::from(srq.head) >= srq.recv_wq.size() {
-            self.host.violation(format_args!(
+            self.host.misuse(format_args!(
                 "a WQE of SRQ {number:#x} links to {}",
                 srq.head
             ));

@@ -3,8 +3,10 @@
 //! The transport layer: what QPs do with WQEs and packets.
 
 mod completer;
+mod explain;
 mod offload;
 mod path;
+mod patience;
 mod receive;
 mod requester;
 mod responder;
@@ -22,6 +24,7 @@ use super::eq::EventType;
 use super::host::{Time, Timer, MILLISECOND};
 use super::qp::{Qp, QpState, RqType, ServiceType};
 use super::Card;
+pub use explain::Drops;
 pub use path::{ARMED, MIGRATED, REARM};
 pub use requester::Requester;
 pub use responder::Responder;
@@ -68,9 +71,10 @@ impl Card {
 
     pub(super) fn accept(&mut self, fabric: &mut Fabric, packet: &Packet) {
         self.host.stats.rx_packets += 1;
-        if !(self.is_working() && self.dispatch(fabric, packet)) {
-            self.host.stats.dropped += 1;
-        }
+        self.host.drops.forget_cause();
+        let is_taken = self.is_working() && self.dispatch(fabric, packet);
+        self.host.stats.dropped += u64::from(!is_taken);
+        self.explain_arrival(fabric, packet, is_taken);
     }
 
     /// Returns whether a QP took the packet.

@@ -64,13 +64,14 @@ impl Card {
             CQ_DOORBELL_CMD => uar.cq_command = Some(word),
             CQ_DOORBELL_CQN => match uar.cq_command.take() {
                 Some(command) => self.cq_doorbell(number, command, word),
-                None => self.host.violation("half of a CQ doorbell"),
+                None => self.misuse_of_uar(number, "half of a CQ doorbell"),
             },
             EQ_ARM | EQ_UPDATE => self.eq_doorbell(number, word, offset == EQ_ARM),
             BF_OFFSET.. => self.write_blueflame(number, offset - BF_OFFSET, word),
-            _ => self
-                .host
-                .violation(format_args!("a write to offset {offset:#x} of a UAR")),
+            _ => self.misuse_of_uar(
+                number,
+                format_args!("a write to offset {offset:#x} of a UAR"),
+            ),
         }
     }
 
@@ -90,7 +91,7 @@ impl Card {
             0 => bf_buffer.first_word = Some(word),
             4 => {
                 let Some(first) = bf_buffer.first_word.take() else {
-                    return self.host.violation("half of a send doorbell");
+                    return self.misuse_of_uar(uar, "half of a send doorbell");
                 };
                 let mut doorbell = CtrlSeg::ZERO;
                 doorbell.0[..8]
@@ -99,9 +100,9 @@ impl Card {
                 self.send_doorbell(uar, &doorbell, &mut bf_buffer);
                 *self.bf_buffer(uar, offset) = bf_buffer;
             }
-            _ if !offers_copies => self
-                .host
-                .violation("a BlueFlame copy, which is not offered"),
+            _ if !offers_copies => {
+                self.misuse_of_uar(uar, "a BlueFlame copy, which is not offered")
+            }
             FLAGS_OFFSET if bf_buffer.nop.is_some() => {
                 if let Some((queue, index)) = bf_buffer.nop.take().filter(|_| word & CQ_UPDATE != 0)
                 {
@@ -110,9 +111,10 @@ impl Card {
             }
             at => {
                 if let Some(at) = bf_buffer.copy.write(at, word) {
-                    self.host.violation(format_args!(
-                        "a BlueFlame copy differs from the SQ at byte {at}"
-                    ));
+                    self.misuse_of_uar(
+                        uar,
+                        format_args!("a BlueFlame copy differs from the SQ at byte {at}"),
+                    );
                 }
             }
         }
@@ -141,8 +143,7 @@ impl Card {
             let nop = self.run_nop(number, doorbell.get(CtrlSeg::WQE_INDEX));
             bf_buffer.nop = nop.filter(|_| self.profile.gets_combined_writes);
         } else {
-            self.host
-                .violation(format_args!("UAR {uar} does not serve QP {number:#x}"));
+            self.misuse_of_uar(uar, format_args!("UAR {uar} does not serve QP {number:#x}"));
         }
         let length = usize::from(doorbell.wqebbs()) * WQEBB;
         bf_buffer.copy.start(snapshot, length);

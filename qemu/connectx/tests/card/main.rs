@@ -5,6 +5,8 @@
 mod commands;
 mod connected;
 mod doorbells;
+mod explanations;
+mod log;
 mod memory;
 mod mkeys;
 mod profiles;

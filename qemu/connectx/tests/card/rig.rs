@@ -45,6 +45,7 @@ pub struct Host {
 
 /// Two hosts whose cards have a command queue, and have had no command.
 pub fn powered(profile: Profile) -> [Host; 2] {
+    crate::log::start();
     let mut fabric = Fabric::new();
     let nodes = [1, 2].map(|guid| {
         fabric.add_adapter(AdapterConfig {

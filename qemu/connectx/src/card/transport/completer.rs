@@ -144,8 +144,9 @@ impl Card {
 
     fn wait_for_receiver(&mut self, qp: &mut Qp, timer: u8) {
         self.count(qp, Counter::RNR_NAK_RETRY_ERR);
+        let is_free = self.waits_for_receive(qp);
         let (requester, allowed) = (&mut qp.requester, qp.context.get(Qpc::RNR_RETRY));
-        if allowed != RETRY_FOREVER {
+        if allowed != RETRY_FOREVER && !is_free {
             if requester.rnr_retries == allowed {
                 return self.fail_send(
                     qp,
@@ -190,7 +191,10 @@ impl Card {
             }
             Some(_) => {
                 self.count(qp, Counter::LOCAL_ACK_TIMEOUT_ERR);
-                self.retry(qp);
+                match self.waits_for_connection(qp) {
+                    true => self.resend(qp),
+                    false => self.retry(qp),
+                }
             }
         }
     }

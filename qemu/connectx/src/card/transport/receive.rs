@@ -95,6 +95,7 @@ impl Card {
             .or_else(|| self.fetch_receive(qp, packet.xrc_srq));
         if wqe.is_none() {
             self.count(qp, Counter::OUT_OF_BUFFER);
+            self.host.drops.lacks_receive();
         }
         wqe
     }
@@ -133,7 +134,7 @@ impl Card {
             );
         }
         let list = SgList::of_receive(entry).inspect_err(|reason| {
-            self.host.violation(format_args!(
+            self.host.misuse(format_args!(
                 "receive WQE {index} of QP {:#x}: {reason}",
                 qp.number
             ));

@@ -11,7 +11,7 @@ use connectx::Layout;
 use ib_fabric::{AtomicEth, Fabric, Operation, Reth};
 
 use super::wqe::{ImmOrInv, SendWqe, WqeOp};
-use super::{packet_count, BURST};
+use super::{packet_count, patience::Patience, BURST};
 use crate::card::cq::CqeSyndrome;
 use crate::card::formats::{AtomicSeg, CtrlSeg};
 use crate::card::host::{Time, MILLISECOND};
@@ -50,6 +50,7 @@ pub struct Requester {
     pub unassigned: u64,
     pub retries: u8,
     pub rnr_retries: u8,
+    pub patience: Patience,
     /// It has gone back, and ignores signs of the same loss until it makes progress.
     pub is_recovering: bool,
     /// It waits for the deadline because of an RNR NAK.
@@ -302,6 +303,7 @@ impl Card {
 
     /// Runs the ACK timer afresh, if a packet is outstanding.
     pub(super) fn restart_ack_timer(&mut self, qp: &mut Qp) {
+        qp.requester.patience.attempt = self.host.now;
         let exponent = qp.path().get(AddressPath::ACK_TIMEOUT);
         let is_needed = exponent != 0 && qp.requester.acknowledged < qp.requester.sending;
         qp.requester.deadline =

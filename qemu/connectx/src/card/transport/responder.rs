@@ -149,6 +149,7 @@ impl Card {
         let result = self.carry_out(qp, packet);
         if let Err(rejection) = result {
             qp.responder.incoming = None;
+            self.host.drops.rejects(rejection);
             if matches!(rejection, Rejection::Receive(_)) {
                 self.fail_qp(qp);
             }

@@ -28,8 +28,9 @@ impl Card {
         let Some(wq) = qp.sq else {
             return self
                 .host
-                .violation(format_args!("QP {number:#x} is rung, and has no SQ"));
+                .misuse(format_args!("QP {number:#x} is rung, and has no SQ"));
         };
+        self.explain_early_send(qp);
         if qp.state == QpState::Rst
             || (qp.service == ServiceType::RegUmr && self.profile.has_stuck_umr)
         {
@@ -42,14 +43,14 @@ impl Card {
         let recorded = (record as u16).wrapping_sub(requester.posted);
         let ahead = index.wrapping_sub(requester.posted);
         if (record as u16).wrapping_sub(requester.fetched) > wq.size() {
-            return self.host.violation(format_args!(
+            return self.host.misuse(format_args!(
                 "the doorbell record of QP {number:#x} overfills its SQ"
             ));
         }
         // An index from the past is harmless: posting that fails half way rings with a stale one.
         let is_new = ahead < wq.size();
         if is_new && ahead + doorbell.wqebbs() > recorded {
-            self.host.violation(format_args!(
+            self.host.misuse(format_args!(
                 "QP {number:#x} is rung before its doorbell record is written"
             ));
         }
@@ -96,7 +97,7 @@ impl Card {
             self.trace_wqe(qp, "send", parts);
         }
         if let Err(reason) = decoded {
-            self.host.violation(format_args!(
+            self.host.misuse(format_args!(
                 "WQE {} of QP {:#x}: {reason}",
                 wqe.index, qp.number
             ));
@@ -106,7 +107,7 @@ impl Card {
             && wqe.ctrl.get(CtrlSeg::FENCE) == 0
             && !matches!(wqe.op, WqeOp::Umr(_) | WqeOp::Nop)
         {
-            self.host.violation(format_args!(
+            self.host.misuse(format_args!(
                 "QP {:#x} has no fence after a UMR that registers memory",
                 qp.number
             ));
@@ -154,8 +155,9 @@ impl Card {
     /// Fails the oldest WQE, and with it the SQ or the whole QP.
     pub(super) fn fail_send(&mut self, qp: &mut Qp, syndrome: CqeSyndrome, reason: &str) {
         self.host.note(format_args!(
-            "a send on QP {:#x} fails with {syndrome:?}: {reason}",
-            qp.number
+            "a send on QP {:#x} fails with {syndrome:?}: {reason}{}",
+            qp.number,
+            self.last_drop(qp, syndrome)
         ));
         if let Some(wqe) = qp.requester.take_oldest() {
             self.complete_failed_send(qp, &wqe, syndrome);

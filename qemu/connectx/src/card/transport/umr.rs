@@ -211,7 +211,7 @@ impl Card {
             .map_err(|reason| (CqeSyndrome::MwBind, reason))?;
         if let Err(reason) = self.check_form(wqe, umr, mkey) {
             self.host
-                .violation(format_args!("a UMR on QP {:#x}: {reason}", qp.number));
+                .misuse(format_args!("a UMR on QP {:#x}: {reason}", qp.number));
             return Err((CqeSyndrome::LocalQpOp, reason));
         }
         let (span, size) = (

@@ -103,7 +103,7 @@ impl RecvWq {
             if u32::from(waiting) <= self.size() {
                 self.posted = count as u16;
             } else {
-                host.violation(format_args!(
+                host.misuse(format_args!(
                     "{waiting} receive WQEs are posted to a queue of {}",
                     self.size()
                 ));
