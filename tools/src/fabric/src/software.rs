@@ -104,6 +104,12 @@ impl Software {
         self.check()?;
         let share = state::folder()?.join("share");
         fs::create_dir_all(&share).with_context(|| format!("cannot create {}", share.display()))?;
+        // First, so that a failure here is not taken for the command's.
+        let mut check = state::script("qemu/guest/enter")?;
+        let check = check
+            .env("IBRS_PACKAGES", self.packages.join(" "))
+            .arg("true");
+        ensure!(check.status()?.success(), "the nodes' root cannot be made");
         let mut enter = state::script("qemu/guest/enter")?;
         enter.env("IBRS_PACKAGES", self.packages.join(" "));
         enter.args(["--die-with-parent", "--remount-ro", "/src"]);
