@@ -23,16 +23,21 @@ pub mod caps;
 pub mod common;
 pub mod counters;
 pub mod cq;
+pub mod dct;
 pub mod eq;
 pub mod function;
+pub mod memic;
 pub mod mkey;
 pub mod port;
 pub mod qp;
 pub mod register;
 pub mod sq;
 pub mod srq;
+pub mod xrq;
 
-modules!(caps, common, counters, cq, eq, function, mkey, port, qp, register, sq, srq);
+modules!(
+    caps, common, counters, cq, dct, eq, function, memic, mkey, port, qp, register, sq, srq, xrq
+);
 
 /// A layout that starts with a [`MboxIn`] and that the card answers.
 pub trait Command: Layout {

@@ -32,6 +32,8 @@ fn every_opcode_matches_the_header() {
 fn every_object_keeps_its_number_in_the_shared_place() {
     let objects = [
         ("create_cq", "destroy_cq", "cqn", 24),
+        ("create_dct", "destroy_dct", "dctn", 24),
+        ("create_dct", "drain_dct", "dctn", 24),
         ("create_eq", "destroy_eq", "eq_number", 8),
         ("create_mkey", "destroy_mkey", "mkey_index", 24),
         ("create_qp", "qp_2err", "qpn", 24),
@@ -39,6 +41,7 @@ fn every_object_keeps_its_number_in_the_shared_place() {
         ("create_rmp", "destroy_rmp", "rmpn", 24),
         ("create_sq", "destroy_sq", "sqn", 24),
         ("create_xrc_srq", "destroy_xrc_srq", "xrc_srqn", 24),
+        ("create_xrq", "destroy_xrq", "xrqn", 24),
         ("alloc_pd", "dealloc_pd", "pd", 24),
         ("alloc_uar", "dealloc_uar", "uar", 24),
         ("alloc_xrcd", "dealloc_xrcd", "xrcd", 24),

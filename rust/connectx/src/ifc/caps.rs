@@ -28,15 +28,20 @@ crate::layouts! {
         RELAXED_ORDERING_READ_PCI_ENABLED: bool = 0xe9 + 1;
         LOG_MAX_MKEY: u8 = 0xea + 6;
         TERMINATE_SCATTER_LIST_MKEY: bool = 0xf6 + 1;
+        DUMP_FILL_MKEY: bool = 0xf8 + 1;
         FAST_TEARDOWN: bool = 0xfb + 1;
         LOG_MAX_EQ: u8 = 0xfc + 4;
         MAX_INDIRECTION: u8 = 0x100 + 8;
+        FIXED_BUFFER_SIZE: bool = 0x108 + 1;
         LOG_MAX_MRW_SZ: u8 = 0x109 + 7;
         FORCE_TEARDOWN: bool = 0x110 + 1;
         UMR_EXTENDED_TRANSLATION_OFFSET: bool = 0x118 + 1;
         NULL_MKEY: bool = 0x119 + 1;
         LOG_MAX_KLM_LIST_SIZE: u8 = 0x11a + 6;
+        LOG_MAX_RA_REQ_DC: u8 = 0x12a + 6;
+        LOG_MAX_RA_RES_DC: u8 = 0x13a + 6;
         RELEASE_ALL_PAGES: bool = 0x145 + 1;
+        ROCE_ACCL: bool = 0x149 + 1;
         LOG_MAX_RA_REQ_QP: u8 = 0x14a + 6;
         LOG_MAX_RA_RES_QP: u8 = 0x15a + 6;
         END_PAD: bool = 0x160 + 1;
@@ -49,6 +54,7 @@ crate::layouts! {
         MAX_QP_CNT: u16 = 0x186 + 10;
         PKEY_TABLE_SIZE: u16 = 0x190 + 16;
         IB_VIRT: bool = 0x1a2 + 1;
+        DEVICE_MEMORY: bool = 0x1a8 + 1;
         LOCAL_CA_ACK_DELAY: u8 = 0x1ab + 5;
         ENHANCED_ERROR_Q_COUNTERS: bool = 0x1b1 + 1;
         PORT_TYPE: u8 = 0x1b6 + 2;
@@ -63,6 +69,7 @@ crate::layouts! {
         UMR_MODIFY_ATOMIC_DISABLED: bool = 0x208 + 1;
         UMR_INDIRECT_MKEY_DISABLED: bool = 0x209 + 1;
         UMR_FENCE: u8 = 0x20a + 2;
+        DC_REQ_SCAT_DATA_CQE: bool = 0x20c + 1;
         CMDIF_CHECKSUM: u8 = 0x210 + 2;
         WQ_SIGNATURE: bool = 0x214 + 1;
         SCTR_DATA_CQE: bool = 0x215 + 1;
@@ -109,6 +116,15 @@ crate::layouts! {
         DEVICE_FREQUENCY_MHZ: u32 = 0x4c0 + 32;
         DEVICE_FREQUENCY_KHZ: u32 = 0x4e0 + 32;
         NUM_OF_UARS_PER_PAGE: u32 = 0x520 + 32;
+        MINI_CQE_RESP_STRIDE_INDEX: bool = 0x5bc + 1;
+        CQE_128_ALWAYS: bool = 0x5bd + 1;
+        CQE_COMPRESSION_128: bool = 0x5be + 1;
+        CQE_COMPRESSION: bool = 0x5bf + 1;
+        CQE_COMPRESSION_MAX_NUM: u16 = 0x5d0 + 16;
+        TAG_MATCHING: bool = 0x5f0 + 1;
+        RNDV_OFFLOAD_RC: bool = 0x5f1 + 1;
+        LOG_TAG_MATCHING_LIST_SZ: u8 = 0x5f3 + 5;
+        LOG_MAX_XRQ: u8 = 0x5fb + 5;
         SW_OWNER_ID: bool = 0x61e + 1;
     }
 
@@ -118,6 +134,40 @@ crate::layouts! {
         SUPPORTS_HOST_ENDIANNESS as "supported_atomic_req_8B_endianness_mode_1": bool = 0x46 + 1;
         ATOMIC_OPERATIONS: u16 = 0x90 + 16;
         ATOMIC_SIZE_QP: u16 = 0xb0 + 16;
+        ATOMIC_SIZE_DC: u16 = 0xd0 + 16;
+    }
+
+    /// The operations of one transport that can wait for a page fault.
+    OdpTransportCaps[4] = "odp_per_transport_service_cap" {
+        SEND: bool = 0x00 + 1;
+        RECEIVE: bool = 0x01 + 1;
+        WRITE: bool = 0x02 + 1;
+        READ: bool = 0x03 + 1;
+        ATOMIC: bool = 0x04 + 1;
+        SRQ_RECEIVE: bool = 0x05 + 1;
+    }
+
+    /// The capabilities for on-demand paging (ODP), page type 2.
+    OdpCaps[256] = "odp_cap" {
+        RC as "transport_page_fault_scheme_cap.rc_odp_caps": OdpTransportCaps = 0x80 + 32;
+        UC as "transport_page_fault_scheme_cap.uc_odp_caps": OdpTransportCaps = 0xa0 + 32;
+        UD as "transport_page_fault_scheme_cap.ud_odp_caps": OdpTransportCaps = 0xc0 + 32;
+        XRC as "transport_page_fault_scheme_cap.xrc_odp_caps": OdpTransportCaps = 0xe0 + 32;
+        DC as "transport_page_fault_scheme_cap.dc_odp_caps": OdpTransportCaps = 0x100 + 32;
+        /// Faults name memory and not WQEs, and the fields above do not apply.
+        MEM_PAGE_FAULT: bool = 0x600 + 1;
+    }
+
+    /// The capabilities for device memory, page type 15.
+    DeviceMemCaps[256] = "device_mem_cap" {
+        MEMIC: bool = 0x00 + 1;
+        LOG_MIN_MEMIC_ALLOC_SIZE: u8 = 0x2b + 5;
+        /// Counts from 64 bytes.
+        LOG_MAX_MEMIC_ADDR_ALIGNMENT: u8 = 0x38 + 8;
+        /// The window of BAR 0 in which device memory appears.
+        MEMIC_BAR_START_ADDR: u64 = 0x40 + 64;
+        MEMIC_BAR_SIZE: u32 = 0x80 + 32;
+        MAX_MEMIC_SIZE: u32 = 0xa0 + 32;
     }
 
     /// Reads a page. `OP_MOD` is twice its type, plus 1 for the current values.

@@ -50,6 +50,11 @@ crate::layouts! {
         REQ_TRANSPORT_RETRIES_EXCEEDED: u32 = 0x5a0 + 32;
         RESP_CQE_FLUSH_ERROR: u32 = 0x5e0 + 32;
         REQ_CQE_FLUSH_ERROR: u32 = 0x600 + 32;
+        ROCE_ADP_RETRANS: u32 = 0x640 + 32;
+        ROCE_ADP_RETRANS_TO: u32 = 0x660 + 32;
+        ROCE_SLOW_RESTART: u32 = 0x680 + 32;
+        ROCE_SLOW_RESTART_CNPS: u32 = 0x6a0 + 32;
+        ROCE_SLOW_RESTART_TRANS: u32 = 0x6c0 + 32;
     }
 }
 

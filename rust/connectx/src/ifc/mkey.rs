@@ -2,7 +2,7 @@
 
 //! Memory keys (MKeys).
 
-use super::CreateOut;
+use super::{CreateOut, MboxOut};
 
 /// How an MKey translates addresses: [`Mkc::ACCESS_MODE_1_0`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +48,46 @@ crate::layouts! {
         CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
         TRANSLATIONS_OCTWORD_ACTUAL_SIZE: u32 = 0x300 + 32;
     }
+
+    /// Reads an MKey.
+    QueryMkey[16] = "query_mkey_in" {
+        MKEY_INDEX: u32 = 0x48 + 24;
+    }
+
+    /// An MKey's context and its first entries. More follow, as far as the output has room.
+    QueryMkeyOut[304] = "query_mkey_out" {
+        CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
+        FIRST_ENTRY as "bsf0_klm0_pas_mtt0_1": [u8; 16] = 0x880 + 128;
+    }
+
+    /// Asks for the MKeys that the card has of itself.
+    QuerySpecialContexts[16] = "query_special_contexts_in" {
+        OP_MOD: u16 = 0x30 + 16;
+    }
+
+    /// Each of these MKeys is valid if the capability of its name is set.
+    QuerySpecialContextsOut[32] = "query_special_contexts_out" {
+        /// The L_Key of a null MR, which discards what is written and reads as zeros.
+        DUMP_FILL_MKEY: u32 = 0x40 + 32;
+        /// A KSM that names it has no memory, so an access there is a page fault.
+        NULL_MKEY: u32 = 0x80 + 32;
+        TERMINATE_SCATTER_LIST_MKEY: u32 = 0xa0 + 32;
+    }
+
+    /// Lets a QP go on after a page fault. The type, the WQ and the token are those of the EQE.
+    PageFaultResume[16] = "page_fault_resume_in" {
+        /// The pages cannot be had, so the request fails.
+        ERROR as "page_fault_info.trans_page_fault_info.error": bool = 0x40 + 1;
+        PAGE_FAULT_TYPE as "page_fault_info.trans_page_fault_info.page_fault_type": u8 = 0x45 + 3;
+        /// For an RDMA fault, the token again.
+        WQ_NUMBER as "page_fault_info.trans_page_fault_info.wq_number": u32 = 0x48 + 24;
+        FAULT_TOKEN as "page_fault_info.trans_page_fault_info.fault_token": u32 = 0x68 + 24;
+    }
 }
 
 crate::commands! {
     CreateMkey -> CreateOut;
+    QueryMkey -> QueryMkeyOut;
+    QuerySpecialContexts -> QuerySpecialContextsOut;
+    PageFaultResume -> MboxOut;
 }

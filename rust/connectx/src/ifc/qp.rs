@@ -30,6 +30,8 @@ crate::layouts! {
         STATE: u8 = 0x00 + 4;
         ST: u8 = 0x08 + 8;
         PM_STATE: u8 = 0x13 + 2;
+        /// 1 lets the card fetch the data of a rendezvous whose tag it has matched.
+        OFFLOAD_TYPE: u8 = 0x18 + 4;
         END_PADDING_MODE: u8 = 0x1c + 2;
         WQ_SIGNATURE: bool = 0x20 + 1;
         BLOCK_LB_MC: bool = 0x21 + 1;
