@@ -77,6 +77,18 @@ pub struct Deth {
     pub src_qp: u32,
 }
 
+/// The header of every DC packet, which lets any request open its connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dceth {
+    pub access_key: u64,
+    /// The QPN of the initiator.
+    pub dci: u32,
+    /// Counts the connections that the initiator's card has opened.
+    pub connection: u32,
+    /// The PSN with which the connection starts.
+    pub first_psn: u32,
+}
+
 /// RDMA extended transport header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reth {
@@ -135,6 +147,7 @@ pub struct Packet {
     pub grh: Option<Grh>,
     pub bth: Bth,
     pub deth: Deth,
+    pub dceth: Dceth,
     /// The XRC extended transport header.
     pub xrc_srq: u32,
     pub reth: Reth,
@@ -163,6 +176,7 @@ impl Packet {
         let opcode = self.bth.opcode;
         let operation = opcode.operation;
         keep_if(opcode.has_deth(), &mut self.deth);
+        keep_if(opcode.has_dceth(), &mut self.dceth);
         keep_if(opcode.has_xrceth(), &mut self.xrc_srq);
         keep_if(operation.has_reth(), &mut self.reth);
         keep_if(operation.has_atomic_eth(), &mut self.atomic);
@@ -180,6 +194,8 @@ impl Packet {
         self.bth.dest_qp &= BITS_24;
         self.bth.psn &= BITS_24;
         self.deth.src_qp &= BITS_24;
+        self.dceth.dci &= BITS_24;
+        self.dceth.first_psn &= BITS_24;
         self.xrc_srq &= BITS_24;
         self.aeth.msn &= BITS_24;
         if let AethSyndrome::Ack { credits: code }

@@ -61,6 +61,7 @@ impl Packet {
         let opcode = self.bth.opcode;
         let operation = opcode.operation;
         let extensions = 8 * usize::from(opcode.has_deth())
+            + 20 * usize::from(opcode.has_dceth())
             + 4 * usize::from(opcode.has_xrceth())
             + 16 * usize::from(operation.has_reth())
             + 28 * usize::from(operation.has_atomic_eth())
@@ -121,6 +122,12 @@ impl Packet {
         if opcode.has_deth() {
             out.extend(self.deth.qkey.to_be_bytes());
             out.extend(tagged(0, self.deth.src_qp));
+        }
+        if opcode.has_dceth() {
+            out.extend(self.dceth.access_key.to_be_bytes());
+            out.extend(tagged(0, self.dceth.dci));
+            out.extend(self.dceth.connection.to_be_bytes());
+            out.extend(tagged(0, self.dceth.first_psn));
         }
         if opcode.has_xrceth() {
             out.extend(tagged(0, self.xrc_srq));
@@ -210,6 +217,14 @@ impl Packet {
             self.deth = Deth {
                 qkey: reader.u32()?,
                 src_qp: reader.tagged()?.1,
+            };
+        }
+        if opcode.has_dceth() {
+            self.dceth = Dceth {
+                access_key: reader.u64()?,
+                dci: reader.tagged()?.1,
+                connection: reader.u32()?,
+                first_psn: reader.tagged()?.1,
             };
         }
         if opcode.has_xrceth() {

@@ -10,6 +10,9 @@ pub enum Transport {
     Uc = 0x20,
     Ud = 0x60,
     Xrc = 0xa0,
+    /// Dynamically connected. Its real format is not public, so this is one of our own, in the
+    /// opcodes that the specification leaves to manufacturers.
+    Dc = 0xc0,
 }
 
 /// What a packet does: the low five bits of an opcode.
@@ -39,12 +42,17 @@ pub enum Operation {
     FetchAdd = 0x14,
     SendLastInvalidate = 0x16,
     SendOnlyInvalidate = 0x17,
+    /// These three are our own too. A request has a RETH, and its operands as the payload. The
+    /// response's payload is what the memory held.
+    MaskedCompareSwap = 0x18,
+    MaskedFetchAdd = 0x19,
+    MaskedAtomicAcknowledge = 0x1a,
 }
 
 use Operation::*;
 
 impl Operation {
-    const ALL: [Self; 23] = [
+    const ALL: [Self; 26] = [
         SendFirst,
         SendMiddle,
         SendLast,
@@ -68,6 +76,9 @@ impl Operation {
         FetchAdd,
         SendLastInvalidate,
         SendOnlyInvalidate,
+        MaskedCompareSwap,
+        MaskedFetchAdd,
+        MaskedAtomicAcknowledge,
     ];
 
     pub fn is_send(self) -> bool {
@@ -82,9 +93,17 @@ impl Operation {
         (ReadResponseFirst as u8..=ReadResponseOnly as u8).contains(&(self as u8))
     }
 
+    pub fn is_masked_atomic(self) -> bool {
+        matches!(self, MaskedCompareSwap | MaskedFetchAdd)
+    }
+
     /// Whether the packet travels from responder to requester.
     pub fn is_response(self) -> bool {
-        self.is_read_response() || matches!(self, Acknowledge | AtomicAcknowledge)
+        self.is_read_response()
+            || matches!(
+                self,
+                Acknowledge | AtomicAcknowledge | MaskedAtomicAcknowledge
+            )
     }
 
     /// Whether the packet begins a message: "first" and "only" packets do.
@@ -114,7 +133,7 @@ impl Operation {
         matches!(
             self,
             WriteFirst | WriteOnly | WriteOnlyImmediate | ReadRequest
-        )
+        ) || self.is_masked_atomic()
     }
 
     pub fn has_atomic_eth(self) -> bool {
@@ -137,7 +156,11 @@ impl Operation {
     }
 
     pub fn has_payload(self) -> bool {
-        self.is_send() || self.is_write() || self.is_read_response()
+        self.is_send()
+            || self.is_write()
+            || self.is_read_response()
+            || self.is_masked_atomic()
+            || self == MaskedAtomicAcknowledge
     }
 }
 
@@ -157,9 +180,15 @@ impl Opcode {
 
     /// Returns `None` for a reserved opcode and for reliable datagram, which ConnectX lacks.
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let transport = [Transport::Rc, Transport::Uc, Transport::Ud, Transport::Xrc]
-            .into_iter()
-            .find(|&transport| transport as u8 == byte & 0xe0)?;
+        let transport = [
+            Transport::Rc,
+            Transport::Uc,
+            Transport::Ud,
+            Transport::Xrc,
+            Transport::Dc,
+        ]
+        .into_iter()
+        .find(|&transport| transport as u8 == byte & 0xe0)?;
         let operation = Operation::ALL
             .into_iter()
             .find(|&operation| operation as u8 == byte & 0x1f)?;
@@ -173,7 +202,7 @@ impl Opcode {
     /// Whether the transport has this operation.
     pub fn is_defined(self) -> bool {
         match self.transport {
-            Transport::Rc | Transport::Xrc => true,
+            Transport::Rc | Transport::Xrc | Transport::Dc => true,
             Transport::Uc => self.operation as u8 <= WriteOnlyImmediate as u8,
             Transport::Ud => matches!(self.operation, SendOnly | SendOnlyImmediate),
         }
@@ -181,6 +210,10 @@ impl Opcode {
 
     pub fn has_deth(self) -> bool {
         self.transport == Transport::Ud
+    }
+
+    pub fn has_dceth(self) -> bool {
+        self.transport == Transport::Dc
     }
 
     pub fn has_xrceth(self) -> bool {

@@ -53,6 +53,7 @@ prop_compose! {
             grh: gids.map(|(sgid, dgid)| Grh { traffic_class: c as u8, flow_label: d, hop_limit: a as u8, sgid, dgid }),
             bth: Bth { opcode, solicited, migrated, pkey: c as u16, dest_qp: d | 2, ack_request, psn: a },
             deth: Deth { qkey: b, src_qp: c },
+            dceth: Dceth { access_key: value, dci: a, connection: b, first_psn: c },
             xrc_srq: b,
             reth: Reth { address, rkey: c, length: d },
             atomic: AtomicEth { address, rkey: d, swap_or_add: value, compare },
