@@ -11,6 +11,7 @@ mod blueflame;
 mod buffer;
 mod cmd;
 mod cq;
+mod dct;
 mod eq;
 mod fault;
 mod firmware;
@@ -20,6 +21,7 @@ mod host;
 mod ifc;
 mod init_seg;
 mod mcg;
+mod memic;
 mod mkey;
 mod modify_qp;
 mod objects;
@@ -29,6 +31,7 @@ mod qp;
 mod sq;
 mod srq;
 mod table;
+mod tag_list;
 mod trace;
 mod transport;
 mod uar;
@@ -74,6 +77,8 @@ pub struct Card {
     ready: VecDeque<u32>,
     /// CQs that have lost a CQE, and whose QPs are yet to be failed.
     broken_cqs: Vec<u32>,
+    /// How many connections the DCIs have opened. A reset does not start the count again.
+    dc_connections: u32,
 }
 
 impl Card {
@@ -91,6 +96,7 @@ impl Card {
             objects: Objects::new(number),
             ready: VecDeque::new(),
             broken_cqs: Vec::new(),
+            dc_connections: 0,
         }
     }
 
@@ -227,6 +233,7 @@ impl Card {
         while self.next_timer().is_some_and(|time| time <= self.host.now) {
             match self.host.timers.pop_first().expect("a timer is due").1 {
                 Timer::Command(slot) => self.commands.release(slot),
+                Timer::Drain(dct) => self.finish_drain(dct),
                 Timer::Link => fabric.set_powered(self.node, true),
                 Timer::Moderation(cq) => self.notify(cq),
                 Timer::Qp(number) => self.with_qp(number, Self::qp_timer),

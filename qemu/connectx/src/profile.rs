@@ -2,9 +2,10 @@
 
 //! What kind of card a card is: its identity, its capabilities and its habits.
 
-mod caps;
+pub(crate) mod caps;
 mod report;
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use connectx::ifc::{AtomicCaps, GeneralCaps};
@@ -14,6 +15,10 @@ use ib_fabric::{AdapterConfig, Agents, Identity};
 pub const CLOCK_KHZ: u32 = 156_250;
 /// BAR 0 has 2 to this power bytes.
 pub const LOG_BAR_SIZE: u8 = 25;
+/// On a card that has device memory, it appears in the last MiB of BAR 0.
+pub const MEMIC_WINDOW: Range<u64> = (1 << LOG_BAR_SIZE) - (1 << 20)..1 << LOG_BAR_SIZE;
+/// How many bytes of device memory there are.
+pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
@@ -94,6 +99,7 @@ impl Profile {
             firmware,
             speed,
             caps: caps::later(),
+            atomic_caps: caps::masked_atomic(),
             ..Self::cx4()
         }
     }
@@ -127,6 +133,7 @@ impl FromStr for Profile {
             "minimal" => Self::minimal(),
             "everything" => Self {
                 caps: caps::everything(),
+                atomic_caps: caps::masked_atomic(),
                 startup_pages: (18, 12_000),
                 has_vendor_data: true,
                 ..cx4

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Accesses to configuration space, and to BAR 0, which holds the initialisation segment and UARs.
+//! Accesses to configuration space, and to BAR 0, which holds the initialisation segment, UARs and
+//! device memory.
 
 use ib_fabric::Fabric;
 
@@ -31,6 +32,12 @@ impl Card {
         if self.faults.removed {
             return data.fill(0xff);
         }
+        if self.is_in_memic_window(offset) {
+            return match self.memic_for_host(offset, data.len()) {
+                Some(bytes) => data.copy_from_slice(bytes),
+                None => data.fill(0),
+            };
+        }
         for (at, byte) in (offset..).zip(data) {
             *byte = self.read_init_seg(at & !3).to_be_bytes()[at as usize % 4];
         }
@@ -40,6 +47,12 @@ impl Card {
         self.host.stats.mmio_writes += 1;
         let msix = u64::from(MSIX_TABLE)..u64::from(MSIX_PENDING) + 0x1000;
         if self.faults.removed || msix.contains(&offset) {
+            return;
+        }
+        if self.is_in_memic_window(offset) {
+            if let Some(bytes) = self.memic_for_host(offset, data.len()) {
+                bytes.copy_from_slice(data);
+            }
             return;
         }
         if offset % 4 != 0 || data.len() % 4 != 0 {

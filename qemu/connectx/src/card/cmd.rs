@@ -30,6 +30,7 @@ pub enum CmdStatus {
     BadRes = 0x05,
     LimErr = 0x08,
     BadResState = 0x09,
+    NoRes = 0x0f,
     BadQpState = 0x10,
     BadPkt = 0x30,
     BadInputLen = 0x50,

@@ -29,6 +29,7 @@ pub enum CqeOpcode {
     RespSendImm = 3,
     RespSendInv = 4,
     ResizeCq = 5,
+    NoPacket = 6,
     ReqErr = 13,
     RespErr = 14,
 }
@@ -57,6 +58,8 @@ pub enum CqeSyndrome {
 
 const STATUS_OVERRUN: u8 = 9;
 const SYNDROME_OVERRUN: u8 = 1;
+/// The `cqe_sz` of CQEs of 128 bytes that the card always writes whole.
+const PADDED: u8 = 2;
 
 #[derive(Clone, Copy)]
 struct Arm {
@@ -81,7 +84,7 @@ pub struct Cq {
 }
 
 fn cqe_size(context: &Cqc) -> u64 {
-    64 << context.get(Cqc::CQE_SZ)
+    64 << context.get(Cqc::CQE_SZ).min(1)
 }
 
 impl Cq {
@@ -117,7 +120,12 @@ impl Cq {
         let address = self
             .buffer
             .address(u64::from(self.produced % self.size()) * size);
-        cqe.set(Cqe::UNDEFINED, host.random.u128(..).to_be_bytes());
+        if cqe.get(Cqe::APP) == 0 {
+            cqe.set(Cqe::UNDEFINED, host.random.u128(..).to_be_bytes());
+        }
+        if self.context.get(Cqc::CQE_SZ) == PADDED {
+            let _ = host.write(address, &[0; 64], "a CQE");
+        }
         if payload.len() > 32 {
             let _ = host.write(address, payload, "a CQE");
             cqe.set(Cqe::INLINE_SCATTER_64, true);
@@ -135,7 +143,13 @@ impl Card {
     fn cq_buffer(&self, context: &Cqc, pages: &[u8]) -> Result<QueueBuffer, CmdError> {
         let log_size = context.get(Cqc::LOG_CQ_SIZE);
         self.within(Caps::LOG_MAX_CQ_SZ, log_size, "log_cq_size")?;
-        require!(context.get(Cqc::CQE_SZ) <= 1, "CQEs have 64 or 128 bytes");
+        require!(
+            context.get(Cqc::CQE_SZ) <= PADDED,
+            "CQEs have 64 or 128 bytes"
+        );
+        if context.get(Cqc::CQE_SZ) == PADDED {
+            self.offers(Caps::CQE_128_ALWAYS)?;
+        }
         let (page_size, offset) = (
             context.get(Cqc::LOG_PAGE_SIZE),
             context.get(Cqc::PAGE_OFFSET),
@@ -148,10 +162,14 @@ impl Card {
         let context = command.get(CreateCq::CONTEXT).with(Cqc::STATUS, 0);
         let buffer = self.cq_buffer(&context, pages)?;
         dbr_address(context.get(Cqc::DBR_ADDR))?;
-        require!(
-            !context.get(Cqc::CC) && !context.get(Cqc::CQE_COMP_EN),
-            "collapsing and compression are not offered"
-        );
+        require!(!context.get(Cqc::CC), "collapsing is not offered");
+        // The flag only allows compression, and the model never compresses.
+        if context.get(Cqc::CQE_COMP_EN) {
+            self.offers(match cqe_size(&context) {
+                64 => Caps::CQE_COMPRESSION,
+                _ => Caps::CQE_COMPRESSION_128,
+            })?;
+        }
         let (uar, eq) = (context.get(Cqc::UAR_PAGE), context.get(Cqc::C_EQN));
         self.objects.uars.find(uar)?;
         self.objects.eqs.find(eq)?;

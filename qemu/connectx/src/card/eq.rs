@@ -29,10 +29,12 @@ pub enum EventType {
     PortChange = 0x09,
     Cmd = 0x0a,
     PageRequest = 0x0b,
+    PageFault = 0x0c,
     WqInvalReqError = 0x10,
     WqAccessError = 0x11,
     SrqLastWqe = 0x13,
     SrqRqLimit = 0x14,
+    DctDrained = 0x1c,
 }
 
 impl EventType {

@@ -13,14 +13,14 @@ mod pages;
 mod port;
 mod vport;
 
-use connectx::ifc::{AtomicCaps, MboxIn, ObjCmd, Opcode};
+use connectx::ifc::{AtomicCaps, MboxIn, ObjCmd, OdpCaps, Opcode};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::Fabric;
 
 use super::cmd::{parse, require, Cmd, CmdError, CmdResult, CmdStatus, Commands};
 use super::{Caps, Card};
-use crate::profile::Profile;
+use crate::profile::{caps, Profile};
 pub use cmdq::{CommandQueue, CMDQ_SIZE_AND_STRIDE};
 use pages::Pages;
 
@@ -32,8 +32,10 @@ const HANDLERS: &[Commands] = &[
     port::COMMANDS,
     vport::COMMANDS,
     super::cq::COMMANDS,
+    super::dct::COMMANDS,
     super::eq::COMMANDS,
     super::mcg::COMMANDS,
+    super::memic::COMMANDS,
     super::mkey::COMMANDS,
     super::modify_qp::COMMANDS,
     super::pd::COMMANDS,
@@ -41,6 +43,7 @@ const HANDLERS: &[Commands] = &[
     super::qp::COMMANDS,
     super::sq::COMMANDS,
     super::srq::COMMANDS,
+    super::transport::PAGE_FAULT_COMMANDS,
     super::uar::COMMANDS,
 ];
 
@@ -61,6 +64,7 @@ pub struct Firmware {
     /// The current capabilities.
     pub caps: Caps,
     pub atomic_caps: AtomicCaps,
+    pub odp_caps: OdpCaps,
     pub pages: Pages,
 }
 
@@ -70,8 +74,9 @@ impl Firmware {
             stage: Stage::Disabled,
             issi: 0,
             awaits_fast_teardown: false,
-            caps: profile.caps,
+            caps: profile.caps.with(Caps::DCT, false),
             atomic_caps: profile.atomic_caps,
+            odp_caps: caps::odp_at_start(),
             pages: Pages::default(),
         }
     }

@@ -40,13 +40,42 @@ connectx::layouts! {
         NUM_PAGES: u32 = 0x120 + 32;
         PORT: u8 = 0x140 + 4;
         CQ_ERR_SYNDROME: u8 = 0x158 + 8;
+        QUEUE_TYPE: u8 = 0x1a0 + 8;
         QUEUE_NUMBER: u32 = 0x1c0 + 32;
         OWNER: bool = 0x1ff + 1;
+    }
+
+    /// The EQE of a page fault in the data that a WQE names.
+    WqeFaultEqe[64] {
+        /// How much of the WQE's data comes before the fault.
+        BYTES_COMMITTED: u32 = 0x100 + 32;
+        WQE_INDEX: u16 = 0x130 + 16;
+        PACKET_LENGTH: u16 = 0x150 + 16;
+        TOKEN: u32 = 0x168 + 24;
+        FAULT_TYPE: u8 = 0x1c5 + 3;
+        WQ_NUMBER: u32 = 0x1c8 + 24;
+    }
+
+    /// The EQE of a page fault in the memory that a peer's request names.
+    RdmaFaultEqe[64] {
+        BYTES_COMMITTED: u32 = 0x100 + 32;
+        R_KEY: u32 = 0x120 + 32;
+        PACKET_LENGTH: u16 = 0x150 + 16;
+        /// Zero if the packet does not tell.
+        RDMA_OP_LEN: u32 = 0x160 + 32;
+        RDMA_VA: u64 = 0x180 + 64;
+        FAULT_TYPE: u8 = 0x1c0 + 8;
+        TOKEN: u32 = 0x1c8 + 24;
     }
 
     /// A CQE.
     Cqe[64] {
         UNDEFINED: [u8; 16] = 0x00 + 128;
+        /// In the CQE of a matched tag, the message's header.
+        TMH: Tmh = 0x00 + 128;
+        /// These two are in the CQE of an operation on a tag list.
+        TM_SUCCESS: bool = 0x00 + 1;
+        HW_PHASE_CNT: u16 = 0x20 + 16;
         ML_PATH: u8 = 0x89 + 7;
         SLID: u16 = 0xb0 + 16;
         GRH: u8 = 0xc2 + 2;
@@ -57,6 +86,11 @@ connectx::layouts! {
         SRQN_UIDX: u32 = 0x108 + 24;
         /// Immediate data, an invalidated R_Key or a P_Key.
         IMM_INVAL_PKEY: u32 = 0x120 + 32;
+        /// 1 for tag matching, and otherwise 0.
+        APP: u8 = 0x140 + 8;
+        APP_OP: u8 = 0x148 + 8;
+        /// The index of the matched tag.
+        APP_INFO: u16 = 0x150 + 16;
         BYTE_CNT: u32 = 0x160 + 32;
         TIMESTAMP: u64 = 0x180 + 64;
         /// In an error CQE, which has no time stamp.
@@ -73,6 +107,7 @@ connectx::layouts! {
 
     /// The control segment, which starts every send WQE. Its first 8 bytes are also the doorbell.
     CtrlSeg[16] = "ControlSegment" {
+        OPMOD: u8 = 0x00 + 8;
         WQE_INDEX as "index": u16 = 0x08 + 16;
         OPCODE: u8 = 0x18 + 8;
         QPN: u32 = 0x20 + 24;
@@ -107,9 +142,11 @@ connectx::layouts! {
         ADDR as "address": u64 = 0x40 + 64;
     }
 
-    /// The start of the address vector (AV) of a UD send.
+    /// The start of the address vector (AV) of a UD or DC send.
     BaseAv[16] = "AddressVector" {
+        /// For DC, these two are the halves of the access key.
         Q_KEY: u32 = 0x00 + 32;
+        DC_KEY_LOW: u32 = 0x20 + 32;
         EXT as "has_global_part": bool = 0x40 + 1;
         DQP_DCT as "qpn": u32 = 0x48 + 24;
         STAT_RATE as "static_rate": u8 = 0x60 + 4;
@@ -160,6 +197,31 @@ connectx::layouts! {
         PTAG as "page": u64 = 0x00 + 52;
         WR_EN as "writable": bool = 0x3e + 1;
         RD_EN as "readable": bool = 0x3f + 1;
+    }
+
+    /// An operation on the tag list of an XRQ.
+    TmSeg[32] {
+        OPCODE: u8 = 0x00 + 4;
+        CQE_REQ: bool = 0x08 + 1;
+        HAS_SW_CNT: bool = 0x09 + 1;
+        /// The entry to remove, or the one that the append after this one will take.
+        INDEX: u16 = 0x10 + 16;
+        SW_CNT: u16 = 0x30 + 16;
+        APPEND_TAG: u64 = 0x80 + 64;
+        APPEND_MASK: u64 = 0xc0 + 64;
+    }
+
+    /// The tag matching header, which starts every send to an XRQ.
+    Tmh[16] {
+        OPCODE: u8 = 0x00 + 8;
+        TAG: u64 = 0x40 + 64;
+    }
+
+    /// The rendezvous header, which follows it and says where the data waits.
+    Rvh[16] {
+        VA: u64 = 0x00 + 64;
+        RKEY: u32 = 0x40 + 32;
+        LEN: u32 = 0x60 + 32;
     }
 
     /// The start of an SRQ's WQE.

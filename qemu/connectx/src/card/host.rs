@@ -20,6 +20,7 @@ pub const MILLISECOND: Time = 1000 * MICROSECOND;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Command(u8),
+    Drain(u32),
     Link,
     Moderation(u32),
     Qp(u32),

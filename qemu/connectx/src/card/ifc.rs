@@ -2,7 +2,7 @@
 
 //! Command layouts that the model needs and our driver does not.
 
-use connectx::ifc::{Cqc, Eqc, Mkc};
+use connectx::ifc::{Cqc, Eqc};
 
 connectx::layouts! {
     QueryEqOut[272] = "query_eq_out" {
@@ -14,9 +14,7 @@ connectx::layouts! {
         CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }
 
-    QueryMkeyOut[304] = "query_mkey_out" {
-        CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
-    }
+
 }
 
 #[test]

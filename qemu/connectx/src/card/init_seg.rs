@@ -23,6 +23,8 @@ const CMD_Q_INIT_TO: u64 = 0xffc;
 const INTERNAL_TIMER_H: u64 = 0x1000;
 const INTERNAL_TIMER_L: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
+const REAL_TIME_H: u64 = 0x1040;
+const REAL_TIME_L: u64 = 0x1044;
 
 const INITIALIZING_BIT: u32 = 1 << 31;
 const SW_RESET_SUPPORTED: u32 = 1 << 30;
@@ -33,6 +35,7 @@ const SLOW_QUEUE: Time = 500 * MILLISECOND;
 const SLOW_RESET: Time = 1000 * MILLISECOND;
 /// The unit of a time-out.
 const SECONDS: u32 = 1 << 29;
+const SECOND: Time = 1000 * MILLISECOND;
 
 /// Values of the interface state, in bits 10:8 of `CMDQ_ADDR_L_SZ`. It is disabled from a reset
 /// until `ENABLE_HCA` completes, which is how a driver notices a reset that it did not ask for.
@@ -84,6 +87,9 @@ impl Card {
             CMD_Q_INIT_TO if self.profile.is_slow => SECONDS | 10,
             INTERNAL_TIMER_H => (self.host.ticks() >> 32) as u32,
             INTERNAL_TIMER_L => self.host.ticks() as u32,
+            // No command can set this clock, so it counts from the model's start.
+            REAL_TIME_H => (self.host.now / SECOND) as u32,
+            REAL_TIME_L => (self.host.now % SECOND) as u32,
             HEALTH_COUNTER if !fatal => {
                 let time = self.faults.stalled_at.unwrap_or(self.host.now);
                 (time / MILLISECOND % 0xff_fffe) as u32 + 1

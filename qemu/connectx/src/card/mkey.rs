@@ -5,12 +5,11 @@
 mod translate;
 mod xlt;
 
-use connectx::ifc::{CreateMkey, Mkc, Opcode};
+use connectx::ifc::{CreateMkey, Mkc, Opcode, QueryMkeyOut, QuerySpecialContextsOut};
 use connectx::Layout;
 
 use super::buffer::words;
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
-use super::ifc::QueryMkeyOut;
 use super::{Caps, Card, MASK_24};
 use xlt::Xlt;
 
@@ -20,10 +19,23 @@ pub const COMMANDS: Commands = &[
         card.destroy_mkey(cmd.number)
     }),
     (Opcode::QueryMkey, |card, cmd| card.query_mkey(cmd.number)),
+    (Opcode::QuerySpecialContexts, |card, _| {
+        card.query_special_contexts()
+    }),
 ];
 
 /// The QPN of an MKey that any QP may use.
 pub const ANY_QP: u32 = MASK_24;
+/// The L_Key of the data segment that ends a short scatter list.
+pub const TERMINATE_SCATTER_LIST_MKEY: u32 = 0x100;
+/// Stands for no memory in a KSM, so that an access there is a page fault.
+const NULL_MKEY: u32 = 0x400;
+/// Discards what is written and reads as zeros, in any PD.
+const DUMP_FILL_MKEY: u32 = 0x700;
+
+// The low bits of an MTT entry. They count only on a card with on-demand paging.
+const MTT_READ: u64 = 1;
+const MTT_WRITE: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccessMode {
@@ -33,6 +45,10 @@ pub enum AccessMode {
     Mtt,
     /// Each KLM is a byte range of another MKey.
     Klm,
+    /// Each KSM is a range of another MKey too, and all have one size.
+    Ksm,
+    /// Addresses count from 0, in device memory that starts at `start_addr`.
+    Memic,
 }
 
 pub struct Mkey {
@@ -75,6 +91,40 @@ impl MkeyAddr {
 
 /// Why an access was refused.
 pub type Denied = &'static str;
+
+/// Why data was not moved.
+#[derive(Clone, Copy, Debug)]
+pub enum AccessError {
+    Denied(Denied),
+    /// A page is absent or lacks the right, which a driver may be able to mend.
+    PageFault,
+}
+
+impl AccessError {
+    /// For an access that cannot wait for its pages.
+    pub fn reason(self) -> Denied {
+        match self {
+            Self::Denied(reason) => reason,
+            Self::PageFault => "a page is absent, and this access cannot wait for it",
+        }
+    }
+}
+
+impl From<Denied> for AccessError {
+    fn from(reason: Denied) -> Self {
+        Self::Denied(reason)
+    }
+}
+
+impl Access {
+    fn is_local(self) -> bool {
+        matches!(self, Self::LocalRead | Self::LocalWrite)
+    }
+
+    fn writes(self) -> bool {
+        !matches!(self, Self::LocalRead | Self::RemoteRead)
+    }
+}
 
 impl Mkey {
     /// How many words of translation entries the MKey has room for.
@@ -119,12 +169,16 @@ impl Mkey {
         if !granted {
             return Err("the MKey does not grant the access");
         }
-        let size = match context.get(Mkc::LENGTH64) && self.mode == AccessMode::Pa {
+        let size = match context.get(Mkc::LENGTH64) {
             true => u64::MAX,
             false => context.get(Mkc::LEN),
         };
+        let start = match self.mode {
+            AccessMode::Memic => 0,
+            _ => context.get(Mkc::START_ADDR),
+        };
         at.address
-            .checked_sub(context.get(Mkc::START_ADDR))
+            .checked_sub(start)
             .filter(|&offset| offset <= size && len <= size - offset)
             .ok_or("the access is out of the MKey's range")
     }
@@ -139,6 +193,12 @@ impl Card {
             0 => AccessMode::Pa,
             1 => AccessMode::Mtt,
             2 => AccessMode::Klm,
+            3 => self
+                .offers(Caps::FIXED_BUFFER_SIZE)
+                .map(|()| AccessMode::Ksm)?,
+            5 => self
+                .offers(Caps::DEVICE_MEMORY)
+                .map(|()| AccessMode::Memic)?,
             other => {
                 return Err(CmdError::new(
                     CmdStatus::BadParam,
@@ -146,13 +206,15 @@ impl Card {
                 ))
             }
         };
+        require!(!context.get(Mkc::BSF_EN), "signatures are not offered");
+        let lists_rights = command.get(CreateMkey::PG_ACCESS);
         require!(
-            !command.get(CreateMkey::PG_ACCESS) && !context.get(Mkc::BSF_EN),
-            "on-demand paging and signatures are not offered"
+            !lists_rights || self.firmware.caps.get(Caps::PG),
+            "on-demand paging is not offered"
         );
         require!(
-            mode == AccessMode::Pa || !context.get(Mkc::LENGTH64),
-            "length64 needs PA mode"
+            matches!(mode, AccessMode::Pa | AccessMode::Ksm) || !context.get(Mkc::LENGTH64),
+            "length64 needs PA or KSM mode"
         );
         let has = |cap| self.firmware.caps.get(cap);
         require!(
@@ -172,7 +234,12 @@ impl Card {
             mode,
             xlt: Xlt::default(),
         };
-        mkey.xlt.write(0, words(list).take(given));
+        let rights = match mode == AccessMode::Mtt && !lists_rights {
+            true => MTT_READ | MTT_WRITE,
+            false => 0,
+        };
+        mkey.xlt
+            .write(0, words(list).take(given).map(|word| word | rights));
         require!(
             list.len() / 8 >= given,
             "the input ends before {given} words of entries"
@@ -202,6 +269,18 @@ impl Card {
                 "the MKey needs {pages} MTT entries"
             );
         }
+        if mode == AccessMode::Ksm && !context.get(Mkc::FREE) {
+            let shift = context.get(Mkc::LOG_PAGE_SIZE);
+            require!((12..32).contains(&shift), "log_page_size is {shift}");
+        }
+        let start = context.get(Mkc::START_ADDR);
+        if mode == AccessMode::Memic {
+            require!(
+                !context.get(Mkc::UMR_EN),
+                "a UMR cannot change an MKey of device memory"
+            );
+            self.objects.memic.check(start, context.get(Mkc::LEN))?;
+        }
         let pd = context.get(Mkc::PD);
         self.objects.pds.find(pd)?;
         let index = self
@@ -209,17 +288,52 @@ impl Card {
             .mkeys
             .insert(self.limit(Caps::LOG_MAX_MKEY), |_| mkey)?;
         self.objects.pds.hold(pd);
+        if mode == AccessMode::Memic {
+            self.objects.memic.hold(start);
+        }
         created(index)
     }
 
     fn destroy_mkey(&mut self, index: u32) -> CmdResult {
         let mkey = self.objects.mkeys.remove(index)?;
         self.objects.pds.release(mkey.context.get(Mkc::PD));
+        if mkey.mode == AccessMode::Memic {
+            self.objects
+                .memic
+                .release(mkey.context.get(Mkc::START_ADDR));
+        }
         done()
     }
 
     fn query_mkey(&mut self, index: u32) -> CmdResult {
-        let context = self.objects.mkeys.find(index)?.context;
-        reply(QueryMkeyOut::ZERO.with(QueryMkeyOut::CONTEXT, context))
+        let mkey = self.objects.mkeys.find(index)?;
+        let mut output = reply(QueryMkeyOut::ZERO.with(QueryMkeyOut::CONTEXT, mkey.context))?;
+        output.resize(output.len().max(self.commands.output_length), 0);
+        let entries = &mut output[QueryMkeyOut::FIRST_ENTRY.byte_offset()..];
+        for (at, word) in entries.chunks_exact_mut(8).enumerate() {
+            word.copy_from_slice(&mkey.xlt.word(at).unwrap_or(0).to_be_bytes());
+        }
+        Ok(output)
+    }
+
+    fn query_special_contexts(&mut self) -> CmdResult {
+        use QuerySpecialContextsOut as Out;
+        let mkeys = [
+            (Caps::DUMP_FILL_MKEY, Out::DUMP_FILL_MKEY, DUMP_FILL_MKEY),
+            (Caps::NULL_MKEY, Out::NULL_MKEY, NULL_MKEY),
+            (
+                Caps::TERMINATE_SCATTER_LIST_MKEY,
+                Out::TERMINATE_SCATTER_LIST_MKEY,
+                TERMINATE_SCATTER_LIST_MKEY,
+            ),
+        ];
+        let offered = mkeys
+            .into_iter()
+            .filter(|&(cap, ..)| self.firmware.caps.get(cap));
+        let output = offered.fold(Out::ZERO, |output, (_, field, mkey)| {
+            output.with(field, mkey)
+        });
+        require!(output != Out::ZERO, "no special MKey is offered");
+        reply(output)
     }
 }

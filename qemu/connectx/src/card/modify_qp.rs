@@ -2,7 +2,7 @@
 
 //! The transitions of a QP. Each takes from the command's context only the fields that it defines.
 
-use connectx::ifc::{AddressPath, ModifyQp, Opcode, Qpc};
+use connectx::ifc::{AddressPath, AtomicCaps, ModifyQp, Opcode, Qpc};
 use connectx::layout::{Field, Value};
 use connectx::Layout;
 use ib_fabric::{GID_TABLE_SIZE, PKEY_TABLE_SIZE};
@@ -66,6 +66,7 @@ fn rule(opcode: Opcode, service: ServiceType) -> Option<(QpState, QpState, u32)>
     };
     let foreign = match service {
         ServiceType::Rc | ServiceType::Xrc => Q_KEY,
+        ServiceType::Dci => Q_KEY | ACCESS | ALT_ADDR_PATH | PM_STATE,
         ServiceType::Uc => Q_KEY | RRE | RAE | RNR_TIMEOUT,
         _ => ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT,
     };
@@ -99,7 +100,10 @@ impl QpcUpdate {
                 change.take(Qpc::SECONDARY_ADDRESS_PATH)
             }),
             (RRE, |change| change.take(Qpc::RRE)),
-            (RAE, |change| change.take(Qpc::RAE)),
+            (RAE, |change| {
+                change.take(Qpc::RAE);
+                change.take(Qpc::ATOMIC_MODE);
+            }),
             (RWE, |change| change.take(Qpc::RWE)),
             (PKEY_INDEX, |change| {
                 change.take_from_path(AddressPath::PKEY_INDEX)
@@ -167,7 +171,7 @@ impl QpcUpdate {
     }
 }
 
-fn check_path(path: &AddressPath) -> Result<(), CmdError> {
+pub fn check_path(path: &AddressPath) -> Result<(), CmdError> {
     let (port, pkey) = (
         path.get(AddressPath::VHCA_PORT_NUM),
         path.get(AddressPath::PKEY_INDEX),
@@ -229,7 +233,7 @@ impl Card {
         };
         change.take_required(opcode, qp.service);
         change.take_optional(mask);
-        self.check_context(&change.context, to, mask)?;
+        self.check_context(&change.context, qp.service, to, mask)?;
         let migration = (mask & PM_STATE != 0).then(|| change.given.get(Qpc::PM_STATE));
         let is_armed = qp.context.get(Qpc::PM_STATE) == ARMED;
         if migration.is_some_and(|state| state != MIGRATED) {
@@ -260,7 +264,13 @@ impl Card {
         done()
     }
 
-    fn check_context(&mut self, context: &Qpc, state: QpState, mask: u32) -> Result<(), CmdError> {
+    fn check_context(
+        &mut self,
+        context: &Qpc,
+        service: ServiceType,
+        state: QpState,
+        mask: u32,
+    ) -> Result<(), CmdError> {
         check_path(&context.get(Qpc::PRIMARY_ADDRESS_PATH))?;
         if mask & ALT_ADDR_PATH != 0 {
             check_path(&context.get(Qpc::SECONDARY_ADDRESS_PATH))?;
@@ -273,6 +283,7 @@ impl Card {
             self.objects.counters.find(counters.into())?;
         }
         self.objects.pds.find(context.get(Qpc::PD))?;
+        self.check_atomic_mode(context.get(Qpc::ATOMIC_MODE), AtomicCaps::ATOMIC_SIZE_QP)?;
         if state != QpState::Init {
             let mtu = context.get(Qpc::MTU);
             require!((1..=5).contains(&mtu), "mtu is {mtu}");
@@ -286,11 +297,11 @@ impl Card {
                 context.get(Qpc::LOG_RRA_MAX),
                 "log_rra_max",
             )?;
-            self.within(
-                Caps::LOG_MAX_RA_REQ_QP,
-                context.get(Qpc::LOG_SRA_MAX),
-                "log_sra_max",
-            )?;
+            let most_requests = match service {
+                ServiceType::Dci => Caps::LOG_MAX_RA_REQ_DC,
+                _ => Caps::LOG_MAX_RA_REQ_QP,
+            };
+            self.within(most_requests, context.get(Qpc::LOG_SRA_MAX), "log_sra_max")?;
         }
         Ok(())
     }
@@ -302,6 +313,7 @@ fn reset(qp: &mut Qp) {
     qp.context = qp.pristine;
     qp.requester = Requester::default();
     qp.responder = Responder::default();
+    qp.dc = None;
     if let RqType::Regular(recv_wq) = &mut qp.rq {
         recv_wq.rewind();
     }

@@ -8,12 +8,15 @@ use connectx::ifc::QueryQCounterOut;
 use ib_fabric::Gid;
 
 use super::cq::Cq;
+use super::dct::{Dct, FIRST_DCR};
 use super::eq::Eq;
+use super::memic::Memic;
 use super::mkey::{AccessMode, Mkey};
 use super::qp::Qp;
 use super::sq::Sq;
 use super::srq::Srq;
 use super::table::{Numbering, Table};
+use super::transport::PageFaults;
 use super::uar::{Uar, FIRST_UAR, LAST_UAR};
 use super::MASK_24;
 
@@ -26,6 +29,10 @@ macro_rules! objects {
             pub groups: BTreeMap<Gid, Vec<u32>>,
             /// The QPNs of the QPs that the wire knows as QP0 and QP1.
             pub special_qps: [Option<u32>; 2],
+            /// The responders of the DCTs' connections, which the card makes for itself.
+            pub dcrs: Table<Box<Qp>>,
+            pub memic: Memic,
+            pub page_faults: PageFaults,
         }
 
         impl Objects {
@@ -34,12 +41,16 @@ macro_rules! objects {
                     $($table: Table::new($kind, $numbering),)*
                     groups: BTreeMap::new(),
                     special_qps: [None; 2],
+                    dcrs: Table::new("dcr", dense(FIRST_DCR, u32::MAX - 1)),
+                    memic: Memic::default(),
+                    page_faults: PageFaults::default(),
                 }
             }
 
             /// How many objects of each kind are alive.
             pub fn census(&self) -> Vec<(&'static str, usize)> {
-                vec![$(self.$table.census(),)* ("mcg", self.groups.len())]
+                let others = [("mcg", self.groups.len()), ("memic", self.memic.len())];
+                [$(self.$table.census()),*].into_iter().chain(others).collect()
             }
         }
     };
@@ -57,6 +68,7 @@ objects! {
     srqs: Srq = "srq", sparse(card, 0x6_0066, 2);
     // The CM takes a QPN that comes back at once for a stale one.
     qps: Box<Qp> = "qp", Numbering { resting: 256, ..sparse(card, 0x81_0077, 7) };
+    dcts: Dct = "dct", Numbering { resting: 256, ..sparse(card, 0x41_0088, 5) };
     sqs: Sq = "sq", dense(0x1000, 0xffff);
 }
 

@@ -4,12 +4,15 @@
 
 use connectx::ifc::{AddressPath, CreateQp, Opcode, Qpc, QueryQpOut};
 use connectx::Layout;
+use ib_fabric::Dceth;
 
 use super::buffer::{dbr_address, QueueBuffer};
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
+use super::dct::FIRST_DCR;
 use super::host::{Time, Timer};
 use super::mkey::Accessor;
 use super::objects::Objects;
+use super::table::Table;
 use super::transport::{RecvWq, Requester, Responder, SendWq};
 use super::{Caps, Card};
 
@@ -25,6 +28,10 @@ pub enum ServiceType {
     Uc,
     Ud,
     Xrc,
+    /// A DC initiator, each of whose WQEs names its target.
+    Dci,
+    /// The responder that a DCT makes for one connection. No command names it.
+    Dcr,
     Qp0,
     Qp1,
     /// Takes only UMR WQEs, and sends no packet.
@@ -38,6 +45,7 @@ impl ServiceType {
             1 => Self::Uc,
             2 => Self::Ud,
             3 => Self::Xrc,
+            5 => Self::Dci,
             7 => Self::Qp0,
             8 => Self::Qp1,
             0xc => Self::RegUmr,
@@ -51,7 +59,7 @@ impl ServiceType {
     }
 
     pub fn is_reliable(self) -> bool {
-        matches!(self, Self::Rc | Self::Xrc)
+        matches!(self, Self::Rc | Self::Xrc | Self::Dci | Self::Dcr)
     }
 
     pub fn is_connected(self) -> bool {
@@ -87,6 +95,12 @@ pub enum RqType {
     Srq(u32),
 }
 
+#[derive(Clone, Copy)]
+pub struct DcConnection {
+    pub dct: u32,
+    pub header: Dceth,
+}
+
 pub struct Qp {
     pub number: u32,
     pub service: ServiceType,
@@ -99,6 +113,8 @@ pub struct Qp {
     pub rq: RqType,
     pub requester: Requester,
     pub responder: Responder,
+    /// The present connection of a DCI, or the only one of a DCR.
+    pub dc: Option<DcConnection>,
     /// Whether the QP is in the card's list of those that are ready.
     pub is_queued: bool,
     /// When the QP's entry among the card's timers is due.
@@ -106,10 +122,37 @@ pub struct Qp {
 }
 
 impl Qp {
+    /// A QP in the reset state, with no SQ and no number yet.
+    pub fn new(service: ServiceType, context: Qpc, rq: RqType) -> Self {
+        Self {
+            number: 0,
+            service,
+            state: QpState::Rst,
+            context,
+            pristine: context,
+            buffer: QueueBuffer::default(),
+            sq: None,
+            rq,
+            requester: Requester::default(),
+            responder: Responder::default(),
+            dc: None,
+            is_queued: false,
+            timer: None,
+        }
+    }
+
+    /// The number by which software knows it. A DCR goes by its DCT's.
+    pub fn qpn(&self) -> u32 {
+        match (self.service, self.dc) {
+            (ServiceType::Dcr, Some(connection)) => connection.dct,
+            _ => self.number,
+        }
+    }
+
     pub fn accessor(&self) -> Accessor {
         Accessor {
             pd: self.context.get(Qpc::PD),
-            qpn: self.number,
+            qpn: self.qpn(),
         }
     }
 
@@ -178,6 +221,14 @@ macro_rules! follow {
 }
 
 impl Objects {
+    /// The table of a QP or a DCR.
+    fn table_of(&mut self, number: u32) -> &mut Table<Box<Qp>> {
+        match number {
+            FIRST_DCR.. => &mut self.dcrs,
+            _ => &mut self.qps,
+        }
+    }
+
     fn add_qp(&mut self, qp: Qp, limit: usize) -> Result<u32, CmdError> {
         let (references, special) = (qp.references(), qp.service.special_number());
         for &reference in &references {
@@ -205,11 +256,11 @@ impl Objects {
 impl Card {
     /// Works on a QP, if it exists, with the rest of the card at hand.
     pub(super) fn with_qp(&mut self, number: u32, work: impl FnOnce(&mut Self, &mut Qp)) {
-        if let Some(mut qp) = self.objects.qps.take_out(number) {
+        if let Some(mut qp) = self.objects.table_of(number).take_out(number) {
             let outer = std::mem::replace(&mut self.host.owner, qp.owner());
             work(self, &mut qp);
             self.host.owner = outer;
-            self.objects.qps.put_back(number, qp);
+            self.objects.table_of(number).put_back(number, qp);
         }
     }
 
@@ -224,6 +275,14 @@ impl Card {
 
     fn rq(&mut self, context: &Qpc, service: ServiceType) -> Result<RqType, CmdError> {
         match context.get(Qpc::RQ_TYPE) {
+            0 if service == ServiceType::Dci => {
+                Err(CmdError::new(CmdStatus::BadParam, "a DCI has no RQ"))
+            }
+            // A DCI receives nothing, so its SRQ is a placeholder.
+            1 if service == ServiceType::Dci => {
+                self.objects.srqs.find(context.get(Qpc::SRQN_RMPN_XRQN))?;
+                Ok(RqType::ZeroLen)
+            }
             0 => {
                 let (log_size, log_stride) = (
                     context.get(Qpc::LOG_RQ_SIZE),
@@ -262,6 +321,8 @@ impl Card {
                 context.get(Qpc::CS_REQ) | context.get(Qpc::CS_RES) != 0,
                 Caps::SCTR_DATA_CQE,
             ),
+            (service == ServiceType::Dci, Caps::DCT),
+            (context.get(Qpc::OFFLOAD_TYPE) != 0, Caps::RNDV_OFFLOAD_RC),
             (context.get(Qpc::BLOCK_LB_MC), Caps::BLOCK_LB_MC),
             (
                 context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0,
@@ -300,18 +361,9 @@ impl Card {
             context.get(Qpc::PAGE_OFFSET),
         );
         let qp = Qp {
-            number: 0,
-            service,
-            state: QpState::Rst,
-            context,
-            pristine: context,
             buffer: QueueBuffer::new(pages, page_size, page_offset, size)?,
             sq,
-            rq,
-            requester: Requester::default(),
-            responder: Responder::default(),
-            is_queued: false,
-            timer: None,
+            ..Qp::new(service, context, rq)
         };
         created(self.objects.add_qp(qp, self.limit(Caps::LOG_MAX_QP))?)
     }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Shared receive queues (SRQs): plain ones, which the card calls RMPs, and XRC ones.
+//! Shared receive queues (SRQs): plain ones, which the card calls RMPs, XRC ones, and the XRQs
+//! that match tags.
 
 use connectx::ifc::{
-    ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, Opcode, QueryRmpOut, QueryXrcSrqOut, Rmpc, Wq,
-    XrcSrqc,
+    ArmRq, ArmXrcSrq, CreateRmp, CreateXrcSrq, CreateXrq, ModifyRmp, Opcode, QueryRmpOut,
+    QueryXrcSrqOut, QueryXrqOut, Rmpc, Wq, XrcSrqc, Xrqc,
 };
 use connectx::Layout;
 
@@ -12,6 +13,7 @@ use super::buffer::{dbr_address, QueueBuffer};
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, Commands};
 use super::eq::EventType;
 use super::formats::SrqNextSeg;
+use super::tag_list::TagList;
 use super::transport::RecvWq;
 use super::{Caps, Card};
 
@@ -19,30 +21,46 @@ pub const COMMANDS: Commands = &[
     (Opcode::CreateRmp, |card, cmd| card.create_rmp(cmd.input)),
     (Opcode::ModifyRmp, |card, cmd| card.modify_rmp(cmd.input)),
     (Opcode::DestroyRmp, |card, cmd| {
-        card.destroy_srq(cmd.number, false)
+        card.destroy_srq(cmd.number, Kind::Rmp)
     }),
     (Opcode::QueryRmp, |card, cmd| {
-        card.query_srq(cmd.number, false)
+        card.query_srq(cmd.number, Kind::Rmp)
     }),
     (Opcode::CreateXrcSrq, |card, cmd| {
         card.create_xrc_srq(cmd.input)
     }),
     (Opcode::ArmXrcSrq, |card, cmd| card.arm_xrc_srq(cmd.input)),
     (Opcode::DestroyXrcSrq, |card, cmd| {
-        card.destroy_srq(cmd.number, true)
+        card.destroy_srq(cmd.number, Kind::Xrc)
     }),
     (Opcode::QueryXrcSrq, |card, cmd| {
-        card.query_srq(cmd.number, true)
+        card.query_srq(cmd.number, Kind::Xrc)
+    }),
+    (Opcode::CreateXrq, |card, cmd| card.create_xrq(cmd.input)),
+    (Opcode::ArmRq, |card, cmd| card.arm_xrq(cmd.input)),
+    (Opcode::DestroyXrq, |card, cmd| {
+        card.destroy_srq(cmd.number, Kind::Xrq)
+    }),
+    (Opcode::QueryXrq, |card, cmd| {
+        card.query_srq(cmd.number, Kind::Xrq)
     }),
 ];
 
 const RMP_READY: u8 = 1;
 const LINKED_LIST: u8 = 0;
+const TOPOLOGY_TAG_MATCHING: u8 = 1;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Rmp,
+    Xrc,
+    Xrq,
+}
+
 enum SrqContext {
     Rmp(Rmpc),
     Xrc(XrcSrqc),
+    Xrq(Xrqc, TagList),
 }
 
 pub struct Srq {
@@ -60,7 +78,35 @@ impl Srq {
     pub fn xrc(&self) -> Option<&XrcSrqc> {
         match &self.context {
             SrqContext::Xrc(context) => Some(context),
+            _ => None,
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        match self.context {
+            SrqContext::Rmp(_) => Kind::Rmp,
+            SrqContext::Xrc(_) => Kind::Xrc,
+            SrqContext::Xrq(..) => Kind::Xrq,
+        }
+    }
+
+    pub fn is_xrq(&self) -> bool {
+        self.kind() == Kind::Xrq
+    }
+
+    pub fn tags(&mut self) -> Option<&mut TagList> {
+        match &mut self.context {
+            SrqContext::Xrq(_, tags) => Some(tags),
+            _ => None,
+        }
+    }
+
+    /// The CQ and the user index of its CQEs, unless they are those of the QP.
+    pub fn own_cq(&self) -> Option<(u32, u32)> {
+        match &self.context {
             SrqContext::Rmp(_) => None,
+            SrqContext::Xrc(xrc) => Some((xrc.get(XrcSrqc::CQN), xrc.get(XrcSrqc::USER_INDEX))),
+            SrqContext::Xrq(xrq, _) => Some((xrq.get(Xrqc::CQN), xrq.get(Xrqc::USER_INDEX))),
         }
     }
 }
@@ -83,29 +129,64 @@ impl Card {
         Ok(number)
     }
 
-    fn create_rmp(&mut self, input: &[u8]) -> CmdResult {
-        let (command, pages) = parse::<CreateRmp>(input)?;
-        let context = command.get(CreateRmp::CONTEXT);
-        let wq = context.get(Rmpc::WQ);
-        require!(
-            context.get(Rmpc::STATE) == RMP_READY,
-            "an RMP starts in the ready state"
-        );
+    /// An RMP or an XRQ, from its WQ context.
+    fn linked_srq(&self, context: SrqContext, wq: &Wq, pages: &[u8]) -> Result<Srq, CmdError> {
         require!(
             wq.get(Wq::WQ_TYPE) == LINKED_LIST,
-            "an RMP is a linked list"
+            "an SRQ is a linked list"
         );
         let (log_size, log_stride) = (wq.get(Wq::LOG_WQ_SZ), wq.get(Wq::LOG_WQ_STRIDE));
         let recv_wq = self.srq_wq(log_size, log_stride, wq.get(Wq::DBR_ADDR))?;
         let (page_size, offset) = (wq.get(Wq::LOG_WQ_PG_SZ), wq.get(Wq::PAGE_OFFSET));
-        created(self.add_srq(Srq {
-            context: SrqContext::Rmp(context),
+        Ok(Srq {
+            context,
             pd: wq.get(Wq::PD),
             buffer: QueueBuffer::new(pages, page_size, offset, recv_wq.bytes())?,
             recv_wq,
             head: 0,
             limit: wq.get(Wq::LWM),
-        })?)
+        })
+    }
+
+    fn create_rmp(&mut self, input: &[u8]) -> CmdResult {
+        let (command, pages) = parse::<CreateRmp>(input)?;
+        let context = command.get(CreateRmp::CONTEXT);
+        require!(
+            context.get(Rmpc::STATE) == RMP_READY,
+            "an RMP starts in the ready state"
+        );
+        let srq = self.linked_srq(SrqContext::Rmp(context), &context.get(Rmpc::WQ), pages)?;
+        created(self.add_srq(srq)?)
+    }
+
+    fn create_xrq(&mut self, input: &[u8]) -> CmdResult {
+        self.offers(Caps::TAG_MATCHING)?;
+        let (command, pages) = parse::<CreateXrq>(input)?;
+        let context = command.get(CreateXrq::CONTEXT);
+        require!(
+            context.get(Xrqc::TOPOLOGY) == TOPOLOGY_TAG_MATCHING,
+            "only the topology of tag matching is offered"
+        );
+        let log_size = context.get(Xrqc::LOG_MATCHING_LIST_SZ);
+        self.within(
+            Caps::LOG_TAG_MATCHING_LIST_SZ,
+            log_size,
+            "log_matching_list_sz",
+        )?;
+        let cq = context.get(Xrqc::CQN);
+        self.objects.cqs.find(cq)?;
+        let xrq = SrqContext::Xrq(context, TagList::new(log_size));
+        let number = self.add_srq(self.linked_srq(xrq, &context.get(Xrqc::WQ), pages)?)?;
+        self.objects.cqs.hold(cq);
+        created(number)
+    }
+
+    fn arm_xrq(&mut self, input: &[u8]) -> CmdResult {
+        let (command, _) = parse::<ArmRq>(input)?;
+        require!(command.get(ArmRq::OP_MOD) == 2, "op_mod must be 2");
+        self.find_srq(command.get(ArmRq::SRQ_NUMBER), Kind::Xrq)?
+            .limit = command.get(ArmRq::LWM);
+        done()
     }
 
     fn create_xrc_srq(&mut self, input: &[u8]) -> CmdResult {
@@ -135,29 +216,35 @@ impl Card {
         created(number)
     }
 
-    fn find_srq(&mut self, number: u32, is_xrc: bool) -> Result<&mut Srq, CmdError> {
+    fn find_srq(&mut self, number: u32, kind: Kind) -> Result<&mut Srq, CmdError> {
         let srq = self.objects.srqs.find(number)?;
-        require!(
-            srq.xrc().is_some() == is_xrc,
-            "SRQ {number:#x} is of the other kind"
-        );
+        require!(srq.kind() == kind, "SRQ {number:#x} is of the other kind");
         Ok(srq)
     }
 
-    fn destroy_srq(&mut self, number: u32, is_xrc: bool) -> CmdResult {
-        self.find_srq(number, is_xrc)?;
+    fn destroy_srq(&mut self, number: u32, kind: Kind) -> CmdResult {
+        self.find_srq(number, kind)?;
         let srq = self.objects.srqs.remove(number)?;
         self.objects.pds.release(srq.pd);
+        if let Some((cq, _)) = srq.own_cq() {
+            self.objects.cqs.release(cq);
+        }
         if let Some(context) = srq.xrc() {
-            self.objects.cqs.release(context.get(XrcSrqc::CQN));
             self.objects.xrcds.release(context.get(XrcSrqc::XRCD));
         }
         done()
     }
 
-    fn query_srq(&mut self, number: u32, is_xrc: bool) -> CmdResult {
-        let srq = self.find_srq(number, is_xrc)?;
-        match srq.context {
+    fn query_srq(&mut self, number: u32, kind: Kind) -> CmdResult {
+        let srq = self.find_srq(number, kind)?;
+        match &srq.context {
+            SrqContext::Xrq(context, tags) => {
+                let wq = context.get(Xrqc::WQ).with(Wq::LWM, srq.limit);
+                reply(QueryXrqOut::ZERO.with(
+                    QueryXrqOut::CONTEXT,
+                    tags.report(context.with(Xrqc::WQ, wq)),
+                ))
+            }
             SrqContext::Rmp(context) => {
                 let wq = context.get(Rmpc::WQ).with(Wq::LWM, srq.limit);
                 reply(QueryRmpOut::ZERO.with(QueryRmpOut::CONTEXT, context.with(Rmpc::WQ, wq)))
@@ -176,7 +263,7 @@ impl Card {
             command.get(ModifyRmp::RMP_STATE) == RMP_READY && context.get(Rmpc::STATE) == RMP_READY,
             "an RMP stays in the ready state"
         );
-        let srq = self.find_srq(command.get(ModifyRmp::RMPN), false)?;
+        let srq = self.find_srq(command.get(ModifyRmp::RMPN), Kind::Rmp)?;
         if command.get(ModifyRmp::MODIFY_LWM) {
             srq.limit = context.get(Rmpc::WQ).get(Wq::LWM);
         }
@@ -186,7 +273,8 @@ impl Card {
     fn arm_xrc_srq(&mut self, input: &[u8]) -> CmdResult {
         let (command, _) = parse::<ArmXrcSrq>(input)?;
         require!(command.get(ArmXrcSrq::OP_MOD) == 1, "op_mod must be 1");
-        self.find_srq(command.get(ArmXrcSrq::XRC_SRQN), true)?.limit = command.get(ArmXrcSrq::LWM);
+        self.find_srq(command.get(ArmXrcSrq::XRC_SRQN), Kind::Xrc)?
+            .limit = command.get(ArmXrcSrq::LWM);
         done()
     }
 

@@ -60,6 +60,9 @@ fn nested(layout: &str, field: &str) -> Option<&'static str> {
         ("CreateMkey", "CONTEXT") => "Mkc",
         ("CreateRmp" | "ModifyRmp", "CONTEXT") => "Rmpc",
         ("CreateXrcSrq", "CONTEXT") => "XrcSrqc",
+        ("CreateDct", "CONTEXT") => "Dctc",
+        ("CreateXrq", "CONTEXT") => "Xrqc",
+        ("OdpCaps", "RC" | "UC" | "UD" | "XRC" | "DC") => "OdpTransportCaps",
         ("ModifyHcaVportContext", "CONTEXT") => "HcaVportContext",
         _ => return None,
     })
@@ -70,6 +73,7 @@ fn appendix(opcode: Opcode, input: &[u8]) -> Option<&'static str> {
     let command = AccessReg::from_prefix(input)?;
     Some(match (opcode, command.get(AccessReg::REGISTER_ID)) {
         (Opcode::SetHcaCap, _) if command.get(AccessReg::OP_MOD) == 0 => "GeneralCaps",
+        (Opcode::SetHcaCap, _) if command.get(AccessReg::OP_MOD) == 4 => "OdpCaps",
         (Opcode::SetHcaCap, _) => "AtomicCaps",
         (Opcode::AccessReg, Pcap::ID) => "Pcap",
         (Opcode::AccessReg, Pmtu::ID) => "Pmtu",
@@ -187,7 +191,9 @@ impl Card {
             "input": opcode.map(|opcode| decode_command(opcode, input)),
             "status": MboxOut::from_prefix(output).map_or(0, |status| status.get(MboxOut::STATUS)),
         });
-        if name.starts_with("CREATE_") || name.starts_with("ALLOC_") {
+        if opcode == Some(Opcode::AllocMemic) {
+            line["output"] = decode("AllocMemicOut", output).into();
+        } else if name.starts_with("CREATE_") || name.starts_with("ALLOC_") {
             line["output"] = decode("CreateOut", output).into();
         }
         self.write_trace(line);

@@ -2,9 +2,12 @@
 
 //! The transport layer: what QPs do with WQEs and packets.
 
+mod atomic;
 mod completer;
+mod dc;
 mod explain;
 mod offload;
+mod page_fault;
 mod path;
 mod patience;
 mod receive;
@@ -13,21 +16,26 @@ mod responder;
 mod responses;
 mod send;
 mod sg_list;
+mod tag_matching;
 mod ud;
 mod umr;
 mod wq;
 mod wqe;
 
-use ib_fabric::{is_multicast, Fabric, Packet};
+use connectx::Layout;
+use ib_fabric::{is_multicast, Fabric, Packet, Transport};
 
 use super::eq::EventType;
+use super::formats::Eqe;
 use super::host::{Time, Timer, MILLISECOND};
 use super::qp::{Qp, QpState, RqType, ServiceType};
 use super::Card;
 pub use explain::Drops;
+pub use page_fault::{PageFaults, COMMANDS as PAGE_FAULT_COMMANDS};
 pub use path::{ARMED, MIGRATED, REARM};
 pub use requester::Requester;
 pub use responder::Responder;
+pub use sg_list::SgList;
 pub use wq::{RecvWq, SendWq, WQEBB};
 
 /// How many packets a QP sends before the next has its turn.
@@ -88,7 +96,12 @@ impl Card {
         {
             return false;
         }
-        let number = packet.bth.dest_qp;
+        let opcode = packet.bth.opcode;
+        let number = match opcode.transport == Transport::Dc && !opcode.operation.is_response() {
+            true => self.dcr_for(fabric, packet),
+            false => Some(packet.bth.dest_qp),
+        };
+        let Some(number) = number else { return false };
         let Some(number) = self
             .objects
             .special_qps
@@ -134,9 +147,25 @@ impl Card {
         qp.responder.flush_interval = MILLISECOND / 2;
         self.keep_flushing(qp);
         let is_xrc_initiator = qp.service == ServiceType::Xrc && qp.sq.is_some();
-        if matches!(qp.rq, RqType::Srq(_)) && !is_xrc_initiator {
+        if matches!(qp.rq, RqType::Srq(_)) && !is_xrc_initiator && qp.service != ServiceType::Dcr {
             self.raise_for(qp.number, EventType::SrqLastWqe);
         }
+    }
+
+    /// Posts an event about a QP, or about the DCT of a DCR.
+    fn raise_for_qp(&mut self, qp: &Qp, event: EventType) {
+        const QUEUE_TYPE_DCT: u8 = 6;
+        let kind = if qp.service == ServiceType::Dcr {
+            QUEUE_TYPE_DCT
+        } else {
+            0
+        };
+        self.raise(
+            event
+                .eqe()
+                .with(Eqe::QUEUE_TYPE, kind)
+                .with(Eqe::QUEUE_NUMBER, qp.qpn()),
+        );
     }
 
     /// Receive WQEs have no doorbell, so those that are posted to a failed QP must be looked for.

@@ -10,7 +10,7 @@ use super::cmd::{created, done, CmdResult, Commands};
 use super::formats::CtrlSeg;
 use super::transport::WQEBB;
 use super::{Caps, Card};
-use crate::profile::LOG_BAR_SIZE;
+use crate::profile::{LOG_BAR_SIZE, MEMIC_WINDOW};
 
 pub const COMMANDS: Commands = &[
     (Opcode::AllocUar, |card, _| card.alloc_uar()),
@@ -50,7 +50,11 @@ struct BfBuffer {
 
 impl Card {
     fn alloc_uar(&mut self) -> CmdResult {
-        let limit = (self.limit(Caps::UAR_SZ) << 20) / UAR_SIZE as usize - FIRST_UAR as usize;
+        let mut end = (self.limit(Caps::UAR_SZ) as u64) << 20;
+        if self.is_in_memic_window(end - 1) {
+            end = MEMIC_WINDOW.start;
+        }
+        let limit = (end / UAR_SIZE) as usize - FIRST_UAR as usize;
         created(self.objects.uars.insert(limit, |_| Uar::default())?)
     }
 

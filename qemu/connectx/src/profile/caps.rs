@@ -2,11 +2,14 @@
 
 //! The capability pages of the built-in profiles.
 
-use connectx::ifc::{AtomicCaps, GeneralCaps as Caps};
+use connectx::ifc::{AtomicCaps, DeviceMemCaps, GeneralCaps as Caps, OdpCaps, OdpTransportCaps};
 use connectx::layout::Field;
 use connectx::Layout;
 
-use super::{CLOCK_KHZ, LOG_BAR_SIZE};
+use super::{CLOCK_KHZ, LOG_BAR_SIZE, MEMIC_SIZE, MEMIC_WINDOW};
+
+/// The `sq_ts_format` of a card that has a real-time clock beside the free-running one.
+const EITHER_CLOCK: u8 = 2;
 
 pub fn minimal() -> Caps {
     Caps::ZERO
@@ -110,9 +113,7 @@ pub fn ethernet() -> Caps {
 
 /// What later cards add, and the model can serve to the stock driver too.
 pub fn later() -> Caps {
-    const EITHER_CLOCK: u8 = 2;
     cx4()
-        .with(Caps::SQ_TS_FORMAT, EITHER_CLOCK)
         .with(Caps::UAR_4K, true)
         .with(Caps::NUM_OF_UARS_PER_PAGE, 1)
         .with(Caps::SW_OWNER_ID, true)
@@ -120,6 +121,25 @@ pub fn later() -> Caps {
         .with(Caps::MAX_NUM_EQS, 128)
         .with(Caps::END_PAD, true)
         .with(Caps::CACHE_LINE_128BYTE, true)
+        .with(Caps::ROCE_ACCL, true)
+        .with(Caps::DUMP_FILL_MKEY, true)
+        .with(Caps::PG, true)
+        .with(Caps::NULL_MKEY, true)
+        .with(Caps::FIXED_BUFFER_SIZE, true)
+        .with(Caps::DCT, true)
+        .with(Caps::LOG_MAX_RA_REQ_DC, 4)
+        .with(Caps::LOG_MAX_RA_RES_DC, 4)
+        .with(Caps::DC_REQ_SCAT_DATA_CQE, true)
+        .with(Caps::DEVICE_MEMORY, true)
+        .with(Caps::TAG_MATCHING, true)
+        .with(Caps::RNDV_OFFLOAD_RC, true)
+        .with(Caps::LOG_TAG_MATCHING_LIST_SZ, 7)
+        .with(Caps::LOG_MAX_XRQ, 23)
+        .with(Caps::CQE_128_ALWAYS, true)
+        .with(Caps::CQE_COMPRESSION, true)
+        .with(Caps::CQE_COMPRESSION_128, true)
+        .with(Caps::CQE_COMPRESSION_MAX_NUM, 64)
+        .with(Caps::MINI_CQE_RESP_STRIDE_INDEX, true)
 }
 
 /// These values are from the published capabilities of a ConnectX-6 Dx.
@@ -136,6 +156,7 @@ pub fn cx6() -> Caps {
 /// Newer firmware also relaxes reads where PCIe's own switch is off, as it is in a guest.
 pub fn cx7() -> Caps {
     cx6()
+        .with(Caps::SQ_TS_FORMAT, EITHER_CLOCK)
         .with(Caps::RELAXED_ORDERING_WRITE_UMR, true)
         .with(Caps::RELAXED_ORDERING_READ_UMR, true)
         .with(Caps::RELAXED_ORDERING_READ, true)
@@ -148,12 +169,9 @@ pub fn everything() -> Caps {
     let unnamed = [0x1a6, 0x1a9, 0x1aa, 0x16f, 0x183, 0x1a0, 0x21b].map(|bit| Field::new(bit, 1));
     let named = [
         Caps::IPOIB_ENHANCED_OFFLOADS,
-        Caps::PG,
-        Caps::DCT,
         Caps::SHO,
         Caps::HCA_CAP_2,
         Caps::EVENT_CAP,
-        Caps::NULL_MKEY,
         Caps::FORCE_TEARDOWN,
         Caps::RELAXED_ORDERING_WRITE_UMR,
         Caps::RELAXED_ORDERING_READ_UMR,
@@ -161,6 +179,7 @@ pub fn everything() -> Caps {
     let flags = named.into_iter().chain(unnamed);
     flags
         .fold(later(), |caps, flag| caps.with(flag, true))
+        .with(Caps::SQ_TS_FORMAT, EITHER_CLOCK)
         .with(Caps::LOG_MAX_QP, 24)
         .with(Caps::LOG_MAX_TRANSPORT_DOMAIN, 16)
         .with(Caps::CMDIF_CHECKSUM, 3)
@@ -173,4 +192,55 @@ pub fn atomic() -> AtomicCaps {
         .with(AtomicCaps::SUPPORTS_HOST_ENDIANNESS, true)
         .with(AtomicCaps::ATOMIC_OPERATIONS, 0b11)
         .with(AtomicCaps::ATOMIC_SIZE_QP, 1 << 3)
+}
+
+/// Adds the masked forms of both, on 4 to 32 bytes.
+pub fn masked_atomic() -> AtomicCaps {
+    atomic()
+        .with(AtomicCaps::ATOMIC_OPERATIONS, 0b1111)
+        .with(AtomicCaps::ATOMIC_SIZE_QP, 0x3c)
+        .with(AtomicCaps::ATOMIC_SIZE_DC, 0x3c)
+}
+
+fn odp_transport(operations: &[Field<OdpTransportCaps, bool>]) -> OdpTransportCaps {
+    (operations.iter()).fold(OdpTransportCaps::ZERO, |caps, &bit| caps.with(bit, true))
+}
+
+/// What can wait for a page fault on a card with `pg`, before its driver has asked for more.
+pub fn odp_at_start() -> OdpCaps {
+    use OdpTransportCaps as Can;
+    let rc = [Can::SEND, Can::RECEIVE, Can::WRITE, Can::READ, Can::ATOMIC];
+    OdpCaps::ZERO
+        .with(OdpCaps::RC, odp_transport(&rc))
+        .with(OdpCaps::UD, odp_transport(&[Can::SEND]))
+}
+
+/// The most that a driver can ask for.
+pub fn odp() -> OdpCaps {
+    use OdpTransportCaps as Can;
+    let shared = odp_transport(&[
+        Can::SEND,
+        Can::WRITE,
+        Can::READ,
+        Can::ATOMIC,
+        Can::SRQ_RECEIVE,
+    ]);
+    odp_at_start()
+        .with(OdpCaps::RC, shared.with(Can::RECEIVE, true))
+        .with(OdpCaps::XRC, shared)
+        .with(OdpCaps::DC, shared)
+}
+
+/// The page of a card with `device_memory`.
+pub fn device_memory() -> DeviceMemCaps {
+    DeviceMemCaps::ZERO
+        .with(DeviceMemCaps::MEMIC, true)
+        .with(DeviceMemCaps::LOG_MIN_MEMIC_ALLOC_SIZE, 6)
+        .with(DeviceMemCaps::LOG_MAX_MEMIC_ADDR_ALIGNMENT, 6)
+        .with(DeviceMemCaps::MEMIC_BAR_START_ADDR, MEMIC_WINDOW.start)
+        .with(
+            DeviceMemCaps::MEMIC_BAR_SIZE,
+            (MEMIC_WINDOW.end - MEMIC_WINDOW.start) as u32,
+        )
+        .with(DeviceMemCaps::MAX_MEMIC_SIZE, MEMIC_SIZE as u32)
 }

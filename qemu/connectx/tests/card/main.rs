@@ -2,16 +2,21 @@
 
 //! Drives two cards on one cable, as a driver would, without a guest.
 
+mod atomics;
 mod commands;
 mod connected;
+mod dc;
+mod device_memory;
 mod doorbells;
 mod explanations;
 mod log;
 mod memory;
 mod mkeys;
+mod paging;
 mod profiles;
 mod queues;
 mod rig;
+mod tag_matching;
 mod ud;
 mod umr;
 mod verbs;

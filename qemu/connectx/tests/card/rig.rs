@@ -19,8 +19,8 @@ pub const SECOND: Time = 1_000_000_000;
 const MEMORY: u64 = 1 << 36;
 const MEMORY_SIZE: u64 = 64 << 20;
 const EQ_ENTRIES: u64 = 64;
-/// Every type of event but commands and page requests.
-const EVENTS: u64 = 0x1f_02fe;
+/// Every type of event but commands, page requests and page faults.
+const EVENTS: u64 = 0x101f_02fe;
 
 struct World {
     model: Model,
@@ -321,8 +321,31 @@ impl Host {
         self.run(EnableHca::default(), &[]);
         self.run(SetIssi::default().with(SetIssi::CURRENT_ISSI, 1), &[]);
         let first = self.give_pages();
+        self.ask_for_everything();
         self.run(InitHca::default(), &[]);
         first
+    }
+
+    /// Reads a capability page, with its greatest values or its current ones.
+    pub fn caps<L: Layout>(&self, page: u16, is_current: bool) -> L {
+        let query =
+            QueryHcaCap::default().with(QueryHcaCap::OP_MOD, page << 1 | u16::from(is_current));
+        L::from_prefix(&self.attempt(query, &[], 16 + 4096).unwrap()[16..]).unwrap()
+    }
+
+    /// Turns on DC and all of on-demand paging, if the card has them.
+    fn ask_for_everything(&self) {
+        let most: GeneralCaps = self.caps(0, false);
+        if most.get(GeneralCaps::DCT) {
+            let wanted = most
+                .with(GeneralCaps::CMDIF_CHECKSUM, 0)
+                .with(GeneralCaps::PKEY_TABLE_SIZE, 0);
+            self.run(SetHcaCap::default(), wanted.as_bytes());
+        }
+        if most.get(GeneralCaps::PG) {
+            let set = SetHcaCap::default().with(SetHcaCap::OP_MOD, 2 << 1);
+            self.run(set, self.caps::<OdpCaps>(2, false).as_bytes());
+        }
     }
 
     /// Reads an attribute of the port as a subnet manager would, and writes it back changed.

@@ -27,6 +27,7 @@ pub const FENCE: u8 = 0x40;
 /// No CQE, or no event.
 pub const NONE: [u8; 0] = [];
 pub const OK: u8 = 0;
+pub const LOCAL_PROT: u8 = 0x04;
 pub const FLUSHED: u8 = 0x05;
 pub const REMOTE_ACCESS: u8 = 0x13;
 
@@ -35,6 +36,15 @@ const LOG_DEPTH: u8 = 8;
 pub const DEPTH: u16 = 1 << LOG_DEPTH;
 /// Close to the end, so that PSNs wrap.
 const FIRST_PSN: u32 = 0xff_fff0;
+
+pub fn cx6() -> Profile {
+    "cx6".parse().unwrap()
+}
+
+/// Bytes that differ from their neighbours, and from those a page away.
+pub fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at % 251) as u8).collect()
+}
 
 pub fn data_seg(len: usize, key: u32, address: u64) -> Vec<u8> {
     [
@@ -91,6 +101,33 @@ impl Host {
             key: self.create_mkey(change(context), &pages),
             start,
         }
+    }
+}
+
+impl Host {
+    /// The WQ of an SRQ, with one WQE posted for each data segment, and its PAS.
+    pub fn srq_wq(&mut self, segments: &[Vec<u8>]) -> (Wq, Vec<u8>) {
+        let (ring, record) = (self.alloc(PAGE), self.alloc(8));
+        for (index, segment) in (0..).zip(segments) {
+            let wqe = [&[0, 0, 0, index + 1][..], &[0; 12], segment].concat();
+            self.write(ring + u64::from(index) * 32, &wqe);
+        }
+        self.write(record, &(segments.len() as u32).to_be_bytes());
+        let wq = Wq::ZERO
+            .with(Wq::PD, self.pd)
+            .with(Wq::DBR_ADDR, record)
+            .with(Wq::LOG_WQ_SZ, 7)
+            .with(Wq::LOG_WQ_STRIDE, 5);
+        (wq, pas(ring, PAGE))
+    }
+
+    pub fn create_srq(&mut self, segments: &[Vec<u8>]) -> u32 {
+        let (wq, pages) = self.srq_wq(segments);
+        let context = Rmpc::ZERO.with(Rmpc::STATE, 1).with(Rmpc::WQ, wq);
+        self.create(
+            CreateRmp::default().with(CreateRmp::CONTEXT, context),
+            &pages,
+        )
     }
 }
 
@@ -165,6 +202,8 @@ pub struct Qp {
     pub context: Qpc,
     pub buffer: u64,
     pub record: u64,
+    /// What the next WQEs have beside their opcode.
+    pub opmod: u8,
     sent: u16,
     received: u16,
 }
@@ -210,6 +249,7 @@ impl Qp {
             context,
             buffer,
             record,
+            opmod: 0,
             sent: 0,
             received: 0,
         }
@@ -245,7 +285,7 @@ impl Qp {
     ) -> Vec<u8> {
         let size = 1 + body.len() as u32 / 16;
         let control = [
-            u32::from(self.sent) << 8 | u32::from(opcode),
+            u32::from(self.opmod) << 24 | u32::from(self.sent) << 8 | u32::from(opcode),
             self.number << 8 | size,
             flags.into(),
             immediate,
@@ -281,13 +321,14 @@ impl Qp {
     /// Posts a receive WQE for new memory, and returns its address.
     pub fn receive(&mut self, host: &mut Host, len: usize) -> u64 {
         let address = host.alloc(len as u64);
-        host.write(
-            self.buffer + u64::from(self.received % DEPTH) * 16,
-            &data_seg(len, host.lkey, address),
-        );
+        self.receive_into(host, &data_seg(len, host.lkey, address));
+        address
+    }
+
+    pub fn receive_into(&mut self, host: &Host, segment: &[u8]) {
+        host.write(self.buffer + u64::from(self.received % DEPTH) * 16, segment);
         self.received += 1;
         host.write(self.record, &u32::from(self.received).to_be_bytes());
-        address
     }
 }
 

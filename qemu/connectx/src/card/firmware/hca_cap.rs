@@ -2,11 +2,14 @@
 
 //! Reading and setting the capability pages.
 
-use connectx::ifc::{caps::PAGE_SIZE, AtomicCaps, MboxOut, Opcode, QueryHcaCap, SetHcaCap};
+use connectx::ifc::{
+    caps::PAGE_SIZE, AtomicCaps, MboxOut, OdpCaps, Opcode, QueryHcaCap, SetHcaCap,
+};
 use connectx::Layout;
 
 use crate::card::cmd::{done, parse, require, CmdError, CmdResult, CmdStatus, Commands};
 use crate::card::{Caps, Card};
+use crate::profile::caps;
 
 pub const COMMANDS: Commands = &[
     (Opcode::QueryHcaCap, |card, cmd| {
@@ -16,7 +19,9 @@ pub const COMMANDS: Commands = &[
 ];
 
 const GENERAL_PAGE: u16 = 0;
+const ODP_PAGE: u16 = 2;
 const ATOMIC_PAGE: u16 = 3;
+const DEVICE_MEMORY_PAGE: u16 = 15;
 
 impl Card {
     fn query_hca_cap(&mut self, input: &[u8]) -> CmdResult {
@@ -31,6 +36,12 @@ impl Card {
                 } else {
                     self.profile.atomic_caps.0
                 }
+            }
+            (ODP_PAGE, true) => self.offers(Caps::PG).map(|()| self.firmware.odp_caps.0)?,
+            (ODP_PAGE, false) => self.offers(Caps::PG).map(|()| caps::odp().0)?,
+            (DEVICE_MEMORY_PAGE, _) => {
+                self.offers(Caps::DEVICE_MEMORY)?;
+                caps::device_memory().0
             }
             (other, _) => return Err(no_such_page(other)),
         };
@@ -56,8 +67,20 @@ impl Card {
                     .set(AtomicCaps::REQ_ENDIANNESS_MODE, mode);
                 done()
             }
+            ODP_PAGE => self.set_odp_caps(parse(page)?.0),
             other => Err(no_such_page(other)),
         }
+    }
+
+    fn set_odp_caps(&mut self, wanted: OdpCaps) -> CmdResult {
+        self.offers(Caps::PG)?;
+        let mut bytes = wanted.0.into_iter().zip(caps::odp().0);
+        require!(
+            bytes.all(|(wanted, most)| wanted & !most == 0),
+            "it asks for more on-demand paging than is offered"
+        );
+        self.firmware.odp_caps = wanted;
+        done()
     }
 
     fn set_general_caps(&mut self, wanted: &Caps) -> CmdResult {
@@ -79,7 +102,7 @@ impl Card {
             .with(Caps::LOG_MAX_QP, log_max_qp)
             .with(Caps::PKEY_TABLE_SIZE, 0)
             .with(Caps::CMDIF_CHECKSUM, 0);
-        for optional in [Caps::UAR_4K, Caps::CACHE_LINE_128BYTE] {
+        for optional in [Caps::UAR_4K, Caps::CACHE_LINE_128BYTE, Caps::DCT] {
             allowed.set(optional, most.get(optional) && wanted.get(optional));
         }
         if let Some(byte) = (0..Caps::SIZE).find(|&at| wanted.0[at] != allowed.0[at]) {

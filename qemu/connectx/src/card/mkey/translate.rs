@@ -1,32 +1,90 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Accesses to data through an MKey, by its MTT or its KLMs.
+//! Accesses to data through an MKey, by its MTT, its KLMs or its KSMs.
 
 use connectx::ifc::Mkc;
 use connectx::Layout;
 
-use super::{Access, AccessMode, Accessor, Denied, Mkey, MkeyAddr};
+use super::{
+    Access, AccessError, AccessMode, Accessor, Denied, Mkey, MkeyAddr, DUMP_FILL_MKEY, MTT_READ,
+    MTT_WRITE, NULL_MKEY,
+};
 use crate::card::host::Host;
+use crate::card::memic::Memic;
 use crate::card::table::Table;
-use crate::card::Card;
-use crate::dma::Unmapped;
+use crate::card::{Caps, Card};
 
 const MAX_INDIRECTION: u8 = 4;
 
-type Visit<'a> = dyn FnMut(&mut Host, u64, usize) -> Result<(), Unmapped> + 'a;
-
-/// One access through an MKey.
-struct Walk<'a, 'b> {
-    mkeys: &'a Table<Mkey>,
-    host: &'a mut Host,
-    accessor: Accessor,
-    /// Gets each run of DMA addresses in turn.
-    visit: &'a mut Visit<'b>,
+/// The bytes that are still to be moved.
+enum Transfer<'a> {
+    Read(&'a mut [u8]),
+    Write(&'a [u8]),
 }
 
-impl Walk<'_, '_> {
-    fn run(&mut self, address: u64, len: u64) -> Result<(), Denied> {
-        (self.visit)(self.host, address, len as usize).map_err(|_| "the memory is not mapped")
+impl Transfer<'_> {
+    /// Splits off the next `len` bytes.
+    fn take(&mut self, len: u64) -> Self {
+        let (next, rest) = match std::mem::replace(self, Self::Write(&[])) {
+            Self::Read(data) => {
+                let (next, rest) = data.split_at_mut(len as usize);
+                (Self::Read(next), Self::Read(rest))
+            }
+            Self::Write(data) => {
+                let (next, rest) = data.split_at(len as usize);
+                (Self::Write(next), Self::Write(rest))
+            }
+        };
+        *self = rest;
+        next
+    }
+}
+
+/// One access through an MKey.
+struct Walk<'a> {
+    mkeys: &'a Table<Mkey>,
+    memic: &'a mut Memic,
+    host: &'a mut Host,
+    caps: &'a Caps,
+    accessor: Accessor,
+    data: Transfer<'a>,
+}
+
+fn is_dump_fill(caps: &Caps, at: MkeyAddr, right: Access) -> bool {
+    at.mkey == DUMP_FILL_MKEY && right.is_local() && caps.get(Caps::DUMP_FILL_MKEY)
+}
+
+/// What an indirect MKey needs of the MKeys that it names.
+fn inner_right(right: Access) -> Access {
+    match right.writes() {
+        true => Access::LocalWrite,
+        false => Access::LocalRead,
+    }
+}
+
+/// A KLM or a KSM: its size, which only a KLM has, and where it starts.
+fn indirect_entry(mkey: &Mkey, index: usize) -> Option<(u64, MkeyAddr)> {
+    let (first, address) = (mkey.xlt.word(2 * index)?, mkey.xlt.word(2 * index + 1)?);
+    let mkey = first as u32;
+    Some((first >> 32, MkeyAddr { mkey, address }))
+}
+
+impl Walk<'_> {
+    fn in_host_memory(&mut self, address: u64, len: u64) -> Result<(), AccessError> {
+        let result = match self.data.take(len) {
+            Transfer::Read(data) => self.host.read(address, data, "data"),
+            Transfer::Write(data) => self.host.write(address, data, "data"),
+        };
+        Ok(result.map_err(|_| "the memory is not mapped")?)
+    }
+
+    fn in_device_memory(&mut self, address: u64, len: u64) {
+        let bytes = self.memic.bytes(address, len as usize);
+        let bytes = bytes.expect("an MKey holds its device memory");
+        match self.data.take(len) {
+            Transfer::Read(data) => data.copy_from_slice(bytes),
+            Transfer::Write(data) => bytes.copy_from_slice(data),
+        }
     }
 
     fn through_mkey(
@@ -35,38 +93,69 @@ impl Walk<'_, '_> {
         len: u64,
         right: Access,
         depth: u8,
-    ) -> Result<(), Denied> {
+    ) -> Result<(), AccessError> {
+        if is_dump_fill(self.caps, at, right) {
+            if let Transfer::Read(data) = self.data.take(len) {
+                data.fill(0);
+            }
+            return Ok(());
+        }
         let mkey = self
             .mkeys
             .get(at.mkey >> 8)
             .ok_or("there is no such MKey")?;
         let offset = mkey.check(at, len, right, self.accessor)?;
         match mkey.mode {
-            AccessMode::Pa => self.run(at.address, len),
-            AccessMode::Mtt => self.through_mtt(mkey, offset, len),
-            AccessMode::Klm if depth == MAX_INDIRECTION => Err("MKeys are nested too deeply"),
-            AccessMode::Klm => self.through_klms(mkey, offset, len, right, depth),
+            AccessMode::Pa => self.in_host_memory(at.address, len),
+            AccessMode::Memic => {
+                self.in_device_memory(mkey.context.get(Mkc::START_ADDR) + offset, len);
+                Ok(())
+            }
+            AccessMode::Mtt => self.through_mtt(mkey, offset, len, right),
+            _ if depth == MAX_INDIRECTION => Err("MKeys are nested too deeply".into()),
+            AccessMode::Klm => self.through_klms(mkey, offset, len, inner_right(right), depth),
+            AccessMode::Ksm => self.through_ksms(mkey, offset, len, inner_right(right), depth),
         }
     }
 
-    fn through_mtt(&mut self, mkey: &Mkey, offset: u64, mut len: u64) -> Result<(), Denied> {
+    /// Checks that an MKey of unlimited length has room for an entry of `words` at `index`.
+    fn check_room(mkey: &Mkey, index: u64, words: u64) -> Result<(), Denied> {
+        match mkey.context.get(Mkc::LENGTH64) && index >= mkey.capacity() as u64 / words {
+            true => Err("the access is beyond the MKey's entries"),
+            false => Ok(()),
+        }
+    }
+
+    fn through_mtt(
+        &mut self,
+        mkey: &Mkey,
+        offset: u64,
+        mut len: u64,
+        right: Access,
+    ) -> Result<(), AccessError> {
         let page_size = 1 << mkey.context.get(Mkc::LOG_PAGE_SIZE);
         let mut at = offset.saturating_add(mkey.context.get(Mkc::START_ADDR) % page_size);
+        let needed = match right {
+            Access::Atomic => MTT_READ | MTT_WRITE,
+            _ if right.writes() => MTT_WRITE,
+            _ => MTT_READ,
+        };
         while len > 0 {
-            // The low bits hold flags for on-demand paging.
-            let page = mkey
-                .xlt
-                .word((at / page_size) as usize)
-                .map_or(0, |entry| entry & !7);
+            Self::check_room(mkey, at / page_size, 1)?;
+            let entry = mkey.xlt.word((at / page_size) as usize);
+            if self.caps.get(Caps::PG) && entry.is_some_and(|entry| entry & needed != needed) {
+                return Err(AccessError::PageFault);
+            }
+            let page = entry.unwrap_or(0) & !7;
             if page == 0 || page % page_size != 0 || page_size < 4096 {
                 self.host.violation(format_args!(
                     "MTT entry {} of an MKey is at {page:#x}, with a page size of {page_size:#x}",
                     at / page_size
                 ));
-                return Err("the MKey's MTT is wrong");
+                return Err("the MKey's MTT is wrong".into());
             }
             let run = len.min(page_size - at % page_size);
-            self.run(page + at % page_size, run)?;
+            self.in_host_memory(page + at % page_size, run)?;
             at += run;
             len -= run;
         }
@@ -80,25 +169,12 @@ impl Walk<'_, '_> {
         mut len: u64,
         right: Access,
         depth: u8,
-    ) -> Result<(), Denied> {
-        let right = match right {
-            Access::LocalRead | Access::RemoteRead => Access::LocalRead,
-            _ => Access::LocalWrite,
-        };
-        let mut entries = (0..)
-            .step_by(2)
-            .map_while(|at| Some([mkey.xlt.word(at)?, mkey.xlt.word(at + 1)?]));
+    ) -> Result<(), AccessError> {
+        let mut entries = (0..).map_while(|index| indirect_entry(mkey, index));
         while len > 0 {
-            let entry = entries
+            let (size, start) = entries
                 .next()
                 .ok_or("the MKey's KLMs are shorter than its length")?;
-            let (size, start) = (
-                entry[0] >> 32,
-                MkeyAddr {
-                    mkey: entry[0] as u32,
-                    address: entry[1],
-                },
-            );
             if skip < size {
                 let run = len.min(size - skip);
                 self.through_mkey(start.plus(skip), run, right, depth + 1)?;
@@ -108,25 +184,49 @@ impl Walk<'_, '_> {
         }
         Ok(())
     }
+
+    fn through_ksms(
+        &mut self,
+        mkey: &Mkey,
+        offset: u64,
+        mut len: u64,
+        right: Access,
+        depth: u8,
+    ) -> Result<(), AccessError> {
+        let size = 1 << mkey.context.get(Mkc::LOG_PAGE_SIZE);
+        let mut at = offset.saturating_add(mkey.context.get(Mkc::START_ADDR) % size);
+        while len > 0 {
+            Self::check_room(mkey, at / size, 2)?;
+            let entry = indirect_entry(mkey, (at / size) as usize).filter(|_| size >= 4096);
+            let Some((_, start)) = entry else {
+                self.host.violation(format_args!(
+                    "KSM {} of an MKey was never written, or its size of {size:#x} is too small",
+                    at / size
+                ));
+                return Err("the MKey's KSMs are wrong".into());
+            };
+            if start.mkey == NULL_MKEY && self.caps.get(Caps::NULL_MKEY) {
+                return Err(AccessError::PageFault);
+            }
+            let run = len.min(size - at % size);
+            self.through_mkey(start.plus(at % size), run, right, depth + 1)?;
+            at += run;
+            len -= run;
+        }
+        Ok(())
+    }
 }
 
 impl Card {
-    fn walk(
-        &mut self,
-        accessor: Accessor,
-        at: MkeyAddr,
-        len: u64,
-        right: Access,
-        visit: &mut Visit,
-    ) -> Result<(), Denied> {
-        let (mkeys, host) = (&self.objects.mkeys, &mut self.host);
+    fn walk<'a>(&'a mut self, accessor: Accessor, data: Transfer<'a>) -> Walk<'a> {
         Walk {
-            mkeys,
-            host,
+            mkeys: &self.objects.mkeys,
+            memic: &mut self.objects.memic,
+            host: &mut self.host,
+            caps: &self.firmware.caps,
             accessor,
-            visit,
+            data,
         }
-        .through_mkey(at, len, right, 0)
     }
 
     /// Checks a range against its MKey, without touching memory.
@@ -137,6 +237,9 @@ impl Card {
         len: u64,
         right: Access,
     ) -> Result<(), Denied> {
+        if is_dump_fill(&self.firmware.caps, at, right) {
+            return Ok(());
+        }
         let mkey = self
             .objects
             .mkeys
@@ -151,38 +254,23 @@ impl Card {
         at: MkeyAddr,
         data: &mut [u8],
         right: Access,
-    ) -> Result<(), Denied> {
-        let mut done = 0;
-        self.walk(
-            accessor,
-            at,
-            data.len() as u64,
-            right,
-            &mut |host, address, len| {
-                done += len;
-                host.read(address, &mut data[done - len..done], "data")
-            },
-        )
+    ) -> Result<(), AccessError> {
+        let len = data.len() as u64;
+        self.walk(accessor, Transfer::Read(data))
+            .through_mkey(at, len, right, 0)
     }
 
+    /// What comes before a page fault has been written.
     pub(in crate::card) fn write_data(
         &mut self,
         accessor: Accessor,
         at: MkeyAddr,
         data: &[u8],
         right: Access,
-    ) -> Result<(), Denied> {
-        let mut done = 0;
-        self.walk(
-            accessor,
-            at,
-            data.len() as u64,
-            right,
-            &mut |host, address, len| {
-                done += len;
-                host.write(address, &data[done - len..done], "data")
-            },
-        )
+    ) -> Result<(), AccessError> {
+        let len = data.len() as u64;
+        self.walk(accessor, Transfer::Write(data))
+            .through_mkey(at, len, right, 0)
     }
 
     /// Carries out the invalidation that a send from the peer asks for.

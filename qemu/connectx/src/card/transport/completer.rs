@@ -6,11 +6,13 @@ use connectx::ifc::{AtomicCaps, Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 use ib_fabric::{AethSyndrome, Nak, Operation, Packet};
 
+use super::page_fault::{WqeAccess, WqeUse};
 use super::path::ARMED;
 use super::wqe::WqeOp;
 use crate::card::cq::CqeSyndrome;
 use crate::card::formats::CtrlSeg;
 use crate::card::host::{Time, MICROSECOND};
+use crate::card::mkey::AccessError;
 use crate::card::qp::{Qp, QpState};
 use crate::card::{Card, MASK_24};
 
@@ -41,7 +43,7 @@ impl Card {
         self.acknowledge(qp, covered);
         if qp.requester.acknowledged < covered {
             // The responder is past a read or an atomic whose response never came.
-            if !qp.requester.is_recovering {
+            if !qp.requester.is_recovering && !qp.requester.is_paused {
                 self.count(qp, Counter::IMPLIED_NAK_SEQ_ERR);
                 self.retry(qp);
             }
@@ -106,20 +108,25 @@ impl Card {
             .expect("the PSN is outstanding");
         let (wqe, operation) = (&flight.wqe, packet.bth.opcode.operation);
         let (length, offset) = (wqe.data.len(), (psn - flight.first) * qp.mtu());
-        let original = match self
-            .firmware
-            .atomic_caps
-            .get(AtomicCaps::REQ_ENDIANNESS_MODE)
-        {
-            0 => packet.atomic_original.to_be_bytes(),
-            _ => packet.atomic_original.to_le_bytes(),
+        let mut original = match operation {
+            Operation::AtomicAcknowledge => packet.atomic_original.to_be_bytes().to_vec(),
+            Operation::MaskedAtomicAcknowledge => packet.payload.clone(),
+            _ => Vec::new(),
         };
-        let data = match wqe.op {
-            WqeOp::Read(_) if operation.is_read_response() => Some(&packet.payload[..]),
-            WqeOp::Atomic { .. } if operation == Operation::AtomicAcknowledge => {
-                Some(&original[..])
-            }
-            _ => None,
+        // The mode is for 8 bytes alone. Other sizes stay big-endian.
+        let atomic_caps = &self.firmware.atomic_caps;
+        if original.len() == 8 && atomic_caps.get(AtomicCaps::REQ_ENDIANNESS_MODE) != 0 {
+            original.reverse();
+        }
+        let (data, purpose) = match wqe.op {
+            WqeOp::Read(_) => (
+                operation.is_read_response().then_some(&packet.payload[..]),
+                WqeUse::ReadResponse,
+            ),
+            _ => (
+                wqe.op.fetches().then_some(&original[..]),
+                WqeUse::AtomicResponse,
+            ),
         };
         let Some(data) = data.filter(|data| data.len() as u64 == (length - offset).min(qp.mtu()))
         else {
@@ -133,11 +140,30 @@ impl Card {
             self.scatter_to_cqe_size(qp.context.get(Qpc::CQN_SND), qp.context.get(Qpc::CS_REQ));
         let in_cqe = length <= room && wqe.ctrl.get(CtrlSeg::CQ_UPDATE);
         let stored = match in_cqe {
-            true => self.check_scatter(qp.accessor(), &wqe.data, data.len()),
+            true => self
+                .check_scatter(qp.accessor(), &wqe.data, data.len())
+                .map_err(AccessError::Denied),
             false => self.scatter(qp.accessor(), &wqe.data, offset, data),
         };
-        match stored {
-            Ok(()) => self.progress(qp, psn + 1, if in_cqe { data } else { &[] }),
+        let parked = match stored {
+            Ok(()) => return self.progress(qp, psn + 1, if in_cqe { data } else { &[] }),
+            Err(AccessError::PageFault) if wqe.rendezvous.is_none() => {
+                let index = wqe.index;
+                self.park_requester(
+                    qp,
+                    WqeAccess {
+                        purpose,
+                        index,
+                        offset,
+                    },
+                    data.len() as u64,
+                )
+            }
+            Err(error) => Err(error.reason()),
+        };
+        match parked {
+            // The response is dropped, and asked for again when the pages are there.
+            Ok(()) => self.go_back(qp),
             Err(reason) => self.fail_send(qp, CqeSyndrome::LocalProt, reason),
         }
     }
@@ -164,8 +190,11 @@ impl Card {
         self.wake_by(qp, deadline);
     }
 
-    /// Goes back to the first packet that is not acknowledged.
+    /// Goes back, if the retry count allows. Waiting for pages does not count.
     fn retry(&mut self, qp: &mut Qp) {
+        if qp.requester.page_fault.is_some() {
+            return self.go_back(qp);
+        }
         if qp.requester.retries < qp.context.get(Qpc::RETRY_COUNT) {
             qp.requester.retries += 1;
         } else if qp.context.get(Qpc::PM_STATE) == ARMED {
@@ -173,6 +202,11 @@ impl Card {
         } else {
             return self.fail_send(qp, CqeSyndrome::TransportRetryExc, "no ACK comes");
         }
+        self.go_back(qp);
+    }
+
+    /// Goes back to the first packet that is not acknowledged.
+    fn go_back(&mut self, qp: &mut Qp) {
         let requester = &mut qp.requester;
         requester.sending = requester.acknowledged;
         (requester.is_recovering, requester.is_paused) = (true, false);

@@ -142,6 +142,9 @@ impl Card {
                 Some("its DGID is not a GID of that port".into())
             }
             (_, Some(qp)) => mismatch(port, qp, packet).map(Cow::from),
+            (_, None) if self.objects.dcts.get(number).is_some() => {
+                Some("the DCT is closing, or has refused this connection".into())
+            }
             (_, None) => Some("there is no such QP".into()),
         };
         if let Some(why) = why {

@@ -9,6 +9,7 @@ use ib_fabric::{
 };
 
 use crate::card::eq::EventType;
+use crate::card::formats::{BaseAv, GrhAv};
 use crate::card::qp::{Qp, ServiceType};
 use crate::card::{Card, MASK_24};
 
@@ -21,6 +22,7 @@ fn transport(service: ServiceType) -> Transport {
     match service {
         ServiceType::Rc => Transport::Rc,
         ServiceType::Xrc => Transport::Xrc,
+        ServiceType::Dci | ServiceType::Dcr => Transport::Dc,
         ServiceType::Uc => Transport::Uc,
         _ => Transport::Ud,
     }
@@ -47,6 +49,31 @@ pub fn flow(qp: &Qp) -> Flow {
             dest_qp: qp.context.get(Qpc::REMOTE_QPN),
         },
         false => Flow::Datagrams { src_qp: qp.number },
+    }
+}
+
+/// The address vector of a UD or DC send.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Av {
+    pub base: BaseAv,
+    pub grh: GrhAv,
+}
+
+impl Av {
+    /// The QP's path, with all that the AV says in its place.
+    pub fn path(&self, qp: &Qp) -> AddressPath {
+        let Self { base, grh } = self;
+        qp.path()
+            .with(AddressPath::RLID, base.get(BaseAv::RLID))
+            .with(AddressPath::MLID, base.get(BaseAv::MLID))
+            .with(AddressPath::SL, base.get(BaseAv::SL))
+            .with(AddressPath::STAT_RATE, base.get(BaseAv::STAT_RATE))
+            .with(AddressPath::GRH, grh.get(GrhAv::GRH))
+            .with(AddressPath::SRC_ADDR_INDEX, grh.get(GrhAv::SRC_ADDR_INDEX))
+            .with(AddressPath::TCLASS, grh.get(GrhAv::TCLASS))
+            .with(AddressPath::FLOW_LABEL, grh.get(GrhAv::FLOW_LABEL))
+            .with(AddressPath::HOP_LIMIT, grh.get(GrhAv::HOP_LIMIT))
+            .with(AddressPath::RGID_RIP, grh.get(GrhAv::RGID))
     }
 }
 
@@ -89,6 +116,10 @@ impl Card {
         packet.bth.migrated = qp.context.get(Qpc::PM_STATE) == MIGRATED;
         packet.bth.dest_qp = qp.context.get(Qpc::REMOTE_QPN);
         packet.bth.psn = psn & MASK_24;
+        packet.dceth = qp
+            .dc
+            .map(|connection| connection.header)
+            .unwrap_or_default();
         packet
     }
 
@@ -102,6 +133,11 @@ impl Card {
         if !qp.can_receive()
             || !qp.service.is_connected()
             || packet.bth.opcode.transport != transport(qp.service)
+            || packet.dceth
+                != qp
+                    .dc
+                    .map(|connection| connection.header)
+                    .unwrap_or_default()
         {
             return false;
         }

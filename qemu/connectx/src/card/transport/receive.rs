@@ -6,11 +6,13 @@ use connectx::ifc::{Qpc, QueryQCounterOut as Counter, XrcSrqc};
 use connectx::Layout;
 use ib_fabric::Packet;
 
+use super::page_fault::{WqeAccess, WqeUse};
 use super::sg_list::SgList;
+use super::tag_matching::TmInfo;
 use super::wq::DS;
 use crate::card::cq::{CqeOpcode, CqeSyndrome};
 use crate::card::formats::Cqe;
-use crate::card::mkey::Accessor;
+use crate::card::mkey::{AccessError, Accessor};
 use crate::card::qp::{Qp, RqType, ServiceType};
 use crate::card::{Caps, Card, MASK_24};
 
@@ -20,7 +22,7 @@ const NO_USER_INDEX: u32 = MASK_24;
 
 /// Where the CQE of a receive goes, and how it names the WQE.
 #[derive(Clone, Copy)]
-struct Origin {
+pub struct Origin {
     cq: u32,
     srq_or_user_index: u32,
     index: u16,
@@ -31,6 +33,21 @@ pub struct ReceiveWqe {
     accessor: Accessor,
     /// `None` if the WQE is malformed.
     list: Option<SgList>,
+    /// Where the driver finds the WQE after a page fault. `None` for an XRQ, which has no paging.
+    queue: Option<WqeUse>,
+    pub tag_matching: Option<TmInfo>,
+}
+
+impl ReceiveWqe {
+    /// What a page fault at `offset` tells the driver.
+    pub fn access(&self, offset: u64) -> Option<WqeAccess> {
+        let index = self.origin.index;
+        self.queue.map(|purpose| WqeAccess {
+            purpose,
+            index,
+            offset,
+        })
+    }
 }
 
 impl Card {
@@ -71,9 +88,9 @@ impl Card {
         })
     }
 
-    fn origin(&self, qp: &Qp, srq: u32, index: u16) -> Origin {
-        let (cq, user_index) = match self.objects.srqs.get(srq).and_then(|srq| srq.xrc()) {
-            Some(xrc) => (xrc.get(XrcSrqc::CQN), xrc.get(XrcSrqc::USER_INDEX)),
+    pub(super) fn origin(&self, qp: &Qp, srq: u32, index: u16) -> Origin {
+        let (cq, user_index) = match self.objects.srqs.get(srq).and_then(|srq| srq.own_cq()) {
+            Some(own) => own,
             None => (
                 qp.context.get(Qpc::CQN_RCV),
                 qp.context.get(Qpc::USER_INDEX),
@@ -139,16 +156,38 @@ impl Card {
                 qp.number
             ));
         });
+        let queue = match self.objects.srqs.get(srq) {
+            None => Some(WqeUse::Rq),
+            Some(found) => (!found.is_xrq()).then_some(WqeUse::Srq(srq)),
+        };
         Some(ReceiveWqe {
             origin: self.origin(qp, srq, index),
             accessor,
             list: list.ok(),
+            queue,
+            tag_matching: None,
         })
+    }
+
+    /// The buffer of a matched tag, in the place of a WQE.
+    pub(super) fn tag_buffer(&self, qp: &Qp, xrq: u32, list: SgList, info: TmInfo) -> ReceiveWqe {
+        let pd = self.objects.srqs.get(xrq).expect("the QP holds it").pd;
+        ReceiveWqe {
+            origin: self.origin(qp, xrq, 0),
+            accessor: Accessor {
+                pd,
+                ..qp.accessor()
+            },
+            list: Some(list),
+            queue: None,
+            tag_matching: Some(info),
+        }
     }
 
     /// Whether a whole message goes into its CQE, and not into the WQE's buffers.
     pub(super) fn fits_cqe(&self, qp: &Qp, wqe: &ReceiveWqe, len: usize) -> bool {
-        len as u64 <= self.scatter_to_cqe_size(wqe.origin.cq, qp.context.get(Qpc::CS_RES))
+        wqe.tag_matching.is_none()
+            && len as u64 <= self.scatter_to_cqe_size(wqe.origin.cq, qp.context.get(Qpc::CS_RES))
     }
 
     /// Stores data at `offset`, or only checks that it could if it goes in the CQE.
@@ -158,33 +197,36 @@ impl Card {
         offset: u64,
         data: &[u8],
         in_cqe: bool,
-    ) -> Result<(), (CqeSyndrome, &'static str)> {
+    ) -> Result<(), (CqeSyndrome, AccessError)> {
         let list = wqe
             .list
             .as_ref()
-            .ok_or((CqeSyndrome::LocalQpOp, "it is malformed"))?;
+            .ok_or((CqeSyndrome::LocalQpOp, "it is malformed".into()))?;
         if offset + data.len() as u64 > list.len() {
             return Err((
                 CqeSyndrome::LocalLength,
-                "the message is longer than its buffers",
+                "the message is longer than its buffers".into(),
             ));
         }
         let stored = match in_cqe {
-            true => self.check_scatter(wqe.accessor, list, data.len()),
+            true => self
+                .check_scatter(wqe.accessor, list, data.len())
+                .map_err(AccessError::Denied),
             false => self.scatter(wqe.accessor, list, offset, data),
         };
-        stored.map_err(|reason| (CqeSyndrome::LocalProt, reason))
+        stored.map_err(|error| (CqeSyndrome::LocalProt, error))
     }
 
-    fn post_receive_cqe(&mut self, qp: &Qp, origin: Origin, cqe: Cqe, payload: &[u8]) {
+    pub(super) fn post_receive_cqe(&mut self, qp: &Qp, origin: Origin, cqe: Cqe, payload: &[u8]) {
         let cqe = cqe
             .with(Cqe::SRQN_UIDX, origin.srq_or_user_index)
-            .with(Cqe::QPN, qp.number)
+            .with(Cqe::QPN, qp.qpn())
             .with(Cqe::WQE_COUNTER, origin.index);
         self.complete(origin.cq, cqe, payload);
     }
 
     pub(super) fn complete_receive(&mut self, qp: &Qp, wqe: ReceiveWqe, cqe: Cqe, payload: &[u8]) {
+        let cqe = wqe.tag_matching.map_or(cqe, |info| info.mark(cqe));
         self.post_receive_cqe(qp, wqe.origin, cqe, payload);
     }
 
@@ -210,12 +252,19 @@ impl Card {
             "a receive on QP {:#x} fails with {syndrome:?}: {reason}",
             qp.number
         ));
-        self.complete_failed_receive(qp, wqe.origin, syndrome);
+        self.abandon_receive(qp, wqe, syndrome);
+    }
+
+    fn abandon_receive(&mut self, qp: &Qp, wqe: ReceiveWqe, syndrome: CqeSyndrome) {
+        match wqe.tag_matching.filter(|info| info.is_matched()) {
+            Some(info) => self.post_receive_cqe(qp, wqe.origin, info.cancellation(), &[]),
+            None => self.complete_failed_receive(qp, wqe.origin, syndrome),
+        }
     }
 
     pub(super) fn flush_receives(&mut self, qp: &mut Qp) {
         if let Some(wqe) = qp.responder.receive.take() {
-            self.complete_failed_receive(qp, wqe.origin, CqeSyndrome::WrFlush);
+            self.abandon_receive(qp, wqe, CqeSyndrome::WrFlush);
         }
         while let RqType::Regular(recv_wq) = &mut qp.rq {
             let Some(index) = recv_wq.take(&mut self.host) else {

@@ -10,12 +10,14 @@ use connectx::ifc::{AddressPath, Qpc};
 use connectx::Layout;
 use ib_fabric::{AtomicEth, Fabric, Operation, Reth};
 
+use super::dc::is_connected_to;
+use super::page_fault::{WqeAccess, WqeUse, UNRESOLVED};
 use super::wqe::{ImmOrInv, SendWqe, WqeOp};
 use super::{packet_count, patience::Patience, BURST};
 use crate::card::cq::CqeSyndrome;
 use crate::card::formats::{AtomicSeg, CtrlSeg};
 use crate::card::host::{Time, MILLISECOND};
-use crate::card::mkey::Denied;
+use crate::card::mkey::{AccessError, Denied};
 use crate::card::qp::{Qp, QpState};
 use crate::card::{Caps, Card, MASK_24};
 
@@ -23,7 +25,7 @@ use crate::card::{Caps, Card, MASK_24};
 const WINDOW: u64 = 256;
 const ACK_INTERVAL: u64 = 32;
 /// From this value on, a fence waits for earlier reads and atomics.
-const FULL_FENCE: u8 = 2;
+pub const FULL_FENCE: u8 = 2;
 
 /// A message that has its PSNs.
 pub struct InFlight {
@@ -37,8 +39,10 @@ pub struct Requester {
     /// Counts of WQEBBs: those that doorbells have announced, and those read from the SQ.
     pub posted: u16,
     pub fetched: u16,
-    /// A WQE that has been read, and waits for earlier ones.
+    /// A WQE that has been read, and waits for earlier ones or for its pages.
     waiting: Option<SendWqe>,
+    /// The card's own requests, which go before the next WQE.
+    pub offloaded: VecDeque<SendWqe>,
     pub in_flight: VecDeque<InFlight>,
     /// How many of the messages in flight are reads or atomics.
     fetches: usize,
@@ -55,6 +59,8 @@ pub struct Requester {
     pub is_recovering: bool,
     /// It waits for the deadline because of an RNR NAK.
     pub is_paused: bool,
+    /// The token of the page fault that it waits for.
+    pub page_fault: Option<u32>,
     pub deadline: Option<Time>,
     /// The last WQE registered memory, and software cannot know that it has finished.
     pub needs_fence: bool,
@@ -85,10 +91,18 @@ impl Requester {
 
     pub fn take_oldest(&mut self) -> Option<SendWqe> {
         let Some(InFlight { wqe, .. }) = self.in_flight.pop_front() else {
-            return self.waiting.take();
+            return self.waiting.take().or_else(|| self.offloaded.pop_front());
         };
         self.fetches -= usize::from(wqe.op.fetches());
         Some(wqe)
+    }
+
+    /// Makes a WQE fail when its turn comes, unless it has completed.
+    pub fn doom(&mut self, index: u16) {
+        let in_flight = self.in_flight.iter_mut().map(|flight| &mut flight.wqe);
+        for wqe in in_flight.chain(&mut self.waiting) {
+            wqe.is_doomed |= wqe.index == index && wqe.rendezvous.is_none();
+        }
     }
 
     /// Uses up one PSN, for a packet that nothing acknowledges.
@@ -127,8 +141,9 @@ impl Card {
     pub(super) fn send_requests(&mut self, fabric: &mut Fabric, qp: &mut Qp) {
         for _ in 0..BURST {
             let requester = &qp.requester;
-            let is_held =
-                requester.is_paused || requester.sending - requester.acknowledged >= WINDOW;
+            let is_held = requester.is_paused
+                || requester.page_fault.is_some()
+                || requester.sending - requester.acknowledged >= WINDOW;
             if is_held || qp.state != QpState::Rts {
                 return;
             }
@@ -148,6 +163,15 @@ impl Card {
         let length = wqe.data.len();
         match wqe.op {
             WqeOp::Malformed => Some((CqeSyndrome::LocalQpOp, "it is malformed")),
+            _ if wqe.is_doomed => Some((CqeSyndrome::LocalProt, UNRESOLVED)),
+            WqeOp::MaskedAtomic { size, .. } if !self.offers_masked_atomic(qp, size) => Some((
+                CqeSyndrome::LocalQpOp,
+                "no masked atomic of that size is offered",
+            )),
+            WqeOp::MaskedAtomic { size, .. } if length != size as u64 => Some((
+                CqeSyndrome::LocalLength,
+                "its buffer has another size than its operands",
+            )),
             WqeOp::Atomic { .. } if !self.firmware.caps.get(Caps::ATOMIC) => {
                 Some((CqeSyndrome::LocalQpOp, "atomics are not offered"))
             }
@@ -165,13 +189,18 @@ impl Card {
 
     /// Starts the next WQE. Returns false if there is none, or it has to wait.
     fn begin_next(&mut self, fabric: &mut Fabric, qp: &mut Qp) -> bool {
-        let Some(wqe) = qp.requester.waiting.take().or_else(|| self.fetch_send(qp)) else {
+        let ready = qp
+            .requester
+            .waiting
+            .take()
+            .or_else(|| qp.requester.offloaded.pop_front());
+        let Some(wqe) = ready.or_else(|| self.fetch_send(qp)) else {
             return false;
         };
         let (flaw, requester) = (self.flaw(qp, &wqe), &qp.requester);
-        let is_message =
-            flaw.is_none() && !matches!(wqe.op, WqeOp::Nop | WqeOp::Umr(_) | WqeOp::Datagram(_));
-        let must_wait = match is_message {
+        let is_message = flaw.is_none() && wqe.op.is_message();
+        let new_target = wqe.av.filter(|av| !is_connected_to(qp, av));
+        let must_wait = match is_message && new_target.is_none() {
             false => !requester.in_flight.is_empty(),
             true if wqe.ctrl.get(CtrlSeg::FENCE) >= FULL_FENCE => requester.fetches > 0,
             true => wqe.op.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX),
@@ -181,7 +210,10 @@ impl Card {
             return false;
         }
         if is_message {
-            let first = requester.unassigned;
+            if let Some(av) = new_target {
+                self.connect_dci(qp, &av);
+            }
+            let first = qp.requester.unassigned;
             let end = first + packet_count(wqe.data.len(), qp.mtu());
             qp.requester.unassigned = end;
             qp.requester.fetches += usize::from(wqe.op.fetches());
@@ -193,10 +225,12 @@ impl Card {
         let result = match (flaw, &wqe.op) {
             (Some(flaw), _) => Err(flaw),
             (None, WqeOp::Umr(umr)) => self.execute_umr(qp, &wqe, umr),
+            (None, WqeOp::TagList(segment)) => self.edit_tag_list(qp, &wqe, segment),
             (None, WqeOp::Datagram(datagram)) => self.send_datagram(fabric, qp, &wqe, datagram),
             _ => Ok(()),
         };
         match result {
+            Ok(()) if qp.requester.page_fault.is_some() => qp.requester.waiting = Some(wqe),
             Ok(()) => self.complete_send(qp, &wqe, &[]),
             Err((syndrome, reason)) => {
                 qp.requester.waiting = Some(wqe);
@@ -206,15 +240,43 @@ impl Card {
         true
     }
 
+    /// Reads data of a WQE. Returns `None` if the requester now waits for its pages.
+    pub(super) fn gather_for(
+        &mut self,
+        qp: &mut Qp,
+        wqe: &SendWqe,
+        offset: u64,
+        len: u64,
+    ) -> Result<Option<Vec<u8>>, Denied> {
+        match self.gather(qp.accessor(), &wqe.data, offset, len as usize) {
+            Ok(data) => Ok(Some(data)),
+            Err(AccessError::Denied(reason)) => Err(reason),
+            Err(AccessError::PageFault) => {
+                let (purpose, index) = (WqeUse::Gather, wqe.index);
+                self.park_requester(
+                    qp,
+                    WqeAccess {
+                        purpose,
+                        index,
+                        offset,
+                    },
+                    len,
+                )
+                .map(|()| None)
+            }
+        }
+    }
+
     /// Sends the packet whose turn it is. Returns false if its data cannot be read.
     fn send_packet(&mut self, fabric: &mut Fabric, qp: &mut Qp) -> bool {
         let psn = qp.requester.sending;
-        let position = qp
-            .requester
-            .in_flight
-            .partition_point(|flight| flight.end <= psn);
-        match self.emit_request(fabric, qp, &qp.requester.in_flight[position], psn) {
-            Ok(next) => qp.requester.sending = next,
+        let in_flight = std::mem::take(&mut qp.requester.in_flight);
+        let position = in_flight.partition_point(|flight| flight.end <= psn);
+        let sent = self.emit_request(fabric, qp, &in_flight[position], psn);
+        qp.requester.in_flight = in_flight;
+        match sent {
+            Ok(Some(next)) => qp.requester.sending = next,
+            Ok(None) => return false,
             Err(reason) => {
                 // Earlier messages complete first, and their ACK brings us here again.
                 if position == 0 {
@@ -231,15 +293,18 @@ impl Card {
         true
     }
 
-    /// Returns the PSN of the next packet.
+    /// Returns the PSN of the next packet, or `None` if this one waits for its pages.
     fn emit_request(
         &mut self,
         fabric: &mut Fabric,
-        qp: &Qp,
+        qp: &mut Qp,
         flight: &InFlight,
         psn: u64,
-    ) -> Result<u64, Denied> {
+    ) -> Result<Option<u64>, Denied> {
         let InFlight { wqe, first, end } = flight;
+        if wqe.is_doomed {
+            return Err(UNRESOLVED);
+        }
         let (length, offset) = (wqe.data.len(), (psn - first) * qp.mtu());
         let (is_first, is_last) = (psn == *first, psn + 1 == *end);
         let mut packet = self.packet_to_peer(fabric, qp, psn as u32);
@@ -279,16 +344,32 @@ impl Card {
                     Operation::FetchAdd
                 }
             }
+            WqeOp::MaskedAtomic {
+                target,
+                size,
+                ref operands,
+                is_swap,
+            } => {
+                packet.reth = Reth {
+                    address: target.address,
+                    rkey: target.mkey,
+                    length: size as u32,
+                };
+                packet.payload.clone_from(operands);
+                match is_swap {
+                    true => Operation::MaskedCompareSwap,
+                    false => Operation::MaskedFetchAdd,
+                }
+            }
             _ => unreachable!("only messages are in flight"),
         };
         let operation = packet.bth.opcode.operation;
-        if operation.has_payload() {
-            packet.payload = self.gather(
-                qp.accessor(),
-                &wqe.data,
-                offset,
-                (length - offset).min(qp.mtu()) as usize,
-            )?;
+        if !wqe.op.fetches() {
+            let Some(data) = self.gather_for(qp, wqe, offset, (length - offset).min(qp.mtu()))?
+            else {
+                return Ok(None);
+            };
+            packet.payload = data;
         }
         let consumes_receive = operation.is_send() || operation.has_immediate();
         packet.bth.solicited = is_last && consumes_receive && wqe.ctrl.get(CtrlSeg::SOLICITED);
@@ -298,7 +379,7 @@ impl Card {
         packet.invalidate_rkey = packet.immediate;
         packet.xrc_srq = wqe.xrc_srq;
         self.emit(fabric, packet);
-        Ok(if wqe.op.fetches() { *end } else { psn + 1 })
+        Ok(Some(if wqe.op.fetches() { *end } else { psn + 1 }))
     }
 
     /// Runs the ACK timer afresh, if a packet is outstanding.

@@ -8,12 +8,14 @@ use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
 use connectx::Layout;
 use ib_fabric::{AethSyndrome, Fabric, Nak, Operation, Packet};
 
+use super::page_fault::{Cause, RemoteAccess};
 use super::receive::{cqe_of, ReceiveWqe};
-use super::responses::{PendingRead, Rejection, Response, ResponseKind};
+use super::responses::{enabled, rnr_nak, valid, PendingRead, Rejection, Response, ResponseKind};
+use super::tag_matching::Matching;
 use super::{packet_count, HALF_OF_PSNS};
 use crate::card::formats::Cqe;
 use crate::card::host::Time;
-use crate::card::mkey::{Access, Accessor, MkeyAddr};
+use crate::card::mkey::{Access, AccessError, Accessor, MkeyAddr};
 use crate::card::qp::Qp;
 use crate::card::{Card, MASK_24};
 
@@ -43,15 +45,17 @@ pub struct Responder {
     /// Reads are answered in the QP's turn, and later responses wait behind them.
     pub responses: VecDeque<Response>,
     /// The PSNs and results of the latest atomics, which must not be done twice.
-    atomics: VecDeque<(u32, u64)>,
+    atomics: VecDeque<(u32, Vec<u8>)>,
     /// A NAK is out, so later packets are dropped until the expected one comes.
     has_sent_nak: bool,
+    /// The token of the page fault that it waits for, and the PSN that met it.
+    pub page_fault: Option<(u32, u32)>,
     pub is_established: bool,
     pub flush_interval: Time,
 }
 
 impl Responder {
-    fn queue(&mut self, psn: u32, kind: ResponseKind) {
+    pub fn queue(&mut self, psn: u32, kind: ResponseKind) {
         self.responses.push_back(Response {
             psn,
             msn: self.msn,
@@ -59,26 +63,18 @@ impl Responder {
         });
     }
 
-    fn is_failing(&self) -> bool {
+    pub fn is_failing(&self) -> bool {
         self.responses
             .back()
             .is_some_and(|response| matches!(response.kind, ResponseKind::Fatal(_)))
     }
 }
 
-fn valid(holds: bool, reason: &'static str) -> Result<(), Rejection> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Rejection::Invalid(reason))
-    }
-}
-
-fn enabled(holds: bool) -> Result<(), Rejection> {
-    if holds {
-        Ok(())
-    } else {
-        Err(Rejection::Access("the QP does not allow the operation"))
+fn atomic_response(packet: &Packet, original: Vec<u8>) -> ResponseKind {
+    let is_masked = packet.bth.opcode.operation.is_masked_atomic();
+    ResponseKind::Atomic {
+        original,
+        is_masked,
     }
 }
 
@@ -102,6 +98,7 @@ impl Card {
             return false;
         }
         let result = match psn.wrapping_sub(expected) & MASK_24 {
+            0 if qp.responder.page_fault.is_some() => Err(Rejection::NotReady),
             0 => self.carry_out(qp, packet),
             HALF_OF_PSNS.. => self.repeat(qp, packet),
             _ if qp.responder.has_sent_nak => return false,
@@ -115,15 +112,11 @@ impl Card {
                 Ok(())
             }
         };
-        match result {
+        match result.map_err(|rejection| self.settle(qp, packet, rejection)) {
             Ok(()) => {}
             Err(Rejection::NotReady) => {
-                let timer = qp.context.get(Qpc::MIN_RNR_NAK);
                 qp.responder.has_sent_nak = true;
-                qp.responder.queue(
-                    psn,
-                    ResponseKind::Bare(AethSyndrome::ReceiverNotReady { timer }),
-                );
+                qp.responder.queue(psn, ResponseKind::Bare(rnr_nak(qp)));
             }
             Err(rejection) => qp.responder.queue(psn, ResponseKind::Fatal(rejection)),
         }
@@ -140,6 +133,16 @@ impl Card {
         true
     }
 
+    /// Raises the page fault that a request has met, if it has met one.
+    fn settle(&mut self, qp: &mut Qp, packet: &Packet, rejection: Rejection) -> Rejection {
+        match rejection {
+            Rejection::PageFault(cause) => {
+                self.park_responder(qp, packet.bth.psn, cause, packet.payload.len() as u64)
+            }
+            other => other,
+        }
+    }
+
     /// A UC QP drops a message that has lost a packet, and starts at the next.
     pub(super) fn receive_unreliable(&mut self, qp: &mut Qp, packet: &Packet) -> bool {
         if packet.bth.psn != qp.responder.expected_psn || packet.bth.opcode.operation.is_first() {
@@ -147,6 +150,7 @@ impl Card {
         }
         qp.responder.expected_psn = packet.bth.psn;
         let result = self.carry_out(qp, packet);
+        let result = result.map_err(|rejection| self.settle(qp, packet, rejection));
         if let Err(rejection) = result {
             qp.responder.incoming = None;
             self.host.drops.rejects(rejection);
@@ -182,7 +186,14 @@ impl Card {
             packets = packet_count(packet.reth.length.into(), qp.mtu()) as u32;
             self.begin_read(qp, packet).map(Some)
         } else {
-            self.receive_atomic(qp, accessor, packet).map(Some)
+            let original = self.receive_atomic(qp, accessor, packet)?;
+            if qp.responder.atomics.len() == REMEMBERED_ATOMICS {
+                qp.responder.atomics.pop_front();
+            }
+            qp.responder
+                .atomics
+                .push_back((packet.bth.psn, original.clone()));
+            Ok(Some(atomic_response(packet, original)))
         }?;
 
         let responder = &mut qp.responder;
@@ -215,9 +226,9 @@ impl Card {
         if operation == Operation::ReadRequest {
             let kind = self.begin_read(qp, packet)?;
             qp.responder.queue(psn, kind);
-        } else if operation.has_atomic_eth() {
-            if let Some(&(_, original)) = responder.atomics.iter().rfind(|(done, _)| *done == psn) {
-                responder.queue(psn, ResponseKind::Atomic(original));
+        } else if operation.has_atomic_eth() || operation.is_masked_atomic() {
+            if let Some((_, original)) = responder.atomics.iter().rfind(|(done, _)| *done == psn) {
+                responder.queue(psn, atomic_response(packet, original.clone()));
             }
         } else if packet.bth.ack_request {
             responder.queue(psn, ResponseKind::Bare(AethSyndrome::ACK));
@@ -231,7 +242,7 @@ impl Card {
         accessor: Accessor,
         packet: &Packet,
     ) -> Result<(), Rejection> {
-        let (operation, data) = (packet.bth.opcode.operation, &packet.payload[..]);
+        let operation = packet.bth.opcode.operation;
         let offset = match qp.responder.incoming {
             None => 0,
             Some(Incoming::Send { received }) => received,
@@ -239,11 +250,35 @@ impl Card {
                 return Err(Rejection::Invalid("a send within a write"))
             }
         };
-        let wqe = self.take_receive(qp, packet).ok_or(Rejection::NotReady)?;
+        let matching = match operation.is_first() {
+            true => self.match_tag(qp, packet),
+            false => Matching::Unmatched(None),
+        };
+        let wqe = match matching {
+            Matching::Offloaded => return Ok(()),
+            Matching::Matched(wqe) => wqe,
+            Matching::Unmatched(info) => {
+                let mut wqe = self.take_receive(qp, packet).ok_or(Rejection::NotReady)?;
+                if let Some(info) = info {
+                    self.count_unmatched(qp, info);
+                    wqe.tag_matching = Some(info);
+                }
+                wqe
+            }
+        };
+        let header = wqe.tag_matching.filter(|_| operation.is_first());
+        let data = &packet.payload[header.map_or(0, |info| info.hidden_bytes())..];
         let in_cqe = operation.is_first() && self.fits_cqe(qp, &wqe, data.len());
-        if let Err((syndrome, reason)) = self.fill(&wqe, offset, data, in_cqe) {
-            self.fail_receive(qp, wqe, syndrome, reason);
-            return Err(Rejection::Receive(syndrome));
+        match (self.fill(&wqe, offset, data, in_cqe), wqe.access(offset)) {
+            (Ok(()), _) => {}
+            (Err((_, AccessError::PageFault)), Some(access)) => {
+                qp.responder.receive = Some(wqe);
+                return Err(Rejection::PageFault(Cause::Wqe(access)));
+            }
+            (Err((syndrome, error)), _) => {
+                self.fail_receive(qp, wqe, syndrome, error.reason());
+                return Err(Rejection::Receive(syndrome));
+            }
         }
         let received = offset + data.len() as u64;
         if operation.has_invalidate() {
@@ -292,8 +327,14 @@ impl Card {
             qp.responder.receive = Some(self.take_receive(qp, packet).ok_or(Rejection::NotReady)?);
         }
         if !data.is_empty() {
+            let cause = Cause::Remote(RemoteAccess {
+                right: Access::RemoteWrite,
+                start: target,
+                offset,
+                length: operation.is_first().then_some(length),
+            });
             self.write_data(accessor, target.plus(offset), data, Access::RemoteWrite)
-                .map_err(Rejection::Access)?;
+                .map_err(|error| Rejection::of(error, cause))?;
         }
         qp.responder.incoming = Some(Incoming::Write {
             target,
@@ -310,13 +351,13 @@ impl Card {
         Ok(())
     }
 
-    fn check_depth(qp: &Qp) -> Result<(), Rejection> {
+    pub(super) fn check_depth(qp: &Qp) -> Result<(), Rejection> {
         let responses = qp.responder.responses.iter();
         let busy = responses
             .filter(|response| {
                 matches!(
                     response.kind,
-                    ResponseKind::Read(_) | ResponseKind::Atomic(_)
+                    ResponseKind::Read(_) | ResponseKind::Atomic { .. }
                 )
             })
             .count();
@@ -347,39 +388,5 @@ impl Card {
             left,
             is_started: false,
         }))
-    }
-
-    fn receive_atomic(
-        &mut self,
-        qp: &mut Qp,
-        accessor: Accessor,
-        packet: &Packet,
-    ) -> Result<ResponseKind, Rejection> {
-        self.count(qp, Counter::RX_ATOMIC_REQUESTS);
-        let request = packet.atomic;
-        let target = MkeyAddr {
-            mkey: request.rkey,
-            address: request.address,
-        };
-        valid(target.address % 8 == 0, "the address is not aligned")?;
-        enabled(qp.context.get(Qpc::RAE))?;
-        Self::check_depth(qp)?;
-        let mut word = [0; 8];
-        self.read_data(accessor, target, &mut word, Access::Atomic)
-            .map_err(Rejection::Access)?;
-        let original = u64::from_le_bytes(word);
-        let new = match packet.bth.opcode.operation {
-            Operation::FetchAdd => Some(original.wrapping_add(request.swap_or_add)),
-            _ => (original == request.compare).then_some(request.swap_or_add),
-        };
-        if let Some(new) = new {
-            self.write_data(accessor, target, &new.to_le_bytes(), Access::Atomic)
-                .map_err(Rejection::Access)?;
-        }
-        if qp.responder.atomics.len() == REMEMBERED_ATOMICS {
-            qp.responder.atomics.pop_front();
-        }
-        qp.responder.atomics.push_back((packet.bth.psn, original));
-        Ok(ResponseKind::Atomic(original))
     }
 }

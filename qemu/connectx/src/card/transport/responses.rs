@@ -2,13 +2,15 @@
 
 //! The ACKs, NAKs and read and atomic responses that a responder owes, and their packets.
 
-use connectx::ifc::QueryQCounterOut as Counter;
+use connectx::ifc::{Qpc, QueryQCounterOut as Counter};
+use connectx::Layout;
 use ib_fabric::{Aeth, AethSyndrome, Fabric, Nak, Operation, Packet};
 
+use super::page_fault::{Cause, RemoteAccess};
 use super::{packet_count, BURST, HALF_OF_PSNS};
 use crate::card::cq::CqeSyndrome;
 use crate::card::eq::EventType;
-use crate::card::mkey::{Access, Accessor, MkeyAddr};
+use crate::card::mkey::{Access, AccessError, Accessor, MkeyAddr};
 use crate::card::qp::Qp;
 use crate::card::{Card, MASK_24};
 
@@ -20,6 +22,32 @@ pub enum Rejection {
     Access(&'static str),
     /// The receive WQE is at fault, and has completed with this.
     Receive(CqeSyndrome),
+    /// It becomes one of the others, as the QP can wait for the pages or not.
+    PageFault(Cause),
+}
+
+impl Rejection {
+    pub fn of(error: AccessError, cause: Cause) -> Self {
+        match error {
+            AccessError::Denied(reason) => Self::Access(reason),
+            AccessError::PageFault => Self::PageFault(cause),
+        }
+    }
+}
+
+pub fn valid(holds: bool, reason: &'static str) -> Result<(), Rejection> {
+    holds.then_some(()).ok_or(Rejection::Invalid(reason))
+}
+
+pub fn enabled(holds: bool) -> Result<(), Rejection> {
+    holds
+        .then_some(())
+        .ok_or(Rejection::Access("the QP does not allow the operation"))
+}
+
+pub fn rnr_nak(qp: &Qp) -> AethSyndrome {
+    let timer = qp.context.get(Qpc::MIN_RNR_NAK);
+    AethSyndrome::ReceiverNotReady { timer }
 }
 
 pub struct PendingRead {
@@ -32,7 +60,11 @@ pub struct PendingRead {
 pub enum ResponseKind {
     Bare(AethSyndrome),
     Read(PendingRead),
-    Atomic(u64),
+    /// What the memory held.
+    Atomic {
+        original: Vec<u8>,
+        is_masked: bool,
+    },
     /// A NAK after which the QP fails.
     Fatal(Rejection),
 }
@@ -66,9 +98,17 @@ impl Card {
             };
             match kind {
                 ResponseKind::Bare(syndrome) => packet.aeth.syndrome = syndrome,
-                ResponseKind::Atomic(original) => {
+                ResponseKind::Atomic {
+                    original,
+                    is_masked: true,
+                } => {
+                    packet.bth.opcode.operation = Operation::MaskedAtomicAcknowledge;
+                    packet.payload = original;
+                }
+                ResponseKind::Atomic { original, .. } => {
                     packet.bth.opcode.operation = Operation::AtomicAcknowledge;
-                    packet.atomic_original = original;
+                    packet.atomic_original =
+                        u64::from_be_bytes(original.try_into().expect("8 bytes"));
                 }
                 ResponseKind::Read(read) => match self.continue_read(qp, read, &mut packet) {
                     Ok(None) => {}
@@ -80,7 +120,10 @@ impl Card {
                             kind: ResponseKind::Read(rest),
                         });
                     }
-                    Err(rejection) => packet.aeth.syndrome = self.give_up(qp, rejection),
+                    Err(rejection) => {
+                        let size = std::mem::take(&mut packet.payload).len() as u64;
+                        packet.aeth.syndrome = self.interrupt_read(qp, psn, rejection, size);
+                    }
                 },
                 ResponseKind::Fatal(rejection) => {
                     packet.aeth.syndrome = self.give_up(qp, rejection)
@@ -107,7 +150,10 @@ impl Card {
                 &mut packet.payload,
                 Access::RemoteRead,
             )
-            .map_err(Rejection::Access)?;
+            .map_err(|error| {
+                let rest = RemoteAccess::whole(Access::RemoteRead, read.source, read.left);
+                Rejection::of(error, Cause::Remote(rest))
+            })?;
         }
         let left = read.left - size;
         packet.bth.opcode.operation = match (read.is_started, left > 0) {
@@ -124,6 +170,41 @@ impl Card {
         }))
     }
 
+    /// The NAK in place of the response at `psn`, whose `size` bytes cannot be read.
+    fn interrupt_read(
+        &mut self,
+        qp: &mut Qp,
+        psn: u32,
+        rejection: Rejection,
+        size: u64,
+    ) -> AethSyndrome {
+        let rejection = match rejection {
+            Rejection::PageFault(_) if qp.responder.is_failing() => {
+                Rejection::Access(AccessError::PageFault.reason())
+            }
+            Rejection::PageFault(cause) => self.park_responder(qp, psn, cause, size),
+            other => other,
+        };
+        if !matches!(rejection, Rejection::NotReady) {
+            return self.give_up(qp, rejection);
+        }
+        // The requester will ask again for all from here on.
+        qp.responder.responses.clear();
+        rnr_nak(qp)
+    }
+
+    /// Refuses the request at `psn`, after the responses that are owed, and fails the QP.
+    pub(super) fn reject(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &mut Qp,
+        psn: u32,
+        rejection: Rejection,
+    ) {
+        qp.responder.queue(psn, ResponseKind::Fatal(rejection));
+        self.send_responses(fabric, qp);
+    }
+
     /// Fails the QP, and returns the NAK that tells the requester.
     fn give_up(&mut self, qp: &mut Qp, rejection: Rejection) -> AethSyndrome {
         let nak = match rejection {
@@ -136,13 +217,13 @@ impl Card {
         if let Rejection::Invalid(reason) | Rejection::Access(reason) = rejection {
             self.host.note(format_args!(
                 "QP {:#x} refuses a request: {reason}",
-                qp.number
+                qp.qpn()
             ));
             if nak == Nak::RemoteAccess {
                 self.count(qp, Counter::RESP_REMOTE_ACCESS_ERRORS);
-                self.raise_for(qp.number, EventType::WqAccessError);
+                self.raise_for_qp(qp, EventType::WqAccessError);
             } else {
-                self.raise_for(qp.number, EventType::WqInvalReqError);
+                self.raise_for_qp(qp, EventType::WqInvalReqError);
             }
         }
         self.fail_qp(qp);

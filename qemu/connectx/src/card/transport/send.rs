@@ -128,7 +128,9 @@ impl Card {
     }
 
     pub(super) fn complete_send(&mut self, qp: &Qp, wqe: &SendWqe, payload: &[u8]) {
-        if wqe.ctrl.get(CtrlSeg::CQ_UPDATE) {
+        if let Some(step) = wqe.rendezvous {
+            self.complete_rendezvous(qp, step, Some(wqe.data.len()));
+        } else if wqe.ctrl.get(CtrlSeg::CQ_UPDATE) {
             let cqe = CqeOpcode::Req
                 .cqe()
                 .with(Cqe::BYTE_CNT, wqe.data.len() as u32);
@@ -137,6 +139,9 @@ impl Card {
     }
 
     fn complete_failed_send(&mut self, qp: &Qp, wqe: &SendWqe, syndrome: CqeSyndrome) {
+        if let Some(step) = wqe.rendezvous {
+            return self.complete_rendezvous(qp, step, None);
+        }
         self.count(qp, Counter::REQ_CQE_ERROR);
         match syndrome {
             CqeSyndrome::WrFlush => self.count(qp, Counter::REQ_CQE_FLUSH_ERROR),
@@ -175,5 +180,6 @@ impl Card {
             self.complete_failed_send(qp, &wqe, CqeSyndrome::WrFlush);
         }
         qp.requester.abandon_sent();
+        qp.requester.page_fault = None;
     }
 }

@@ -8,12 +8,12 @@ use connectx::Layout;
 
 use super::wq::DS;
 use crate::card::formats::DataSeg;
-use crate::card::mkey::{Access, Accessor, Denied, MkeyAddr};
+use crate::card::mkey::{
+    Access, AccessError, Accessor, Denied, MkeyAddr, TERMINATE_SCATTER_LIST_MKEY,
+};
 use crate::card::Card;
 
-/// The L_Key of the data segment that ends a short scatter list.
-const TERMINATE_SCATTER_LIST_MKEY: u32 = 0x100;
-
+#[derive(Clone)]
 pub enum Sge {
     Inline(Vec<u8>),
     Memory { start: MkeyAddr, length: u64 },
@@ -43,7 +43,7 @@ impl Sge {
 }
 
 /// A gather or scatter list.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SgList(pub Vec<Sge>);
 
 impl SgList {
@@ -63,6 +63,20 @@ impl SgList {
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// The first `len` bytes of a scatter list.
+    pub fn truncated(&self, len: u64) -> Self {
+        let parts = self
+            .chunks(0, len as usize)
+            .filter_map(|(segment, _, range)| match *segment {
+                Sge::Memory { start, .. } => Some(Sge::Memory {
+                    start,
+                    length: range.len() as u64,
+                }),
+                Sge::Inline(_) => None,
+            });
+        Self(parts.collect())
     }
 
     pub fn has_inline(&self) -> bool {
@@ -96,7 +110,7 @@ impl Card {
         list: &SgList,
         offset: u64,
         len: usize,
-    ) -> Result<Vec<u8>, Denied> {
+    ) -> Result<Vec<u8>, AccessError> {
         let mut data = vec![0; len];
         for (segment, skip, range) in list.chunks(offset, len) {
             let part = &mut data[range];
@@ -116,7 +130,7 @@ impl Card {
         list: &SgList,
         offset: u64,
         data: &[u8],
-    ) -> Result<(), Denied> {
+    ) -> Result<(), AccessError> {
         for (segment, skip, range) in list.chunks(offset, data.len()) {
             if let Sge::Memory { start, .. } = segment {
                 self.write_data(accessor, start.plus(skip), &data[range], Access::LocalWrite)?;

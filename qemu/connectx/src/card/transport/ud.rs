@@ -2,7 +2,7 @@
 
 //! Unreliable datagrams: UD, QP0, QP1 and multicast.
 
-use connectx::ifc::{AddressPath, Qpc};
+use connectx::ifc::Qpc;
 use connectx::Layout;
 use ib_fabric::{
     is_multicast, pkeys_match, Deth, Fabric, Opcode, Operation, Packet, Transport, DEFAULT_PKEY,
@@ -14,30 +14,13 @@ use super::path::{packet_along, pkey};
 use super::receive::cqe_of;
 use super::wqe::{SendWqe, UdSend};
 use crate::card::cq::CqeSyndrome;
-use crate::card::formats::{BaseAv, Cqe, CtrlSeg, EthSeg, GrhAv};
+use crate::card::formats::{BaseAv, Cqe, CtrlSeg, EthSeg};
 use crate::card::qp::{Qp, ServiceType};
 use crate::card::Card;
 
 /// In a WQE, this bit of the Q_Key means the QP's own.
 const OWN_Q_KEY: u32 = 1 << 31;
 const LONGEST_SEGMENTED: u64 = 1 << 18;
-
-fn path_of(qp: &Qp, UdSend { av, grh_av, .. }: &UdSend) -> AddressPath {
-    qp.path()
-        .with(AddressPath::RLID, av.get(BaseAv::RLID))
-        .with(AddressPath::MLID, av.get(BaseAv::MLID))
-        .with(AddressPath::SL, av.get(BaseAv::SL))
-        .with(AddressPath::STAT_RATE, av.get(BaseAv::STAT_RATE))
-        .with(AddressPath::GRH, grh_av.get(GrhAv::GRH))
-        .with(
-            AddressPath::SRC_ADDR_INDEX,
-            grh_av.get(GrhAv::SRC_ADDR_INDEX),
-        )
-        .with(AddressPath::TCLASS, grh_av.get(GrhAv::TCLASS))
-        .with(AddressPath::FLOW_LABEL, grh_av.get(GrhAv::FLOW_LABEL))
-        .with(AddressPath::HOP_LIMIT, grh_av.get(GrhAv::HOP_LIMIT))
-        .with(AddressPath::RGID_RIP, grh_av.get(GrhAv::RGID))
-}
 
 fn source_number(qp: &Qp) -> u32 {
     match (qp.service.special_number(), qp.context.get(Qpc::DETH_SQPN)) {
@@ -48,6 +31,7 @@ fn source_number(qp: &Qp) -> u32 {
 }
 
 impl Card {
+    /// Sends nothing if it meets a page fault.
     pub(super) fn send_datagram(
         &mut self,
         fabric: &mut Fabric,
@@ -67,21 +51,24 @@ impl Card {
         {
             return Err(TOO_LONG);
         }
-        let mut data = self
-            .gather(qp.accessor(), &wqe.data, 0, length as usize)
+        let gathered = self
+            .gather_for(qp, wqe, 0, length)
             .map_err(|reason| (CqeSyndrome::LocalProt, reason))?;
+        let Some(mut data) = gathered else {
+            return Ok(());
+        };
 
-        let mut packet = packet_along(fabric.port(self.node), &path_of(qp, datagram));
+        let mut packet = packet_along(fabric.port(self.node), &datagram.av.path(qp));
         let operation = if datagram.has_immediate {
             Operation::SendOnlyImmediate
         } else {
             Operation::SendOnly
         };
         packet.bth.opcode = Opcode::new(Transport::Ud, operation);
-        packet.bth.dest_qp = datagram.av.get(BaseAv::DQP_DCT);
+        packet.bth.dest_qp = datagram.av.base.get(BaseAv::DQP_DCT);
         packet.bth.solicited = wqe.ctrl.get(CtrlSeg::SOLICITED);
         packet.immediate = wqe.ctrl.get(CtrlSeg::IMM);
-        let qkey = Some(datagram.av.get(BaseAv::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
+        let qkey = Some(datagram.av.base.get(BaseAv::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
         packet.deth = Deth {
             qkey: qkey.unwrap_or(qp.context.get(Qpc::Q_KEY)),
             src_qp: source_number(qp),
@@ -201,8 +188,8 @@ impl Card {
         let stored = self
             .fill(&wqe, GRH_SIZE as u64, data, false)
             .and_then(|()| self.fill(&wqe, 0, &grh, false));
-        if let Err((syndrome, reason)) = stored {
-            self.fail_receive(qp, wqe, syndrome, reason);
+        if let Err((syndrome, error)) = stored {
+            self.fail_receive(qp, wqe, syndrome, error.reason());
             // A sender must not be able to stop the QP with a long datagram.
             if syndrome != CqeSyndrome::LocalLength {
                 self.fail_qp(qp);

@@ -52,6 +52,7 @@ impl UmrWqe {
 
     fn apply(&self, context: &mut Mkc) {
         self.copy(LEN, Mkc::LEN, context);
+        self.copy(LEN, Mkc::LENGTH64, context);
         self.copy(PAGE_SIZE, Mkc::LOG_PAGE_SIZE, context);
         self.copy(START_ADDR, Mkc::START_ADDR, context);
         self.copy(PD, Mkc::PD, context);
@@ -144,8 +145,9 @@ impl Card {
         let has = |cap| self.firmware.caps.get(cap);
         let span = umr.span();
         let page_shift = umr.context.get(Mkc::LOG_PAGE_SIZE);
-        let sets_page_size = umr.changes(PAGE_SIZE) && mkey.mode == AccessMode::Mtt;
-        let loads_klms = mkey.mode == AccessMode::Klm && !span.is_empty();
+        let sets_page_size =
+            umr.changes(PAGE_SIZE) && matches!(mkey.mode, AccessMode::Mtt | AccessMode::Ksm);
+        let loads_klms = matches!(mkey.mode, AccessMode::Klm | AccessMode::Ksm) && !span.is_empty();
         let is_misaligned = |sge: &Sge| matches!(sge, Sge::Memory { start, .. } if start.address % XLT_ALIGNMENT != 0);
         let flaws = [
             (
@@ -220,7 +222,7 @@ impl Card {
         );
         let entries = self
             .gather(qp.accessor(), &wqe.data, 0, size)
-            .map_err(|reason| (CqeSyndrome::LocalProt, reason))?;
+            .map_err(|error| (CqeSyndrome::LocalProt, error.reason()))?;
 
         let mkey = self.objects.mkeys.get_mut(index).expect("found above");
         mkey.xlt.write(span.start, words(&entries));

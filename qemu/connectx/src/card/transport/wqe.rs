@@ -5,10 +5,14 @@
 use connectx::ifc::{Mkc, Qpc};
 use connectx::Layout;
 
+use super::atomic::masked_operand_count;
+use super::path::Av;
 use super::sg_list::{SgList, Sge};
+use super::tag_matching::Rendezvous;
 use super::wq::DS;
 use crate::card::formats::{
-    AtomicSeg, BaseAv, CtrlSeg, DataSeg, EthPad, EthSeg, GrhAv, Mtt, RaddrSeg, UmrCtrlSeg, XrcSeg,
+    AtomicSeg, BaseAv, CtrlSeg, DataSeg, EthPad, EthSeg, GrhAv, Mtt, RaddrSeg, TmSeg, UmrCtrlSeg,
+    XrcSeg,
 };
 use crate::card::mkey::MkeyAddr;
 use crate::card::qp::{Qp, ServiceType};
@@ -23,8 +27,7 @@ pub enum ImmOrInv {
 }
 
 pub struct UdSend {
-    pub av: BaseAv,
-    pub grh_av: GrhAv,
+    pub av: Av,
     pub eth_seg: EthSeg,
     pub is_segmented: bool,
     pub has_immediate: bool,
@@ -48,13 +51,29 @@ pub enum WqeOp {
         operands: AtomicSeg,
         is_swap: bool,
     },
+    MaskedAtomic {
+        target: MkeyAddr,
+        size: usize,
+        operands: Vec<u8>,
+        is_swap: bool,
+    },
+    /// The data is the buffer of a tag that is appended.
+    TagList(TmSeg),
     Malformed,
 }
 
 impl WqeOp {
     /// Whether the responder answers with data.
     pub fn fetches(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::Atomic { .. })
+        matches!(
+            self,
+            Self::Read(_) | Self::Atomic { .. } | Self::MaskedAtomic { .. }
+        )
+    }
+
+    /// Whether it takes PSNs that the responder acknowledges.
+    pub fn is_message(&self) -> bool {
+        self.fetches() || matches!(self, Self::Send(_) | Self::Write(..))
     }
 }
 
@@ -64,7 +83,12 @@ pub struct SendWqe {
     pub ctrl: CtrlSeg,
     pub op: WqeOp,
     pub xrc_srq: u32,
+    /// On a DCI, the target.
+    pub av: Option<Av>,
     pub data: SgList,
+    /// The driver has answered its page fault with an error.
+    pub is_doomed: bool,
+    pub rendezvous: Option<Rendezvous>,
 }
 
 struct Reader<'a> {
@@ -123,12 +147,34 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn datagram(&mut self, qp: &Qp, opcode: u8, list: &mut SgList) -> Result<WqeOp, &'static str> {
-        let av = self.take::<BaseAv>()?;
-        let grh_av = match av.get(BaseAv::EXT) {
+    fn av(&mut self) -> Result<Av, &'static str> {
+        let base = self.take::<BaseAv>()?;
+        let grh = match base.get(BaseAv::EXT) {
             true => self.take()?,
             false => GrhAv::ZERO,
         };
+        Ok(Av { base, grh })
+    }
+
+    fn masked_atomic(&mut self, opmod: u8, is_swap: bool) -> Result<WqeOp, &'static str> {
+        // With bit 3, the rest counts from 4 bytes.
+        let size = match opmod {
+            0 => 8,
+            8..16 => 4 << (opmod - 8),
+            _ => return Err("its opmod is not the size of a masked atomic"),
+        };
+        Ok(WqeOp::MaskedAtomic {
+            target: self.remote()?,
+            size,
+            operands: self
+                .inline(0, masked_operand_count(is_swap) * size)?
+                .to_vec(),
+            is_swap,
+        })
+    }
+
+    fn datagram(&mut self, qp: &Qp, opcode: u8, list: &mut SgList) -> Result<WqeOp, &'static str> {
+        let av = self.av()?;
         let mut eth_seg = EthSeg::ZERO;
         if qp.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0 {
             self.take::<EthPad>()?;
@@ -143,7 +189,6 @@ impl<'a> Reader<'a> {
         let (is_segmented, has_immediate) = (opcode == LSO, opcode == SEND_IMM);
         Ok(WqeOp::Datagram(UdSend {
             av,
-            grh_av,
             eth_seg,
             is_segmented,
             has_immediate,
@@ -176,7 +221,10 @@ const LSO: u8 = 0x0e;
 const RDMA_READ: u8 = 0x10;
 const ATOMIC_CS: u8 = 0x11;
 const ATOMIC_FA: u8 = 0x12;
+const ATOMIC_MASKED_CS: u8 = 0x14;
+const ATOMIC_MASKED_FA: u8 = 0x15;
 const UMR: u8 = 0x25;
+const TAG_MATCHING: u8 = 0x28;
 
 impl SendWqe {
     /// A WQE of which only the control segment is known.
@@ -186,6 +234,9 @@ impl SendWqe {
             ctrl,
             op: WqeOp::Malformed,
             xrc_srq: 0,
+            av: None,
+            is_doomed: false,
+            rendezvous: None,
             data: SgList::default(),
         }
     }
@@ -204,6 +255,9 @@ impl SendWqe {
         let (service, opcode) = (qp.service, ctrl.get(CtrlSeg::OPCODE));
         if service == ServiceType::Xrc && opcode != NOP {
             self.xrc_srq = reader.take::<XrcSeg>()?.get(XrcSeg::XRC_SRQN);
+        }
+        if service == ServiceType::Dci && ![NOP, UMR].contains(&opcode) {
+            self.av = Some(reader.av()?);
         }
         let op = match opcode {
             NOP => {
@@ -227,6 +281,14 @@ impl SendWqe {
                 operands: reader.take()?,
                 is_swap: opcode == ATOMIC_CS,
             },
+            ATOMIC_MASKED_CS | ATOMIC_MASKED_FA if service.is_reliable() => {
+                reader.masked_atomic(ctrl.get(CtrlSeg::OPMOD), opcode == ATOMIC_MASKED_CS)?
+            }
+            TAG_MATCHING if service == ServiceType::Rc => {
+                let segment = reader.take()?;
+                self.data = SgList::of_receive(std::mem::take(&mut reader.rest))?;
+                WqeOp::TagList(segment)
+            }
             _ => return Err("the QP's service type does not have its opcode"),
         };
         reader.data(&mut self.data)?;
