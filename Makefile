@@ -85,6 +85,9 @@ build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/programs/stub
 build/warner/warner.ko: $(wildcard tools/testing/programs/warner/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/warner MO=/src/$(@D)
 
+build/moving-exporter/moving_exporter.ko: $(wildcard tools/testing/programs/moving-exporter/*)
+	@qemu/guest/build-modules M=/src/tools/testing/programs/moving-exporter MO=/src/$(@D)
+
 build/kernel-check/kernel_check.ko: $(wildcard tools/testing/programs/kernel-check/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/kernel-check MO=/src/$(@D)
 

@@ -50,6 +50,8 @@ FULL = Lane(
         "tutorial": "tutorial",
         "host": "benchmark shards root fabric_*",
         "verbs": "verbs traffic operator variants",
+        "connectx-6": "dc dma_buf extensions",
+        "paging": "paging",
         "clients": "verbs_clients rdma_core mpi",
         "storage": "storage",
         "ipoib-modes": "ipoib_modes",

@@ -17,10 +17,10 @@ Shapes = dict[str, set[Shape]]
 
 EXPLAINED = Path(__file__).with_name("equivalence.txt")
 
-SERVICES = {0: "RC", 1: "UC", 2: "UD", 3: "XRC", 7: "QP0", 8: "QP1", 0xC: "UMR"}
+SERVICES = {0: "RC", 1: "UC", 2: "UD", 3: "XRC", 5: "DCI", 7: "QP0", 8: "QP1", 0xC: "UMR"}
 OPCODES = {0: "NOP", 1: "SEND_INV", 8: "WRITE", 0xA: "SEND", 0xE: "LSO", 0x10: "READ", 0x25: "UMR"}
-KEY_MODES = "physical", "pages", "pieces"
-EVENTS = {0: "completions", 1 << 0xA: "commands", 1 << 0xB: "pages"}
+KEY_MODES = "physical", "pages", "pieces", "equal pieces"
+EVENTS = {0: "completions", 1 << 0xA: "commands", 1 << 0xB: "pages", 1 << 0xC: "page faults"}
 END_OF_LIST = 0x100
 PKEYS = 128
 NVME_PAGES = 260

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from harness.marks import pairings
-from harness.verbs_check import counter
+
+from . import traffic
 
 both_roles = pairings("rust-stock", "stock-rust", full=("stock-stock",))
 # For programs that ask the same of the driver at both ends.
@@ -84,10 +85,4 @@ def test_libfabric(pair, provider):
 @one_role
 @pytest.mark.parametrize("transport", ["rc_v", "ud_v", "rc_x", "ud_x"])
 def test_ucx(pair, transport):
-    count, size = 20, 100_000
-    before = counter(pair.server, "counters/port_rcv_data")
-    command = f"UCX_TLS={transport} ucx_perftest -P 0 -p {{port}}"
-    results = pair.run(command, f"{command} -t tag_bw -w 1 -n {count} -s {size} {{server}}")
-    assert re.search(rf"^Final: +{count} ", results[1].stdout, re.MULTILINE)
-    assert not any(re.search("UCX +(ERROR|WARN)", result.output) for result in results)
-    assert 4 * (counter(pair.server, "counters/port_rcv_data") - before) > count * size
+    traffic.ucx_tag_bw(pair, transport)

@@ -5,7 +5,7 @@ import json
 import re
 
 from harness import Pair
-from harness.verbs_check import check
+from harness.verbs_check import check, counter
 
 
 def every_byte_arrives(pair: Pair) -> None:
@@ -20,11 +20,16 @@ def errors_complete_as_on_stock(pair: Pair) -> None:
 def pingpong(pair: Pair, command: str) -> None:
     for result in pair.run(command + " -n 20 -p {port}"):
         assert "20 iters in" in result.stdout
+        assert "invalid data" not in result.output
 
 
 def perftest(pair: Pair, program: str, size: int) -> None:
     _, client = pair.run(program + " -F -n 50 -p {port}")
     assert re.search(rf"^ {size} +50 +\d", client.stdout, re.MULTILINE)
+
+
+PERFTESTS = {"ib_write_bw": 65536, "ib_read_bw": 65536, "ib_send_bw": 65536, "ib_atomic_bw": 8}
+"""One program for each kind of request, and the size of its messages."""
 
 
 def rping(pair: Pair) -> None:
@@ -47,3 +52,16 @@ def ping_with_fragments(pair: Pair) -> None:
 def iperf3(pair: Pair) -> None:
     _, client = pair.run("iperf3 -s -1 -p {port}", "iperf3 -c {server} -p {port} -n 4M -J")
     assert json.loads(client.stdout)["end"]["sum_received"]["bytes"] > 0
+
+
+def ucx_tag_bw(pair: Pair, transports: str, options: str = "") -> None:
+    """The data must cross the cable, and UCX must have nothing to complain of."""
+    count, size = 20, 100_000
+    before = counter(pair.server, "counters/port_rcv_data")
+    command = f"UCX_TLS={transports} ucx_perftest -P 0 -p {{port}}"
+    results = pair.run(
+        command, f"{command} -t tag_bw -w 1 -n {count} -s {size} {options} {{server}}"
+    )
+    assert re.search(rf"^Final: +{count} ", results[1].stdout, re.MULTILINE)
+    assert not any(re.search("UCX +(ERROR|WARN)", result.output) for result in results)
+    assert 4 * (counter(pair.server, "counters/port_rcv_data") - before) > count * size

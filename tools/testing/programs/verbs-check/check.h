@@ -77,8 +77,11 @@ void meet(void);
 
 /* end.c */
 
+struct end;
+
 /* How to make one end of a connection: a QP with its PD, CQ and MR. Zero asks for the default. */
 struct options {
+	/* IBV_QPT_DRIVER stands for a DCI and a DCT. */
 	enum ibv_qp_type type;
 	enum ibv_mtu mtu;
 	size_t size;
@@ -86,7 +89,12 @@ struct options {
 	int extra_access;
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
+	/* Sets `memory` and `mr`, for memory that is not ordinary. */
+	void (*make_mr)(struct end *end);
+	/* random_traffic() calls it as each batch starts. */
+	void (*on_batch)(void);
 	bool huge_pages;
+	bool raw_wqes;
 	bool global;
 	bool use_srq;
 	bool no_rnr_retries;
@@ -109,6 +117,10 @@ struct end {
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
 	struct ibv_ah *ah;
+	/* With DC, `qp` is the DCI and `local` names the DCT. */
+	struct ibv_qp *dct;
+	struct ibv_ah *dc_ah;
+	uint64_t dc_key;
 	struct ibv_mr *mr;
 	/* Starts out as fill() leaves it with own_seed(). */
 	uint8_t *memory;
@@ -165,5 +177,25 @@ void same_bytes(const char *file, int line, const uint8_t *actual, const uint8_t
 		size_t size);
 #define UNTOUCHED(end) \
 	SAME_BYTES((end)->memory, filled((end)->options.size, own_seed()), (end)->options.size)
+
+/* data.c */
+
+#define TRAFFIC_SIZE (2 << 20)
+/* Takes an end of TRAFFIC_SIZE bytes, and checks every one of them. */
+void random_traffic(struct end *end);
+#define TRAFFIC(name, ...)                                                     \
+	CASE(name)                                                             \
+	{                                                                      \
+		random_traffic(connected(.size = TRAFFIC_SIZE, __VA_ARGS__)); \
+	}
+
+/* dc.c */
+
+void create_dc(struct end *end);
+void post_dc(struct end *end, const struct ibv_send_wr *wr);
+
+/* paging.c */
+
+void make_implicit_mr(struct end *end);
 
 #endif

@@ -10,7 +10,7 @@
 
 #include "check.h"
 
-#define HALF (1 << 20)
+#define HALF (TRAFFIC_SIZE / 2)
 #define ROUNDS 8
 #define BATCH 24
 #define LARGEST (160 << 10)
@@ -190,6 +190,8 @@ static void run_batch(struct end *end, const uint8_t *peer_memory, uint8_t *expe
 	}
 	meet();
 
+	if (end->options.on_batch)
+		end->options.on_batch();
 	for (int id = 0; initiator && id < count; id++)
 		start(end, &batch[id], id, id % 3 || id == count - 1);
 	for (int id = 0; id < count; id++) {
@@ -204,7 +206,7 @@ static void run_batch(struct end *end, const uint8_t *peer_memory, uint8_t *expe
 	SAME_BYTES(end->memory, expected, 2 * HALF);
 }
 
-static void random_traffic(struct end *end)
+void random_traffic(struct end *end)
 {
 	uint8_t *peer_memory = filled(HALF, peer_seed());
 	uint8_t *expected = filled(2 * HALF, own_seed());
@@ -212,12 +214,6 @@ static void random_traffic(struct end *end)
 	for (int round = 0; round < ROUNDS; round++)
 		run_batch(end, peer_memory, expected);
 }
-
-#define TRAFFIC(name, ...)                                             \
-	CASE(name)                                                     \
-	{                                                              \
-		random_traffic(connected(.size = 2 * HALF, __VA_ARGS__)); \
-	}
 
 TRAFFIC(rc_data)
 TRAFFIC(rc_global_data, .global = true, .mtu = IBV_MTU_1024)

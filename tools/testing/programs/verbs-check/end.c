@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* One end of a connection, and the waits that cases share. */
 
+#include <infiniband/mlx5dv.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -54,6 +55,24 @@ void same_bytes(const char *file, int line, const uint8_t *actual, const uint8_t
 	     expected[offset]);
 }
 
+static struct ibv_qp *create_raw_wqe_qp(struct end *end, const struct ibv_qp_init_attr *plain)
+{
+	struct ibv_qp_init_attr_ex init = {
+		.qp_type = plain->qp_type,
+		.send_cq = plain->send_cq,
+		.recv_cq = plain->recv_cq,
+		.cap = plain->cap,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = end->pd,
+	};
+	struct mlx5dv_qp_init_attr dv = {
+		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS,
+		.send_ops_flags = MLX5DV_QP_EX_WITH_RAW_WQE,
+	};
+
+	return mlx5dv_create_qp(context, &init, &dv);
+}
+
 static void create_qp(struct end *end)
 {
 	struct ibv_device_attr device;
@@ -74,12 +93,27 @@ static void create_qp(struct end *end)
 	OK(ibv_query_device(context, &device));
 	if (device.atomic_cap == IBV_ATOMIC_NONE)
 		attr.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
-	if (end->options.use_srq)
+	if (end->options.use_srq || init.qp_type == IBV_QPT_DRIVER)
 		end->srq = init.srq = MUST(ibv_create_srq(end->pd, &srq));
-	end->qp = MUST(ibv_create_qp(end->pd, &init));
+	if (init.qp_type == IBV_QPT_DRIVER)
+		return create_dc(end);
+	end->qp = MUST(end->options.raw_wqes ? create_raw_wqe_qp(end, &init) :
+					       ibv_create_qp(end->pd, &init));
 	OK(ibv_modify_qp(end->qp, &attr,
 			 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 				 (init.qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)));
+}
+
+static void make_ordinary_mr(struct end *end)
+{
+	const struct options *options = &end->options;
+	/* A driver may map the pages of a paged MR that it finds, and then sees no fault. */
+	int populate = options->extra_access & IBV_ACCESS_ON_DEMAND ? 0 : MAP_POPULATE;
+
+	end->memory = map(options->size, options->huge_pages ? MAP_HUGETLB : populate);
+	end->mr = MUST(ibv_reg_mr_iova2(end->pd, end->memory, options->size,
+					options->iova ?: (uintptr_t)end->memory,
+					FULL_ACCESS | options->extra_access));
 }
 
 struct end *create_end(struct options options)
@@ -96,18 +130,16 @@ struct end *create_end(struct options options)
 		OK(setenv("MLX5_SCATTER_TO_CQE", "0", true));
 	end->pd = options.pd ?: MUST(ibv_alloc_pd(context));
 	end->cq = options.cq ?: MUST(ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
-	end->memory = map(options.size, options.huge_pages ? MAP_HUGETLB : MAP_POPULATE);
+	(options.make_mr ?: make_ordinary_mr)(end);
 	fill(end->memory, options.size, own_seed());
 	end->local.memory = options.iova ?: (uintptr_t)end->memory;
-	end->mr = MUST(ibv_reg_mr_iova2(end->pd, end->memory, options.size, end->local.memory,
-					FULL_ACCESS | options.extra_access));
 	create_qp(end);
 
 	OK(ibv_query_port(context, PORT, &port));
 	OK(ibv_query_gid(context, PORT, 0, &end->local.gid));
 	end->local.lid = port.lid;
 	end->local.rkey = end->mr->rkey;
-	end->local.qpn = end->qp->qp_num;
+	end->local.qpn = (end->dct ?: end->qp)->qp_num;
 	/* Close below the point where PSNs wrap. */
 	end->local.psn = 0xffffff - 20 * own_seed();
 	return end;
@@ -141,6 +173,10 @@ static void connect_to_remote(struct end *end)
 		.rnr_retry = end->options.no_rnr_retries ? 0 : 7,
 	};
 
+	if (end->dct) {
+		end->dc_ah = MUST(ibv_create_ah(end->pd, &attr.ah_attr));
+		return;
+	}
 	if (end->options.type == IBV_QPT_UD)
 		end->ah = MUST(ibv_create_ah(end->pd, &attr.ah_attr));
 	else
@@ -220,7 +256,10 @@ void post(struct end *end, struct ibv_send_wr wr)
 {
 	struct ibv_send_wr *bad;
 
-	OK(ibv_post_send(end->qp, &wr, &bad));
+	if (end->dct)
+		post_dc(end, &wr);
+	else
+		OK(ibv_post_send(end->qp, &wr, &bad));
 }
 
 void post_receive_list(struct end *end, uint64_t id, struct ibv_sge *list, int count)

@@ -19,7 +19,7 @@ struct ibv_context *context;
 static struct {
 	const char *name;
 	void (*run)(void);
-} cases[128];
+} cases[256];
 static size_t case_count;
 static const char *current = "start";
 static int peer;

@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+"""The drivers on which each feature of a ConnectX-6 is tested.
+
+All of these tests share one boot for each pairing. It has a strict IOMMU, so the model counts a
+violation if the card touches a page that the driver has given up.
+"""
+
+from dataclasses import dataclass
+
+import pytest
+
+from .marks import pairings
+
+
+@dataclass(frozen=True)
+class Drivers:
+    """Decorators that give a test its fabrics."""
+
+    pair: pytest.MarkDecorator
+    """For a test of `pair`."""
+    server: pytest.MarkDecorator
+    """For a test that uses only `pair.server`."""
+
+
+def _on_cx6(*names: str, full: tuple[str, ...] = ()) -> pytest.MarkDecorator:
+    return pairings(*names, full=full, profile="cx6", iommu=True)
+
+
+STOCK = Drivers(_on_cx6("stock-stock"), _on_cx6("stock-stock"))
+BOTH = Drivers(
+    _on_cx6("rust-stock", "stock-rust", full=("stock-stock",)),
+    _on_cx6("rust-stock", full=("stock-stock",)),
+)
+
+CQE_FORMATS = STOCK
+DC = STOCK
+DEVICE_MEMORY = STOCK
+DMA_BUF = STOCK
+HW_COUNTERS = STOCK
+MASKED_ATOMICS = STOCK
+MOVABLE_DMA_BUF = STOCK
+NULL_MR = STOCK
+ODP = STOCK
+PORT_QUERIES = STOCK
+TAG_MATCHING = STOCK
+WALL_CLOCK = STOCK
