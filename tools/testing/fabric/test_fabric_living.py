@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import Pair, Process, wait_for
+from harness import CHECKOUT, Pair, Process, wait_for
 from harness.ipoib import reach
 from harness.marks import on
 from harness.verbs_check import check, check_locally
@@ -160,11 +160,13 @@ def test_the_drawing_shows_traffic_and_errors(fabric, pair, tmp_path):
 @on("rust,rust")
 def test_gdb_stops_in_the_kernel_and_in_a_rust_module(fabric, node):
     node.spawn("while :; do ping -c1 -W1 node2 || true; done")
-    commands = "tbreak icmp_rcv", "continue", "rbreak mlx5_rs::.*post_send", "continue", "bt 1"
+    source = (CHECKOUT / "rust/rdma/provider/qp.rs").read_text()
+    line = source.count("\n", 0, source.index('extern "C" fn post_send')) + 1
+    commands = "tbreak icmp_rcv", "continue", f"break provider/qp.rs:{line}", "continue", "bt 9"
     options = [f"-ex={command}" for command in (*commands, "delete", "detach")]
     output = Process(fabric.folder, "gdb", "1", "--", "-batch", *options).wait(900).stdout
     assert re.search(r"Temporary breakpoint 1, .* in icmp_rcv", output)
-    assert re.search(r"#0 .*post_send.* at \S+\.rs:\d+", output)
+    assert re.search(r"#\d .*post_send.* at \S+\.rs:\d+", output)
     node.run("true")
 
 

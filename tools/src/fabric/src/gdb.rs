@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -20,7 +21,9 @@ pub fn run(node: usize, options: &[OsString]) -> Result<u8> {
     let plan = state::enter_running()?;
     plan.node(node)?;
     let mut ask = vec!["fabric-symbols"];
-    ask.extend((plan.kernel == Kernel::Debian).then_some("functions"));
+    if plan.kernel == Kernel::Debian && !Path::new("boot/image/symbols").exists() {
+        ask.push("functions");
+    }
     // A node that hangs is the one that most needs a debugger.
     let symbols = exec::checked(node, &ask, TIMEOUT).unwrap_or_else(|error| {
         out::say(format_args!(
