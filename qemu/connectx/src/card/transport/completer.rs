@@ -226,7 +226,7 @@ impl Card {
             Some(_) => {
                 self.count(qp, Counter::LOCAL_ACK_TIMEOUT_ERR);
                 match self.waits_for_connection(qp) {
-                    true => self.resend(qp),
+                    true => self.go_back(qp),
                     false => self.retry(qp),
                 }
             }

@@ -27,13 +27,6 @@ pub struct Patience {
 }
 
 impl Card {
-    /// Sends again all that is not acknowledged, and counts no retry.
-    pub(super) fn resend(&mut self, qp: &mut Qp) {
-        qp.requester.sending = qp.requester.acknowledged;
-        qp.requester.deadline = None;
-        self.schedule(qp);
-    }
-
     /// Whether the time-out that has just come is free.
     pub(super) fn waits_for_connection(&self, qp: &mut Qp) -> bool {
         let (now, loss) = (
