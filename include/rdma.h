@@ -2,6 +2,10 @@
 #ifndef IBRS_RDMA_H
 #define IBRS_RDMA_H
 
+#include <linux/dma-buf.h>
+#include <linux/hmm.h>
+#include <linux/hugetlb.h>
+#include <linux/mmu_notifier.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
@@ -17,5 +21,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
+
+static const unsigned int RS_HPAGE_SHIFT = HPAGE_SHIFT;
 
 #endif

@@ -8,11 +8,14 @@
 #![allow(refining_impl_trait, reason = "a `Result<Self>` is an initialiser too")]
 
 mod ah;
+mod clock;
 mod counters;
 mod cq;
 mod device;
+mod dm;
 mod mad;
 mod mcg;
+mod mmap;
 mod mr;
 mod pd;
 mod port;
@@ -59,9 +62,12 @@ pub(crate) struct IbDev {
     mkeys: Pin<KBox<mr::Mkeys>>,
     /// Unknown until the first process comes.
     combines_writes: Pin<KBox<Mutex<Option<bool>>>>,
+    /// Made when the first process maps it.
+    clock_info: Pin<KBox<Mutex<Option<clock::ClockInfo>>>>,
+    memic: Option<Arc<hw::MemicWindow>>,
     dev_resources: hw::DevResources,
     mcgs: Pin<KBox<mcg::McgTable>>,
-    /// Storage and IP wait for the work that repairs their QPs, and the UMR QP.
+    /// Storage and IP wait for the work that repairs their QPs.
     repairs: Queue,
     /// Counts for every QP that is not bound to a Q counter of its own.
     q_counter: Option<hw::QCounter>,
@@ -83,6 +89,8 @@ impl IbDev {
             node,
             ports,
             combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            clock_info: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            memic: hw::MemicWindow::new(hca)?,
             dev_resources: hw::DevResources::new(hca)?,
             mkeys: mr::Mkeys::new(hca, &quota)?,
             quota,
@@ -109,6 +117,12 @@ fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
     };
     if let Some(port) = ports.get(usize::from(number).wrapping_sub(1)) {
         port.forget_pkeys();
+    }
+    if matches!(
+        event,
+        PortEvent::Active | PortEvent::Down | PortEvent::Initialized
+    ) {
+        events.raise(number.into(), Event::DeviceSpeedChange);
     }
     let event = match event {
         PortEvent::Active => Event::PortActive,

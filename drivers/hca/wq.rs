@@ -25,6 +25,6 @@ pub(crate) use self::{
     send::{SendBatch, SendQueue},
     sq::{Sq, SqSpec},
     srq::KernelSrq,
-    umr::{mkey_access, UmrMasks, UmrWqe, Xlt, MTT_ALIGN, MTT_READ_WRITE},
+    umr::{mkey_access, UmrMasks, UmrWqe, Xlt, MTT_ALIGN, MTT_READ, MTT_READ_WRITE},
     wqe::{Ah, FrwrMr, WqeOptions},
 };

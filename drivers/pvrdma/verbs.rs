@@ -104,6 +104,7 @@ impl provider::DeviceOps for Provider {
     type Srq = srq::Srq;
     type Mr = mr::Mr;
     type Mw = Unsupported;
+    type Dm = Unsupported;
     type CounterSet = Unsupported;
 
     const NAME: &'static CStr = c"vmw_pvrdma%d";

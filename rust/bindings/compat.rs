@@ -31,6 +31,9 @@ macro_rules! member {
     ($s:expr, ib_srq_ext::xrc) => {
         $s.__bindgen_anon_1.xrc
     };
+    ($s:expr, ib_srq_ext::tag_matching) => {
+        $s.__bindgen_anon_1.tag_matching
+    };
     ($s:expr, ib_wc::wr_id) => {
         $s.__bindgen_anon_1.wr_id
     };

@@ -76,6 +76,21 @@ void rs_memalloc_noio_restore(unsigned int flags)
 	memalloc_noio_restore(flags);
 }
 
+unsigned int rs_memalloc_noreclaim_save(void)
+{
+	return memalloc_noreclaim_save();
+}
+
+void rs_memalloc_noreclaim_restore(unsigned int flags)
+{
+	memalloc_noreclaim_restore(flags);
+}
+
+struct workqueue_struct *rs_alloc_urgent_workqueue(const char *name, int max_active)
+{
+	return alloc_workqueue("%s", WQ_HIGHPRI | WQ_UNBOUND | WQ_MEM_RECLAIM, max_active, name);
+}
+
 unsigned int rs_num_online_cpus(void)
 {
 	return num_online_cpus();

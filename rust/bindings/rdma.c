@@ -71,3 +71,73 @@ void rs_rdma_sysfs_attr_init(struct attribute *attr)
 {
 	sysfs_attr_init(attr);
 }
+
+void rs_mmu_interval_set_seq(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	mmu_interval_set_seq(notifier, seq);
+}
+
+bool rs_mmu_interval_read_retry(struct mmu_interval_notifier *notifier, unsigned long seq)
+{
+	return mmu_interval_read_retry(notifier, seq);
+}
+
+bool rs_mmu_notifier_range_blockable(const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+struct page *rs_hmm_pfn_to_page(unsigned long pfn)
+{
+	return hmm_pfn_to_page(pfn);
+}
+
+phys_addr_t rs_hmm_pfn_to_phys(unsigned long pfn)
+{
+	return hmm_pfn_to_phys(pfn);
+}
+
+unsigned int rs_hmm_pfn_to_map_order(unsigned long pfn)
+{
+	return hmm_pfn_to_map_order(pfn);
+}
+
+bool rs_is_pci_p2pdma_page(const struct page *page)
+{
+	return is_pci_p2pdma_page(page);
+}
+
+bool rs_dma_dev_need_sync(const struct device *device)
+{
+	return dma_dev_need_sync(device);
+}
+
+unsigned long rs_default_map_window(void)
+{
+	return DEFAULT_MAP_WINDOW;
+}
+
+struct nlattr *rs_nla_nest_start(struct sk_buff *message, int type)
+{
+	return nla_nest_start(message, type);
+}
+
+void rs_nla_nest_end(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_end(message, start);
+}
+
+void rs_nla_nest_cancel(struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_cancel(message, start);
+}
+
+void rs_rdma_restrack_no_track(struct rdma_restrack_entry *entry)
+{
+	rdma_restrack_no_track(entry);
+}
+
+void *rs_page_address(const struct page *page)
+{
+	return page_address(page);
+}

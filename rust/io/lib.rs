@@ -37,6 +37,12 @@ pub fn online_cpus() -> u32 {
     unsafe { sys::rs_num_online_cpus() }
 }
 
+/// The time of day, in nanoseconds since 1970.
+pub fn real_time_ns() -> u64 {
+    // SAFETY: Reads a clock.
+    unsafe { sys::ktime_get_real() as u64 }
+}
+
 /// Returns random bytes.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

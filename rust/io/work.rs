@@ -66,9 +66,20 @@ impl Queue {
         Self::with_flags(name, kernel::bindings::wq_flags_WQ_MEM_RECLAIM)
     }
 
+    /// Makes a queue of high priority that runs up to `max_active` handlers side by side, and has a
+    /// thread in reserve.
+    pub fn urgent(name: &CStr, max_active: u8) -> Result<Self> {
+        // SAFETY: The name is a C string, which the call copies.
+        Self::own(unsafe { sys::rs_alloc_urgent_workqueue(name.as_char_ptr(), max_active.into()) })
+    }
+
     fn with_flags(name: &CStr, flags: c_uint) -> Result<Self> {
         // SAFETY: The name is a C string, which the call copies.
-        let raw = unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), flags) };
+        Self::own(unsafe { sys::rs_alloc_ordered_workqueue(name.as_char_ptr(), flags) })
+    }
+
+    /// `raw` is null or a new workqueue.
+    fn own(raw: *mut sys::workqueue_struct) -> Result<Self> {
         let queue = OwnQueue(NonNull::new(raw).ok_or(ENOMEM)?);
         Ok(Self(Some(Arc::new(queue, GFP_KERNEL)?)))
     }

@@ -29,8 +29,46 @@ c_flags! {
         SG_GAPS_REG = ib_kernel_cap_flags_IBK_SG_GAPS_REG,
         BLOCK_MULTICAST_LOOPBACK = ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK,
         UD_TSO = ib_kernel_cap_flags_IBK_UD_TSO,
+        ON_DEMAND_PAGING = ib_kernel_cap_flags_IBK_ON_DEMAND_PAGING,
     }
 }
+
+c_flags! {
+    /// The operations that may use paged memory, on one transport.
+    OdpOperations: u32 {
+        SEND = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SEND,
+        RECV = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_RECV,
+        WRITE = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_WRITE,
+        READ = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_READ,
+        ATOMIC = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_ATOMIC,
+        SRQ_RECV = ib_odp_transport_cap_bits_IB_ODP_SUPPORT_SRQ_RECV,
+    }
+}
+
+/// What a device with on-demand paging offers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct OdpCaps {
+    /// Whether one MR can cover a whole address space.
+    pub implicit: bool,
+    pub rc: OdpOperations,
+    pub ud: OdpOperations,
+    pub xrc: OdpOperations,
+}
+
+/// The limits of tag matching. All are zero without it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct TmCaps {
+    pub max_num_tags: u32,
+    pub max_ops: u32,
+    pub max_sge: u32,
+    /// Zero unless the device does rendezvous on RC.
+    pub max_rndv_hdr_size: u32,
+}
+
+const ODP: u64 = sys::ib_odp_general_cap_bits_IB_ODP_SUPPORT as u64;
+const IMPLICIT_ODP: u64 = sys::ib_odp_general_cap_bits_IB_ODP_SUPPORT_IMPLICIT as u64;
 
 c_enum! {
     /// The logical state of a port.
@@ -74,6 +112,47 @@ raw!(
     }
 );
 
+raw!(
+    Option<OdpCaps>,
+    sys::ib_odp_caps,
+    |raw: sys::ib_odp_caps| (raw.general_caps & ODP != 0).then_some(OdpCaps {
+        implicit: raw.general_caps & IMPLICIT_ODP != 0,
+        rc: OdpOperations(raw.per_transport_caps.rc_odp_caps),
+        ud: OdpOperations(raw.per_transport_caps.ud_odp_caps),
+        xrc: OdpOperations(raw.per_transport_caps.xrc_odp_caps),
+    }),
+    |caps: Self| {
+        let mut raw = sys::ib_odp_caps::default();
+        if let Some(caps) = caps {
+            raw.general_caps = ODP | if caps.implicit { IMPLICIT_ODP } else { 0 };
+            raw.per_transport_caps.rc_odp_caps = caps.rc.0;
+            raw.per_transport_caps.ud_odp_caps = caps.ud.0;
+            raw.per_transport_caps.xrc_odp_caps = caps.xrc.0;
+        }
+        raw
+    }
+);
+raw!(
+    TmCaps,
+    sys::ib_tm_caps,
+    |raw: sys::ib_tm_caps| Self {
+        max_num_tags: raw.max_num_tags,
+        max_ops: raw.max_ops,
+        max_sge: raw.max_sge,
+        max_rndv_hdr_size: raw.max_rndv_hdr_size,
+    },
+    |caps: Self| sys::ib_tm_caps {
+        max_num_tags: caps.max_num_tags,
+        max_ops: caps.max_ops,
+        max_sge: caps.max_sge,
+        max_rndv_hdr_size: caps.max_rndv_hdr_size,
+        flags: match caps.max_rndv_hdr_size {
+            0 => 0,
+            _ => sys::ib_tm_cap_flags_IB_TM_CAP_RNDV_RC,
+        },
+    }
+);
+
 c_struct! {
     /// The identity and limits of a device.
     DeviceAttr = ib_device_attr,
@@ -112,6 +191,7 @@ c_struct! {
         local_ca_ack_delay: u8,
         timestamp_mask: u64,
         hca_core_clock: u64,
+        max_dm_size: u64,
     }
     converted {
         sys_image_guid: u64,
@@ -119,6 +199,8 @@ c_struct! {
         kernel_cap_flags: KernelCaps,
         atomic_cap: bool,
         cq_caps: (u16, u16),
+        odp_caps: Option<OdpCaps>,
+        tm_caps: TmCaps,
     }
 }
 

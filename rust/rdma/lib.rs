@@ -23,7 +23,11 @@ pub mod umem;
 pub mod uverbs;
 
 pub use address::{AhAttr, Gid, GlobalRoute, Mtu};
-pub use attributes::{DeviceAttr, DeviceCaps, KernelCaps, PortAttr, PortState};
+pub use attributes::{
+    DeviceAttr, DeviceCaps, KernelCaps, OdpCaps, OdpOperations, PortAttr, PortState, TmCaps,
+};
 pub use completion::{SendFlags, WcFlags, WcOpcode, WcStatus};
 pub use event::Event;
-pub use qp_attr::{Access, AltPath, MigState, QpAttr, QpCaps, QpCreateFlags, QpState, QpType};
+pub use qp_attr::{
+    Access, AltPath, MigState, QpAttr, QpAttrMask, QpCaps, QpCreateFlags, QpState, QpType,
+};

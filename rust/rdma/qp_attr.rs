@@ -51,7 +51,28 @@ c_flags! {
         REMOTE_READ = ib_access_flags_IB_ACCESS_REMOTE_READ,
         REMOTE_ATOMIC = ib_access_flags_IB_ACCESS_REMOTE_ATOMIC,
         MW_BIND = ib_access_flags_IB_ACCESS_MW_BIND,
+        ZERO_BASED = ib_access_flags_IB_ZERO_BASED,
+        ON_DEMAND = ib_access_flags_IB_ACCESS_ON_DEMAND,
+        HUGETLB = ib_access_flags_IB_ACCESS_HUGETLB,
         RELAXED_ORDERING = ib_access_flags_IB_ACCESS_RELAXED_ORDERING,
+    }
+}
+
+c_flags! {
+    /// Which members of a [`QpAttr`] are present.
+    QpAttrMask: u32 {
+        STATE = ib_qp_attr_mask_IB_QP_STATE,
+        ACCESS_FLAGS = ib_qp_attr_mask_IB_QP_ACCESS_FLAGS,
+        PKEY_INDEX = ib_qp_attr_mask_IB_QP_PKEY_INDEX,
+        PORT = ib_qp_attr_mask_IB_QP_PORT,
+        AV = ib_qp_attr_mask_IB_QP_AV,
+        PATH_MTU = ib_qp_attr_mask_IB_QP_PATH_MTU,
+        TIMEOUT = ib_qp_attr_mask_IB_QP_TIMEOUT,
+        RETRY_CNT = ib_qp_attr_mask_IB_QP_RETRY_CNT,
+        RNR_RETRY = ib_qp_attr_mask_IB_QP_RNR_RETRY,
+        MAX_QP_RD_ATOMIC = ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC,
+        MIN_RNR_TIMER = ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER,
+        SQ_PSN = ib_qp_attr_mask_IB_QP_SQ_PSN,
     }
 }
 
@@ -213,6 +234,12 @@ impl QpAttr {
             mask |= sys::ib_qp_attr_mask_IB_QP_ALT_PATH;
         }
         mask
+    }
+
+    /// Whether all of `required` are present, and beyond those only some of `optional`.
+    pub fn has_exactly(&self, required: QpAttrMask, optional: QpAttrMask) -> bool {
+        let present = QpAttrMask(self.fill(&mut Default::default()));
+        present.contains(required) && present.within(required | optional)
     }
 
     /// Whether these are all that a QP of `qp_type` needs to leave `from`, and no more.

@@ -1,12 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Umems: pinned memory of a process.
+//! Umems: memory of a process, as a device sees it. A [`Umem`] is pinned, an [`OdpUmem`] is paged on
+//! demand, and a [`DmabufUmem`] belongs to another driver, which may move it.
+
+mod dmabuf;
+mod odp;
+
+pub use dmabuf::{DmabufUmem, Importer, MappedDmabuf};
+pub use odp::{AddressSpace, DmaPage, FaultMode, OdpUmem, PageTable, PageWindow};
 
 use crate::provider::registration::generic_device;
 use crate::Access;
 use core::ptr::{self, NonNull};
 use io::task::Caller;
-use kernel::{device::Device, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::aref::ARef};
+use kernel::{
+    device::Device,
+    error::{from_err_ptr, to_result},
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::aref::ARef,
+};
 
 /// Memory of a process that is pinned and mapped for a device. Dropping it sleeps.
 ///
@@ -55,7 +68,7 @@ impl Umem {
         access: Access,
     ) -> Result<Self> {
         // An ODP umem is another type.
-        if access.0 & sys::ib_access_flags_IB_ACCESS_ON_DEMAND != 0 {
+        if access.contains(Access::ON_DEMAND) {
             return Err(EOPNOTSUPP);
         }
         let (length, access) = (length.try_into()?, access.0 as c_int);
@@ -106,29 +119,56 @@ impl Umem {
     /// Picks the largest page size in the mask `sizes` with which the device can see the first
     /// byte at `iova`. Returns its base-2 logarithm.
     pub fn find_best_page_shift(&mut self, sizes: usize, iova: u64) -> Result<u8> {
-        // SAFETY: The memory is ours alone.
-        let size = unsafe { sys::ib_umem_find_best_pgsz(self.raw.as_ptr(), sizes, iova) };
-        self.log_page_size = size.checked_ilog2().map(|log| log as u8);
+        // SAFETY: The memory is mapped, and ours alone.
+        self.log_page_size = unsafe { find_best_page_shift(self.raw.as_ptr(), sizes, iova) };
         self.log_page_size.ok_or(EINVAL)
     }
 
     /// The DMA addresses of the pages whose size [`Self::find_best_page_shift`] chose.
     pub fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
-        let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
-        let size = 1 << self.log_page_size.unwrap_or(0);
-        if self.log_page_size.is_some() {
-            // SAFETY: The calls only read the memory's description.
-            unsafe {
-                sys::rs_rdma_umem_block_iter_start(&mut blocks, self.raw.as_ptr(), size);
-                count = sys::rs_ib_umem_num_dma_blocks(self.raw.as_ptr(), size);
-            }
-        }
-        (0..count).map(move |_| {
-            // SAFETY: The list lives as long as `self`, and the call stops at its end.
-            unsafe { sys::__rdma_block_iter_next(&mut blocks) };
-            blocks.__dma_addr & !(size as u64 - 1)
-        })
+        // SAFETY: The memory stays mapped, and only a `&mut self` changes its page size.
+        unsafe { dma_blocks(self.raw.as_ptr(), self.log_page_size) }
     }
+
+    /// Copies from `offset` bytes into the memory. The process may be changing it.
+    pub fn copy_from(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        let to = bytes.as_mut_ptr().cast();
+        // SAFETY: The pages are pinned, and `to` has that room. The call checks the range.
+        to_result(unsafe { sys::ib_umem_copy_from(to, self.raw.as_ptr(), offset, bytes.len()) })
+    }
+}
+
+/// # Safety
+///
+/// `umem` must be mapped, and nobody else may use it meanwhile.
+unsafe fn find_best_page_shift(umem: *mut sys::ib_umem, sizes: usize, iova: u64) -> Option<u8> {
+    // SAFETY: By the requirement.
+    let size = unsafe { sys::ib_umem_find_best_pgsz(umem, sizes, iova) };
+    size.checked_ilog2().map(|log| log as u8)
+}
+
+/// # Safety
+///
+/// `umem` must stay mapped for as long as the result is used. `log_page_size` must be what
+/// [`find_best_page_shift`] last returned for it.
+unsafe fn dma_blocks(
+    umem: *mut sys::ib_umem,
+    log_page_size: Option<u8>,
+) -> impl ExactSizeIterator<Item = u64> {
+    let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
+    let size = 1 << log_page_size.unwrap_or(0);
+    if log_page_size.is_some() {
+        // SAFETY: The calls only read the memory's description.
+        unsafe {
+            sys::rs_rdma_umem_block_iter_start(&mut blocks, umem, size);
+            count = sys::rs_ib_umem_num_dma_blocks(umem, size);
+        }
+    }
+    (0..count).map(move |_| {
+        // SAFETY: The list is alive by the requirement, and the call stops at its end.
+        unsafe { sys::__rdma_block_iter_next(&mut blocks) };
+        blocks.__dma_addr & !(size as u64 - 1)
+    })
 }
 
 impl Drop for Umem {

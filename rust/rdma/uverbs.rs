@@ -11,6 +11,6 @@ pub(crate) mod mmap;
 pub(crate) mod ucontext;
 mod udata;
 
-pub use mmap::{MmapEntry, MmapHandle, MmapRequest};
+pub use mmap::{InfoPage, MmapEntry, MmapHandle, MmapRequest};
 pub use ucontext::{Ucontext, User};
 pub use udata::Udata;

@@ -4,7 +4,10 @@
 
 use super::cmd::{CmdQueue, Tail};
 use connectx::{
-    ifc::{caps, AtomicCaps, GeneralCaps, QueryHcaCap, SetHcaCap},
+    ifc::{
+        caps, AtomicCaps, DeviceMemCaps, GeneralCaps, OdpCaps, OdpTransportCaps, QueryHcaCap,
+        SetHcaCap,
+    },
     Layout,
 };
 use kernel::{
@@ -16,14 +19,18 @@ use kernel::{
 #[derive(Clone)]
 pub(crate) struct Caps {
     pub(crate) general: GeneralCaps,
-    /// All zeros on a card without atomic operations.
+    /// This and the rest are all zeros on a card without the feature.
     pub(crate) atomic: AtomicCaps,
+    pub(crate) odp: OdpCaps,
+    pub(crate) device_mem: DeviceMemCaps,
 }
 
 #[derive(Clone, Copy)]
 enum CapType {
     General = 0,
+    Odp = 2,
     Atomic = 3,
+    DeviceMem = 15,
 }
 
 #[derive(Clone, Copy)]
@@ -95,26 +102,65 @@ impl Caps {
         if maximum.get(GeneralCaps::CACHE_LINE_128BYTE) {
             general.set(GeneralCaps::CACHE_LINE_128BYTE, io::CACHE_LINE >= 128);
         }
+        general.set(GeneralCaps::DCT, maximum.get(GeneralCaps::DCT));
         page.set(cmd, CapType::General, &general)?;
 
-        if Self::query_atomic(cmd, &general)?.get(AtomicCaps::SUPPORTS_HOST_ENDIANNESS) {
+        let atomic: AtomicCaps = current(cmd, CapType::Atomic, general.get(GeneralCaps::ATOMIC))?;
+        if atomic.get(AtomicCaps::SUPPORTS_HOST_ENDIANNESS) {
             let atomic = AtomicCaps::ZERO.with(AtomicCaps::REQ_ENDIANNESS_MODE, HOST_ENDIANNESS);
             CapPage::zeroed()?.set(cmd, CapType::Atomic, &atomic)?;
+        }
+        if general.get(GeneralCaps::PG) {
+            widen_odp(cmd)?;
         }
         Ok(general)
     }
 
     /// Reads the capabilities in force.
     pub(super) fn query(cmd: &CmdQueue) -> Result<Self> {
-        let general = CapPage::query(cmd, CapType::General, CapMode::Current)?.known()?;
-        let atomic = Self::query_atomic(cmd, &general)?;
-        Ok(Self { general, atomic })
+        let general: GeneralCaps = current(cmd, CapType::General, true)?;
+        Ok(Self {
+            atomic: current(cmd, CapType::Atomic, general.get(GeneralCaps::ATOMIC))?,
+            odp: current(cmd, CapType::Odp, general.get(GeneralCaps::PG))?,
+            device_mem: current(
+                cmd,
+                CapType::DeviceMem,
+                general.get(GeneralCaps::DEVICE_MEMORY),
+            )?,
+            general,
+        })
     }
+}
 
-    fn query_atomic(cmd: &CmdQueue, general: &GeneralCaps) -> Result<AtomicCaps> {
-        if !general.get(GeneralCaps::ATOMIC) {
-            return Ok(AtomicCaps::ZERO);
-        }
-        CapPage::query(cmd, CapType::Atomic, CapMode::Current)?.known()
+fn current<L: Layout>(cmd: &CmdQueue, cap_type: CapType, exists: bool) -> Result<L> {
+    match exists {
+        true => CapPage::query(cmd, cap_type, CapMode::Current)?.known(),
+        false => Ok(L::ZERO),
     }
+}
+
+/// A card starts without page faults on SRQs, XRC and DC, which an old driver could not serve.
+fn widen_odp(cmd: &CmdQueue) -> Result {
+    use OdpTransportCaps as Can;
+
+    let page = CapPage::query(cmd, CapType::Odp, CapMode::Maximum)?;
+    let (maximum, mut odp): (OdpCaps, OdpCaps) = (page.known()?, current(cmd, CapType::Odp, true)?);
+    for transport in [OdpCaps::RC, OdpCaps::UD, OdpCaps::XRC, OdpCaps::DC] {
+        let all = [
+            Can::SEND,
+            Can::RECEIVE,
+            Can::WRITE,
+            Can::READ,
+            Can::ATOMIC,
+            Can::SRQ_RECEIVE,
+        ];
+        let possible = all
+            .into_iter()
+            .filter(|&bit| maximum.get(transport).get(bit));
+        odp.set(
+            transport,
+            possible.fold(odp.get(transport), |caps, bit| caps.with(bit, true)),
+        );
+    }
+    page.set(cmd, CapType::Odp, &odp)
 }

@@ -199,6 +199,17 @@ impl CmdQueue {
         Ok(reply)
     }
 
+    /// Like [`CmdQueue::exec`], for a command whose lack of resources is no news.
+    pub(super) fn exec_quietly<C: Command>(&self, command: &C) -> Result<C::Reply, CmdError> {
+        let mut reply = C::Reply::ZERO;
+        let request = Request {
+            explains_exhaustion: true,
+            ..Request::new(command, Tail::NONE)
+        };
+        self.run(request, reply.as_bytes_mut(), &mut [])?;
+        Ok(reply)
+    }
+
     /// Reads the register that the index fields of `query` select.
     pub(super) fn read_register<R: Register>(&self, query: &R) -> Result<R, CmdError> {
         self.access_register(query, 1)

@@ -30,18 +30,23 @@ use kernel::{
 const EQ: ObjectType = ObjectType {
     destroy: Opcode::DestroyEq,
     resource: None,
+    class: None,
 };
 
 /// The EQEs that one interrupt handles. If more wait, arming raises another.
 const BUDGET: u32 = 128;
 /// The EQs that are not for completions.
-const CONTROL_EQS: u32 = 3;
+const CONTROL_EQS: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub(super) enum EqType {
     Cmd,
-    Async,
+    Async {
+        has_dct: bool,
+    },
     Pages,
+    /// Its subscriber takes the EQEs itself, so that they can stay while it has no memory for them.
+    PageFault,
     /// For the completion vector with this number.
     Comp(u32),
 }
@@ -51,7 +56,9 @@ impl EqType {
     fn describe(self) -> (&'static str, u64, u8) {
         match self {
             Self::Cmd => ("cmd", eqe::CMD_MASK, 8),
-            Self::Async => ("async", eqe::ASYNC_MASK, 13),
+            Self::Async { has_dct: false } => ("async", eqe::ASYNC_MASK, 13),
+            Self::Async { has_dct: true } => ("async", eqe::ASYNC_MASK | eqe::DCT_MASK, 13),
+            Self::PageFault => ("page_fault", eqe::PAGE_FAULT_MASK, 13),
             Self::Pages => ("pages", eqe::PAGE_REQUEST_MASK, 8),
             Self::Comp(_) => ("comp", eqe::COMP_MASK, 11),
         }
@@ -64,6 +71,7 @@ pub(super) struct EqRing {
     object: Object,
     buffer: Arc<Paged>,
     log_size: u8,
+    is_for_faults: bool,
     doorbells: Arc<Doorbells>,
     notifier: Arc<Notifier>,
     #[pin]
@@ -73,19 +81,33 @@ pub(super) struct EqRing {
 impl EqRing {
     /// Handles the EQEs that are waiting.
     pub(super) fn poll(&self) {
+        if !self.is_for_faults {
+            self.consume(BUDGET, |eqe| {
+                eqe.decode().into_iter().for_each(|it| self.dispatch(it))
+            });
+        } else if self.has_eqe() {
+            self.notifier.page_faults.notify(());
+        }
+    }
+
+    pub(super) fn has_eqe(&self) -> bool {
+        self.eqe(*self.cons_index.lock()).is_some()
+    }
+
+    /// Gives `handle` up to `budget` EQEs. If more wait, another interrupt follows.
+    #[inline]
+    pub(super) fn consume(&self, budget: u32, mut handle: impl FnMut(Eqe)) {
         let (eqn, pci) = (self.object.number, self.object.firmware.cmd.pci());
         let mut cons_index = self.cons_index.lock();
         let start = *cons_index;
-        for _ in 0..BUDGET {
+        for _ in 0..budget {
             let Some(eqe) = self.eqe(*cons_index) else {
                 break;
             };
             *cons_index = cons_index.wrapping_add(1);
             let (event_type, sub_type) = (eqe.get(Eqe::TYPE), eqe.get(Eqe::SUB_TYPE));
             mlx5_trace::event(pci, eqn, event_type, sub_type, eqe.get(Eqe::QUEUE_NUMBER));
-            if let Some(event) = eqe.decode() {
-                self.dispatch(event);
-            }
+            handle(eqe);
         }
         // An EQ that shares the interrupt and had nothing is still armed.
         if *cons_index != start {
@@ -123,6 +145,7 @@ impl EqRing {
             Event::PortChange(port, event) => {
                 notifier.device.notify(DeviceEvent::Port(port, event))
             }
+            Event::DctDrained(dctn) => notifier.drained_dcts.notify(dctn, ()),
             Event::Cmd(vector) => cmd.complete(vector),
             Event::PageRequest(function, count) => {
                 notifier.pages.notify(PageRequest { function, count })
@@ -139,10 +162,11 @@ pub(super) struct Eq {
 
 struct Interrupts {
     comp_eqs: KVec<Option<Eq>>,
+    fault_eq: Option<Eq>,
     vectors: Vectors,
 }
 
-/// Makes the EQs of a function, and owns those for completions.
+/// Makes the EQs of a function, and owns those that are made on first use.
 #[pin_data]
 pub(super) struct EqTable {
     pub(super) comp_vectors: u32,
@@ -169,7 +193,7 @@ impl EqTable {
             count => u32::from(count),
         };
         // An EQN has eight bits.
-        let spare_eqs = max_eqs.min(256).saturating_sub(CONTROL_EQS + 1);
+        let spare_eqs = max_eqs.min(256).saturating_sub(CONTROL_EQS);
         let vectors = Vectors::new(function, 1 + io::online_cpus().min(spare_eqs))?;
         let comp_vectors = (vectors.count() - 1).max(1);
         let mut comp_eqs = KVec::new();
@@ -182,7 +206,7 @@ impl EqTable {
             doorbells: doorbells.clone(),
             notifier: notifier.clone(),
             log_max_size: caps.get(GeneralCaps::LOG_MAX_EQ_SZ),
-            interrupts <- new_mutex!(Some(Interrupts { comp_eqs, vectors })),
+            interrupts <- new_mutex!(Some(Interrupts { comp_eqs, fault_eq: None, vectors })),
         });
         KBox::pin_init(table, GFP_KERNEL)
     }
@@ -196,7 +220,9 @@ impl EqTable {
     /// The EQN of a completion vector. The first call for a vector makes its EQ.
     pub(super) fn comp_eqn(&self, vector: u32) -> Result<u32> {
         let mut interrupts = self.interrupts.lock();
-        let Interrupts { comp_eqs, vectors } = Option::as_mut(&mut interrupts).ok_or(EIO)?;
+        let Interrupts {
+            comp_eqs, vectors, ..
+        } = Option::as_mut(&mut interrupts).ok_or(EIO)?;
         let eq = match comp_eqs.get_mut(vector as usize).ok_or(EINVAL)? {
             Some(eq) => eq,
             none => none.insert(self.start(vectors, EqType::Comp(vector))?),
@@ -204,16 +230,29 @@ impl EqTable {
         Ok(eq.ring.object.number)
     }
 
-    /// Handles the completion events whose interrupt may have been lost.
-    pub(super) fn poll_comp_eqs(&self) {
+    /// The EQ for page faults. The first call makes it.
+    pub(super) fn fault_eq(&self) -> Result<Arc<EqRing>> {
+        let mut interrupts = self.interrupts.lock();
+        let Interrupts {
+            fault_eq, vectors, ..
+        } = Option::as_mut(&mut interrupts).ok_or(EIO)?;
+        let eq = match fault_eq {
+            Some(eq) => eq,
+            none => none.insert(self.start(vectors, EqType::PageFault)?),
+        };
+        Ok(eq.ring.clone())
+    }
+
+    /// Handles the events of its own EQs, whose interrupt may have been lost.
+    pub(super) fn poll(&self) {
         // Whoever has the lock is waiting for a command.
         if let Some(Some(interrupts)) = self.interrupts.try_lock().as_deref() {
-            let eqs = interrupts.comp_eqs.iter().flatten();
+            let eqs = Iterator::chain(interrupts.comp_eqs.iter(), [&interrupts.fault_eq]).flatten();
             eqs.for_each(|eq| eq.ring.poll());
         }
     }
 
-    /// Destroys the completion EQs, and makes no more EQs.
+    /// Destroys its own EQs, and makes no more.
     pub(super) fn close(&self) {
         *self.interrupts.lock() = None;
     }
@@ -238,6 +277,7 @@ impl EqTable {
             object,
             buffer,
             log_size,
+            is_for_faults: matches!(eq_type, EqType::PageFault),
             doorbells: self.doorbells.clone(),
             notifier: self.notifier.clone(),
             cons_index <- new_irq_lock!(0),

@@ -15,7 +15,9 @@ use super::{
     usage::Resource,
 };
 use connectx::{
-    ifc::{GeneralCaps, QueryAdapter, QueryAdapterOut},
+    ifc::{
+        GeneralCaps, QueryAdapter, QueryAdapterOut, QuerySpecialContexts, QuerySpecialContextsOut,
+    },
     init_seg,
     layout::{Field, Value},
     wq::WqLimits,
@@ -29,6 +31,32 @@ use io::{
 };
 use kernel::{fmt, page::PAGE_SIZE, prelude::*, sync::Arc, time::Delta};
 
+/// The MKeys that the card has of itself.
+#[derive(Default)]
+pub(crate) struct SpecialMkeys {
+    /// The L_Key of a null MR.
+    pub(crate) dump_fill: Option<u32>,
+    /// Any access through it is a page fault.
+    pub(crate) null: Option<u32>,
+}
+
+impl SpecialMkeys {
+    fn query(cmd: &CmdQueue, caps: &GeneralCaps) -> Result<Self> {
+        let (has_dump_fill, has_null) = (
+            caps.get(GeneralCaps::DUMP_FILL_MKEY),
+            caps.get(GeneralCaps::NULL_MKEY),
+        );
+        if !has_dump_fill && !has_null {
+            return Ok(Self::default());
+        }
+        let reply = cmd.exec(&QuerySpecialContexts::default())?;
+        Ok(Self {
+            dump_fill: has_dump_fill.then(|| reply.get(QuerySpecialContextsOut::DUMP_FILL_MKEY)),
+            null: has_null.then(|| reply.get(QuerySpecialContextsOut::NULL_MKEY)),
+        })
+    }
+}
+
 /// The commands for its objects are in [`hw`](super::hw). Dropping the last reference sleeps.
 ///
 /// It may outlive [`Running::stop`](super::Running::stop), and then is dead.
@@ -39,6 +67,7 @@ pub(crate) struct Hca {
     /// For every queue that the kernel owns.
     pub(crate) doorbells: Arc<Doorbells>,
     pub(crate) vendor_id: u32,
+    pub(crate) special_mkeys: SpecialMkeys,
     pub(super) firmware: Arc<Firmware>,
     pub(super) eqs: Pin<KBox<EqTable>>,
     pages: Arc<Pages>,
@@ -60,6 +89,7 @@ impl Hca {
         let hca = Self {
             eqs: EqTable::new(function, firmware, &caps.general, &doorbells, &notifier)?,
             limits: WqLimits::new(&caps.general),
+            special_mkeys: SpecialMkeys::query(&firmware.cmd, &caps.general)?,
             caps,
             notifier,
             doorbells,
@@ -99,6 +129,16 @@ impl Hca {
     #[inline]
     pub(crate) fn is_dead(&self) -> bool {
         self.cmd().is_closed()
+    }
+
+    /// Cuts the card's DMA and has it reset, since nothing else can make it let go of memory.
+    pub(crate) fn give_up(&self, condition: &str) {
+        self.cmd().fail(condition);
+    }
+
+    /// Reads the free-running timer, by which CQEs are stamped.
+    pub(crate) fn internal_timer(&self) -> u64 {
+        self.cmd().init_seg.internal_timer()
     }
 
     pub(crate) fn cmd_timeout(&self) -> Delta {

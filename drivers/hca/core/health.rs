@@ -133,7 +133,7 @@ impl HealthPoller {
         self.hca.cmd().check_fatal();
         if !self.hca.is_dead() {
             self.eqs.iter().for_each(|eq| eq.poll());
-            self.hca.eqs.poll_comp_eqs();
+            self.hca.eqs.poll();
             self.check_heartbeat();
             self.check_answers();
             self.check_leaving();

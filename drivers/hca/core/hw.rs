@@ -34,8 +34,11 @@ macro_rules! context_fields {
 }
 
 mod cq;
+mod dct;
 mod dev_resources;
+mod memic;
 mod mkey;
+mod page_fault;
 mod pd;
 mod port;
 mod q_counter;
@@ -44,15 +47,18 @@ mod sq;
 mod srq;
 
 pub(crate) use self::{
-    cq::{Cq, CqSpec},
+    cq::{Cq, CqSpec, CqeFormat, MiniCqeFormat},
+    dct::{Dct, DctParams, DctSpec},
     dev_resources::DevResources,
+    memic::{Memic, MemicWindow},
     mkey::{Mkey, MkeyAccess, MkeyRange, MkeySpec, Translation},
+    page_fault::FaultEq,
     pd::{Pd, Xrcd},
     port::{MadChecks, Port},
     q_counter::QCounter,
     qp::{Path, Qp, QpFlags, QpParams, QpSpec, Receives},
     sq::Sq,
-    srq::{Srq, SrqSpec},
+    srq::{Srq, SrqKind, SrqSpec},
 };
 
 /// What the card writes in the CQEs of a queue that has no user index.

@@ -160,6 +160,13 @@ impl InitSeg {
         self.registers.write_be32(init_seg::CMD_DBELL, 1 << slot)
     }
 
+    pub(super) fn internal_timer(&self) -> u64 {
+        let half = |offset| u32::from_be_bytes(self.read(init_seg::INTERNAL_TIMER_H + offset));
+        let (before, low, high) = (half(0), half(4), half(0));
+        // The bottom half may have wrapped meanwhile.
+        (u64::from(high) << 32) | u64::from(if high == before { low } else { half(4) })
+    }
+
     pub(super) fn health_counter(&self) -> [u8; 4] {
         self.read(init_seg::HEALTH_COUNTER)
     }

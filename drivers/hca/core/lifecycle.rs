@@ -251,7 +251,8 @@ impl Services {
         let hca = Hca::new(function, firmware, pages, notifier, &uar.uar)?;
 
         let cmd_eq = CmdEq::new(firmware, hca.eqs.create(EqType::Cmd)?);
-        let async_eq = hca.eqs.create(EqType::Async)?;
+        let has_dct = hca.cap(GeneralCaps::DCT);
+        let async_eq = hca.eqs.create(EqType::Async { has_dct })?;
         let page_requests = pages.serve(&hca.notifier)?;
         let page_eq = (!hca.cap(GeneralCaps::PAGE_REQUEST_DISABLE))
             .then(|| hca.eqs.create(EqType::Pages))

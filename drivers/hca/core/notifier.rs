@@ -121,6 +121,9 @@ pub(crate) struct Notifier {
     pub(crate) cqs: ByNumber<CqEvent>,
     pub(crate) qps: ByNumber<QpEvent>,
     pub(crate) srqs: ByNumber<SrqEvent>,
+    /// Page faults are waiting in their EQ.
+    pub(crate) page_faults: Chain<()>,
+    pub(super) drained_dcts: ByNumber<()>,
     /// This one is the [`CoreDev`](super::CoreDev)'s, so a subscription may span resets.
     pub(crate) device: Arc<Chain<DeviceEvent>>,
     pub(super) pages: Chain<PageRequest>,
@@ -132,6 +135,8 @@ impl Notifier {
             cqs: ByNumber::new()?,
             qps: ByNumber::new()?,
             srqs: ByNumber::new()?,
+            page_faults: Chain::new()?,
+            drained_dcts: ByNumber::new()?,
             device,
             pages: Chain::new()?,
         };

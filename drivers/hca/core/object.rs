@@ -4,7 +4,7 @@
 
 use super::{
     buf::{self, Pas},
-    cmd::{CmdError, PendingDestroy, Request},
+    cmd::{CmdError, PendingDestroy, Request, SlotClass},
     firmware::Firmware,
     usage::Resource,
 };
@@ -20,6 +20,8 @@ pub(super) struct ObjectType {
     pub(super) destroy: Opcode,
     /// The limit that it counts against. Whoever makes one says so if there are no more.
     pub(super) resource: Option<Resource>,
+    /// The slots for its create command. With `None`, the calling task decides.
+    pub(super) class: Option<SlotClass>,
 }
 
 /// A firmware object. It holds what the card may use for as long as it exists: its DMA memory,
@@ -61,7 +63,7 @@ impl Object {
             let request = Request {
                 head,
                 tail,
-                class: None,
+                class: object_type.class,
                 explains_exhaustion: object_type.resource.is_some(),
             };
             firmware.cmd.run(request, reply.as_bytes_mut(), &mut [])

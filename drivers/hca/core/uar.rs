@@ -24,6 +24,7 @@ use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 const UAR: ObjectType = ObjectType {
     destroy: Opcode::DeallocUar,
     resource: Some(Resource::Uar),
+    class: None,
 };
 
 /// One UAR. Dropping it sleeps.

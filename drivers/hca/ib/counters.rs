@@ -75,6 +75,23 @@ const ERRORS: &[Counter] = &[
     ),
 ];
 
+const ROCE_ACCELERATION: &[Counter] = &[
+    (c"roce_adp_retrans", QueryQCounterOut::ROCE_ADP_RETRANS),
+    (
+        c"roce_adp_retrans_to",
+        QueryQCounterOut::ROCE_ADP_RETRANS_TO,
+    ),
+    (c"roce_slow_restart", QueryQCounterOut::ROCE_SLOW_RESTART),
+    (
+        c"roce_slow_restart_cnps",
+        QueryQCounterOut::ROCE_SLOW_RESTART_CNPS,
+    ),
+    (
+        c"roce_slow_restart_trans",
+        QueryQCounterOut::ROCE_SLOW_RESTART_TRANS,
+    ),
+];
+
 /// The counters that the card has.
 pub(super) fn available(device: &IbDev) -> impl Iterator<Item = &'static Counter> {
     let has_any = device.q_counter.is_some();
@@ -89,6 +106,7 @@ pub(super) fn available(device: &IbDev) -> impl Iterator<Item = &'static Counter
             device.hca.cap(GeneralCaps::ENHANCED_ERROR_Q_COUNTERS),
             ERRORS,
         ),
+        (device.hca.cap(GeneralCaps::ROCE_ACCL), ROCE_ACCELERATION),
     ];
     groups
         .into_iter()

@@ -5,8 +5,8 @@
 use super::{quota::Owner, user_buf, IbDev, User};
 use crate::{
     core::{
-        hw::{self, CqSpec},
-        CqEvent, Resource, Subscription, WqMemory,
+        hw::{self, CqSpec, CqeFormat, MiniCqeFormat},
+        CqEvent, Hca, Resource, Subscription, WqMemory,
     },
     wq::{CqRing, KernelCq},
 };
@@ -46,6 +46,34 @@ pub(crate) struct Cq {
     pub(super) shared: CqRef,
 }
 
+fn cqe_format(hca: &Hca, request: &abi::mlx5_ib_create_cq) -> Result<CqeFormat> {
+    let is_wide = request.cqe_size == 128;
+    let is_padded = u32::from(request.flags) & abi::MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD != 0;
+    if is_padded && !(is_wide && hca.cap(GeneralCaps::CQE_128_ALWAYS)) {
+        return Err(EOPNOTSUPP);
+    }
+    let compression = || {
+        hca.require(if is_wide {
+            GeneralCaps::CQE_COMPRESSION_128
+        } else {
+            GeneralCaps::CQE_COMPRESSION
+        })?;
+        match request.cqe_comp_res_format.into() {
+            abi::MLX5_IB_CQE_RES_FORMAT_HASH => Ok(MiniCqeFormat::Hash),
+            abi::MLX5_IB_CQE_RES_FORMAT_CSUM => Ok(MiniCqeFormat::Csum),
+            abi::MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX => hca
+                .require(GeneralCaps::MINI_CQE_RESP_STRIDE_INDEX)
+                .map(|()| MiniCqeFormat::CsumStrideIndex),
+            _ => Err(EINVAL),
+        }
+    };
+    let compression = (request.cqe_comp_en != 0).then(compression).transpose()?;
+    Ok(CqeFormat {
+        is_padded,
+        compression,
+    })
+}
+
 fn create_for_user(device: &IbDev, attr: &CqInitAttr, user: &User<'_>) -> Result<hw::Cq> {
     let (hca, ucontext) = (&device.hca, user.ucontext);
     let request: abi::mlx5_ib_create_cq = user
@@ -58,9 +86,8 @@ fn create_for_user(device: &IbDev, attr: &CqInitAttr, user: &User<'_>) -> Result
     if request.flags == 0 {
         return Err(ENOMEM);
     }
-    if request.cqe_comp_en != 0
-        || u32::from(request.flags) != abi::MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX
-    {
+    let other_flags = u32::from(request.flags) & !abi::MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD;
+    if other_flags != abi::MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX {
         return Err(EOPNOTSUPP);
     }
     let size = hca
@@ -79,6 +106,7 @@ fn create_for_user(device: &IbDev, attr: &CqInitAttr, user: &User<'_>) -> Result
         uar: Some(uar),
         comp_vector: attr.comp_vector,
         ignore_overrun: attr.ignore_overrun,
+        format: cqe_format(hca, &request)?,
     };
     let cq = (device.quota).create(Resource::Cq, Owner::Process, || hw::Cq::create(hca, spec))?;
     user.udata.respond(&abi::mlx5_ib_create_cq_resp {
@@ -143,8 +171,11 @@ impl provider::Cq<IbDev> for Cq {
         let size = size
             .filter(|_| self.shared.kernel.is_none())
             .ok_or(EINVAL)?;
-        let pin = || user_buf::pin(&user, request.buf_addr, size.bytes(), Access::LOCAL_WRITE);
-        self.shared.hw.resize(size, pin)
+        self.shared.hw.resize(size, || {
+            let (pas, paging) =
+                user_buf::pin(&user, request.buf_addr, size.bytes(), Access::LOCAL_WRITE)?;
+            Ok((pas, paging))
+        })
     }
 
     fn modify_cq(&self, device: &IbDev, count: u16, period: u16) -> Result {

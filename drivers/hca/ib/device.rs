@@ -2,7 +2,7 @@
 
 //! What the card tells the core about itself.
 
-use super::{counters, cq, mad, mr, qp, srq, uapi, ucontext, IbDev};
+use super::{counters, cq, dm, mad, mr, qp, srq, uapi, ucontext, IbDev};
 use crate::{core::hw, wq};
 use connectx::{
     ifc::{AtomicCaps, GeneralCaps},
@@ -14,11 +14,11 @@ use core::fmt::Write;
 use kernel::{fmt, prelude::*};
 use rdma::{
     provider::{
-        CounterSet, DeviceOps, FrmrPools, Identity, MadOutcome, MadRequest, PortImmutable,
-        SysfsFile,
+        Advice, CounterSet, DeviceOps, FrmrPools, Identity, MadOutcome, MadRequest, PortImmutable,
+        Sge, SysfsFile,
     },
-    uverbs::ioctl::Definition,
-    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState,
+    uverbs::{ioctl::Definition, Udata},
+    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState, TmCaps,
 };
 
 impl IbDev {
@@ -52,8 +52,24 @@ impl IbDev {
             | DeviceCaps::PCI_WRITE_END_PADDING.when(has(GeneralCaps::END_PAD));
         let kernel = KernelCaps::SG_GAPS_REG.when(mws && frwr)
             | KernelCaps::BLOCK_MULTICAST_LOOPBACK.when(has(GeneralCaps::BLOCK_LB_MC))
-            | KernelCaps::UD_TSO.when(offloads);
+            | KernelCaps::UD_TSO.when(offloads)
+            | KernelCaps::ON_DEMAND_PAGING.when(mr::odp_caps(&self.hca).is_some());
         (common, kernel)
+    }
+
+    fn tm_caps(&self) -> TmCaps {
+        const MAX_RNDV_HDR_SIZE: u32 = 64;
+
+        let hca = &self.hca;
+        if !hca.cap(GeneralCaps::TAG_MATCHING) {
+            return TmCaps::default();
+        }
+        TmCaps {
+            max_num_tags: from_log_cap(hca.cap(GeneralCaps::LOG_TAG_MATCHING_LIST_SZ)) - 1,
+            max_ops: hca.limits.max_qp_sz,
+            max_sge: 1,
+            max_rndv_hdr_size: MAX_RNDV_HDR_SIZE * u32::from(hca.cap(GeneralCaps::RNDV_OFFLOAD_RC)),
+        }
     }
 }
 
@@ -67,6 +83,7 @@ impl DeviceOps for IbDev {
     type Srq = srq::Srq;
     type Mr = mr::Mr;
     type Mw = mr::Mw;
+    type Dm = dm::Dm;
     type CounterSet = hw::QCounter;
 
     const NAME: &'static CStr = c"mlx5_%d";
@@ -180,12 +197,48 @@ impl DeviceOps for IbDev {
             local_ca_ack_delay: self.hca.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),
             timestamp_mask: u64::MAX >> 1,
             hca_core_clock: self.hca.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ).into(),
+            max_dm_size: self.memic.as_ref().map_or(0, |it| it.max_size().into()),
+            odp_caps: mr::odp_caps(&self.hca),
+            tm_caps: self.tm_caps(),
             atomic_cap: self.has_atomics(),
             cq_caps: match self.hca.cap(GeneralCaps::CQ_MODERATION) {
                 true => (hw::Cq::MAX_MODERATION_COUNT, hw::Cq::MAX_MODERATION_PERIOD),
                 false => (0, 0),
             },
         })
+    }
+
+    fn query_device_udata(&self, udata: &Udata<'_>) -> Result {
+        let when = |cap, bits| if self.hca.cap(cap) { bits } else { 0 };
+        let formats = abi::MLX5_IB_CQE_RES_FORMAT_HASH
+            | abi::MLX5_IB_CQE_RES_FORMAT_CSUM
+            | when(
+                GeneralCaps::MINI_CQE_RESP_STRIDE_INDEX,
+                abi::MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX,
+            );
+        let most_compressed = self.hca.cap(GeneralCaps::CQE_COMPRESSION_MAX_NUM).into();
+        udata.respond(&abi::mlx5_ib_query_device_resp {
+            response_length: udata
+                .outlen()
+                .min(size_of::<abi::mlx5_ib_query_device_resp>())
+                as u32,
+            cqe_comp_caps: abi::mlx5_ib_cqe_comp_caps {
+                max_num: when(GeneralCaps::CQE_COMPRESSION, most_compressed),
+                supported_format: when(GeneralCaps::CQE_COMPRESSION, formats),
+            },
+            flags: when(
+                GeneralCaps::CQE_COMPRESSION_128,
+                abi::MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP,
+            ) | when(
+                GeneralCaps::CQE_128_ALWAYS,
+                abi::MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD,
+            ) | abi::MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT,
+            ..Default::default()
+        })
+    }
+
+    fn advise_mr(&self, pd: &hw::Pd, advice: Advice, list: &[Sge]) -> Result {
+        self.mkeys.advise(pd, advice, list)
     }
 
     fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result {

@@ -3,36 +3,48 @@
 //! Memory regions (MRs) and memory windows (MWs). To the card, each is an MKey.
 //!
 //! Commands are slow, so a process's MR takes a free MKey from the cache, and UMRs load its MTT
-//! and revoke it. Whenever that is impossible or fails, commands do the work.
+//! and revoke it. Whenever that is impossible or fails, commands do the work for pinned memory.
 
 mod backing;
 mod cache;
+mod dmabuf;
 mod frwr;
 mod mkey;
 mod mtt;
 mod mw;
+mod odp;
+mod pager;
 mod umr;
 
-pub(super) use self::{frwr::max_frwr_entries, mw::Mw};
+pub(super) use self::{
+    frwr::max_frwr_entries,
+    mw::Mw,
+    odp::{caps as odp_caps, UserWq, UserWqs, WqListing, WqeSource},
+};
 
 use self::{
     backing::{Backing, MrUmem},
-    cache::{CachedMkey, MkeyCache},
+    cache::{MkeyCache, MrMkey},
     mkey::{MkeyTable, OwnedMkey},
+    odp::{Explicit, FaultService},
+    pager::OpenPager,
     umr::{LazyUmrQp, UmrQp},
 };
 use super::{
+    dm::Dm,
     quota::{Owner, Quota},
     IbDev, User,
 };
 use crate::{
     core::{
-        hw::{self, MkeySpec, Translation},
+        hw::{self, MkeyRange, MkeySpec, Translation},
         Hca, LONG_COMMAND,
     },
     wq::{FrwrMr, Xlt},
 };
+use io::work::{Queue, Worker};
 use kernel::{
+    page::PAGE_SHIFT,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -40,13 +52,26 @@ use kernel::{
     },
 };
 use rdma::{
-    provider::{self, FrmrPools, MrRange, MrType, Sge},
+    provider::{self, Advice, FrmrPools, MrRange, MrType, OdpStats, Sge},
+    umem::AddressSpace,
     Access,
 };
+
+/// What a card with on-demand paging needs.
+#[pin_data]
+struct Paging {
+    /// Made for the first MR that can fault.
+    #[pin]
+    faults: Mutex<Option<FaultService>>,
+    /// Takes the unused children of implicit MRs, one at a time, so as to need one command slot.
+    sweeps: Queue,
+    wqs: UserWqs,
+}
 
 /// The MKeys of one device.
 #[pin_data]
 pub(super) struct Mkeys {
+    paging: Option<Pin<KBox<Paging>>>,
     cache: MkeyCache,
     #[pin]
     umr: LazyUmrQp,
@@ -60,7 +85,13 @@ pub(super) struct Mkeys {
 impl Mkeys {
     pub(super) fn new(hca: &Arc<Hca>, quota: &Arc<Quota>) -> Result<Pin<KBox<Self>>> {
         let table = MkeyTable::new(hca, quota)?;
+        let paging = try_pin_init!(Paging {
+            faults <- new_mutex!(None),
+            sweeps: Queue::ordered(c"mlx5_rs_odp")?,
+            wqs: UserWqs::new()?,
+        });
         let mkeys = try_pin_init!(Self {
+            paging: odp_caps(hca).map(|_| KBox::pin_init(paging, GFP_KERNEL)).transpose()?,
             cache: MkeyCache::new(&table)?,
             umr <- LazyUmrQp::new(),
             table,
@@ -74,9 +105,24 @@ impl Mkeys {
         &self.cache.pools
     }
 
-    /// Counts the host pages under all MRs of processes.
+    /// Counts the host pages that the MRs of processes pin.
     pub(super) fn registered_pages(&self) -> usize {
         self.registered_pages.load(Relaxed)
+    }
+
+    /// Where the work queues of processes must be listed, if the card can fault on them.
+    pub(super) fn user_wqs(&self) -> Option<&UserWqs> {
+        self.paging.as_ref().map(|paging| &paging.wqs)
+    }
+
+    pub(super) fn advise(&self, pd: &hw::Pd, advice: Advice, list: &[Sge]) -> Result {
+        self.paging()?;
+        list.iter()
+            .try_for_each(|sge| odp::advise(&self.table, pd.pdn(), advice, sge))
+    }
+
+    fn paging(&self) -> Result<&Paging> {
+        self.paging.as_deref().ok_or(EOPNOTSUPP)
     }
 
     /// Without it, commands must do the work.
@@ -84,28 +130,38 @@ impl Mkeys {
         self.umr.get(device, &self.table)
     }
 
-    /// Gives a free MKey the pages of `umem`. Returns nothing if that fails in any way.
+    /// Makes ready for an MR that can fault.
+    fn start_paging(&self, device: &IbDev) -> Result<Arc<UmrQp>> {
+        let paging = self.paging()?;
+        if let faults @ None = &mut *paging.faults.lock() {
+            *faults = Some(FaultService::start(&self.table, &paging.wqs)?);
+        }
+        self.umr_qp(device).ok_or(EIO)
+    }
+
+    /// Takes a free MKey, and gives it `backing` and its `entries`.
     fn load(
         &self,
-        device: &IbDev,
-        pd: &hw::Pd,
-        umem: &Arc<MrUmem>,
-        access: Access,
-    ) -> Option<MrMkey> {
-        let entries = umem.mtt_entries();
-        if entries > umr::max_mtt_entries(&device.hca) {
-            return None;
+        umr: &Arc<UmrQp>,
+        (pd, access): (&hw::Pd, Access),
+        (backing, range): (Backing, MkeyRange),
+        entries: impl ExactSizeIterator<Item = u64>,
+    ) -> Result<MrMkey> {
+        let mkey = self.cache.take(entries.len(), access, umr)?;
+        mkey.hold(pd, backing);
+        match umr.load(
+            &mkey,
+            pd,
+            mkey::access(&self.table.hca, access),
+            range,
+            entries,
+        ) {
+            Ok(()) => Ok(mkey),
+            Err(error) => {
+                mkey.discard();
+                Err(error)
+            }
         }
-        let umr = self.umr_qp(device)?;
-        let (mkey, frmr) = self.cache.take(entries, access).ok()?;
-        mkey.hold(pd, Backing::Umem(umem.clone()));
-        let access = mkey::access(&device.hca, access);
-        umr.load(&mkey, pd, access, umem.range(), umem.dma_blocks())
-            .ok()?;
-        Some(match frmr {
-            Some(frmr) => MrMkey::Cached(CachedMkey::new(mkey, frmr, umr)),
-            None => MrMkey::Own(mkey),
-        })
     }
 
     /// Makes an MKey with a command that carries its MTT.
@@ -127,42 +183,106 @@ impl Mkeys {
     }
 }
 
-/// Dropping either sleeps, and ends all access through the MKey.
-enum MrMkey {
-    Own(OwnedMkey),
-    Cached(CachedMkey),
-}
-
-impl MrMkey {
-    fn get(&self) -> Option<&OwnedMkey> {
-        match self {
-            Self::Own(mkey) => Some(mkey),
-            Self::Cached(cached) => cached.get(),
-        }
-    }
-}
-
+/// The fields go in this order.
 pub(crate) struct Mr {
+    /// For an implicit MR.
+    _sweeper: Option<Worker>,
+    pager: Option<OpenPager>,
     mkey: MrMkey,
     /// The MKey holds it too, but behind a lock, which posting cannot take.
     backing: Backing,
+    /// For an MR that can be registered again: the addresses of its process.
+    origin: Option<MrRange>,
 }
 
 impl Mr {
-    fn over(device: &IbDev, pd: &hw::Pd, umem: Arc<MrUmem>, access: Access) -> Result<Self> {
-        let mkey = match device.mkeys.load(device, pd, &umem, access) {
-            Some(mkey) => mkey,
-            None => MrMkey::Own(device.mkeys.create_loaded(pd, &umem, access)?),
-        };
-        Ok(Self {
-            mkey,
-            backing: Backing::Umem(umem),
-        })
+    fn new(mkey: impl Into<MrMkey>, backing: Backing) -> Self {
+        Self {
+            _sweeper: None,
+            pager: None,
+            mkey: mkey.into(),
+            backing,
+            origin: None,
+        }
     }
 
-    fn umem(&self) -> Option<&Arc<MrUmem>> {
+    fn paged(pager: OpenPager, mkey: impl Into<MrMkey>) -> Self {
+        Self {
+            pager: Some(pager),
+            ..Self::new(mkey, Backing::None)
+        }
+    }
+
+    fn pinned(device: &IbDev, pd: &hw::Pd, umem: Arc<MrUmem>, access: Access) -> Result<Self> {
+        let (mkeys, backing) = (&device.mkeys, Backing::Umem(umem.clone()));
+        let fits = umem.mtt_entries() <= umr::max_mtt_entries(&device.hca);
+        let loaded = fits
+            .then(|| mkeys.umr_qp(device))
+            .flatten()
+            .and_then(|umr| {
+                let entries = umem.dma_blocks().map(mtt::present);
+                mkeys
+                    .load(&umr, (pd, access), (backing.clone(), umem.range()), entries)
+                    .ok()
+            });
+        match loaded {
+            Some(mkey) => Ok(Self::new(mkey, backing)),
+            None => Ok(Self::new(mkeys.create_loaded(pd, &umem, access)?, backing)),
+        }
+    }
+
+    fn on_demand(
+        device: &IbDev,
+        pd: &hw::Pd,
+        range: MrRange,
+        access: Access,
+        user: &User<'_>,
+    ) -> Result<Self> {
+        let (mkeys, space) = (&device.mkeys, user.address_space()?);
+        let (
+            umr,
+            MrRange {
+                start,
+                length,
+                iova,
+            },
+        ) = (mkeys.start_paging(device)?, range);
+        if (start, length, iova) == (0, u64::MAX, 0) {
+            let (sweeper, pager, mkey) = odp::register_implicit(
+                &mkeys.table,
+                &mkeys.paging()?.sweeps,
+                umr,
+                pd,
+                space,
+                access,
+            )?;
+            return Ok(Self {
+                _sweeper: Some(sweeper),
+                ..Self::paged(pager, mkey)
+            });
+        }
+        let log_page_size = AddressSpace::page_shift(access);
+        let entries = mtt::absent(odp::mtt_entries(&device.hca, range, log_page_size)?);
+        let empty = (
+            Backing::None,
+            MkeyRange {
+                iova,
+                length,
+                log_page_size,
+            },
+        );
+        let mkey = mkeys.load(&umr, (pd, access), empty, entries)?;
+        let pager = OpenPager::new(Explicit::new(&space, range, access, mkey.key(), umr)?)?;
+        mkey.hold(pd, Backing::Paged(pager.mr.clone()));
+        Ok(Self::paged(pager, mkey))
+    }
+
+    /// Its pinned memory, if that could serve an MR with `access`.
+    fn umem_for(&self, access: Access) -> Option<&Arc<MrUmem>> {
         match &self.backing {
-            Backing::Umem(umem) => Some(umem),
+            Backing::Umem(umem) if umem.allows(access) && !access.contains(Access::ON_DEMAND) => {
+                Some(umem)
+            }
             _ => None,
         }
     }
@@ -179,10 +299,10 @@ impl FrwrMr for Mr {
 
 impl provider::Mr<IbDev> for Mr {
     fn get_dma_mr(device: &IbDev, pd: &hw::Pd, access: Access) -> Result<Self> {
-        Ok(Self {
-            mkey: MrMkey::Own(device.mkeys.table.create_dma(pd, access)?),
-            backing: Backing::None,
-        })
+        Ok(Self::new(
+            device.mkeys.table.create_dma(pd, access)?,
+            Backing::None,
+        ))
     }
 
     fn reg_user_mr(
@@ -192,21 +312,80 @@ impl provider::Mr<IbDev> for Mr {
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
-        let umem = MrUmem::pin(&user, range, access, &device.mkeys.registered_pages)?;
-        Self::over(device, pd, umem, access)
+        let mr = if access.contains(Access::ON_DEMAND) {
+            Self::on_demand(device, pd, range, access, &user)?
+        } else {
+            let umem = MrUmem::pin(&user, range, access, &device.mkeys.registered_pages)?;
+            Self::pinned(device, pd, umem, access)?
+        };
+        Ok(Self {
+            origin: Some(range),
+            ..mr
+        })
+    }
+
+    fn reg_user_mr_dmabuf(
+        device: &IbDev,
+        pd: &hw::Pd,
+        fd: i32,
+        range: MrRange,
+        access: Access,
+        user: User<'_>,
+    ) -> Result<Self> {
+        let mkeys = &device.mkeys;
+        mkeys.paging()?;
+        // UCX and NCCL probe with a bad descriptor and a bad range, and expect `EBADF`.
+        let umem = user.umem_dmabuf_get(fd, range.start, range.length, access)?;
+        let entries = odp::mtt_entries(&device.hca, range, PAGE_SHIFT as u8)?;
+        let umr = mkeys.start_paging(device)?;
+        let free = (mkeys.cache.take(entries, access, &umr)?, umr);
+        let rights = (
+            mkey::access(&device.hca, access),
+            access.needs_writable_memory(),
+        );
+        let (pager, mkey) = dmabuf::register(umem, free, pd, range, rights)?;
+        Ok(Self::paged(pager, mkey))
+    }
+
+    fn reg_dm_mr(
+        device: &IbDev,
+        pd: &hw::Pd,
+        dm: &Dm,
+        range: MrRange,
+        access: Access,
+    ) -> Result<Self> {
+        let rights = Access::LOCAL_WRITE
+            | Access::REMOTE_READ
+            | Access::REMOTE_WRITE
+            | Access::REMOTE_ATOMIC;
+        if !access.within(rights | Access::ZERO_BASED) {
+            return Err(EINVAL);
+        }
+        let spec = MkeySpec {
+            pd,
+            access: mkey::access(&device.hca, access),
+            translation: Translation::Memic {
+                memic: dm.memic(),
+                offset: range.start,
+                length: range.length,
+            },
+        };
+        let mkey =
+            device
+                .mkeys
+                .table
+                .create(spec, Backing::Memic(dm.memic().clone()), Owner::Process)?;
+        Ok(Self::new(mkey, Backing::None))
     }
 
     fn rereg_mr_in_place(&self, device: &IbDev, pd: &hw::Pd, from: Access, to: Access) -> bool {
-        let hca = &device.hca;
-        let is_possible = self.umem().is_some_and(|umem| umem.allows(to))
-            && mkey::unchangeable(hca, from) == mkey::unchangeable(hca, to);
-        let Some(mkey) = self.mkey.get().filter(|_| is_possible) else {
-            return false;
-        };
-        device.mkeys.umr_qp(device).is_some_and(|umr| {
-            let change = || umr.update_pd_access(mkey.key(), pd, mkey::access(hca, to));
-            mkey.move_to(pd, change).is_ok()
-        })
+        let (hca, mkey) = (&device.hca, &self.mkey);
+        self.umem_for(to).is_some()
+            && mkey::unchangeable(hca, from) == mkey::unchangeable(hca, to)
+            && device.mkeys.umr_qp(device).is_some_and(|umr| {
+                let change = || umr.update_pd_access(mkey.key(), pd, mkey::access(hca, to));
+                mkey.move_to(pd, change).is_ok()
+            })
     }
 
     fn rereg_user_mr(
@@ -217,23 +396,19 @@ impl provider::Mr<IbDev> for Mr {
         access: Access,
         user: User<'_>,
     ) -> Result<Self> {
-        let old = self.umem().ok_or(EINVAL)?;
-        let umem = match range {
-            None if old.allows(access) => old.clone(),
-            _ => {
-                let range = range.unwrap_or(old.mr_range());
-                MrUmem::pin(&user, range, access, &device.mkeys.registered_pages)?
-            }
-        };
-        Self::over(device, pd, umem, access)
+        let origin = self.origin.ok_or(EOPNOTSUPP)?;
+        match self.umem_for(access).filter(|_| range.is_none()) {
+            Some(umem) => Ok(Self {
+                origin: Some(origin),
+                ..Self::pinned(device, pd, umem.clone(), access)?
+            }),
+            None => Self::reg_user_mr(device, pd, range.unwrap_or(origin), access, user),
+        }
     }
 
     fn alloc_mr(device: &IbDev, pd: &hw::Pd, mr_type: MrType, entries: u32) -> Result<Self> {
         let (mkey, backing) = frwr::create(&device.mkeys.table, pd, mr_type, entries)?;
-        Ok(Self {
-            mkey: MrMkey::Own(mkey),
-            backing,
-        })
+        Ok(Self::new(mkey, backing))
     }
 
     fn set_page(&self, index: u32, address: u64) -> Result {
@@ -244,8 +419,11 @@ impl provider::Mr<IbDev> for Mr {
         self.xlt().ok_or(EINVAL)?.set_klm(index, sge)
     }
 
+    fn odp_stats(&self) -> Option<OdpStats> {
+        Some(self.pager.as_ref()?.mr.pager.counters()?.stats())
+    }
+
     fn keys(&self) -> (u32, u32) {
-        let key = self.mkey.get().map_or(0, |mkey| mkey.key());
-        (key, key)
+        (self.mkey.key(), self.mkey.key())
     }
 }

@@ -3,13 +3,14 @@
 //! Queue pairs (QPs).
 
 mod create;
+mod dc;
 mod gsi;
 mod modify;
 mod query;
 mod repair;
 
-use self::{create::QpPlan, gsi::GsiTx};
-use super::{cq::CqRef, quota::Owner, IbDev, User};
+use self::{create::QpPlan, dc::Dct, gsi::GsiTx};
+use super::{cq::CqRef, mr::WqListing, quota::Owner, IbDev, User};
 use crate::{
     core::{hw, Subscription},
     wq::{KernelCq, KernelQp, RecvQueue, SendBatch},
@@ -18,6 +19,7 @@ use connectx::{
     ifc::{GeneralCaps, Opcode},
     qp::ServiceType,
 };
+use core::mem::offset_of;
 use io::work::Worker;
 use kernel::{
     prelude::*,
@@ -73,6 +75,8 @@ struct BaseQp {
     /// Present for a kernel ULP.
     kernel: Option<Arc<KernelQp>>,
     repairer: Option<Worker>,
+    /// Present if the card can fault on its WQEs.
+    listing: Option<WqListing>,
     settings: Arc<Mutex<QpSettings>>,
 }
 
@@ -94,7 +98,7 @@ impl BaseQp {
 
 impl Drop for BaseQp {
     fn drop(&mut self) {
-        self.repairer = None;
+        (self.repairer, self.listing) = (None, None);
         // The card must have stopped before the CQs are cleaned. If it refuses, the destroy that
         // follows stops it.
         if self.settings.lock().state != QpState::Reset {
@@ -104,23 +108,24 @@ impl Drop for BaseQp {
     }
 }
 
-pub(crate) struct Qp {
+/// Any QP but a DCT.
+struct QueuePair {
     gsi_tx: Option<GsiTx>,
     base: BaseQp,
     caps: QpCaps,
     may_send: bool,
 }
 
-impl provider::Qp<IbDev> for Qp {
-    fn create_qp(
+impl QueuePair {
+    fn new(
         device: &IbDev,
         init: QpInitAttr<'_, IbDev>,
-        user: Option<User<'_>>,
+        user: Option<(User<'_>, abi::mlx5_ib_create_qp)>,
     ) -> Result<Self> {
         let plan = QpPlan::new(device, init)?;
         let may_send = plan.qp_type != QpType::Smi || device.port(plan.port)?.constants.has_smi;
         let (base, gsi_tx) = match user {
-            Some(user) => (BaseQp::for_user(device, plan, &user)?, None),
+            Some((user, request)) => (BaseQp::for_user(device, plan, &request, &user)?, None),
             None if plan.qp_type == QpType::Gsi && device.hca.cap(GeneralCaps::SET_DETH_SQPN) => {
                 gsi::create(device, plan).map(|(base, tx)| (base, Some(tx)))?
             }
@@ -138,49 +143,108 @@ impl provider::Qp<IbDev> for Qp {
             may_send,
         })
     }
+}
 
-    fn qp_num(&self) -> u32 {
-        self.base.hw.qpn()
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all are of the large kind"
+)]
+enum QpKind {
+    QueuePair(QueuePair),
+    Dct(Dct),
+}
+
+pub(crate) struct Qp(QpKind);
+
+impl Qp {
+    #[inline]
+    fn queue_pair(&self) -> Result<&QueuePair> {
+        match &self.0 {
+            QpKind::QueuePair(qp) => Ok(qp),
+            QpKind::Dct(_) => Err(EINVAL),
+        }
+    }
+}
+
+impl provider::Qp<IbDev> for Qp {
+    fn create_qp(
+        device: &IbDev,
+        init: QpInitAttr<'_, IbDev>,
+        user: Option<User<'_>>,
+    ) -> Result<Self> {
+        const DC_FLAGS: u32 = abi::MLX5_QP_FLAG_TYPE_DCI | abi::MLX5_QP_FLAG_TYPE_DCT;
+
+        let least = offset_of!(abi::mlx5_ib_create_qp, bfreg_index);
+        let request = user
+            .as_ref()
+            .map(|user| user.udata.read(least))
+            .transpose()?;
+        let user: Option<(_, abi::mlx5_ib_create_qp)> = user.zip(request);
+        if init.qp_type == QpType::Driver {
+            device.hca.require(GeneralCaps::DCT)?;
+            let (user, request) = user.as_ref().ok_or(EOPNOTSUPP)?;
+            match request.flags & DC_FLAGS {
+                abi::MLX5_QP_FLAG_TYPE_DCI => {}
+                abi::MLX5_QP_FLAG_TYPE_DCT => {
+                    return Ok(Self(QpKind::Dct(Dct::new(device, &init, request, user)?)))
+                }
+                _ => return Err(EINVAL),
+            }
+        }
+        Ok(Self(QpKind::QueuePair(QueuePair::new(device, init, user)?)))
+    }
+
+    fn qp_num(&self) -> Option<u32> {
+        self.queue_pair().ok().map(|qp| qp.base.hw.qpn())
     }
 
     fn caps(&self) -> QpCaps {
-        self.caps
+        self.queue_pair().map_or(QpCaps::default(), |qp| qp.caps)
     }
 
-    fn modify_qp(&self, device: &IbDev, attr: &QpAttr, _user: Option<User<'_>>) -> Result {
-        self.base.modify(device, attr)
+    fn modify_qp(&self, device: &IbDev, attr: &QpAttr, user: Option<User<'_>>) -> Result {
+        match &self.0 {
+            QpKind::QueuePair(qp) => qp.base.modify(device, attr),
+            QpKind::Dct(dct) => dct.modify(device, attr, &user.ok_or(EINVAL)?),
+        }
     }
 
     fn query_qp(&self, _device: &IbDev) -> Result<QpAttr> {
-        self.base.query()
+        match &self.0 {
+            QpKind::QueuePair(qp) => qp.base.query(),
+            QpKind::Dct(dct) => dct.query(),
+        }
     }
 
     fn attach_mcast(&self, device: &IbDev, mgid: Gid) -> Result {
-        let owner = match self.base.kernel {
+        let base = &self.queue_pair()?.base;
+        let owner = match base.kernel {
             Some(_) => Owner::Kernel,
             None => Owner::Process,
         };
-        device.mcgs.attach(&self.base.hw, mgid, owner)
+        device.mcgs.attach(&base.hw, mgid, owner)
     }
 
     fn detach_mcast(&self, device: &IbDev, mgid: Gid) -> Result {
-        device.mcgs.detach(&self.base.hw, mgid);
+        device.mcgs.detach(&self.queue_pair()?.base.hw, mgid);
         Ok(())
     }
 
     fn counter_bind_qp(&self, device: &IbDev, counter: Option<&hw::QCounter>) -> Result {
-        self.base
+        self.queue_pair()?
+            .base
             .bind_counter(counter.or(device.q_counter.as_ref()))
     }
 
     fn post_send(&self, wrs: &mut SendWrList<'_, IbDev>) -> Result {
-        if !self.may_send {
+        let qp = self.queue_pair()?;
+        if !qp.may_send {
             return Err(EPERM);
         }
-        if let Some(gsi_tx) = &self.gsi_tx {
+        if let Some(gsi_tx) = &qp.gsi_tx {
             return gsi_tx.post(wrs);
         }
-        self.base.send(|batch| {
+        qp.base.send(|batch| {
             while let Some(wr) = wrs.peek() {
                 batch.post(wr)?;
             }
@@ -189,7 +253,7 @@ impl provider::Qp<IbDev> for Qp {
     }
 
     fn post_recv(&self, wrs: &mut RecvWrList<'_>) -> Result {
-        let kernel = self.base.kernel.as_ref().ok_or(EINVAL)?;
+        let kernel = self.queue_pair()?.base.kernel.as_ref().ok_or(EINVAL)?;
         let RecvQueue::Rq(rq) = &kernel.recv else {
             return Err(EINVAL);
         };

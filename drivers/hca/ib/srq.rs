@@ -2,19 +2,24 @@
 
 //! Shared receive queues (SRQs).
 
-use super::{quota::Owner, user_buf, IbDev, User};
+use super::{
+    mr::{UserWq, UserWqs, WqListing, WqeSource},
+    quota::Owner,
+    user_buf, IbDev, User,
+};
 use crate::{
     core::{
-        hw::{self, SrqSpec, NO_USER_INDEX},
+        hw::{self, SrqKind, SrqSpec, NO_USER_INDEX},
         Resource, Subscription, WqMemory,
     },
     wq::KernelSrq,
 };
-use connectx::{eqe::SrqEvent, wq::WqSize};
+use connectx::{eqe::SrqEvent, ifc::GeneralCaps, wq::WqSize};
 use core::mem::offset_of;
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
-    provider::{self, RecvWrList, SrqAttr, SrqInitAttr},
+    provider::{self, RecvWrList, SrqAttr, SrqInitAttr, SrqType},
+    umem::Umem,
     Access, Event,
 };
 
@@ -28,13 +33,36 @@ pub(super) struct SrqRef {
 
 pub(crate) struct Srq {
     _events: Subscription,
+    _listing: Option<WqListing>,
     pub(super) shared: SrqRef,
     size: WqSize,
     max_sge: u32,
 }
 
-/// Adds to `spec` what a process's library has chosen.
-fn read_request(user: &User<'_>, spec: &mut SrqSpec) -> Result {
+fn kind(device: &IbDev, srq_type: SrqType<'_, IbDev>) -> Result<SrqKind> {
+    Ok(match srq_type {
+        SrqType::Basic => SrqKind::Rmp,
+        SrqType::Xrc { xrcd, cq } => SrqKind::Xrc {
+            xrcd: xrcd.clone(),
+            cq: cq.shared.hw.clone(),
+        },
+        SrqType::TagMatching { max_num_tags, cq } => {
+            device.hca.require(GeneralCaps::TAG_MATCHING)?;
+            // The list always has one entry that is free.
+            let log_list_size = max_num_tags.checked_ilog2().ok_or(EINVAL)? as u8 + 1;
+            if log_list_size > device.hca.cap(GeneralCaps::LOG_TAG_MATCHING_LIST_SZ) {
+                return Err(EINVAL);
+            }
+            SrqKind::TagMatching {
+                log_list_size,
+                cq: cq.shared.hw.clone(),
+            }
+        }
+    })
+}
+
+/// Adds to `spec` what a process's library has chosen, and returns the buffer.
+fn read_request(user: &User<'_>, spec: &mut SrqSpec) -> Result<Arc<Umem>> {
     let request: abi::mlx5_ib_create_srq = user
         .udata
         .read(offset_of!(abi::mlx5_ib_create_srq, reserved0))?;
@@ -43,16 +71,16 @@ fn read_request(user: &User<'_>, spec: &mut SrqSpec) -> Result {
         return Err(EOPNOTSUPP);
     }
     spec.wq_signature = request.flags != 0;
-    if spec.xrc.is_some() {
+    if !matches!(spec.kind, SrqKind::Rmp) {
         spec.user_index = user.ucontext.user_index(request.uidx)?;
     }
     let (pas, paging) = user_buf::pin(user, request.buf_addr, spec.size.bytes(), Access::NONE)?;
     spec.memory = WqMemory {
-        pas: Some(pas),
+        pas: Some(pas.clone()),
         paging,
         db: Some(user.ucontext.db_pages.pin(user, request.db_addr)?),
     };
-    Ok(())
+    Ok(pas)
 }
 
 impl provider::Srq<IbDev> for Srq {
@@ -70,19 +98,17 @@ impl provider::Srq<IbDev> for Srq {
             size,
             memory: WqMemory::default(),
             pd: init.pd.clone(),
-            xrc: init
-                .xrc
-                .map(|(xrcd, cq)| (xrcd.clone(), cq.shared.hw.clone())),
+            kind: kind(device, init.srq_type)?,
             wq_signature: false,
             user_index: NO_USER_INDEX,
         };
-        let kernel = match &user {
-            Some(user) => read_request(user, &mut spec).map(|()| None)?,
-            None if spec.xrc.is_some() => return Err(EOPNOTSUPP),
+        let (buffer, kernel) = match &user {
+            Some(user) => (Some(read_request(user, &mut spec)?), None),
+            None if !matches!(spec.kind, SrqKind::Rmp) => return Err(EOPNOTSUPP),
             None => {
                 let buffer = hca.alloc_wq_buffer(size.bytes())?;
                 spec.memory = (&buffer).into();
-                Some(KernelSrq::new(buffer, size)?)
+                (None, Some(KernelSrq::new(buffer, size)?))
             }
         };
         let create = || hw::Srq::create(hca, spec);
@@ -94,6 +120,19 @@ impl provider::Srq<IbDev> for Srq {
             reserved: 0,
         };
         user.map_or(Ok(()), |user| user.udata.respond(&response))?;
+        let list = |(wqs, buffer): (&UserWqs, _)| {
+            let rq = Some((UserWq { offset: 0, size }, true));
+            wqs.add_srq(
+                srq.srqn(),
+                WqeSource {
+                    buffer,
+                    pdn: init.pd.pdn(),
+                    sq: None,
+                    rq,
+                },
+            )
+        };
+        let _listing = device.mkeys.user_wqs().zip(buffer).map(list).transpose()?;
         let events = init.events;
         let handler = move |event| match event {
             SrqEvent::RqLimit => events.raise(Event::SrqLimitReached),
@@ -101,6 +140,7 @@ impl provider::Srq<IbDev> for Srq {
         };
         Ok(Self {
             _events: hca.notifier.srqs.subscribe(srq.srqn(), handler)?,
+            _listing,
             shared: SrqRef { hw: srq, kernel },
             size,
             max_sge,

@@ -5,7 +5,7 @@
 //! The card obeys a queue's doorbell only in the UAR that the queue's context names. Processes are
 //! kept apart because each can name and map its own UARs alone.
 
-use super::{quota::Owner, IbDev, User};
+use super::{mmap, quota::Owner, IbDev, User};
 use crate::core::{Resource, Uar};
 use io::mmio::{BarRange, Caching};
 use kernel::{
@@ -16,9 +16,6 @@ use rdma::uverbs::{
     ioctl::{Attr, AttrSpec, Attrs, Const, Method, NewHandle, Out, Uobject},
     MmapEntry, MmapHandle,
 };
-
-/// libmlx5 reads a lower page offset as a command of `mmap`, with its argument.
-pub(super) const FIRST_ENTRY_PGOFF: u32 = 1 << 16;
 
 /// The UARs of one ucontext.
 #[derive(Clone)]
@@ -114,9 +111,9 @@ impl Method<IbDev> for AllocUar {
             _ => return Err(EOPNOTSUPP),
         };
         let uar = UserUar::new(device, &user.ucontext.uars, caching)?;
-        let entry = user.mmap_entry_insert(FIRST_ENTRY_PGOFF..=u32::MAX, uar);
+        let entry = user.mmap_entry_insert(mmap::OTHER_ENTRIES, uar);
         let UarObject(entry) = attrs.create(HANDLE, entry.map(UarObject))?;
-        attrs.output(MMAP_OFFSET, &entry.offset())?;
+        attrs.output(MMAP_OFFSET, &mmap::offset_of(entry.pgoff()))?;
         attrs.output(MMAP_LENGTH, &(entry.uar.page().size() as u32))?;
         attrs.output(PAGE_ID, &entry.uar.index())
     }

@@ -2,11 +2,7 @@
 
 //! Ucontexts: what a process holds while it has the card open.
 
-use super::{
-    uar::{UserUars, FIRST_ENTRY_PGOFF},
-    user_db::UserDbPages,
-    IbDev,
-};
+use super::{clock::ClockInfo, mmap, uar::UserUars, user_db::UserDbPages, IbDev};
 use crate::{core::hw::NO_USER_INDEX, wq};
 use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
@@ -24,8 +20,6 @@ use rdma::uverbs::{
 
 /// A larger page would show the command queue's registers along with the clock.
 const OFFERS_CORE_CLOCK: bool = PAGE_SIZE == 4096;
-/// The second byte of a page offset is the command of `mmap`.
-const CORE_CLOCK_PGOFF: usize = (abi::MLX5_IB_MMAP_CORE_CLOCK as usize) << 8;
 
 const QUERY_RESP: Attr<Out<mlx5_ib_alloc_ucontext_resp>> =
     Attr::output(abi::MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX);
@@ -47,7 +41,8 @@ impl Ucontext {
     }
 
     fn response(&self, device: &IbDev, outlen: usize) -> mlx5_ib_alloc_ucontext_resp {
-        let limits = &device.hca.limits;
+        let (limits, dump_fill) = (&device.hca.limits, device.hca.special_mkeys.dump_fill);
+        let when = |condition, bit| if condition { bit } else { 0 };
         let bf_reg_size = from_log_cap(device.hca.cap(GeneralCaps::LOG_BF_REG_SIZE));
         mlx5_ib_alloc_ucontext_resp {
             qp_tab_size: from_log_cap(device.hca.cap(GeneralCaps::LOG_MAX_QP)),
@@ -61,10 +56,17 @@ impl Ucontext {
             max_recv_wr: limits.max_qp_sz,
             max_srq_recv_wr: limits.max_srq_sz,
             num_ports: device.ports.len() as u16,
-            comp_mask: match OFFERS_CORE_CLOCK {
-                true => abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
-                false => 0,
-            },
+            comp_mask: when(
+                OFFERS_CORE_CLOCK,
+                abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
+            ) | when(
+                dump_fill.is_some(),
+                abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
+            ),
+            dump_fill_mkey: dump_fill.unwrap_or(0),
+            cmds_supp_uhw: abi::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE as u8,
+            clock_info_versions: u8::from(ClockInfo::is_possible(&device.hca))
+                << abi::MLX5_IB_CLOCK_INFO_V1,
             response_length: outlen.min(size_of::<mlx5_ib_alloc_ucontext_resp>()) as u32,
             cqe_version: self.cqe_version,
             log_uar_size: PAGE_SHIFT as u32,
@@ -131,12 +133,19 @@ impl uverbs::Ucontext<IbDev> for Ucontext {
     }
 
     fn mmap(&self, device: &IbDev, request: MmapRequest<'_>) -> Result {
-        match request.pgoff() {
-            CORE_CLOCK_PGOFF if OFFERS_CORE_CLOCK => {
+        match mmap::decode(request.pgoff()).ok_or(EINVAL)? {
+            (abi::MLX5_IB_MMAP_CORE_CLOCK, 0) if OFFERS_CORE_CLOCK => {
                 request.map_read_only(&device.hca.clock_page()?)
             }
-            pgoff if pgoff >= FIRST_ENTRY_PGOFF as usize => request.map_entry(pgoff),
-            _ => Err(EINVAL),
+            (abi::MLX5_IB_MMAP_CLOCK_INFO, abi::MLX5_IB_CLOCK_INFO_V1) => {
+                let clock = &mut *device.clock_info.lock();
+                let clock = match clock {
+                    Some(clock) => clock,
+                    none => none.insert(ClockInfo::start(&device.hca)?),
+                };
+                request.map_info(&clock.page)
+            }
+            (command, index) => request.map_entry(mmap::entry(command, index)),
         }
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn pin(
     address: u64,
     bytes: usize,
     access: Access,
-) -> Result<(Arc<dyn Pas>, Paging)> {
+) -> Result<(Arc<Umem>, Paging)> {
     let offset = address % BASE_PAGE;
     if offset % OFFSET_STEP != 0 {
         return Err(EINVAL);

@@ -22,7 +22,9 @@ use rdma::{
     Access,
 };
 
-/// The low bits of an MTT entry whose page may be read and written.
+/// The low bits of an MTT entry whose page may be read. With none, the page is absent.
+pub(crate) const MTT_READ: u64 = 1;
+/// Those of one whose page may be written too.
 pub(crate) const MTT_READ_WRITE: u64 = 3;
 /// The card reads translations in blocks of so many bytes.
 pub(crate) const MTT_ALIGN: usize = WQEBB;
@@ -69,12 +71,11 @@ pub(crate) struct UmrWqe {
 }
 
 impl UmrWqe {
-    /// Copies the MTT entries in `entries` into a free MKey, at `offset` bytes into its MTT. Both
-    /// must be multiples of [`MTT_ALIGN`].
+    /// Copies the MTT entries in `entries` into an MKey, at `offset` bytes into its MTT. Both must
+    /// be multiples of [`MTT_ALIGN`]. It works in any state, since a process can make its MKey free.
     pub(crate) fn update_mtt(key: u32, offset: usize, entries: Sge) -> Self {
         let octowords = offset / DS;
         let ctrl = UmrCtrlSeg::ZERO
-            .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
             .with(UmrCtrlSeg::TRANSLATION_OFFSET_EN, true)
             .with(UmrCtrlSeg::XLT_OFFSET, octowords as u16)
             .with(UmrCtrlSeg::XLT_OFFSET_47_16, (octowords >> 16) as u32)
@@ -90,9 +91,10 @@ impl UmrWqe {
         }
     }
 
-    /// Gives the WQE the context that the MKey is to have. It takes effect only with
-    /// [`UmrWqe::enable`].
+    /// Has the WQE fail unless the MKey is free, and gives it the context that the MKey is to have.
+    /// That takes effect only with [`UmrWqe::enable`].
     pub(crate) fn describe(mut self, pd: &Pd, access: MkeyAccess, range: MkeyRange) -> Self {
+        self.ctrl.set(UmrCtrlSeg::CHECK_NOT_FREE, true);
         self.mkc = range
             .add_to(access.mkc(self.key as u8))
             .with(Mkc::PD, pd.pdn());
@@ -106,6 +108,16 @@ impl UmrWqe {
         let mask = masks.0 | FREE | KEY | LEN | PAGE_SIZE | PD | START_ADDR;
         self.ctrl.set(UmrCtrlSeg::MKEY_MASK, mask);
         self
+    }
+
+    /// Gives an MKey another page size. It must have no page that is present.
+    pub(crate) fn update_range(key: u32, range: MkeyRange) -> Self {
+        Self {
+            key,
+            ctrl: inline(mkey_mask::LEN | mkey_mask::PAGE_SIZE | mkey_mask::START_ADDR),
+            mkc: range.add_to(Mkc::ZERO),
+            mtt: None,
+        }
     }
 
     /// Gives a valid MKey another PD and other rights.

@@ -190,8 +190,8 @@ impl provider::Qp<Provider> for Qp {
         })
     }
 
-    fn qp_num(&self) -> u32 {
-        self.object.handle
+    fn qp_num(&self) -> Option<u32> {
+        Some(self.object.handle)
     }
 
     fn caps(&self) -> QpCaps {

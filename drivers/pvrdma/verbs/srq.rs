@@ -8,7 +8,7 @@ use crate::device::{
     HwObject, Listener, ObjectType, PageDir, RingSize,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
-use rdma::provider::{self, RecvWrList, SrqAttr, SrqInitAttr};
+use rdma::provider::{self, RecvWrList, SrqAttr, SrqInitAttr, SrqType};
 
 pub(crate) struct Srq {
     object: HwObject,
@@ -22,7 +22,9 @@ impl provider::Srq<Provider> for Srq {
         user: Option<User<'_>>,
     ) -> Result<Self> {
         let (device, caps, attr) = (&provider.device, &provider.device.caps, init_attr.attr);
-        let user = user.filter(|_| init_attr.xrc.is_none()).ok_or(EOPNOTSUPP)?;
+        let user = user
+            .filter(|_| matches!(init_attr.srq_type, SrqType::Basic))
+            .ok_or(EOPNOTSUPP)?;
         let ring_size = RingSize::rq(
             (attr.max_wr, caps.max_srq_wr),
             (attr.max_sge, caps.max_srq_sge),

@@ -78,6 +78,8 @@ const CQ_ERROR: u8 = 0x04;
 const PORT_CHANGE: u8 = 0x09;
 const CMD: u8 = 0x0a;
 const PAGE_REQUEST: u8 = 0x0b;
+pub(crate) const PAGE_FAULT: u8 = 0x0c;
+const DCT_DRAINED: u8 = 0x1c;
 
 /// The event mask of a completion EQ, which CQs choose by number.
 pub const COMP_MASK: u64 = 0;
@@ -85,6 +87,10 @@ pub const COMP_MASK: u64 = 0;
 pub const CMD_MASK: u64 = 1 << CMD;
 /// The event mask of the EQ for page requests.
 pub const PAGE_REQUEST_MASK: u64 = 1 << PAGE_REQUEST;
+/// The event mask of the EQ for page faults, which [`PageFault`](crate::fault::PageFault) decodes.
+pub const PAGE_FAULT_MASK: u64 = 1 << PAGE_FAULT;
+/// What the async EQ adds on a card with DC.
+pub const DCT_MASK: u64 = 1 << DCT_DRAINED;
 /// The event mask of the async EQ: all else that [`Eqe::decode`] knows.
 pub const ASYNC_MASK: u64 = QpEvent::MASK | SrqEvent::MASK | (1 << CQ_ERROR) | (1 << PORT_CHANGE);
 
@@ -99,6 +105,8 @@ pub enum Event {
     Qp(u32, QpEvent),
     /// Concerns the SRQ with this number.
     Srq(u32, SrqEvent),
+    /// The DCT with this number has finished all its requests.
+    DctDrained(u32),
     /// Concerns the port with this number.
     PortChange(u8, PortEvent),
     /// The commands in these slots have finished.
@@ -129,6 +137,7 @@ impl Eqe {
                 self.get(Self::PORT),
                 PortEvent::from_code(self.get(Self::SUB_TYPE))?,
             ),
+            DCT_DRAINED => Event::DctDrained(number),
             CMD => Event::Cmd(self.get(Self::CMD_VECTOR)),
             PAGE_REQUEST => {
                 Event::PageRequest(self.get(Self::FUNC_ID), self.get(Self::NUM_PAGES) as i32)

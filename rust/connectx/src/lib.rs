@@ -8,10 +8,12 @@
 #![cfg_attr(not(MODULE), no_std)]
 #![forbid(unsafe_code)]
 
+pub mod clock;
 pub mod cmd;
 mod codes;
 pub mod cqe;
 pub mod eqe;
+pub mod fault;
 pub mod ifc;
 pub mod init_seg;
 pub mod layout;

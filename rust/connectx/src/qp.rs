@@ -29,6 +29,8 @@ pub enum ServiceType {
     Uc = 1,
     Ud = 2,
     Xrc = 3,
+    /// The initiator of the dynamically connected transport.
+    Dci = 5,
     Qp0 = 7,
     Qp1 = 8,
     /// Takes only UMR WQEs.
@@ -125,7 +127,7 @@ impl Transition {
             ServiceType::Rc | ServiceType::Xrc => connected | ACCESS | RNR_TIMEOUT,
             ServiceType::Uc => connected | RWE,
             ServiceType::Ud => PKEY_INDEX | PRI_PORT | Q_KEY,
-            ServiceType::Qp0 | ServiceType::Qp1 | ServiceType::RegUmr => 0,
+            ServiceType::Dci | ServiceType::Qp0 | ServiceType::Qp1 | ServiceType::RegUmr => 0,
         };
         Some(Self {
             opcode,

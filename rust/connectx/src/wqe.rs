@@ -103,9 +103,12 @@ crate::layouts! {
 }
 
 impl DataSeg {
+    /// The L_Key of [`Self::terminator`].
+    pub const TERMINATOR_LKEY: u32 = 0x100;
+
     /// Ends a scatter list that is shorter than its receive WQE.
     pub fn terminator() -> Self {
-        Self::ZERO.with(Self::LKEY, 0x100)
+        Self::ZERO.with(Self::LKEY, Self::TERMINATOR_LKEY)
     }
 
     /// The card takes a byte count of 0 for 2 GiB, so leave empty SGEs out.
@@ -150,6 +153,8 @@ pub enum WqeOpcode {
     RdmaRead = 0x10,
     AtomicCs = 0x11,
     AtomicFa = 0x12,
+    AtomicMaskedCs = 0x14,
+    AtomicMaskedFa = 0x15,
     Umr = 0x25,
 }
 

@@ -56,6 +56,7 @@ proptest! {
             Some(Event::Comp(_)) => 1,
             Some(Event::Cmd(_)) => eqe::CMD_MASK,
             Some(Event::PageRequest(..)) => eqe::PAGE_REQUEST_MASK,
+            Some(Event::DctDrained(_)) => eqe::DCT_MASK,
             Some(_) => eqe::ASYNC_MASK,
         };
         prop_assert_eq!(mask.checked_shr(entry.get(Eqe::TYPE).into()).map(|bits| bits & 1), Some(1));

@@ -5,14 +5,14 @@
 use super::{
     events::EventGuard,
     object::{status, Object},
-    Ah, CounterSet, Cq, FrmrPools, GidAttr, Mr, Mw, Pd, Qp, Srq, SysfsFile, Xrcd,
+    Advice, Ah, CounterSet, Cq, Dm, FrmrPools, GidAttr, Mr, Mw, Pd, Qp, Sge, Srq, SysfsFile, Xrcd,
 };
 use crate::{
-    uverbs::{ioctl::Definition, Ucontext},
-    DeviceAttr, Gid, PortAttr,
+    uverbs::{ioctl::Definition, Ucontext, Udata},
+    DeviceAttr, Gid, PortAttr, PortState,
 };
 use core::fmt::Write;
-use kernel::{fmt, prelude::*, str::NullTerminatedFormatter};
+use kernel::{error::to_result, fmt, prelude::*, str::NullTerminatedFormatter};
 
 /// The size of a MAD.
 const MAD_SIZE: usize = 256;
@@ -37,6 +37,8 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     type Mr: Mr<Self>;
     /// An MW.
     type Mw: Mw<Self>;
+    /// Device memory.
+    type Dm: Dm<Self>;
     /// Counters to which QPs can be bound.
     type CounterSet: CounterSet<Self>;
 
@@ -70,6 +72,16 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
 
     /// Reports the device's limits.
     fn query_device(&self) -> Result<DeviceAttr>;
+
+    /// Adds what the driver has to tell its library to a process's [`Self::query_device`].
+    fn query_device_udata(&self, _udata: &Udata<'_>) -> Result {
+        Ok(())
+    }
+
+    /// Prefetches paged memory, which `list` names by the L_Keys of MRs in `pd`.
+    fn advise_mr(&self, _pd: &Self::Pd, _advice: Advice, _list: &[Sge]) -> Result {
+        Err(EOPNOTSUPP)
+    }
 
     /// Writes the firmware's version.
     fn get_dev_fw_str(&self, out: &mut dyn Write) -> fmt::Result;
@@ -260,6 +272,7 @@ pub(crate) fn add_operations<D: DeviceOps>(
     ops.query_port = Some(query_port::<D>);
     ops.query_pkey = Some(query_pkey::<D>);
     if link_layers.contains(&LinkLayer::InfiniBand) {
+        ops.query_port_speed = Some(query_port_speed::<D>);
         ops.modify_port = Some(modify_port::<D>);
         ops.query_gid = Some(query_gid::<D>);
         ops.process_mad = Some(process_mad::<D>);
@@ -276,11 +289,16 @@ unsafe extern "C" fn enable_driver<D: DeviceOps>(raw: *mut sys::ib_device) -> c_
 unsafe extern "C" fn query_device<D: DeviceOps>(
     raw: *mut sys::ib_device,
     attr: *mut sys::ib_device_attr,
-    _udata: *mut sys::ib_udata,
+    udata: *mut sys::ib_udata,
 ) -> c_int {
     // SAFETY: The callback contract. The core has zeroed `attr`.
     let (device, attr) = unsafe { (driver::<D>(raw), &mut *attr) };
-    status(|| device.query_device().map(|found| found.fill(attr)))
+    status(|| {
+        device.query_device()?.fill(attr);
+        // SAFETY: The callback contract. The kernel's own query has no udata.
+        let udata = (!udata.is_null()).then(|| unsafe { Udata::from_raw(udata) });
+        udata.map_or(Ok(()), |udata| device.query_device_udata(&udata))
+    })
 }
 
 unsafe extern "C" fn modify_device<D: DeviceOps>(
@@ -361,6 +379,28 @@ unsafe extern "C" fn query_port<D: DeviceOps>(
         // The core sizes its tables once and indexes them by these ever after.
         attr.gid_tbl_len = immutable.gid_tbl_len;
         attr.pkey_tbl_len = immutable.pkey_tbl_len as u16;
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn query_port_speed<D: DeviceOps>(
+    raw: *mut sys::ib_device,
+    port: u32,
+    speed: *mut u64,
+) -> c_int {
+    // SAFETY: The callback contract.
+    let device = unsafe { driver::<D>(raw) };
+    status(|| {
+        let (found, mut attr) = (device.query_port(port)?, Default::default());
+        let mut info = sys::ib_port_speed_info::default();
+        found.fill(&mut attr);
+        // SAFETY: The callback contract. The call reads `attr` and writes `info`.
+        unsafe {
+            if found.state != PortState::Down {
+                to_result(sys::ib_port_attr_to_speed_info(&mut attr, &mut info))?;
+            }
+            speed.write(info.rate.try_into()?);
+        }
         Ok(())
     })
 }

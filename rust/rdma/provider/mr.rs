@@ -4,9 +4,10 @@
 
 use super::{
     device::driver,
+    dm::DmObject,
     object::{status, Object},
     pd::PdObject,
-    DeviceOps, Sge, Unsupported,
+    DeviceOps, OdpStats, Sge, Unsupported,
 };
 use crate::{uverbs::User, Access};
 use kernel::{
@@ -27,6 +28,30 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
         access: Access,
         user: User<'_, D>,
     ) -> impl PinInit<Self, Error>;
+
+    /// Registers a part of a process's dma-buf `fd`. The range starts at an offset into that.
+    fn reg_user_mr_dmabuf(
+        _device: &D,
+        _pd: &D::Pd,
+        _fd: i32,
+        _range: MrRange,
+        _access: Access,
+        _user: User<'_, D>,
+    ) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
+    }
+
+    /// Registers a part of some device memory. The range starts at an offset into that, and the
+    /// core has checked that it fits.
+    fn reg_dm_mr(
+        _device: &D,
+        _pd: &D::Pd,
+        _dm: &D::Dm,
+        _range: MrRange,
+        _access: Access,
+    ) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
+    }
 
     /// Changes the PD and the access flags and keeps the keys, if the device can. Tells whether it
     /// did. If not, [`Self::rereg_user_mr`] follows.
@@ -64,6 +89,11 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
     /// Sets an entry of a [`MrType::SgGaps`] MR, if it has room. May not sleep.
     fn set_sge(&self, _index: u32, _sge: Sge) -> Result {
         Err(EOPNOTSUPP)
+    }
+
+    /// Reports on an MR that is paged on demand.
+    fn odp_stats(&self) -> Option<OdpStats> {
+        None
     }
 
     /// The lkey and the rkey.
@@ -139,6 +169,8 @@ type MwObject<D> = Object<sys::ib_mw, <D as DeviceOps>::Mw>;
 pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
     ops.get_dma_mr = Some(get_dma_mr::<D>);
     ops.reg_user_mr = Some(reg_user_mr::<D>);
+    ops.reg_user_mr_dmabuf = Some(reg_user_mr_dmabuf::<D>);
+    ops.reg_dm_mr = Some(reg_dm_mr::<D>);
     ops.rereg_user_mr = Some(rereg_user_mr::<D>);
     ops.alloc_mr = Some(alloc_mr::<D>);
     ops.map_mr_sg = Some(map_mr_sg::<D>);
@@ -212,6 +244,53 @@ unsafe extern "C" fn reg_user_mr<D: DeviceOps>(
     let create = |device, pd| D::Mr::reg_user_mr(device, pd, range, access, user);
     // SAFETY: The callback contract.
     unsafe { publish::<D, _>(pd, (iova, length), access, create) }
+}
+
+#[allow(clippy::too_many_arguments)]
+unsafe extern "C" fn reg_user_mr_dmabuf<D: DeviceOps>(
+    pd: *mut sys::ib_pd,
+    start: u64,
+    length: u64,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+    _dmah: *mut sys::ib_dmah,
+    attrs: *mut sys::uverbs_attr_bundle,
+) -> *mut sys::ib_mr {
+    // SAFETY: The callback contract. A bundle starts with its udata.
+    let Some(user) = (unsafe { User::from_raw(attrs.cast()) }) else {
+        return EOPNOTSUPP.to_ptr();
+    };
+    let (range, access) = (
+        MrRange {
+            start,
+            length,
+            iova,
+        },
+        Access(access as u32),
+    );
+    let create = |device, pd| D::Mr::reg_user_mr_dmabuf(device, pd, fd, range, access, user);
+    // SAFETY: The callback contract.
+    unsafe { publish::<D, _>(pd, (iova, length), access, create) }
+}
+
+unsafe extern "C" fn reg_dm_mr<D: DeviceOps>(
+    pd: *mut sys::ib_pd,
+    dm: *mut sys::ib_dm,
+    attr: *mut sys::ib_dm_mr_attr,
+    _attrs: *mut sys::uverbs_attr_bundle,
+) -> *mut sys::ib_mr {
+    // SAFETY: The callback contract.
+    let (dm, attr) = unsafe { (DmObject::<D>::get(dm), &*attr) };
+    let range = MrRange {
+        start: attr.offset,
+        length: attr.length,
+        iova: 0,
+    };
+    let access = Access(attr.access_flags);
+    let create = |device, pd| D::Mr::reg_dm_mr(device, pd, dm, range, access);
+    // SAFETY: The callback contract.
+    unsafe { publish::<D, _>(pd, (0, attr.length), access, create) }
 }
 
 #[allow(clippy::too_many_arguments)]

@@ -31,8 +31,9 @@ pub trait Qp<D: DeviceOps>: Sized + Send + Sync {
         user: Option<User<'_, D>>,
     ) -> impl PinInit<Self, Error>;
 
-    /// The QPN. QP0 and QP1 are shown as 0 and 1 whatever this says.
-    fn qp_num(&self) -> u32;
+    /// The QPN. QP0 and QP1 are shown as 0 and 1 whatever this says. A QP of the driver's own type
+    /// may have none yet, and then `rdma resource` never lists it.
+    fn qp_num(&self) -> Option<u32>;
 
     /// The capacities of the SQ and the RQ.
     fn caps(&self) -> QpCaps;
@@ -245,12 +246,16 @@ unsafe extern "C" fn create_qp<D: DeviceOps>(
         let qp = &unsafe { QpObject::<D>::init(raw, data) }?.qp;
         qp.caps().fill(&mut init.cap);
         let qp_num = match qp_type {
-            QpType::Smi => 0,
-            QpType::Gsi => 1,
+            QpType::Smi => Some(0),
+            QpType::Gsi => Some(1),
             _ => qp.qp_num(),
         };
-        // SAFETY: The driver sets this field.
-        unsafe { (*raw).qp_num = qp_num };
+        match qp_num {
+            // SAFETY: The driver sets this field.
+            Some(qp_num) => unsafe { (*raw).qp_num = qp_num },
+            // SAFETY: The core has yet to list the QP, which it does by number.
+            None => unsafe { sys::rs_rdma_restrack_no_track(&raw mut (*raw).res) },
+        }
         Ok(())
     })
 }

@@ -5,8 +5,9 @@
 use super::{
     ah, counters, cq,
     device::{self, DeviceData, DeviceObject},
+    dm,
     events::EventGuard,
-    mr, pd, qp,
+    mr, odp, pd, qp,
     roce::{self, NetdevTie},
     srq, sysfs, DeviceOps, FrmrPools, Identity, LinkLayer, PortEvents,
 };
@@ -87,6 +88,8 @@ impl<D: DeviceOps> Registration<D> {
         qp::add_operations::<D>(&mut ops);
         srq::add_operations::<D>(&mut ops);
         mr::add_operations::<D>(&mut ops);
+        dm::add_operations::<D>(&mut ops);
+        odp::add_operations::<D>(&mut ops);
         if has_roce {
             roce::add_operations::<D>(&mut ops);
         }

@@ -52,14 +52,22 @@ c_struct! {
     converted {}
 }
 
+/// A type of SRQ. All but the basic one complete on a CQ of their own.
+#[allow(missing_docs)]
+pub enum SrqType<'a, D: DeviceOps> {
+    Basic,
+    Xrc { xrcd: &'a D::Xrcd, cq: &'a D::Cq },
+    TagMatching { max_num_tags: u32, cq: &'a D::Cq },
+}
+
 /// What a new SRQ should be.
 pub struct SrqInitAttr<'a, D: DeviceOps> {
     /// The PD of its buffers.
     pub pd: &'a D::Pd,
     /// The least sizes.
     pub attr: SrqAttr,
-    /// For XRC, the XRCD, and the CQ.
-    pub xrc: Option<(&'a D::Xrcd, &'a D::Cq)>,
+    /// Its type, with what that needs.
+    pub srq_type: SrqType<'a, D>,
     /// Reaches the user.
     pub events: SrqEvents,
 }
@@ -99,14 +107,23 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
         )
     };
     status(|| {
-        let xrc = match init.srq_type {
-            sys::ib_srq_type_IB_SRQT_BASIC => None,
+        let srq_type = match init.srq_type {
+            sys::ib_srq_type_IB_SRQT_BASIC => SrqType::Basic,
             // SAFETY: The type selects these members, which the core holds for the SRQ.
-            sys::ib_srq_type_IB_SRQT_XRC => Some(unsafe {
-                let xrcd =
-                    XrcdObject::<D>::get_optional(sys::member!(init.ext, ib_srq_ext::xrc).xrcd);
-                (xrcd.ok_or(EINVAL)?, &CqObject::<D>::get(init.ext.cq).cq)
-            }),
+            sys::ib_srq_type_IB_SRQT_XRC => unsafe {
+                let xrcd = sys::member!(init.ext, ib_srq_ext::xrc).xrcd;
+                SrqType::Xrc {
+                    xrcd: XrcdObject::<D>::get_optional(xrcd).ok_or(EINVAL)?,
+                    cq: &CqObject::<D>::get(init.ext.cq).cq,
+                }
+            },
+            // SAFETY: As above.
+            sys::ib_srq_type_IB_SRQT_TM => unsafe {
+                SrqType::TagMatching {
+                    max_num_tags: sys::member!(init.ext, ib_srq_ext::tag_matching).max_num_tags,
+                    cq: &CqObject::<D>::get(init.ext.cq).cq,
+                }
+            },
             _ => return Err(EOPNOTSUPP),
         };
         // SAFETY: The core has filled in the SRQ, and frees it only after this is dropped.
@@ -115,7 +132,7 @@ unsafe extern "C" fn create_srq<D: DeviceOps>(
         let init_attr = SrqInitAttr {
             pd,
             attr,
-            xrc,
+            srq_type,
             events,
         };
         let data = try_pin_init!(SrqData::<D> {

@@ -28,7 +28,7 @@ kernel::static_assert!(size_of::<Sge>() == size_of::<sys::ib_sge>());
 ///
 /// `list` must have `count` entries throughout `'a`, if that is positive.
 #[inline]
-unsafe fn sg_list<'a>(list: *const sys::ib_sge, count: c_int) -> &'a [Sge] {
+pub(super) unsafe fn sg_list<'a>(list: *const sys::ib_sge, count: c_int) -> &'a [Sge] {
     match usize::try_from(count) {
         // SAFETY: By the requirement.
         Ok(count @ 1..) => unsafe { slice::from_raw_parts(list.cast(), count) },

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Mapping parts of a BAR into a process.
+//! Mapping parts of a BAR, or a page of the driver's, into a process.
 
 use crate::provider::object::Object;
 use core::{
@@ -10,10 +10,10 @@ use core::{
 use io::mmio::{BarRange, Caching};
 use kernel::{
     error::to_result,
-    mm::virt::{flags, VmaRef},
-    page::PAGE_SHIFT,
+    mm::virt::{flags, VmaNew, VmaRef},
+    page::{Page, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
 };
 
 /// What a process may map at an offset that the core chooses. A driver may have any number of
@@ -120,7 +120,23 @@ pub(super) unsafe extern "C" fn mmap_free(entry: *mut sys::rdma_user_mmap_entry)
     unsafe { EntryObject::free(entry) };
 }
 
-/// A call to `mmap`. The core takes every mapping away when the device goes.
+/// A page in which a driver publishes numbers for processes to read.
+pub struct InfoPage(Page);
+
+impl InfoPage {
+    /// Allocates a page of zeros.
+    pub fn new() -> Result<Self> {
+        Ok(Self(Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?))
+    }
+
+    /// The page's words, in the CPU's byte order.
+    pub fn words(&self) -> &[Atomic<u32>; PAGE_SIZE / size_of::<u32>()] {
+        // SAFETY: The page is ours, initialised, and in the direct map. Nothing else writes to it.
+        unsafe { &*sys::rs_page_address(self.0.as_ptr()).cast() }
+    }
+}
+
+/// A call to `mmap`. The core takes every mapping of a BAR away when the device goes.
 ///
 /// # Invariants
 ///
@@ -157,12 +173,28 @@ impl MmapRequest<'_> {
 
     /// Like [`Self::map`], for registers that the process may never write.
     pub fn map_read_only(self, range: &BarRange) -> Result {
+        self.forbid_writing()?;
+        self.map(range, Caching::Uncached)
+    }
+
+    /// Maps `page` for reading. The mapping keeps the page, even after the device has gone.
+    pub fn map_info(self, page: &InfoPage) -> Result {
+        if self.vma.end() - self.vma.start() != PAGE_SIZE || self.vma.flags() & flags::SHARED == 0 {
+            return Err(EINVAL);
+        }
+        self.forbid_writing()?;
+        // SAFETY: By the invariant, the VMA is being set up.
+        let vma = unsafe { VmaNew::from_raw(self.vma.as_ptr()) };
+        vma.set_mixedmap().vm_insert_page(vma.start(), &page.0)
+    }
+
+    fn forbid_writing(&self) -> Result {
         if self.vma.flags() & flags::WRITE != 0 {
             return Err(EPERM);
         }
         // SAFETY: The VMA is being set up, and is not writable.
         unsafe { sys::rs_vm_flags_clear(self.vma.as_ptr(), flags::MAYWRITE) };
-        self.map(range, Caching::Uncached)
+        Ok(())
     }
 
     /// Maps the whole of the ucontext's [`MmapEntry`] that starts at page `pgoff`.

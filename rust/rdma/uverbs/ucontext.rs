@@ -13,7 +13,7 @@ use crate::{
         object::{status, Object},
         DeviceOps,
     },
-    umem::Umem,
+    umem::{AddressSpace, DmabufUmem, Umem},
     Access,
 };
 use core::ops::RangeInclusive;
@@ -74,7 +74,7 @@ impl<D: DeviceOps> User<'_, D> {
     ///
     /// These must be the ucontext and udata of a running verb of a device of `D`. The result must
     /// not outlive that verb.
-    pub(super) unsafe fn new(raw: *mut sys::ib_ucontext, udata: *mut sys::ib_udata) -> Self {
+    pub(crate) unsafe fn new(raw: *mut sys::ib_ucontext, udata: *mut sys::ib_udata) -> Self {
         // SAFETY: By the requirement.
         unsafe {
             Self {
@@ -93,6 +93,28 @@ impl<D: DeviceOps> User<'_, D> {
             let parent = &DeviceObject::<D>::get(device).parent;
             Umem::new(device, parent, address, length, access)
         }
+    }
+
+    /// Attaches the device to `length` bytes of the process's dma-buf `fd`, from `offset`.
+    pub fn umem_dmabuf_get(
+        &self,
+        fd: i32,
+        offset: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<DmabufUmem> {
+        // SAFETY: By the invariant. The device is registered while its verb runs.
+        unsafe {
+            let device = (*self.raw).device;
+            let parent = &DeviceObject::<D>::get(device).parent;
+            DmabufUmem::new(device, parent, fd, (offset, length), access)
+        }
+    }
+
+    /// The memory of the process, for paging on demand. Fails if DMA may need bounce buffers.
+    pub fn address_space(&self) -> Result<AddressSpace> {
+        // SAFETY: By the invariant.
+        AddressSpace::current(&unsafe { DeviceObject::<D>::get((*self.raw).device) }.parent)
     }
 
     /// Gives `entry` an offset in the ucontext, at which its first page lies within `pgoffs`.

@@ -20,7 +20,7 @@ impl Udata<'_> {
     /// # Safety
     ///
     /// `raw` must be the udata of a running verb, which the result must not outlive.
-    pub(super) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Self {
+    pub(crate) unsafe fn from_raw(raw: *mut sys::ib_udata) -> Self {
         Self {
             raw,
             call: PhantomData,

@@ -44,6 +44,8 @@ impl SlotClass {
 
         match Opcode::from_code(opcode) {
             Some(ManagePages) => Self::Pages,
+            // Processes cause these, though a kernel thread sends them.
+            Some(PageFaultResume | QueryMkey) => Self::General,
             _ if task::is_kernel_thread() => Self::Kernel,
             // A subnet manager reads and sets its own port in its process.
             Some(

@@ -21,10 +21,27 @@ use kernel::{
 const CQ: ObjectType = ObjectType {
     destroy: Opcode::DestroyCq,
     resource: Some(Resource::Cq),
+    class: None,
 };
 
 /// The card writes whole cache lines faster.
 const KERNEL_CQE_SIZE: u32 = if io::CACHE_LINE == 128 { 128 } else { 64 };
+
+/// What a compressed CQE keeps.
+#[derive(Clone, Copy)]
+pub(crate) enum MiniCqeFormat {
+    Hash = 0,
+    Csum = 1,
+    CsumStrideIndex = 3,
+}
+
+/// How the card writes CQEs, besides their size.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CqeFormat {
+    /// It writes all of a CQE of 128 bytes, and not only the half that counts.
+    pub(crate) is_padded: bool,
+    pub(crate) compression: Option<MiniCqeFormat>,
+}
 
 pub(crate) struct CqSpec {
     pub(crate) size: WqSize,
@@ -34,6 +51,7 @@ pub(crate) struct CqSpec {
     pub(crate) uar: Option<Arc<Uar>>,
     pub(crate) comp_vector: u32,
     pub(crate) ignore_overrun: bool,
+    pub(crate) format: CqeFormat,
 }
 
 impl CqSpec {
@@ -53,6 +71,7 @@ impl CqSpec {
             uar: None,
             comp_vector,
             ignore_overrun: false,
+            format: CqeFormat::default(),
         };
         Ok((spec, buffer))
     }
@@ -70,15 +89,19 @@ struct SharedCq {
     object: Object,
     buffers: Arc<Mutex<CqBuffers>>,
     log_cqe_size: u8,
+    is_padded: bool,
 }
 
 #[derive(Clone)]
 pub(crate) struct Cq(Arc<SharedCq>);
 
-fn buffer_context(size: WqSize, paging: Paging) -> Result<Cqc> {
+fn buffer_context(size: WqSize, is_padded: bool, paging: Paging) -> Result<Cqc> {
     let context = Cqc::ZERO
         .with(Cqc::LOG_CQ_SIZE, size.log_size)
-        .with(Cqc::CQE_SZ, u8::from(size.log_stride > 6))
+        .with(
+            Cqc::CQE_SZ,
+            u8::from(size.log_stride > 6) << u8::from(is_padded),
+        )
         .with(Cqc::LOG_PAGE_SIZE, paging.log_page_size);
     (paging.page_offset == 0).then_some(context).ok_or(EINVAL)
 }
@@ -90,12 +113,21 @@ impl Cq {
 
     pub(crate) fn create(hca: &Hca, spec: CqSpec) -> Result<Self, CmdError> {
         let CqSpec {
-            size, memory, uar, ..
+            size,
+            memory,
+            uar,
+            format,
+            ..
         } = spec;
         let uar_index = uar
             .as_ref()
             .map_or(hca.doorbells.uar_index, |it| it.index());
-        let context = buffer_context(size, memory.paging)?
+        let context = buffer_context(size, format.is_padded, memory.paging)?
+            .with(Cqc::CQE_COMP_EN, format.compression.is_some())
+            .with(
+                Cqc::MINI_CQE_RES_FORMAT,
+                format.compression.map_or(0, |it| it as u8),
+            )
             .with(Cqc::DBR_ADDR, memory.dbr_addr())
             .with(Cqc::UAR_PAGE, uar_index)
             .with(Cqc::C_EQN, hca.eqs.comp_eqn(spec.comp_vector)?)
@@ -112,6 +144,7 @@ impl Cq {
             object: Object::create(&hca.firmware, CQ, &command, memory.pas.as_deref(), holds)?,
             buffers,
             log_cqe_size: size.log_stride,
+            is_padded: format.is_padded,
         };
         Ok(Self(Arc::new(cq, GFP_KERNEL)?))
     }
@@ -148,7 +181,11 @@ impl Cq {
         }
         buffers.doubtful.reserve(1, GFP_KERNEL)?;
         let (pas, paging) = map()?;
-        let command = self.modify_cq(RESIZE, SIZE_AND_PAGING, buffer_context(size, paging)?);
+        let command = self.modify_cq(
+            RESIZE,
+            SIZE_AND_PAGING,
+            buffer_context(size, self.0.is_padded, paging)?,
+        );
         let cmd = &self.0.object.firmware.cmd;
         let sent = buf::with_tail(Some(&*pas), |tail| cmd.exec_with(&command, tail, &mut []));
         if let Err(error) = sent {

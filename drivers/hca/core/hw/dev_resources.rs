@@ -6,7 +6,7 @@
 use super::{
     cq::{Cq, CqSpec},
     pd::{Pd, Xrcd},
-    srq::{Srq, SrqSpec},
+    srq::{Srq, SrqKind, SrqSpec},
     NO_USER_INDEX,
 };
 use crate::core::Hca;
@@ -30,20 +30,23 @@ impl DevResources {
         let cq = Cq::create(hca, CqSpec::kernel(hca, 1, 0)?.0)?;
         let srq_xrcd = Xrcd::alloc(hca)?;
         let size = hca.limits.size_srq(1, 1).ok_or(EINVAL)?;
-        let srq = |xrc| {
+        let srq = |kind| {
             let spec = SrqSpec {
                 size,
                 memory: (&hca.alloc_wq_buffer(size.bytes())?).into(),
                 pd: pd.clone(),
-                xrc,
+                kind,
                 wq_signature: false,
                 user_index: NO_USER_INDEX,
             };
             Srq::create(hca, spec)
         };
         Ok(Self {
-            srq: srq(None)?,
-            xrc_srq: srq(Some((srq_xrcd.clone(), cq.clone())))?,
+            srq: srq(SrqKind::Rmp)?,
+            xrc_srq: srq(SrqKind::Xrc {
+                xrcd: srq_xrcd.clone(),
+                cq: cq.clone(),
+            })?,
             empty_xrcd: Xrcd::alloc(hca)?,
             pd,
             cq,

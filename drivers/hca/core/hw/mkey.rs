@@ -1,21 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The command that makes a memory key (MKey). No command changes one: that takes a UMR.
+//! The commands for memory keys (MKeys). None changes one: that takes a UMR.
 
-use super::pd::Pd;
+use super::{memic::Memic, pd::Pd};
 use crate::core::{
+    cmd::{SlotClass, Tail},
     object::{Object, ObjectType},
     CmdError, Hca, Pas, Resource,
 };
 use connectx::{
-    ifc::{AccessMode, CreateMkey, Mkc, Opcode},
+    ifc::{AccessMode, CreateMkey, Mkc, Opcode, QueryMkey, QueryMkeyOut},
+    wqe::DS,
     Layout,
 };
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
 
 const MKEY: ObjectType = ObjectType {
     destroy: Opcode::DestroyMkey,
     resource: Some(Resource::Mkey),
+    class: None,
+};
+
+/// A page fault may have a kernel thread make one.
+const USER_MKEY: ObjectType = ObjectType {
+    class: Some(SlotClass::General),
+    ..MKEY
 };
 
 /// The `qpn` of an MKey that any QP of its PD may use.
@@ -71,6 +80,12 @@ pub(crate) enum Translation<'a> {
         octowords: u32,
         pas: &'a dyn Pas,
     },
+    /// Not at all: it covers `length` bytes of device memory, from `offset`, and starts at zero.
+    Memic {
+        memic: &'a Memic,
+        offset: u64,
+        length: u64,
+    },
     /// Not yet: it is free until a UMR fills its table.
     Free {
         mode: AccessMode,
@@ -96,6 +111,7 @@ impl Mkey {
         hca: &Hca,
         spec: MkeySpec<'_>,
         variant: u8,
+        is_for_process: bool,
         holds: Arc<dyn Send + Sync>,
     ) -> Result<Self, CmdError> {
         let (mkc, mut command) = (spec.access.mkc(variant), CreateMkey::default());
@@ -111,6 +127,14 @@ impl Mkey {
                     .add_to(mkc)
                     .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, octowords);
                 (mkc, AccessMode::Mtt, Some(pas))
+            }
+            Translation::Memic {
+                memic,
+                offset,
+                length,
+            } => {
+                let mkc = mkc.with(Mkc::START_ADDR, memic.address.wrapping_add(offset));
+                (mkc.with(Mkc::LEN, length), AccessMode::Memic, None)
             }
             Translation::Free {
                 mode,
@@ -128,15 +152,36 @@ impl Mkey {
             }
         };
         let mkc = mkc
-            .with(Mkc::ACCESS_MODE_1_0, mode as u8)
-            .with(Mkc::UMR_EN, mode != AccessMode::Pa)
+            .with(Mkc::ACCESS_MODE_1_0, mode as u8 & 3)
+            .with(Mkc::ACCESS_MODE_4_2, mode as u8 >> 2)
+            .with(
+                Mkc::UMR_EN,
+                !matches!(mode, AccessMode::Pa | AccessMode::Memic),
+            )
             .with(Mkc::PD, spec.pd.pdn());
         command.set(CreateMkey::CONTEXT, mkc);
-        Object::create(&hca.firmware, MKEY, &command, pas, holds).map(Self)
+        let object_type = if is_for_process { USER_MKEY } else { MKEY };
+        Object::create(&hca.firmware, object_type, &command, pas, holds).map(Self)
     }
 
     /// All of the key but its low byte.
     pub(crate) fn index(&self) -> u32 {
         self.0.number
+    }
+
+    /// The address at which an indirect MKey starts now, and its first `count` KLMs.
+    pub(crate) fn query_klms(&self, count: usize) -> Result<(u64, KVVec<u8>)> {
+        let (first, size) = (
+            QueryMkeyOut::FIRST_ENTRY.byte_offset(),
+            count.saturating_mul(DS),
+        );
+        let inline = QueryMkeyOut::SIZE - first;
+        let mut klms = KVVec::from_elem(0, size.max(inline), GFP_KERNEL)?;
+        let (head, tail) = klms.split_at_mut(inline);
+        let command = QueryMkey::default().with(QueryMkey::MKEY_INDEX, self.index());
+        let reply = self.0.firmware.cmd.exec_with(&command, Tail::NONE, tail)?;
+        head.copy_from_slice(&reply.as_bytes()[first..]);
+        klms.truncate(size);
+        Ok((reply.get(QueryMkeyOut::CONTEXT).get(Mkc::START_ADDR), klms))
     }
 }

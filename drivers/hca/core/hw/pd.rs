@@ -12,11 +12,13 @@ use kernel::{prelude::*, sync::Arc};
 const PD: ObjectType = ObjectType {
     destroy: Opcode::DeallocPd,
     resource: Some(Resource::Pd),
+    class: None,
 };
 
 const XRCD: ObjectType = ObjectType {
     destroy: Opcode::DeallocXrcd,
     resource: None,
+    class: None,
 };
 
 #[derive(Clone)]

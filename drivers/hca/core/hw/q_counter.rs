@@ -15,6 +15,7 @@ use kernel::{prelude::*, sync::Arc};
 const Q_COUNTER: ObjectType = ObjectType {
     destroy: Opcode::DeallocQCounter,
     resource: None,
+    class: None,
 };
 
 #[derive(Clone)]

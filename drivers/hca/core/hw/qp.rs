@@ -6,7 +6,7 @@ use super::{
     cq::Cq,
     dev_resources::DevResources,
     pd::{Pd, Xrcd},
-    srq::Srq,
+    srq::{Srq, SrqKind},
 };
 use crate::core::{
     cmd::Tail,
@@ -28,6 +28,7 @@ use kernel::{prelude::*, sync::Arc};
 const QP: ObjectType = ObjectType {
     destroy: Opcode::DestroyQp,
     resource: Some(Resource::Qp),
+    class: None,
 };
 
 context_fields! {
@@ -81,7 +82,7 @@ pub(crate) enum Receives {
     None,
     Rq(WqSize),
     Srq(Srq),
-    /// The SRQs of this XRCD. An XRC initiator has none.
+    /// The SRQs of this XRCD. An XRC or DC initiator has none.
     Xrc(Option<Xrcd>),
 }
 
@@ -170,6 +171,8 @@ impl Qp {
         };
         // A card that is set to real time has no free-running time stamps, so it gets to choose.
         let card_picks_ts = uar.is_none() && hca.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        // The card itself sends the RDMA reads of a rendezvous, so the QP must have no SQ.
+        let offloads_rendezvous = sq.is_none() && matches!(srq.kind(), SrqKind::TagMatching { .. });
         let has_index = hca.cap(GeneralCaps::CQE_VERSION) > 0;
         let qpc = Qpc::ZERO
             .with(Qpc::ST, st as u8)
@@ -193,6 +196,7 @@ impl Qp {
                 Qpc::LOG_RQ_STRIDE,
                 rq.map_or(0, |rq| rq.log_stride - DS.ilog2() as u8),
             )
+            .with(Qpc::OFFLOAD_TYPE, offloads_rendezvous.into())
             .with(Qpc::NO_SQ, sq.is_none())
             .with(Qpc::LOG_SQ_SIZE, sq.map_or(0, |sq| sq.log_size))
             .with(Qpc::LOG_PAGE_SIZE, memory.paging.log_page_size)

@@ -17,6 +17,7 @@ use kernel::{prelude::*, sync::Arc};
 const SQ: ObjectType = ObjectType {
     destroy: Opcode::DestroySq,
     resource: None,
+    class: None,
 };
 
 pub(crate) struct Sq(Object);

@@ -2,8 +2,12 @@
 
 //! The memory behind an MKey.
 
+use super::pager::PagedMr;
 use crate::{
-    core::{hw::MkeyRange, Pas, PasList},
+    core::{
+        hw::{Memic, MkeyRange},
+        Pas, PasList,
+    },
     ib::{user_buf::PAGE_SIZES, User},
     wq::Xlt,
 };
@@ -20,10 +24,16 @@ use rdma::{provider::MrRange, umem::Umem, Access};
 /// What must stay for as long as the card may use an MKey.
 #[derive(Clone)]
 pub(super) enum Backing {
-    /// Nothing of its own: it is free, or covers DMA addresses, or is an MW over some MR.
+    /// Nothing of its own: it is free, or covers DMA addresses.
     None,
+    /// Other MKeys, which its process names in up to so many KLMs. It is an MW.
+    Indirect(u32),
     /// Pinned memory of a process.
     Umem(Arc<MrUmem>),
+    /// Memory that is paged on demand, or a dma-buf.
+    Paged(Arc<PagedMr>),
+    /// Device memory.
+    Memic(#[expect(dead_code, reason = "it is only held")] Arc<Memic>),
     /// The list that a fast registration reads. The pages are its ULP's.
     Frwr(Arc<Xlt>),
 }
@@ -61,14 +71,6 @@ impl MrUmem {
 
     pub(super) fn allows(&self, access: Access) -> bool {
         self.umem.is_writable() || !access.needs_writable_memory()
-    }
-
-    pub(super) fn mr_range(&self) -> MrRange {
-        MrRange {
-            start: self.umem.address(),
-            length: self.umem.length(),
-            iova: self.iova,
-        }
     }
 
     pub(super) fn range(&self) -> MkeyRange {

@@ -7,19 +7,14 @@
 
 use super::{
     backing::Backing,
-    mkey::{self, MkeyTable, OwnedMkey},
+    mkey::{self, Mkey, MkeyTable, OwnedMkey},
     mtt,
     umr::{self, UmrQp},
 };
-use crate::{
-    core::{
-        hw::{MkeySpec, Translation},
-        Resource,
-    },
-    ib::quota::Owner,
-};
+use crate::core::Resource;
 use connectx::ifc::AccessMode;
-use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use core::ops::Deref;
+use kernel::{prelude::*, sync::Arc};
 use rdma::{
     provider::{Frmr, FrmrKey, FrmrOps, FrmrPools},
     Access,
@@ -34,17 +29,7 @@ const MAX_ENTRIES: usize = 1 << 16;
 struct PoolOps(Arc<MkeyTable>);
 
 fn create_free(table: &Arc<MkeyTable>, entries: usize, access: Access) -> Result<OwnedMkey> {
-    let spec = MkeySpec {
-        pd: &table.umr_pd,
-        access: mkey::access(&table.hca, access),
-        translation: Translation::Free {
-            mode: AccessMode::Mtt,
-            octowords: mtt::octowords(entries)?,
-            log_page_size: PAGE_SHIFT as u8,
-            en_rinval: false,
-        },
-    };
-    table.create(spec, Backing::None, Owner::Process)
+    table.create_free(AccessMode::Mtt, mtt::octowords(entries)?, access)
 }
 
 fn pool_key(table: &MkeyTable, entries: usize, access: Access) -> Option<FrmrKey> {
@@ -64,7 +49,7 @@ impl FrmrOps for PoolOps {
     }
 
     fn create_frmr(&self, key: FrmrKey) -> Result<u32> {
-        create_free(&self.0, key.num_dma_blocks, key.access).map(OwnedMkey::park)
+        create_free(&self.0, key.num_dma_blocks, key.access).map(|mut mkey| mkey.park())
     }
 
     fn destroy_frmr(&self, index: u32) {
@@ -85,48 +70,58 @@ impl MkeyCache {
         })
     }
 
-    /// A free MKey with room for `entries`, which a UMR can give `access`. If it may go back to
-    /// the cache, its place there comes with it.
-    pub(super) fn take(&self, entries: usize, access: Access) -> Result<(OwnedMkey, Option<Frmr>)> {
+    /// A free MKey with room for `entries`, which a UMR can give `access`.
+    pub(super) fn take(&self, entries: usize, access: Access, umr: &Arc<UmrQp>) -> Result<MrMkey> {
         let Some(key) = pool_key(&self.table, entries, access) else {
-            let access = mkey::unchangeable(&self.table.hca, access);
-            return Ok((create_free(&self.table, entries, access)?, None));
+            return create_free(&self.table, entries, access).map(MrMkey::from);
         };
         let frmr = self.pools.pop(key)?;
-        Ok((self.table.unpark(frmr.handle()).ok_or(EIO)?, Some(frmr)))
+        Ok(MrMkey {
+            mkey: self.table.unpark(frmr.handle()).ok_or(EIO)?,
+            place: Some((frmr, umr.clone())),
+        })
     }
 }
 
-/// A valid MKey from the cache. Dropping it revokes it and puts it back, or else destroys it.
-pub(super) struct CachedMkey {
-    /// Present until the drop.
-    parts: Option<(OwnedMkey, Frmr)>,
-    umr: Arc<UmrQp>,
+/// The MKey of an MR. Dropping it sleeps, and ends all access through it: it is revoked and goes
+/// back to the cache, or else is destroyed.
+pub(super) struct MrMkey {
+    mkey: OwnedMkey,
+    /// Present if it came from the cache.
+    place: Option<(Frmr, Arc<UmrQp>)>,
 }
 
-impl CachedMkey {
-    pub(super) fn new(mkey: OwnedMkey, frmr: Frmr, umr: Arc<UmrQp>) -> Self {
-        Self {
-            parts: Some((mkey, frmr)),
-            umr,
-        }
-    }
-
-    pub(super) fn get(&self) -> Option<&OwnedMkey> {
-        self.parts.as_ref().map(|(mkey, _)| mkey)
+impl MrMkey {
+    /// Destroys it, because a UMR has left it in doubt.
+    pub(super) fn discard(mut self) {
+        self.place = None;
     }
 }
 
-impl Drop for CachedMkey {
+impl From<OwnedMkey> for MrMkey {
+    fn from(mkey: OwnedMkey) -> Self {
+        Self { mkey, place: None }
+    }
+}
+
+impl Deref for MrMkey {
+    type Target = Mkey;
+
+    fn deref(&self) -> &Mkey {
+        &self.mkey
+    }
+}
+
+impl Drop for MrMkey {
     fn drop(&mut self) {
-        let Some((mkey, frmr)) = self.parts.take() else {
+        let Some((frmr, umr)) = self.place.take() else {
             return;
         };
         // Idle MKeys must not keep anybody from making others.
-        let (table, key) = (&mkey.table, mkey.key());
-        if table.quota.has_plenty(Resource::Mkey) && self.umr.revoke(key, &table.umr_pd).is_ok() {
-            mkey.hold(&table.umr_pd, Backing::None);
-            mkey.park();
+        let (table, key) = (&self.mkey.table, self.mkey.key());
+        if table.quota.has_plenty(Resource::Mkey) && umr.revoke(key, &table.umr_pd).is_ok() {
+            self.mkey.hold(&table.umr_pd, Backing::None);
+            self.mkey.park();
             frmr.push();
         }
     }

@@ -5,7 +5,7 @@
 //! The key that WQEs and packets carry is the index, followed by a byte that the driver chooses:
 //! the variant.
 
-use super::backing::Backing;
+use super::{backing::Backing, pager::PagedMr};
 use crate::{
     core::{
         hw::{self, MkeyAccess, MkeySpec, Translation},
@@ -14,10 +14,11 @@ use crate::{
     ib::quota::{Owner, Quota},
     wq,
 };
-use connectx::ifc::GeneralCaps;
+use connectx::ifc::{AccessMode, GeneralCaps};
 use core::ops::Deref;
 use io::table::Table;
 use kernel::{
+    page::PAGE_SHIFT,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -60,7 +61,7 @@ pub(super) fn unchangeable(hca: &Hca, access: Access) -> Access {
 struct MkeyHolds {
     pd: hw::Pd,
     doubtful_pds: KVec<hw::Pd>,
-    _backing: Backing,
+    backing: Backing,
 }
 
 impl MkeyHolds {
@@ -68,7 +69,7 @@ impl MkeyHolds {
         Self {
             pd: pd.clone(),
             doubtful_pds: KVec::new(),
-            _backing: backing,
+            backing,
         }
     }
 }
@@ -90,7 +91,7 @@ impl Mkey {
         self.key()
     }
 
-    /// Lets go of all that it held. Call this while the MKey is free.
+    /// Lets go of all that it held. Call this while the MKey is free, or has no pages.
     pub(super) fn hold(&self, pd: &hw::Pd, backing: Backing) {
         // Bound, so that it is dropped after the lock.
         let _old = core::mem::replace(&mut *self.holds.lock(), MkeyHolds::new(pd, backing));
@@ -109,6 +110,17 @@ impl Mkey {
         (holds.pd, holds.doubtful_pds) = (pd.clone(), KVec::new());
         Ok(())
     }
+}
+
+/// What a page fault finds behind a key.
+pub(super) enum FaultTarget {
+    /// It is no MKey of the driver's, such as the L_Key of a null MR.
+    Unknown,
+    /// Its pages are always present.
+    Present,
+    Paged(Arc<PagedMr>),
+    /// The address at which it starts, and its KLMs.
+    Indirect(u64, KVVec<u8>),
 }
 
 /// Holds every MKey of a device.
@@ -145,7 +157,15 @@ impl MkeyTable {
     ) -> Result<OwnedMkey> {
         let variant = self.next_variant.fetch_add(1, Relaxed);
         let holds = Arc::pin_init(new_mutex!(MkeyHolds::new(spec.pd, backing)), GFP_KERNEL)?;
-        let create = || hw::Mkey::create(&self.hca, spec, variant as u8, holds.clone());
+        let create = || {
+            hw::Mkey::create(
+                &self.hca,
+                spec,
+                variant as u8,
+                owner == Owner::Process,
+                holds.clone(),
+            )
+        };
         let mkey = Mkey {
             hw: self.quota.create(Resource::Mkey, owner, create)?,
             variant: Atomic::new(variant),
@@ -164,6 +184,49 @@ impl MkeyTable {
             translation: Translation::Pa,
         };
         self.create(spec, Backing::None, Owner::Kernel)
+    }
+
+    /// Looks up a key. Fails with `EPERM` unless it is in the PD with that number, if one is given.
+    pub(super) fn find(&self, key: u32, pdn: Option<u32>) -> Result<FaultTarget> {
+        let find = |mkey: &Arc<Mkey>| {
+            let holds = mkey.holds.lock();
+            if pdn.is_some_and(|pdn| pdn != holds.pd.pdn()) {
+                return Err(EPERM);
+            }
+            match holds.backing {
+                // Each bind gives it another variant, of which the driver does not hear.
+                Backing::Indirect(count) => {
+                    let (start, klms) = mkey.hw.query_klms(count as usize)?;
+                    Ok(FaultTarget::Indirect(start, klms))
+                }
+                _ if mkey.key() != key => Ok(FaultTarget::Unknown),
+                Backing::Paged(ref pager) => Ok(FaultTarget::Paged(pager.clone())),
+                _ => Ok(FaultTarget::Present),
+            }
+        };
+        self.by_index
+            .with(key >> 8, find)
+            .unwrap_or(Ok(FaultTarget::Unknown))
+    }
+
+    /// Makes an MKey for a process that is free until a UMR fills its table of so many octowords.
+    pub(super) fn create_free(
+        self: &Arc<Self>,
+        mode: AccessMode,
+        octowords: u32,
+        flags: Access,
+    ) -> Result<OwnedMkey> {
+        let spec = MkeySpec {
+            pd: &self.umr_pd,
+            access: access(&self.hca, unchangeable(&self.hca, flags)),
+            translation: Translation::Free {
+                mode,
+                octowords,
+                log_page_size: PAGE_SHIFT as u8,
+                en_rinval: false,
+            },
+        };
+        self.create(spec, Backing::None, Owner::Process)
     }
 
     /// Takes an MKey back that has been [parked](OwnedMkey::park).
@@ -190,8 +253,8 @@ pub(super) struct OwnedMkey {
 }
 
 impl OwnedMkey {
-    /// Leaves the MKey in the table, and returns its index.
-    pub(super) fn park(mut self) -> u32 {
+    /// Has the drop leave the MKey in the table, and returns its index.
+    pub(super) fn park(&mut self) -> u32 {
         self.is_parked = true;
         self.mkey.hw.index()
     }

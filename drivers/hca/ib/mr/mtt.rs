@@ -16,8 +16,13 @@ use kernel::{
 
 pub(super) const ENTRY_SIZE: usize = size_of::<u64>();
 
-/// The size of a pooled buffer, and of the reserve.
+/// A UMR writes whole blocks of so many entries.
+pub(super) const BLOCK: usize = MTT_ALIGN / ENTRY_SIZE;
+
+/// The size of a pooled buffer, and of each reserved one.
 const SHORT: usize = 4 << 10;
+/// So many page faults and invalidations can be updating an MTT at once.
+const RESERVES: usize = 8;
 /// The larger sizes to try. A UMR counts octowords in 16 bits, and a busy node may lack so much
 /// contiguous memory.
 const LONG: [usize; 2] = [512 << 10, 64 << 10];
@@ -27,52 +32,72 @@ pub(super) fn octowords(entries: usize) -> Result<u32> {
     Ok(entries.div_ceil(DS / ENTRY_SIZE).try_into()?)
 }
 
-#[pin_data]
 pub(super) struct MttBuffers {
     pci: PciDev,
     pool: Pool,
-    /// Lets an update go on when no memory can be had.
-    #[pin]
-    reserve: Mutex<Buffer>,
+    /// For when no memory can be had, or may be asked for.
+    reserves: KVec<Pin<KBox<Mutex<Buffer>>>>,
 }
 
 impl MttBuffers {
-    pub(super) fn new(pci: &PciDev) -> impl PinInit<Self, Error> + '_ {
-        try_pin_init!(Self {
+    pub(super) fn new(pci: &PciDev) -> Result<Self> {
+        let mut reserves = KVec::new();
+        for _ in 0..RESERVES {
+            reserves.push(
+                KBox::pin_init(new_mutex!(Buffer::new(pci, SHORT)?), GFP_KERNEL)?,
+                GFP_KERNEL,
+            )?;
+        }
+        let pool = Pool::new(pci, c"MTT entries", SHORT, SHORT)?;
+        Ok(Self {
             pci: pci.clone(),
-            pool: Pool::new(pci, c"MTT entries", SHORT, SHORT)?,
-            reserve <- new_mutex!(Buffer::new(pci, SHORT)?),
+            pool,
+            reserves,
         })
     }
 
-    /// Lends `user` a buffer for `entries`, or the largest that can be had. This cannot fail.
-    pub(super) fn lend<R>(&self, entries: usize, user: impl FnOnce(&Memory) -> R) -> R {
+    /// Lends `user` a buffer for `entries`, or the largest that can be had.
+    pub(super) fn lend(&self, entries: usize, user: &mut dyn FnMut(&Memory) -> Result) -> Result {
         let wanted = entries.saturating_mul(ENTRY_SIZE);
         let sizes = [wanted.min(LONG[0]).next_multiple_of(MTT_ALIGN), LONG[1]];
         let mut long = sizes
             .into_iter()
             .filter(|&size| size > SHORT && size <= sizes[0]);
-        let (own, pooled, reserve);
-        let memory: &Memory =
-            if let Some(buffer) = long.find_map(|size| Buffer::new(&self.pci, size).ok()) {
-                own = buffer;
-                &own
-            } else if let Ok(block) = self.pool.alloc() {
-                pooled = block;
-                &pooled
-            } else {
-                reserve = self.reserve.lock();
-                &reserve
-            };
-        user(memory)
+        if let Some(buffer) = long.find_map(|size| Buffer::new(&self.pci, size).ok()) {
+            user(&buffer)
+        } else if let Ok(block) = self.pool.alloc() {
+            user(&block)
+        } else {
+            self.lend_reserve(0, user)
+        }
+    }
+
+    /// Lends `user` a buffer without allocating. `hint` spreads the callers who have to wait.
+    pub(super) fn lend_reserve(
+        &self,
+        hint: u32,
+        user: &mut dyn FnMut(&Memory) -> Result,
+    ) -> Result {
+        let free = self.reserves.iter().find_map(|it| it.try_lock());
+        user(&free.unwrap_or_else(|| self.reserves[hint as usize % RESERVES].lock()))
     }
 }
 
-/// Fills `buffer` with the next of `pages`, and pads them with zeros. Returns the bytes written.
-pub(super) fn write(buffer: &Memory, pages: &mut impl Iterator<Item = u64>) -> Result<usize> {
+/// The entry for a page that may be read and written.
+pub(super) fn present(address: u64) -> u64 {
+    address | MTT_READ_WRITE
+}
+
+/// So many entries on which the card faults.
+pub(super) fn absent(count: usize) -> impl ExactSizeIterator<Item = u64> + Clone {
+    core::iter::repeat_n(0, count)
+}
+
+/// Fills `buffer` with the next of `entries`, and pads them with zeros. Returns the bytes written.
+pub(super) fn write(buffer: &Memory, entries: &mut impl Iterator<Item = u64>) -> Result<usize> {
     let mut bytes = 0;
-    for page in pages.take(buffer.size() / ENTRY_SIZE) {
-        buffer.write(bytes, &(page | MTT_READ_WRITE).to_be_bytes())?;
+    for entry in entries.take(buffer.size() / ENTRY_SIZE) {
+        buffer.write(bytes, &entry.to_be_bytes())?;
         bytes += ENTRY_SIZE;
     }
     let padded = bytes.next_multiple_of(MTT_ALIGN);

@@ -36,7 +36,11 @@ impl provider::Mw<IbDev> for Mw {
         device
             .mkeys
             .table
-            .create(spec, Backing::None, Owner::Process)
+            .create(
+                spec,
+                Backing::Indirect(request.num_klms.max(1).into()),
+                Owner::Process,
+            )
             .map(Self)
     }
 

@@ -21,6 +21,7 @@ use crate::{
     wq::{UmrMasks, UmrWqe},
 };
 use connectx::ifc::GeneralCaps;
+use io::dma::Memory;
 use kernel::{
     fmt,
     prelude::*,
@@ -87,13 +88,11 @@ impl LazyUmrQp {
     }
 }
 
-#[pin_data]
 pub(super) struct UmrQp {
     _service: UmrService,
     queue: Arc<UmrQueue>,
     /// The card reads MTT entries through this.
     dma_mkey: OwnedMkey,
-    #[pin]
     buffers: MttBuffers,
     masks: UmrMasks,
     report: FailureReport,
@@ -102,18 +101,18 @@ pub(super) struct UmrQp {
 impl UmrQp {
     fn new(device: &IbDev, table: &Arc<MkeyTable>, report: FailureReport) -> Result<Arc<Self>> {
         let (hca, queue) = (&device.hca, UmrQueue::new(device, &table.umr_pd)?);
-        let qp = try_pin_init!(Self {
+        let qp = Self {
             _service: UmrService::new(&queue)?,
             queue,
             dma_mkey: table.create_dma(&table.umr_pd, Access::NONE)?,
-            buffers <- MttBuffers::new(hca.pci()),
+            buffers: MttBuffers::new(hca.pci())?,
             masks: UmrMasks::new(hca),
             report,
-        });
-        Arc::pin_init(qp, GFP_KERNEL)
+        };
+        Ok(Arc::new(qp, GFP_KERNEL)?)
     }
 
-    /// Writes `pages` into the MTT of a free MKey, a range at a time. The last UMR makes it valid,
+    /// Writes `entries` into the MTT of a free MKey, a range at a time. The last UMR makes it valid,
     /// with a new variant, so that a peer who still has the last MR's R_Key is refused.
     pub(super) fn load(
         &self,
@@ -121,26 +120,67 @@ impl UmrQp {
         pd: &hw::Pd,
         access: MkeyAccess,
         range: MkeyRange,
-        mut pages: impl ExactSizeIterator<Item = u64>,
+        mut entries: impl ExactSizeIterator<Item = u64>,
     ) -> Result {
-        self.buffers.lend(pages.len(), |buffer| {
-            let (addr, lkey, mut offset) = (buffer.address(), self.dma_mkey.key(), 0);
+        self.buffers.lend(entries.len(), &mut |buffer| {
+            let mut offset = 0;
             loop {
-                let bytes = mtt::write(buffer, &mut pages)?;
-                let entries = Sge {
-                    addr,
-                    length: bytes as u32,
-                    lkey,
-                };
-                let wqe =
-                    |key| UmrWqe::update_mtt(key, offset, entries).describe(pd, access, range);
-                if pages.len() == 0 {
+                let chunk = self.sge(buffer, mtt::write(buffer, &mut entries)?);
+                let wqe = |key| UmrWqe::update_mtt(key, offset, chunk).describe(pd, access, range);
+                if entries.len() == 0 {
                     return self.exec(&wqe(mkey.next_variant()).enable(self.masks));
                 }
                 self.exec(&wqe(mkey.key()))?;
-                offset += bytes;
+                offset += chunk.length as usize;
+                kernel::task::might_sleep();
             }
         })
+    }
+
+    /// Writes `entries` into the MTT of a valid MKey from index `first`, which must start a block of
+    /// [`mtt::BLOCK`]. The rest of the last block becomes absent. This allocates nothing.
+    pub(super) fn update(
+        &self,
+        key: u32,
+        first: usize,
+        mut entries: impl Iterator<Item = u64>,
+    ) -> Result {
+        let mut offset = first * mtt::ENTRY_SIZE;
+        self.buffers.lend_reserve(key >> 8, &mut |buffer| loop {
+            match mtt::write(buffer, &mut entries)? {
+                0 => return Ok(()),
+                bytes => {
+                    let wqe = UmrWqe::update_mtt(key, offset, self.sge(buffer, bytes));
+                    self.queue
+                        .exec_patiently(&wqe)
+                        .map_err(|error| self.report(error))?;
+                    offset += bytes;
+                }
+            }
+        })
+    }
+
+    /// Like [`UmrQp::update`], for entries that take pages away. The caller goes on to free those,
+    /// so the card obeys or has its DMA cut.
+    pub(super) fn zap(&self, key: u32, first: usize, entries: impl Iterator<Item = u64> + Clone) {
+        const TRIES: usize = 4;
+
+        if !(0..TRIES).any(|_| self.update(key, first, entries.clone()).is_ok()) {
+            self.queue.hca.give_up("it does not let go of paged memory");
+        }
+    }
+
+    /// Gives an MKey another page size. It must have no page that is present.
+    pub(super) fn update_range(&self, key: u32, range: MkeyRange) -> Result {
+        self.exec(&UmrWqe::update_range(key, range))
+    }
+
+    fn sge(&self, buffer: &Memory, bytes: usize) -> Sge {
+        Sge {
+            addr: buffer.address(),
+            length: bytes as u32,
+            lkey: self.dma_mkey.key(),
+        }
     }
 
     /// Gives a valid MKey another PD and other rights.

@@ -5,10 +5,15 @@
 use super::{repair::Repairer, BaseQp, QpCqs, QpSettings};
 use crate::{
     core::{
-        hw::{self, QpFlags, QpSpec, Receives, NO_USER_INDEX},
+        hw::{self, QpFlags, QpSpec, Receives, SrqKind, NO_USER_INDEX},
         Hca, Resource, WqBuffer, WqMemory,
     },
-    ib::{quota::Owner, srq::SrqRef, user_buf, IbDev, User},
+    ib::{
+        mr::{UserWq, WqeSource},
+        quota::Owner,
+        srq::SrqRef,
+        user_buf, IbDev, User,
+    },
     wq::{KernelQp, RecvQueue, Rq, SendQueue, SqSpec, WqeOptions},
 };
 use connectx::{
@@ -19,7 +24,6 @@ use connectx::{
     wq::{SqCaps, WqSize},
     wqe::{Fence, WQEBB},
 };
-use core::mem::offset_of;
 use io::work::Work;
 use kernel::{
     prelude::*,
@@ -87,7 +91,7 @@ impl QpPlan {
             QpType::XrcIni | QpType::XrcTgt => {
                 hca.require(GeneralCaps::XRC).map(|()| ServiceType::Xrc)
             }
-            QpType::Driver => Err(EOPNOTSUPP),
+            QpType::Driver => Ok(ServiceType::Dci),
         }?;
         let has_offloads = qp_type == QpType::Ud && hca.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS);
         let possible = QpCreateFlags::IPOIB_UD_LSO.when(has_offloads)
@@ -115,7 +119,10 @@ impl QpPlan {
                     .map(|cq| cq.shared.clone()),
                 recv: init.recv_cq.filter(|_| !is_xrc).map(|cq| cq.shared.clone()),
             },
-            srq: init.srq.filter(|_| !is_xrc).map(|srq| srq.shared.clone()),
+            srq: init
+                .srq
+                .filter(|_| !is_xrc && st != ServiceType::Dci)
+                .map(|srq| srq.shared.clone()),
             caps: init.caps,
             sq_sig_all: init.sq_sig_all,
             port: init.port_num,
@@ -127,14 +134,23 @@ impl QpPlan {
             false => plan.cqs.send.is_some(),
         };
         let lacks_recv_cq = plan.cqs.recv.is_none() && (plan.srq.is_some() || plan.has_rq());
-        if !is_complete || lacks_recv_cq || plan.srq.as_ref().is_some_and(|srq| srq.hw.is_xrc) {
+        let has_xrc_srq = plan
+            .srq
+            .as_ref()
+            .is_some_and(|srq| matches!(srq.hw.kind(), SrqKind::Xrc { .. }));
+        if !is_complete || lacks_recv_cq || has_xrc_srq {
             return Err(EINVAL);
         }
         Ok(plan)
     }
 
+    /// Whether its transport delivers to SRQs that the sender names.
+    fn is_xrc_or_dc(&self) -> bool {
+        matches!(self.st, ServiceType::Xrc | ServiceType::Dci)
+    }
+
     fn may_have_rq(&self) -> bool {
-        self.st != ServiceType::Xrc && self.srq.is_none()
+        !self.is_xrc_or_dc() && self.srq.is_none()
     }
 
     fn has_rq(&self) -> bool {
@@ -199,7 +215,7 @@ impl QpPlan {
             recv_cq: self.cqs.recv.as_ref().map(|cq| cq.hw.clone()),
             sq: sizes.sq.map(|(size, _)| size),
             receives: match (sizes.rq, &self.srq) {
-                _ if self.st == ServiceType::Xrc => Receives::Xrc(self.xrcd.clone()),
+                _ if self.is_xrc_or_dc() => Receives::Xrc(self.xrcd.clone()),
                 (Some(rq), _) => Receives::Rq(rq),
                 (None, Some(srq)) => Receives::Srq(srq.hw.clone()),
                 (None, None) => Receives::None,
@@ -294,18 +310,27 @@ impl BaseQp {
         Ok(qp)
     }
 
-    pub(super) fn for_user(device: &IbDev, plan: QpPlan, user: &User<'_>) -> Result<Self> {
+    pub(super) fn for_user(
+        device: &IbDev,
+        plan: QpPlan,
+        request: &abi::mlx5_ib_create_qp,
+        user: &User<'_>,
+    ) -> Result<Self> {
         const KNOWN_FLAGS: u32 = abi::MLX5_QP_FLAG_SIGNATURE
             | abi::MLX5_QP_FLAG_SCATTER_CQE
             | abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE
             | abi::MLX5_QP_FLAG_UAR_PAGE_INDEX;
 
         let (hca, ucontext) = (&device.hca, user.ucontext);
-        let request: abi::mlx5_ib_create_qp = user
-            .udata
-            .read(offset_of!(abi::mlx5_ib_create_qp, bfreg_index))?;
         let has = |flags| request.flags & flags != 0;
-        if has(!KNOWN_FLAGS) || matches!(plan.qp_type, QpType::Smi | QpType::Gsi) {
+        let is_dci = plan.st == ServiceType::Dci;
+        let known = KNOWN_FLAGS
+            | if is_dci {
+                abi::MLX5_QP_FLAG_TYPE_DCI
+            } else {
+                0
+            };
+        if has(!known) || matches!(plan.qp_type, QpType::Smi | QpType::Gsi) {
             return Err(EOPNOTSUPP);
         }
         let user_index = ucontext.user_index(request.uidx)?;
@@ -313,12 +338,12 @@ impl BaseQp {
             return Err(EINVAL);
         }
         let uar = ucontext.uars.find(request.bfreg_index)?;
-        let sizes = plan.user_sizes(hca, &request)?;
+        let sizes = plan.user_sizes(hca, request)?;
         // A QP with neither an SQ nor an RQ has no buffer.
         let pin = || user_buf::pin(user, request.buf_addr, sizes.bytes(), Access::NONE);
-        let (pas, paging) = (sizes.bytes() > 0).then(pin).transpose()?.unzip();
+        let (buffer, paging) = (sizes.bytes() > 0).then(pin).transpose()?.unzip();
         let memory = WqMemory {
-            pas,
+            pas: buffer.clone().map(|it| it as Arc<dyn crate::core::Pas>),
             paging: paging.unwrap_or_default(),
             db: Some(ucontext.db_pages.pin(user, request.db_addr)?),
         };
@@ -331,7 +356,8 @@ impl BaseQp {
                 wq_signature: has(abi::MLX5_QP_FLAG_SIGNATURE),
                 responder_scatter: scatters && matches!(plan.qp_type, QpType::Rc | QpType::Uc),
                 requester_scatter: scatters
-                    && plan.qp_type == QpType::Rc
+                    && (plan.qp_type == QpType::Rc
+                        || (is_dci && hca.cap(GeneralCaps::DC_REQ_SCAT_DATA_CQE)))
                     && (plan.sq_sig_all || has(abi::MLX5_QP_FLAG_ALLOW_SCATTER_CQE)),
                 // Only the kernel's WQEs have the Ethernet segment.
                 ipoib_offloads: false,
@@ -344,7 +370,18 @@ impl BaseQp {
             bfreg_index: 1 << 31,
             ..Default::default()
         })?;
-        Self::new(device, &plan, spec, &sizes, Owner::Process)
+        let mut qp = Self::new(device, &plan, spec, &sizes, Owner::Process)?;
+        if let (Some(wqs), Some(buffer), Some(pd)) = (device.mkeys.user_wqs(), buffer, &plan.pd) {
+            let (offset, is_signed) = (sizes.sq_offset(), has(abi::MLX5_QP_FLAG_SIGNATURE));
+            let source = WqeSource {
+                buffer,
+                pdn: pd.pdn(),
+                sq: sizes.sq.map(|(size, _)| (UserWq { offset, size }, plan.st)),
+                rq: sizes.rq.map(|size| (UserWq { offset: 0, size }, is_signed)),
+            };
+            qp.listing = Some(wqs.add_qp(qp.hw.qpn(), source)?);
+        }
+        Ok(qp)
     }
 
     fn new(
@@ -379,6 +416,7 @@ impl BaseQp {
             caps: sizes.caps(),
             kernel: None,
             repairer: None,
+            listing: None,
             settings,
         })
     }

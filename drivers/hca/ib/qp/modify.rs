@@ -12,12 +12,13 @@ use crate::{
 };
 use connectx::{
     ifc::{AtomicCaps, GeneralCaps},
+    layout::Field,
     qp::{optpar, QpcState, ServiceType, Transition, PM_ARMED, PM_MIGRATED, PM_REARM},
     wq::from_log_cap,
     Layout,
 };
 use kernel::prelude::*;
-use rdma::{Access, MigState, Mtu, QpAttr, QpState};
+use rdma::{Access, MigState, Mtu, QpAttr, QpAttrMask as Mask, QpState};
 
 fn qpc_state(state: QpState) -> QpcState {
     match state {
@@ -29,6 +30,31 @@ fn qpc_state(state: QpState) -> QpcState {
         QpState::Sqe => QpcState::Sqer,
         QpState::Error => QpcState::Err,
     }
+}
+
+/// Whether `attr` is what a DC initiator needs to leave `from`. The core has no rules for that.
+fn suits_dci(attr: &QpAttr, from: QpState) -> bool {
+    use QpState::*;
+
+    let (required, optional) = match (from, attr.qp_state.unwrap_or(from)) {
+        (_, Reset) => (Mask::NONE, Mask::NONE),
+        (Reset, Init) => (Mask::PKEY_INDEX | Mask::PORT, Mask::NONE),
+        (Reset, _) => return false,
+        (_, Error) => (Mask::NONE, Mask::NONE),
+        (Init, Init) => (Mask::NONE, Mask::PKEY_INDEX | Mask::PORT),
+        (Init, Rtr) => (Mask::PATH_MTU, Mask::PKEY_INDEX | Mask::AV),
+        (Rtr, Rts) => (
+            Mask::TIMEOUT
+                | Mask::RETRY_CNT
+                | Mask::RNR_RETRY
+                | Mask::MAX_QP_RD_ATOMIC
+                | Mask::SQ_PSN,
+            Mask::MIN_RNR_TIMER,
+        ),
+        (Rts, Rts) => (Mask::NONE, Mask::MIN_RNR_TIMER),
+        _ => return false,
+    };
+    attr.has_exactly(Mask::STATE | required, optional)
 }
 
 /// The optional fields of the context that `attr` gives values for.
@@ -58,12 +84,12 @@ fn log_depth(depth: Option<u8>, log_max: u8) -> Result<u8> {
 }
 
 /// The widest atomic operations that the card has, as the context's `atomic_mode`.
-fn atomic_mode(hca: &Hca) -> Result<u8> {
+pub(super) fn atomic_mode(hca: &Hca, sizes: Field<AtomicCaps, u16>) -> Result<u8> {
     const STANDARD: u8 = 1;
     const EXTENDED_OPERATIONS: u16 = 0b1100;
     hca.require(GeneralCaps::ATOMIC)?;
     let caps = &hca.caps.atomic;
-    let log_widest = (caps.get(AtomicCaps::ATOMIC_SIZE_QP) & 0x1ff).checked_ilog2();
+    let log_widest = (caps.get(sizes) & 0x1ff).checked_ilog2();
     Ok(match log_widest {
         Some(log) if caps.get(AtomicCaps::ATOMIC_OPERATIONS) & EXTENDED_OPERATIONS != 0 => {
             log.max(3) as u8
@@ -98,7 +124,11 @@ impl BaseQp {
         let settings = &mut *self.settings.lock();
         let from = settings.state;
         let to = attr.qp_state.unwrap_or(from);
-        if !attr.modify_qp_is_ok(self.qp_type, from) {
+        let is_ok = match self.st {
+            ServiceType::Dci => suits_dci(attr, from),
+            _ => attr.modify_qp_is_ok(self.qp_type, from),
+        };
+        if !is_ok {
             return Err(EINVAL);
         }
         if (from, to) == (QpState::Reset, QpState::Reset) {
@@ -178,6 +208,10 @@ impl BaseQp {
             let ah = encode_path(device, &alt.ah_attr)?;
             complete(device, ah, alt.port, alt.pkey_index, alt.timeout)
         })?;
+        let log_max_sra = match self.st {
+            ServiceType::Dci => GeneralCaps::LOG_MAX_RA_RES_DC,
+            _ => GeneralCaps::LOG_MAX_RA_RES_QP,
+        };
         let mut params = QpParams {
             pm_state: match attr.path_mig_state {
                 Some(MigState::Armed) => PM_ARMED,
@@ -195,7 +229,7 @@ impl BaseQp {
             retry_count: attr.retry_cnt.unwrap_or(0),
             rnr_retry: attr.rnr_retry.unwrap_or(0),
             min_rnr_nak: attr.min_rnr_timer.unwrap_or(0),
-            log_sra_max: log_depth(attr.max_rd_atomic, hca.cap(GeneralCaps::LOG_MAX_RA_RES_QP))?,
+            log_sra_max: log_depth(attr.max_rd_atomic, hca.cap(log_max_sra))?,
             log_rra_max: log_depth(
                 attr.max_dest_rd_atomic,
                 hca.cap(GeneralCaps::LOG_MAX_RA_REQ_QP),
@@ -212,7 +246,8 @@ impl BaseQp {
             params.remote_write = access.contains(Access::REMOTE_WRITE);
             params.remote_read = responds && access.contains(Access::REMOTE_READ);
             if responds && access.contains(Access::REMOTE_ATOMIC) {
-                (params.remote_atomic, params.atomic_mode) = (true, atomic_mode(hca)?);
+                (params.remote_atomic, params.atomic_mode) =
+                    (true, atomic_mode(hca, AtomicCaps::ATOMIC_SIZE_QP)?);
             }
         }
         Ok(params)

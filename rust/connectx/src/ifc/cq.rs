@@ -13,6 +13,7 @@ crate::layouts! {
         OI: bool = 0x0e + 1;
         CQ_PERIOD_MODE: u8 = 0x0f + 2;
         CQE_COMP_EN: bool = 0x11 + 1;
+        MINI_CQE_RES_FORMAT: u8 = 0x12 + 2;
         ST: u8 = 0x14 + 4;
         PAGE_OFFSET: u8 = 0x54 + 6;
         LOG_CQ_SIZE: u8 = 0x63 + 5;

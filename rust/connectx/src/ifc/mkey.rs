@@ -13,6 +13,11 @@ pub enum AccessMode {
     Mtt = 1,
     /// Through KLMs, each of which is a byte range of another MKey.
     Klm = 2,
+    /// Through KSMs, each of which is a range of one size in another MKey.
+    Ksm = 3,
+    /// Not at all: the addresses are those of device memory. The top bit goes in
+    /// [`Mkc::ACCESS_MODE_4_2`].
+    Memic = 5,
 }
 
 crate::layouts! {

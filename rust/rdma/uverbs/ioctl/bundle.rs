@@ -30,10 +30,7 @@ impl<'a, D: DeviceOps> Attrs<'a, D> {
     /// # Safety
     ///
     /// The arguments must meet the invariants.
-    pub(in crate::uverbs) unsafe fn new(
-        raw: *mut sys::uverbs_attr_bundle,
-        declared: &'a [AttrSpec],
-    ) -> Self {
+    pub(crate) unsafe fn new(raw: *mut sys::uverbs_attr_bundle, declared: &'a [AttrSpec]) -> Self {
         Self {
             raw,
             declared,

@@ -8,7 +8,7 @@ use super::{
     AttrSpec, Attrs, Uobject,
 };
 use crate::{
-    provider::{device::driver, object::status, DeviceOps},
+    provider::{device::driver, object::status, DeviceOps, Dm},
     uverbs::{Ucontext, User},
 };
 use core::{marker::PhantomData, ptr};
@@ -72,6 +72,10 @@ impl<D: DeviceOps> Definition<D> {
                 None,
                 D::Ucontext::QUERY_ATTRS,
             )?;
+        }
+        if !D::Dm::ALLOC_ATTRS.is_empty() {
+            let method = sys::uverbs_methods_dm_UVERBS_METHOD_DM_ALLOC;
+            trees.add(kind::Dm::OBJECT_ID, method, None, D::Dm::ALLOC_ATTRS)?;
         }
         trees.finish()?;
         Ok(definition)

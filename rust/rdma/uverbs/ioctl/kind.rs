@@ -5,6 +5,7 @@
 use super::is_driver_id;
 use crate::provider::{
     cq::CqObject,
+    dm::DmObject,
     mr::MrObject,
     object::Object,
     pd::{PdObject, XrcdObject},
@@ -89,6 +90,8 @@ core_kinds! {
     Qp = uverbs_default_objects_UVERBS_OBJECT_QP, |raw| qp::driver::<D>(raw);
     /// An SRQ.
     Srq = uverbs_default_objects_UVERBS_OBJECT_SRQ, |raw| &SrqObject::<D>::get(raw).srq;
+    /// Device memory.
+    Dm = uverbs_default_objects_UVERBS_OBJECT_DM, |raw| DmObject::<D>::get(raw);
     /// An MR.
     Mr = uverbs_default_objects_UVERBS_OBJECT_MR, |raw| &MrObject::<D>::get(raw).mr;
 }

@@ -20,8 +20,9 @@ use connectx::{
     uar, Layout,
 };
 use io::{
+    reclaim::without_reclaim,
     sync::{new_irq_lock, Completion, IrqLock, Semaphore},
-    work::{Work, Worker},
+    work::{Queue, Work, Worker},
 };
 use kernel::{
     fmt,
@@ -170,7 +171,7 @@ impl UmrQueue {
             qp,
             cqn,
             counter_set_id: device.q_counter.as_ref().map_or(0, hw::QCounter::id),
-            restart: Work::with_class(&device.repairs, static_lock_class!())?,
+            restart: Work::with_class(&Queue::for_reclaim(c"mlx5_rs_umr")?, static_lock_class!())?,
             has_hung: AtomicFlag::new(false),
             requests <- new_irq_lock!(requests),
             room <- Semaphore::new(DEPTH.into()),
@@ -188,6 +189,17 @@ impl UmrQueue {
         if !self.room.down_timeout(self.hca.cmd_timeout()) {
             return Err(UmrError::NotPosted(EBUSY));
         }
+        self.exec_in_room(wqe)
+    }
+
+    /// Like [`UmrQueue::exec`], for a caller that has no other way. It keeps its place in the line
+    /// for room, where each request ahead ends in a bounded time.
+    pub(super) fn exec_patiently(&self, wqe: &UmrWqe) -> Result<(), UmrError> {
+        self.room.down();
+        self.exec_in_room(wqe)
+    }
+
+    fn exec_in_room(&self, wqe: &UmrWqe) -> Result<(), UmrError> {
         let outcome = self.submit(wqe).and_then(|index| self.wait(index));
         self.room.up();
         outcome
@@ -397,7 +409,12 @@ impl UmrService {
     pub(super) fn new(queue: &Arc<UmrQueue>) -> Result<Self> {
         let (restarted, woken, cqs) = (queue.clone(), queue.clone(), &queue.hca.notifier.cqs);
         Ok(Self {
-            restarter: Some(queue.restart.bind(move || restarted.restart_qp())?),
+            // Reclaim waits for the UMRs that take paged memory away.
+            restarter: Some(
+                queue
+                    .restart
+                    .bind(move || without_reclaim(|| restarted.restart_qp()))?,
+            ),
             _events: cqs.subscribe(queue.cqn, move |event| woken.handle(event))?,
             queue: queue.clone(),
         })
