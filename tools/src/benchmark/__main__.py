@@ -24,6 +24,7 @@ from .workloads import NoResult
 
 QUICK_DIVISOR = 4
 DRIVERS = "rust", "stock"
+PROFILES = "cx4", "cx6"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,6 +38,12 @@ def parse_arguments() -> argparse.Namespace:
         choices=ROWS,
         metavar="ROW",
         help=f"measure this row alone, beside module_load; may be repeated: {', '.join(ROWS)}",
+    )
+    parser.add_argument(
+        "--profile",
+        choices=PROFILES,
+        default=PROFILES[0],
+        help="the cards (default %(default)s, which leaves out the rows for on-demand paging)",
     )
     parser.add_argument(
         "--delay",
@@ -62,6 +69,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("a spread takes at least 2 rounds")
     if not 1 <= arguments.divide <= 100:
         parser.error("--divide takes 1 to 100")
+    if arguments.profile == "cx4" and any(ROWS[name].needs_odp for name in arguments.only or ()):
+        parser.error("on-demand paging takes --profile cx6")
     if arguments.delay < 0:
         parser.error("a delay cannot be negative")
     if arguments.json.suffix == ".svg":
@@ -77,6 +86,7 @@ Turn = Callable[[str, list[str]], dict[str, Sample]]
 
 def compare(fabric: Fabric, arguments: argparse.Namespace, delay: int) -> dict[str, Comparison]:
     names = [name for name, row in ROWS.items() if name not in NODES and (row.delayed or not delay)]
+    names = [name for name in names if arguments.profile != "cx4" or not ROWS[name].needs_odp]
     turn = partial(take_turn, fabric, divisor=arguments.divide, delay=delay)
     return alternate(turn, names, arguments, f"{delay} us")
 
@@ -123,7 +133,7 @@ def main() -> None:
     start = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(os.environ.get("FABRIC_DIR") or CHECKOUT / "build").absolute() / "bench"
-    fabric = Fabric(folder, Setup("none,none"))
+    fabric = Fabric(folder, Setup("none,none", profile=arguments.profile))
     fabric.down()
     print(f"Booting; the logs are in {folder}", file=sys.stderr)
     try:
@@ -143,6 +153,7 @@ def main() -> None:
 
     report = {
         "kernel": kernel,
+        "profile": arguments.profile,
         "host_cpus": os.cpu_count(),
         "rounds": arguments.rounds,
         "quick": arguments.quick,

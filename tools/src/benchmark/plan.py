@@ -26,6 +26,7 @@ class Row:
     """Whether firmware commands can be in its time, so that it is measured with a delay too."""
     rounds: int | None = None
     """A limit for what is slow or hardly varies, which keeps the whole run short."""
+    needs_odp: bool = False
 
 
 NO_WORSE = Target(speed=1)
@@ -43,11 +44,14 @@ ROWS = {
     "open_commands": Row(NO_WORSE),
     "open_doorbell_pages": Row(NO_WORSE, rounds=2),
     "reg_mr_4k": Row(Target(speed=1.2), delayed=True),
+    "reg_mr_4k_relaxed": Row(Target(speed=1.2), delayed=True),
     "reg_mr_1m": Row(Target(speed=1.2), delayed=True),
     "reg_mr_16m": Row(),
     "reg_mr_16m_huge": Row(),
     "reg_mr_128m": Row(NO_WORSE, delayed=True, rounds=3),
     "reg_mr_1g_huge": Row(NO_WORSE, delayed=True, rounds=3),
+    "reg_mr_64g_odp": Row(NO_WORSE, rounds=3, needs_odp=True),
+    "memory_64g_odp": Row(NO_WORSE, rounds=3, needs_odp=True),
     "mtt_128m": Row(NO_WORSE, rounds=2),
     "mtt_1g_huge": Row(NO_WORSE, rounds=2),
     "qp_setup": Row(Target(speed=1.2), delayed=True),

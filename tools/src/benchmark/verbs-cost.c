@@ -21,7 +21,7 @@
 
 static const char usage[] =
 	"usage: verbs-cost [MODE] COUNT device|cq|new-qp|qp\n"
-	"       verbs-cost [MODE] COUNT mr|huge-mr|kept-mr BYTES\n"
+	"       verbs-cost [MODE] COUNT mr|huge-mr|kept-mr|relaxed-mr|odp-mr BYTES\n"
 	"       verbs-cost kernel-memory\n"
 	"  time     median microseconds to make and destroy one (the default)\n"
 	"  threads  the rate of two threads over the rate of one\n"
@@ -33,6 +33,7 @@ struct kind {
 	const char *name;
 	void *(*create)(void);
 	int (*destroy)(void *object);
+	int extra_access;
 };
 
 static const struct kind *kind;
@@ -70,7 +71,7 @@ static void *create_cq(void)
 
 static void *register_buffer(void)
 {
-	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | kind->extra_access;
 
 	return must(ibv_reg_mr(pd, buffer, size, access), "register");
 }
@@ -124,19 +125,26 @@ static int deregister(void *object) { return ibv_dereg_mr(object); }
 static int keep(void *object) { (void)object; return 0; }
 
 static const struct kind kinds[] = {
-	{ "device", open_device, close_device },
-	{ "cq", create_cq, destroy_cq },
-	{ "new-qp", create_small_qp, destroy_qp },
-	{ "qp", create_ready_qp, destroy_qp },
-	{ "mr", register_buffer, deregister },
-	{ "huge-mr", register_buffer, deregister },
-	{ "kept-mr", register_buffer, keep },
+	{ "device", open_device, close_device, 0 },
+	{ "cq", create_cq, destroy_cq, 0 },
+	{ "new-qp", create_small_qp, destroy_qp, 0 },
+	{ "qp", create_ready_qp, destroy_qp, 0 },
+	{ "mr", register_buffer, deregister, 0 },
+	{ "huge-mr", register_buffer, deregister, 0 },
+	{ "kept-mr", register_buffer, keep, 0 },
+	{ "relaxed-mr", register_buffer, deregister, IBV_ACCESS_RELAXED_ORDERING },
+	{ "odp-mr", register_buffer, deregister, IBV_ACCESS_ON_DEMAND },
 };
 
 /* Page faults stay out of the measurement. */
 static void map_buffer(const char *bytes, int is_huge)
 {
 	size = strtoul(bytes, NULL, 0);
+	if (kind->extra_access == IBV_ACCESS_ON_DEMAND) {
+		buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+		return check(-(buffer == MAP_FAILED), "map");
+	}
 	check(posix_memalign(&buffer, HUGE_PAGE, size), "allocate");
 	check(madvise(buffer, size, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
 	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");

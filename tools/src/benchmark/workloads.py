@@ -198,6 +198,7 @@ WORKLOADS = [
     _verbs("memory_per_mr", "B", 1000, "mr 4096", "memory"),
     _verbs("open_device", "us", 20, "device"),
     _verbs("reg_mr_4k", "us", 200, "mr 4096"),
+    _verbs("reg_mr_4k_relaxed", "us", 200, "relaxed-mr 4096"),
     _verbs("reg_mr_1m", "us", 200, f"mr {MIB}"),
     _verbs("reg_mr_16m", "us", 20, f"mr {16 * MIB}"),
     _verbs("reg_mr_16m_huge", "us", 40, f"huge-mr {16 * MIB}"),
