@@ -29,8 +29,13 @@ FIRMWARE_COMMANDS = {
     "create_qp": ["CREATE_QP"],
     "query_qp": ["QUERY_QP"],
 }
-# These can succeed without one: on a cached MKey, and with a mask that names nothing.
-MAY_SEND_NONE = {"reg_mr", "modify_srq"}
+CX6_COMMANDS = {
+    "alloc_dm": ["ALLOC_MEMIC"],
+    "create_xrq": ["CREATE_XRQ"],
+    "modify_dc": ["CREATE_DCT"],
+}
+# These can succeed without one: on a cached MKey, with a mask that names nothing, and on a DCI.
+MAY_SEND_NONE = {"reg_mr", "modify_srq", "modify_dc"}
 
 
 def bad_requests():
@@ -44,28 +49,29 @@ def held(node):
     return stats["objects"], stats["mtt_entries"], pinned_pages(node)
 
 
-def send(node, seed, requests, threads):
+def send(node, seed, requests, threads, card):
     """Returns how many requests of each verb were accepted and refused."""
     before = node.stats()["commands"]
-    result = node.run(f"{bad_requests()} {seed} {requests} {threads}", timeout=120 + requests / 10)
+    script = f"{bad_requests()} {seed} {requests} {threads} {card}"
+    result = node.run(script, timeout=120 + requests / 10)
     after = node.stats()["commands"]
     report = json.loads(result.stdout)
     verbs = report["verbs"]
     assert report["pinned_kib"] == 0
     assert sum(sum(counts.values()) for counts in verbs.values()) == requests
     assert verbs.pop("not_offered")["accepted"] == 0
-    for verb, commands in FIRMWARE_COMMANDS.items():
+    for verb, commands in (FIRMWARE_COMMANDS | (CX6_COMMANDS if card else {})).items():
         sent = sum(after.get(command, 0) - before.get(command, 0) for command in commands)
         assert sent >= (1 if verb in MAY_SEND_NONE else verbs[verb]["accepted"]), verb
     return verbs
 
 
-def send_alone_and_racing(pair, requests):
+def send_alone_and_racing(pair, requests, card=""):
     node = pair.server
     # The driver creates its UMR QP on first use, and keeps it.
     check(pair, "reregister_access")
     before = held(node)
-    runs = send(node, 1, requests // 2, threads=1), send(node, 2, requests // 2, threads=4)
+    runs = send(node, 1, requests // 2, 1, card), send(node, 2, requests // 2, 4, card)
     for verb in runs[0]:
         for outcome in "accepted", "refused":
             assert sum(run[verb][outcome] for run in runs) > 0, f"no {verb} was {outcome}"
@@ -83,6 +89,18 @@ def test_some_bad_requests(pair):
 @on(Setup("rust,stock", iommu=True))
 def test_many_bad_requests(pair):
     send_alone_and_racing(pair, 100_000)
+
+
+@on(Setup("rust,stock", profile="cx6", iommu=True))
+@pytest.mark.parametrize(
+    "requests",
+    [pytest.param(3000, id="some"), pytest.param(40_000, id="many", marks=pytest.mark.full)],
+)
+def test_bad_requests_for_the_features_of_a_connectx_6(pair, requests):
+    pair.server.run("chmod a+r /dev/dma_heap/system")
+    # The driver creates the EQ for page faults on first use, and keeps it.
+    check_locally(pair.server, "dma_buf_arguments")
+    send_alone_and_racing(pair, requests, "cx6")
 
 
 @pytest.mark.full

@@ -30,6 +30,9 @@ every_and_some = pytest.mark.parametrize(
     ("setup", "step"),
     [
         pytest.param(QUIET, 1, id="every", marks=pytest.mark.full),
+        pytest.param(
+            dataclasses.replace(QUIET, profile="cx6"), 1, id="cx6", marks=pytest.mark.full
+        ),
         pytest.param(Setup("rust"), 17, id="some"),
     ],
 )
@@ -111,7 +114,7 @@ def aim_allocation_failures(node, owner):
 
 @pytest.mark.full
 @pytest.mark.debug_only
-@on(DEBUG)
+@on(DEBUG, dataclasses.replace(DEBUG, profile="cx6"))
 @pytest.mark.parametrize("owner", ["rust", "mlx5_rs"])
 def test_a_failed_allocation_during_a_verb(node, owner):
     tour = program("verbs-tour")

@@ -9,7 +9,13 @@ from harness import CHECKOUT
 from qualification.privacy import scrub
 
 RUSTC = "$(rustc --version)"
-GOOD = {"RUST": "y", "INFINIBAND_USER_ACCESS": "m", "PAGE_POOL": "y", "RUSTC_VERSION_TEXT": RUSTC}
+GOOD = {
+    "RUST": "y",
+    "INFINIBAND_USER_ACCESS": "m",
+    "INFINIBAND_ON_DEMAND_PAGING": "y",
+    "PAGE_POOL": "y",
+    "RUSTC_VERSION_TEXT": RUSTC,
+}
 
 
 def in_root(script, *options):

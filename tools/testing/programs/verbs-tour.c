@@ -8,10 +8,12 @@
  */
 
 #include <fcntl.h>
-#include <infiniband/verbs.h>
+#include <infiniband/mlx5dv.h>
+#include <linux/dma-heap.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define PAGE 4096
@@ -135,6 +137,101 @@ static void visit_xrc(struct ibv_pd *pd, struct ibv_cq *cq)
 	DO(ibv_close_xrcd(xrcd));
 }
 
+static void visit_paging(struct ibv_pd *pd)
+{
+	static char memory[600 * PAGE];
+	const int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ON_DEMAND;
+	struct ibv_mr *mrs[] = { MAKE(ibv_reg_mr(pd, memory, sizeof(memory), access)),
+				 MAKE(ibv_reg_mr(pd, NULL, SIZE_MAX, access)) };
+
+	for (int index = 0; index < 2; index++) {
+		struct ibv_sge sge = { (uintptr_t)memory, sizeof(memory), mrs[index]->lkey };
+
+		DO(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH,
+				 &sge, 1));
+		DO(ibv_dereg_mr(mrs[index]));
+	}
+}
+
+static void visit_dma_buf(struct ibv_pd *pd)
+{
+	struct dma_heap_allocation_data buffer = { .len = 16 * PAGE, .fd_flags = O_RDWR };
+	int heap = TWICE(open("/dev/dma_heap/system", O_RDONLY), result < 0);
+	struct ibv_mr *mr;
+
+	DO(ioctl(heap, DMA_HEAP_IOCTL_ALLOC, &buffer));
+	mr = MAKE(ibv_reg_dmabuf_mr(pd, 0, buffer.len, 0, buffer.fd, IBV_ACCESS_LOCAL_WRITE));
+	DO(ibv_dereg_mr(mr));
+	close(buffer.fd);
+	close(heap);
+}
+
+static void visit_device_memory(struct ibv_pd *pd)
+{
+	struct ibv_alloc_dm_attr attr = { .length = 2048 };
+	struct ibv_dm *dm = MAKE(ibv_alloc_dm(pd->context, &attr));
+	struct ibv_mr *mr = MAKE(ibv_reg_dm_mr(pd, dm, 0, attr.length, IBV_ACCESS_ZERO_BASED));
+
+	DO(ibv_dereg_mr(mr));
+	DO(ibv_free_dm(dm));
+}
+
+static void visit_dct(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_srq_init_attr srq_init = { .attr = { .max_wr = 8, .max_sge = 1 } };
+	struct ibv_srq *srq = MAKE(ibv_create_srq(pd, &srq_init));
+	struct ibv_qp_init_attr_ex init = {
+		.qp_type = IBV_QPT_DRIVER, .send_cq = cq, .recv_cq = cq, .srq = srq,
+		.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd,
+	};
+	struct mlx5dv_qp_init_attr dc = {
+		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT
+	};
+	struct ibv_qp *qp = MAKE(mlx5dv_create_qp(pd->context, &init, &dc));
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024, .ah_attr.port_num = 1
+	};
+
+	DO(ibv_modify_qp(qp, &attr,
+			 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+	attr.qp_state = IBV_QPS_RTR;
+	DO(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU));
+	DO(ibv_destroy_qp(qp));
+	DO(ibv_destroy_srq(srq));
+}
+
+static void visit_xrq(struct ibv_pd *pd)
+{
+	struct ibv_cq_init_attr_ex cq_init = { .cqe = 16 };
+	struct ibv_cq *cq = ibv_cq_ex_to_cq(MAKE(ibv_create_cq_ex(pd->context, &cq_init)));
+	struct ibv_srq_init_attr_ex init = {
+		.attr = { .max_wr = 64, .max_sge = 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_CQ |
+			     IBV_SRQ_INIT_ATTR_TM,
+		.srq_type = IBV_SRQT_TM, .pd = pd, .cq = cq, .tm_cap = { 8, 8 },
+	};
+	struct ibv_srq *srq = MAKE(ibv_create_srq_ex(pd->context, &init));
+
+	DO(ibv_query_srq(srq, &init.attr));
+	DO(ibv_destroy_srq(srq));
+	DO(ibv_destroy_cq(cq));
+}
+
+/* In the model, a card has all of these or none. */
+static void visit_extensions(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_device_attr_ex device;
+
+	DO(ibv_query_device_ex(pd->context, NULL, &device));
+	if (!device.max_dm_size)
+		return;
+	visit_paging(pd);
+	visit_dma_buf(pd);
+	visit_device_memory(pd);
+	visit_dct(pd, cq);
+	visit_xrq(pd);
+}
+
 /* libmlx5 opens a context even without a UAR, but then cannot create a CQ or a QP. */
 static struct ibv_cq *open_with_cq(struct ibv_device *device)
 {
@@ -156,12 +253,12 @@ static void tour(struct ibv_device *device)
 	DO(ibv_resize_cq(cq, 200));
 	DO(ibv_modify_cq(cq, &moderation));
 	visit_port(context);
-	/* Commands make and destroy the first MR's MKey, and UMRs load and revoke the second's. */
 	visit_mkeys(pd, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RELAXED_ORDERING);
 	visit_mkeys(pd, IBV_ACCESS_LOCAL_WRITE);
 	visit_rc(pd, cq);
 	visit_ud(pd, cq);
 	visit_xrc(pd, cq);
+	visit_extensions(pd, cq);
 	DO(ibv_destroy_cq(cq));
 	DO(ibv_dealloc_pd(pd));
 	if (ibv_close_device(context))

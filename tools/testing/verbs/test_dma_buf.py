@@ -7,6 +7,8 @@ from harness.features import DMA_BUF, MOVABLE_DMA_BUF
 from harness.programs import program
 from harness.verbs_check import check, check_locally
 
+pytestmark = pytest.mark.debug_too
+
 
 @pytest.fixture
 def exporters(pair):

@@ -14,6 +14,7 @@ import pytest
 
 from harness import Pair
 from harness.marks import on
+from harness.programs import program
 from harness.setup import GUARDED
 from harness.storage import connect_nvme, export_nvme
 from harness.verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
@@ -28,12 +29,18 @@ CASES = (
 OPTIONAL_CASES = (
     "query_qp path_migration cq_resize cq_moderation cq_ignore_overrun local_invalidate"
 )
+CX6_CASES = (
+    "dc_query dc_errors paged_mr_follows_the_mapping implicit_mr_follows_the_mapping paged_window "
+    "paged_wqes_without_memory dma_buf_deregistered device_memory_data null_mr masked_atomics "
+    "port_speed"
+)
 
 profiles = pytest.mark.parametrize(
     "setup",
     [
         pytest.param(GUARDED, id="cx4"),
         pytest.param(replace(GUARDED, profile="cx4,minimal"), id="minimal", marks=pytest.mark.full),
+        pytest.param(replace(GUARDED, profile="cx4,cx6"), id="cx6", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx4,cx7"), id="cx7", marks=pytest.mark.full),
     ],
 )
@@ -43,8 +50,9 @@ def profile_of(fabric):
     return fabric.setup.profile.split(",")[-1]
 
 
-def work(pair, is_minimal):
+def work(pair, profile):
     peer, node = pair
+    is_minimal = profile == "minimal"
     node.wait_ib0()
     peer.run("ip neighbour flush dev ib0")
     node.run(f"ping -c1 -w60 {peer.ip}; ping -c1 -w60 -s9000 {peer.ip}")
@@ -60,6 +68,9 @@ def work(pair, is_minimal):
     """)
     reserve_huge_pages(node, 2)
     check_locally(node, CASES if is_minimal else f"{CASES} {OPTIONAL_CASES}")
+    if profile == "cx6":
+        check_locally(node, CX6_CASES)
+        node.run(program("verbs-tour"))
     if not is_minimal:
         # Fast registration, with a list that fits in the request and with one that does not.
         disk = connect_nvme(pair)
@@ -78,7 +89,7 @@ def record(fabric):
         start = fabric.trace.stat().st_size
         node.run(f"fabric-load {driver} stock")
         export_nvme(fabric, peer)
-        work(Pair(peer, node), profile_of(fabric) == "minimal")
+        work(Pair(peer, node), profile_of(fabric))
         fabric.finish_test()
         node.run(f"rmmod ib_ipoib {PROVIDERS[driver]}")
         lines = fabric.trace.read_bytes()[start:].splitlines(keepends=True)

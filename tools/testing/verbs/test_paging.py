@@ -9,6 +9,8 @@ from harness.verbs_check import check, check_locally, reserve_huge_pages
 from . import traffic
 from .rdma_core import assert_section_passes
 
+pytestmark = pytest.mark.debug_too
+
 DISTURBED = (
     "dropped_data dropped_dc_data remapped_data remapped_implicit_data forked_data "
     "forked_implicit_data migrated_data swapped_data"
@@ -47,6 +49,13 @@ def test_the_card_follows_the_mappings(faulting):
 @ODP.pair
 def test_memory_that_cannot_be_had_gives_errors(faulting):
     check(faulting, "paged_memory_made_read_only paged_wqes_without_memory paged_key_of_another_pd")
+
+
+@ODP.server
+def test_a_wqe_reaches_no_other_pd_even_if_it_is_rewritten(fabric, pair):
+    # The change can also come before the card has read the WQE.
+    fabric.allow_violation("a BlueFlame copy differs|it ends beyond the doorbell record")
+    check_locally(pair.server, "paged_local_key_of_another_pd paged_wqe_rewritten")
 
 
 @pytest.mark.full

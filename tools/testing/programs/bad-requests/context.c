@@ -98,7 +98,8 @@ VERB(map, 4)
 		       page * PAGE);
 	if (address == MAP_FAILED)
 		return false;
-	if (length > PAGE)
+	/* Only device memory has entries of several pages. */
+	if (length > PAGE && (page >> 8 & 0xff) != MLX5_IB_MMAP_DEVICE_MEM)
 		fail("%zu bytes were mapped at page %#lx", length, page);
 	/* The card's own registers are next to its clock. */
 	if ((off_t)(page * PAGE) == CLOCK_OFFSET && !mprotect(address, PAGE, PROT_WRITE))

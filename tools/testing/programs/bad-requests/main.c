@@ -16,6 +16,7 @@
 static struct verb {
 	const char *name;
 	unsigned int weight;
+	bool is_extension;
 	bool (*run)(void);
 	_Atomic unsigned long accepted, refused;
 } verbs[64];
@@ -25,12 +26,24 @@ static unsigned int total_weight;
 static _Atomic long requests_left;
 static unsigned long sessions;
 
-void add_verb(const char *name, unsigned int weight, bool (*run)(void))
+void add_verb(const char *name, unsigned int weight, bool is_extension, bool (*run)(void))
 {
 	if (verb_count == ARRAY_SIZE(verbs))
 		fail("too many verbs");
-	verbs[verb_count++] = (struct verb){ .name = name, .weight = weight, .run = run };
-	total_weight += weight;
+	verbs[verb_count++] = (struct verb){ .name = name, .weight = weight,
+					      .is_extension = is_extension, .run = run };
+}
+
+static void choose_verbs(bool has_extensions)
+{
+	size_t all = verb_count;
+
+	verb_count = 0;
+	for (struct verb *verb = verbs; verb < verbs + all; verb++)
+		if (has_extensions || !verb->is_extension) {
+			total_weight += verb->weight;
+			verbs[verb_count++] = *verb;
+		}
 }
 
 void fail(const char *format, ...)
@@ -118,10 +131,11 @@ static void report(void)
 
 int main(int argc, char **argv)
 {
-	long requests = argc == 4 ? atol(argv[2]) : 0, threads = argc == 4 ? atol(argv[3]) : 0;
+	long requests = argc >= 4 ? atol(argv[2]) : 0, threads = argc >= 4 ? atol(argv[3]) : 0;
 
 	if (requests < 1 || threads < 1 || threads > MAX_THREADS) {
-		fprintf(stderr, "Usage: bad-requests SEED REQUESTS THREADS\nAt most %d threads.\n",
+		fprintf(stderr,
+			"Usage: bad-requests SEED REQUESTS THREADS [cx6]\nAt most %d threads.\n",
 			MAX_THREADS);
 		return 2;
 	}
@@ -129,6 +143,7 @@ int main(int argc, char **argv)
 	if (!geteuid())
 		fail("run this as an ordinary user");
 
+	choose_verbs(argc > 4 && !strcmp(argv[4], "cx6"));
 	seed_thread(strtoull(argv[1], NULL, 0));
 	map_memory();
 	for (; requests > 0; requests -= SESSION_REQUESTS)

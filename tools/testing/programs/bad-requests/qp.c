@@ -3,7 +3,7 @@
 
 #include "requests.h"
 
-static struct mlx5_ib_create_qp some_wqs(bool receives)
+struct mlx5_ib_create_qp some_wqs(bool receives)
 {
 	return (struct mlx5_ib_create_qp){
 		.buf_addr = some_page() + ONE_OF(0, 0, below(64) * 64),
@@ -118,7 +118,7 @@ static uint32_t required(uint32_t type, uint32_t state)
 	}
 }
 
-static struct ib_uverbs_qp_dest some_av(void)
+struct ib_uverbs_qp_dest some_av(void)
 {
 	return (struct ib_uverbs_qp_dest){
 		.dgid = { 0xfe, 0x80 },

@@ -65,10 +65,11 @@ VERB(destroy_cq, 3)
 	return true;
 }
 
-VERB(create_srq, 5)
+bool create_srq_of(uint32_t type)
 {
 	struct ib_uverbs_create_xsrq request = {
-		.srq_type = ONE_OF(IBV_SRQT_BASIC, IBV_SRQT_XRC),
+		.srq_type = type,
+		.max_num_tags = below(140),
 		.pd_handle = pick(PD).handle,
 		.max_wr = below(100),
 		.max_sge = ONE_OF(1, below(34)),
@@ -90,6 +91,11 @@ VERB(create_srq, 5)
 		return false;
 	remember(SRQ, (struct object){ .handle = reply.srq_handle, .type = request.srq_type });
 	return true;
+}
+
+VERB(create_srq, 5)
+{
+	return create_srq_of(ONE_OF(IBV_SRQT_BASIC, IBV_SRQT_XRC));
 }
 
 VERB(modify_srq, 2)

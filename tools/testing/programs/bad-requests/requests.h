@@ -25,15 +25,18 @@
 
 /* main.c */
 
-void add_verb(const char *name, unsigned int weight, bool (*run)(void));
+void add_verb(const char *name, unsigned int weight, bool is_extension, bool (*run)(void));
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Defines a function that sends one request, and tells whether it was accepted. */
-#define VERB(name, weight)                                        \
+#define VERB(name, weight) ANY_VERB(name, weight, false)
+/* Such a verb takes part only if the command line asks for the features of a ConnectX-6. */
+#define EXTENSION(name, weight) ANY_VERB(name, weight, true)
+#define ANY_VERB(name, weight, is_extension)                      \
 	bool name(void);                                          \
 	__attribute__((constructor)) static void add_##name(void) \
 	{                                                         \
-		add_verb(#name, weight, name);                    \
+		add_verb(#name, weight, is_extension, name);      \
 	}                                                         \
 	bool name(void)
 
@@ -53,12 +56,12 @@ void spoil_field(void *bytes, size_t size);
 
 /* session.c */
 
-enum kind { UAR, PD, XRCD, MR, MW, CQ, SRQ, QP, KINDS };
+enum kind { UAR, PD, XRCD, MR, MW, CQ, SRQ, QP, DC, DM, PAGED_MR, KINDS };
 
 /* What is believed of an object. A race or a spoiled request can make it untrue. */
 struct object {
 	uint32_t handle;
-	/* A UAR's index or a QPN. */
+	/* A UAR's index, a QPN or an L_Key. */
 	uint32_t number;
 	/* A QP's or an SRQ's type, or a CQ's CQE size. */
 	uint32_t type;
@@ -122,6 +125,12 @@ bool call_method(int fd, uint16_t object, uint16_t method, struct attribute *lis
 bool send_command(int fd, uint32_t command, struct attribute *list, size_t count);
 #define CALL(object, method, ...) call_method(device, object, method, LIST(__VA_ARGS__))
 #define COMMAND(command, ...) send_command(device, command, LIST(__VA_ARGS__))
+
+/* qp.c, queues.c */
+
+struct mlx5_ib_create_qp some_wqs(bool receives);
+struct ib_uverbs_qp_dest some_av(void);
+bool create_srq_of(uint32_t type);
 
 /* The verbs with which a session starts. */
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* On-demand paging: what the card reaches as a process's mappings change. */
 
+#include <infiniband/mlx5dv.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -129,6 +130,24 @@ CASE(paged_wqes_without_memory)
 	}
 }
 
+/* An end whose pages only the card can bring in. */
+static struct end *without_pages(void)
+{
+	struct end *end = connected(PAGED);
+
+	OK(madvise(end->memory, end->options.size, MADV_NOHUGEPAGE));
+	OK(madvise(end->memory, end->options.size, MADV_DONTNEED));
+	return end;
+}
+
+static bool is_resident(void *page)
+{
+	unsigned char state;
+
+	OK(mincore(page, PAGE, &state));
+	return state & 1;
+}
+
 CASE(paged_key_of_another_pd)
 {
 	struct end *end = connected(PAGED), *other = connected(PAGED);
@@ -136,6 +155,58 @@ CASE(paged_key_of_another_pd)
 	end->remote = other->remote;
 	request(end, IBV_WR_RDMA_WRITE, IBV_WC_REM_ACCESS_ERR);
 	UNTOUCHED(other);
+}
+
+CASE(paged_local_key_of_another_pd)
+{
+	struct end *end = connected(PAGED), *other = without_pages();
+	struct ibv_sge sge = sge_at(other, 0, PAGE);
+
+	meet();
+	if (initiator) {
+		post(end, send_wr(end, IBV_WR_RDMA_READ, &sge));
+		COMPLETES(end, IBV_WC_LOC_PROT_ERR);
+	}
+	meet();
+	EQUAL(is_resident(other->memory), false);
+}
+
+/*
+ * The driver reads the WQE after the card has, so a process can show each a different one. Here
+ * the change comes ever later, and the card may also have finished by then.
+ */
+CASE(paged_wqe_rewritten)
+{
+	struct end *other = without_pages();
+
+	for (int round = 0; round < 24; round++) {
+		struct end *end = without_pages();
+		struct ibv_sge sge = sge_at(end, 0, PAGE);
+		struct mlx5dv_qp qp = {};
+		struct {
+			struct mlx5_wqe_ctrl_seg ctrl;
+			struct mlx5_wqe_raddr_seg remote;
+			struct mlx5_wqe_data_seg data;
+		} *wqe;
+
+		OK(mlx5dv_init_obj(&(struct mlx5dv_obj){ .qp = { end->qp, &qp } }, MLX5DV_OBJ_QP));
+		wqe = qp.sq.buf;
+		if (initiator) {
+			post(end, send_wr(end, IBV_WR_RDMA_WRITE, &sge));
+			for (volatile int spin = 0; spin < 500 << round / 3; spin++)
+				;
+			if (round % 3 == 0)
+				wqe->ctrl.qpn_ds |= htobe32(0x3f);
+			else if (round % 3 == 1)
+				wqe->data.byte_count = htobe32(INT32_MAX);
+			else
+				mlx5dv_set_data_seg(&wqe->data, PAGE, other->mr->lkey,
+						    other->local.memory);
+			next_completion(end->cq);
+		}
+		meet();
+	}
+	EQUAL(is_resident(other->memory), false);
 }
 
 CASE(paged_window)
