@@ -340,8 +340,10 @@ impl Fabric {
             } else {
                 PortEvent::Down
             });
+            let has_sm = node.end_port_mut().sm_lid != 0;
             if let Some(switch) = &mut node.switch {
                 switch.port_state_changed = true;
+                switch.has_untold_change |= switch.is_discovered && !has_sm;
                 self.raise(id.node, Trap::LinkState);
             }
         }

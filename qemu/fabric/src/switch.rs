@@ -21,6 +21,10 @@ pub(crate) struct Switch {
     pub life_time: u8,
     /// Set when a link comes or goes, until the SM clears it.
     pub port_state_changed: bool,
+    /// Whether a manager has read SwitchInfo, and whether a link has changed since with no SM to
+    /// send a trap to.
+    pub(crate) is_discovered: bool,
+    pub(crate) has_untold_change: bool,
     port_count: u8,
 }
 
@@ -32,6 +36,8 @@ impl Switch {
             multicast: BTreeMap::new(),
             life_time: 0,
             port_state_changed: false,
+            is_discovered: false,
+            has_untold_change: false,
             port_count,
         }
     }

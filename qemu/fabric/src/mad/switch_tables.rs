@@ -32,8 +32,12 @@ impl Fabric {
             }
             switch.linear_top = data.be16(6);
             switch.life_time = data[11] >> 3;
-            // Writing a one clears the flag.
-            switch.port_state_changed &= data[11] & PORT_STATE_CHANGE == 0;
+            // Writing a one clears the flag. OpenSM does that after its discovery, and counts on a
+            // trap for any change in between, which in its first sweep nobody can send.
+            switch.port_state_changed &=
+                data[11] & PORT_STATE_CHANGE == 0 || switch.has_untold_change;
+        } else {
+            (switch.is_discovered, switch.has_untold_change) = (true, false);
         }
         out.put(0, (LINEAR_CAPACITY as u16).to_be_bytes());
         out.put(4, (MULTICAST_CAPACITY as u16).to_be_bytes());

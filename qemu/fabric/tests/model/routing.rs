@@ -126,6 +126,24 @@ fn a_pulled_cable_raises_trap_128_and_needs_a_sweep() {
 }
 
 #[test]
+fn a_link_that_comes_during_the_first_sweep_is_not_forgotten() {
+    let mut subnet = Subnet::on(topology::Topology::star(2).unwrap(), vec![config(0); 2]);
+    let port = subnet.adapters[1].port(1);
+    let mut clearing = [0; 12];
+    clearing[11] = 4;
+    let flag = |subnet: &mut Subnet, method| {
+        subnet
+            .directed(&[1], method, SWITCH_INFO, 0, &clearing)
+            .unwrap()[11]
+            & 4
+    };
+    subnet.fabric.set_plugged(port, false).unwrap();
+    assert_eq!(flag(&mut subnet, GET), 4);
+    subnet.fabric.set_plugged(port, true).unwrap();
+    assert_eq!([SET, GET, SET].map(|it| flag(&mut subnet, it)), [4, 4, 0]);
+}
+
+#[test]
 fn power_off_forgets_the_address() {
     let mut subnet = Subnet::star(2);
     subnet.send(0, subnet.lid(1), QP, b"x");
