@@ -13,7 +13,7 @@ SETTINGS = "/etc/openmpi/openmpi-mca-params.conf"
 
 # `nobody` has no shell to log in with, so this leaves mpirun's remote command for the test to run.
 SSH = b"""#!/bin/sh
-while [ "$1" != node2 ]; do shift; done
+while [ "${1#node}" = "$1" ]; do shift; done
 shift
 echo "$*" >/tmp/launch.new && mv /tmp/launch.new /tmp/launch
 """
