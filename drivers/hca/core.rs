@@ -8,11 +8,15 @@ mod buf;
 mod caps;
 mod cmd;
 mod device;
+mod devlink;
 mod eq;
+mod events;
 mod firmware;
 mod hca;
 mod health;
 pub(crate) mod hw;
+mod hwmon;
+mod ids;
 mod init_seg;
 mod lifecycle;
 mod notifier;
@@ -27,7 +31,10 @@ pub(crate) use self::{
     caps::Caps,
     cmd::{CmdError, LONG_COMMAND},
     device::CoreDev,
+    devlink::Devlink,
     hca::Hca,
+    hwmon::Hwmon,
+    ids::{is_vf, IDS},
     lifecycle::Running,
     notifier::{CqEvent, DeviceEvent, Subscription},
     uar::{Doorbells, Uar},

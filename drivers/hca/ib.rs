@@ -62,8 +62,7 @@ pub(crate) struct IbDev {
     mkeys: Pin<KBox<mr::Mkeys>>,
     /// Unknown until the first process comes.
     combines_writes: Pin<KBox<Mutex<Option<bool>>>>,
-    /// Made when the first process maps it.
-    clock_info: Pin<KBox<Mutex<Option<clock::ClockInfo>>>>,
+    clock: Option<clock::Clock>,
     memic: Option<Arc<hw::MemicWindow>>,
     dev_resources: hw::DevResources,
     mcgs: Pin<KBox<mcg::McgTable>>,
@@ -89,7 +88,7 @@ impl IbDev {
             node,
             ports,
             combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
-            clock_info: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            clock: clock::Clock::start(hca)?,
             memic: hw::MemicWindow::new(hca)?,
             dev_resources: hw::DevResources::new(hca)?,
             mkeys: mr::Mkeys::new(hca, &quota)?,

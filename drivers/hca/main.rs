@@ -11,15 +11,9 @@ mod debugfs;
 mod ib;
 mod wq;
 
-use self::core::{CoreDev, Running};
+use self::core::{CoreDev, Devlink, Hwmon, Running, IDS};
 use io::pci::Function;
-use kernel::{
-    pci::{DeviceId, IdTable, Vendor},
-    prelude::*,
-    str::CString,
-    sync::Arc,
-    time::Delta,
-};
+use kernel::{pci::IdTable, prelude::*, str::CString, sync::Arc, time::Delta};
 
 /// One PCI function, from probe to removal.
 struct Adapter {
@@ -27,6 +21,9 @@ struct Adapter {
     /// The name that the RDMA device had when it last stopped.
     ib_name: Option<CString>,
     _debugfs: debugfs::Folder,
+    _devlink: Devlink,
+    /// Made at the first start, which tells what sensors there are.
+    hwmon: Option<Hwmon>,
 }
 
 /// What a reset takes away, and the next start makes anew.
@@ -35,43 +32,8 @@ struct Loaded {
     firmware: Running,
 }
 
-kernel::pci_device_table!(
-    IDS,
-    (),
-    [
-        // ConnectX-4
-        (DeviceId::from_id(Vendor::MELLANOX, 0x1013), ()),
-        // ConnectX-5 and ConnectX-5 Ex
-        (DeviceId::from_id(Vendor::MELLANOX, 0x1017), ()),
-        (DeviceId::from_id(Vendor::MELLANOX, 0x1019), ()),
-        // ConnectX-6
-        (DeviceId::from_id(Vendor::MELLANOX, 0x101b), ()),
-        // ConnectX-7
-        (DeviceId::from_id(Vendor::MELLANOX, 0x1021), ()),
-    ]
-);
-
-impl io::pci::Driver for Adapter {
-    type Running = Loaded;
-
-    const IDS: IdTable<()> = &IDS;
-    const MAX_SEGMENT: u32 = 1 << 31;
-
-    fn probe(function: &Function<'_>) -> Result<Self> {
-        if module_parameters::chosen_only.value() && !function.has_driver_override() {
-            return Err(ENODEV);
-        }
-        let seconds = module_parameters::command_timeout.value();
-        let cmd_timeout = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
-        let device = CoreDev::new(function, cmd_timeout)?;
-        Ok(Self {
-            _debugfs: debugfs::Folder::new(&device)?,
-            device,
-            ib_name: None,
-        })
-    }
-
-    fn start(&mut self, function: &Function<'_>) -> Result<Loaded> {
+impl Adapter {
+    fn load(&mut self, function: &Function<'_>) -> Result<Loaded> {
         let firmware = Running::start(&self.device, function)?;
         let hca = firmware.hca();
         let seconds = hca.cmd_timeout().as_millis() / 1000;
@@ -80,6 +42,10 @@ impl io::pci::Driver for Adapter {
             "firmware {}, with {seconds} s for a command\n",
             hca.fw_version()
         );
+        // A card that cannot tell its temperature is still of use.
+        if let Err(error) = Hwmon::start(&mut self.hwmon, &self.device, hca) {
+            dev_warn!(function, "cannot read the temperature sensors: {error:?}\n");
+        }
         match ib::register(hca, self.ib_name.as_deref()) {
             Ok(ib) => Ok(Loaded { ib, firmware }),
             Err(error) => {
@@ -87,6 +53,36 @@ impl io::pci::Driver for Adapter {
                 Err(error)
             }
         }
+    }
+}
+
+impl io::pci::Driver for Adapter {
+    type Running = Loaded;
+
+    const IDS: IdTable<()> = IDS;
+    const MAX_SEGMENT: u32 = 1 << 31;
+
+    fn probe(function: &Function<'_>) -> Result<Self> {
+        if parameters::chosen_only.value() && !function.has_driver_override() {
+            return Err(ENODEV);
+        }
+        let seconds = parameters::command_timeout.value();
+        let cmd_timeout = (seconds > 0).then(|| Delta::from_secs(seconds.into()));
+        let device = CoreDev::new(function, cmd_timeout)?;
+        Ok(Self {
+            _debugfs: debugfs::Folder::new(&device)?,
+            _devlink: Devlink::new(function, &device)?,
+            hwmon: None,
+            device,
+            ib_name: None,
+        })
+    }
+
+    fn start(&mut self, function: &Function<'_>) -> Result<Loaded> {
+        let loaded = self.load(function);
+        self.device
+            .report_start(loaded.as_ref().map(drop).map_err(|&error| error));
+        loaded
     }
 
     fn stop(&mut self, Loaded { ib, firmware }: Loaded, function: &Function<'_>) {
@@ -108,14 +104,9 @@ io::module_pci_driver! {
     authors: ["The ibrs developers"],
     description: "InfiniBand driver for ConnectX adapters",
     license: "Dual MIT/GPL",
-    params: {
-        chosen_only: bool {
-            default: false,
-            description: "Take only the functions whose driver_override names this driver",
-        },
-        command_timeout: u16 {
-            default: 0,
-            description: "Seconds to wait for a firmware command (0: 60, or more if the card asks)",
-        },
-    },
+}
+
+io::parameters! {
+    chosen_only: bool = false, "Take only the functions whose driver_override names this driver";
+    command_timeout: u16 = 0, "Seconds to wait for a firmware command (0: 60, or more if the card asks)";
 }

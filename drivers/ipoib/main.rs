@@ -62,16 +62,11 @@ io::module! {
     authors: ["The ibrs developers"],
     description: "IP over InfiniBand",
     license: "Dual MIT/GPL",
-    params: {
-        send_queue_size: u32 {
-            default: 256,
-            description: "Packets in each send queue (16 to 8192)",
-        },
-        recv_queue_size: u32 {
-            default: 512,
-            description: "Packets in each receive queue (16 to 8192)",
-        },
-    },
+}
+
+io::parameters! {
+    send_queue_size: u32 = 256, "Packets in each send queue (16 to 8192)";
+    recv_queue_size: u32 = 512, "Packets in each receive queue (16 to 8192)";
 }
 
 struct Module {
@@ -81,8 +76,8 @@ struct Module {
 impl kernel::Module for Module {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let rings = RingSizes {
-            rx: module_parameters::recv_queue_size.value(),
-            tx: module_parameters::send_queue_size.value(),
+            rx: parameters::recv_queue_size.value(),
+            tx: parameters::send_queue_size.value(),
         };
         if !RING_SIZES.contains(&rings.rx) || !RING_SIZES.contains(&rings.tx) {
             pr_err!(

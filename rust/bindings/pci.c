@@ -71,3 +71,38 @@ bool rs_device_has_driver_override(struct device *dev)
 {
 	return device_has_driver_override(dev);
 }
+
+struct devlink *rs_devlink_alloc(const struct devlink_ops *ops, size_t size, struct device *dev)
+{
+	return devlink_alloc(ops, size, dev);
+}
+
+/* Gives NULL in a kernel without hwmon. */
+struct device *rs_hwmon_register(struct device *dev, const char *name, void *data,
+				 const struct hwmon_chip_info *chip)
+{
+	if (!IS_REACHABLE(CONFIG_HWMON))
+		return NULL;
+	return hwmon_device_register_with_info(dev, name, data, chip, NULL);
+}
+
+void rs_hwmon_unregister(struct device *hwmon)
+{
+	if (IS_REACHABLE(CONFIG_HWMON) && hwmon)
+		hwmon_device_unregister(hwmon);
+}
+
+/* Gives NULL in a kernel without PTP clocks. */
+struct ptp_clock *rs_ptp_clock_register(struct ptp_clock_info *info, const char *name,
+					struct device *dev)
+{
+	info->owner = THIS_MODULE;
+	strscpy(info->name, name);
+	return ptp_clock_register(info, dev);
+}
+
+void rs_ptp_clock_unregister(struct ptp_clock *clock)
+{
+	if (clock)
+		ptp_clock_unregister(clock);
+}

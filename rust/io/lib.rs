@@ -6,15 +6,22 @@
 //! device a wrong DMA address, or from freeing memory that the device still uses.
 
 #[cfg(pci)]
+pub mod devlink;
+#[cfg(pci)]
 pub mod dma;
+#[cfg(pci)]
+pub mod hwmon;
 #[cfg(pci)]
 pub mod irq;
 pub mod log;
 #[cfg(pci)]
 pub mod mmio;
 pub mod module;
+pub mod parameter;
 #[cfg(pci)]
 pub mod pci;
+#[cfg(pci)]
+pub mod ptp;
 pub mod reclaim;
 pub mod sync;
 pub mod table;

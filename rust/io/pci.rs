@@ -81,10 +81,14 @@ impl PciDev {
         NonNull::new(found).map(|found| unsafe { ARef::from_raw(found.cast()) })
     }
 
-    /// Tells whether this is a virtual function.
-    pub fn is_virtual(&self) -> bool {
-        // SAFETY: The function is alive, and the flag is set before any driver binds.
-        unsafe { sys::pci_dev::is_virtfn_raw(self.as_raw_pci()) != 0 }
+    /// What the slowest link between the function and the CPU carries, in Mbit/s. Zero if unknown.
+    pub fn bandwidth(&self) -> u32 {
+        use core::ptr::null_mut;
+        // SAFETY: The function is alive, and holds the bridges above it. This only reads their
+        // configuration space.
+        unsafe {
+            sys::pcie_bandwidth_available(self.as_raw_pci(), null_mut(), null_mut(), null_mut())
+        }
     }
 
     /// Tells whether the operator has chosen the function's driver.

@@ -28,6 +28,7 @@ c_flags! {
     KernelCaps: u64 {
         SG_GAPS_REG = ib_kernel_cap_flags_IBK_SG_GAPS_REG,
         BLOCK_MULTICAST_LOOPBACK = ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK,
+        VIRTUAL_FUNCTION = ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION,
         UD_TSO = ib_kernel_cap_flags_IBK_UD_TSO,
         ON_DEMAND_PAGING = ib_kernel_cap_flags_IBK_ON_DEMAND_PAGING,
     }

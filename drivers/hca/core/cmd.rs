@@ -17,7 +17,7 @@ use self::{
     overdue::Overdue,
     slots::{CmdSlot, Slots},
 };
-use super::init_seg::InitSeg;
+use super::init_seg::{Failure, InitSeg};
 use connectx::{
     cmd::{CmdQueueEntry, INLINE_SIZE, MAILBOX_ALIGN, MAILBOX_SIZE},
     ifc::{AccessReg, CreateOut, MboxIn, MboxOut, ObjCmd, Opcode, Register},
@@ -30,7 +30,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
-        Arc,
+        Arc, SetOnce,
     },
     time::{Delta, Instant, Monotonic},
 };
@@ -73,6 +73,8 @@ pub(super) struct CmdQueue {
     pub(super) init_seg: InitSeg,
     /// How long a command may take, from its doorbell.
     pub(super) timeout: Delta,
+    /// Why the queue was closed, from a moment later on. A stop leaves it empty.
+    pub(super) failure: SetOnce<Failure>,
     mailboxes: Pool,
     sent: Atomic<u32>,
     answered: Atomic<u32>,
@@ -105,6 +107,7 @@ impl CmdQueue {
         Ok(try_pin_init!(Self {
             init_seg,
             timeout: timeout.unwrap_or(wanted),
+            failure: SetOnce::new(),
             mailboxes: Pool::new(pci, c"mailboxes", MAILBOX_SIZE, MAILBOX_ALIGN)?,
             sent: Atomic::new(0),
             answered: Atomic::new(0),
@@ -163,10 +166,11 @@ impl CmdQueue {
     }
 
     /// Gives up on the card and says why, once.
-    pub(super) fn fail(&self, condition: &str) {
+    pub(super) fn fail(&self, cause: &'static str) {
         if self.close() {
-            let report = self.init_seg.health();
-            dev_err!(self.pci(), "the card has failed: {}{}\n", condition, report);
+            let health = self.init_seg.read_health();
+            dev_err!(self.pci(), "the card has failed: {cause}{health}\n");
+            self.failure.populate(Failure { cause, health });
         }
     }
 

@@ -4,6 +4,7 @@
 
 use super::{
     buf::Paging,
+    events,
     firmware::Firmware,
     notifier::{CqEvent, DeviceEvent, Notifier, PageRequest},
     object::{Object, ObjectType},
@@ -41,9 +42,8 @@ const CONTROL_EQS: u32 = 4;
 #[derive(Clone, Copy)]
 pub(super) enum EqType {
     Cmd,
-    Async {
-        has_dct: bool,
-    },
+    /// With this event mask.
+    Async(u64),
     Pages,
     /// Its subscriber takes the EQEs itself, so that they can stay while it has no memory for them.
     PageFault,
@@ -52,12 +52,21 @@ pub(super) enum EqType {
 }
 
 impl EqType {
+    pub(super) fn for_async(caps: &GeneralCaps) -> Self {
+        let optional = [
+            (GeneralCaps::DCT, eqe::DCT_MASK),
+            (GeneralCaps::PORT_MODULE_EVENT, eqe::PORT_MODULE_MASK),
+            (GeneralCaps::TEMP_WARN_EVENT, eqe::TEMP_WARN_MASK),
+        ];
+        let offered = optional.into_iter().filter(|&(cap, _)| caps.get(cap));
+        Self::Async(offered.fold(eqe::ASYNC_MASK, |all, (_, mask)| all | mask))
+    }
+
     /// The name, the event mask and the logarithm of the EQEs.
     fn describe(self) -> (&'static str, u64, u8) {
         match self {
             Self::Cmd => ("cmd", eqe::CMD_MASK, 8),
-            Self::Async { has_dct: false } => ("async", eqe::ASYNC_MASK, 13),
-            Self::Async { has_dct: true } => ("async", eqe::ASYNC_MASK | eqe::DCT_MASK, 13),
+            Self::Async(mask) => ("async", mask, 13),
             Self::PageFault => ("page_fault", eqe::PAGE_FAULT_MASK, 13),
             Self::Pages => ("pages", eqe::PAGE_REQUEST_MASK, 8),
             Self::Comp(_) => ("comp", eqe::COMP_MASK, 11),
@@ -146,6 +155,12 @@ impl EqRing {
                 notifier.device.notify(DeviceEvent::Port(port, event))
             }
             Event::DctDrained(dctn) => notifier.drained_dcts.notify(dctn, ()),
+            Event::PortModule(module, status, error_type) => {
+                events::log_module(cmd.pci(), module, status, error_type)
+            }
+            Event::TempWarn(is_chip_hot, modules) => {
+                events::log_heat(cmd.pci(), is_chip_hot, modules)
+            }
             Event::Cmd(vector) => cmd.complete(vector),
             Event::PageRequest(function, count) => {
                 notifier.pages.notify(PageRequest { function, count })

@@ -132,7 +132,7 @@ impl Hca {
     }
 
     /// Cuts the card's DMA and has it reset, since nothing else can make it let go of memory.
-    pub(crate) fn give_up(&self, condition: &str) {
+    pub(crate) fn give_up(&self, condition: &'static str) {
         self.cmd().fail(condition);
     }
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Polls the card's health, and has a card that has failed restarted.
+//! Polls the card's health, and reports a card that has failed.
 
 use super::{
+    device::CoreDev,
     eq::EqRing,
     hca::Hca,
     init_seg::HealthBuffer,
@@ -36,7 +37,11 @@ pub(super) struct HealthPoll {
 
 impl HealthPoll {
     /// `eqs` are polled too, so that a lost interrupt only delays their events.
-    pub(super) fn start(hca: &Arc<Hca>, eqs: KVec<Arc<EqRing>>) -> Result<Self> {
+    pub(super) fn start(
+        device: &Arc<CoreDev>,
+        hca: &Arc<Hca>,
+        eqs: KVec<Arc<EqRing>>,
+    ) -> Result<Self> {
         // Writeback over a dead card ends only when its WRs are flushed.
         let work = Work::with_class(
             &Queue::for_reclaim(c"mlx5_rs_health")?,
@@ -56,6 +61,7 @@ impl HealthPoll {
         let prober = probing.bind(move || prober.probe())?;
         let is_stopping = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let mut poller = HealthPoller {
+            device: device.clone(),
             hca: hca.clone(),
             work: work.clone(),
             probing,
@@ -67,16 +73,20 @@ impl HealthPoll {
             answered_when_busy: None,
             health: HealthBuffer::default(),
             announced_death: false,
+            reported_failure: false,
             is_stopping: is_stopping.clone(),
             polls_while_stopping: 0,
         };
         let worker = work.bind(move || poller.poll())?;
-        work.schedule_after(INTERVAL);
         Ok(Self {
             work,
             is_stopping,
             _workers: [worker, prober, settler],
         })
+    }
+
+    pub(super) fn begin(&self) {
+        self.work.schedule_after(INTERVAL);
     }
 
     pub(super) fn expect_stop(&self) {
@@ -112,6 +122,7 @@ impl Prober {
 }
 
 struct HealthPoller {
+    device: Arc<CoreDev>,
     hca: Arc<Hca>,
     work: Work,
     probing: Work,
@@ -124,6 +135,7 @@ struct HealthPoller {
     answered_when_busy: Option<u32>,
     health: HealthBuffer,
     announced_death: bool,
+    reported_failure: bool,
     is_stopping: Arc<AtomicFlag>,
     polls_while_stopping: u32,
 }
@@ -142,7 +154,10 @@ impl HealthPoller {
             self.hca.notifier.cqs.notify_all(CqEvent::CardDead);
             if !core::mem::replace(&mut self.announced_death, true) {
                 self.hca.notifier.device.notify(DeviceEvent::Fatal);
-                self.hca.pci().request_restart();
+            }
+            if let (Some(failure), false) = (self.hca.cmd().failure.copy(), self.reported_failure) {
+                self.reported_failure = true;
+                self.device.failed(failure);
             }
             self.work.schedule_after(INTERVAL_WHEN_DEAD);
             return;
@@ -183,6 +198,7 @@ impl HealthPoller {
         let health = self.hca.cmd().init_seg.health();
         if core::mem::replace(&mut self.health, health) != health && health.is_survivable() {
             dev_warn!(self.hca.pci(), "the card carries on{}\n", health);
+            self.device.troubled();
         }
     }
 

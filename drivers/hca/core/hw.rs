@@ -36,6 +36,7 @@ macro_rules! context_fields {
 mod cq;
 mod dct;
 mod dev_resources;
+mod management;
 mod memic;
 mod mkey;
 mod page_fault;
@@ -46,10 +47,12 @@ mod qp;
 mod sq;
 mod srq;
 
+pub(super) use self::management::query_stored_fw_version;
 pub(crate) use self::{
     cq::{Cq, CqSpec, CqeFormat, MiniCqeFormat},
     dct::{Dct, DctParams, DctSpec},
     dev_resources::DevResources,
+    management::Sensor,
     memic::{Memic, MemicWindow},
     mkey::{Mkey, MkeyAccess, MkeyRange, MkeySpec, Translation},
     page_fault::FaultEq,

@@ -2,6 +2,7 @@
 
 //! The initialisation segment: the registers at the start of BAR 0, with the health buffer.
 
+use super::ids::is_vf;
 use connectx::{
     init_seg::{
         self, CmdifRevFwSub, CmdqAddrLSz, FwRev, HealthSynd, Initializing, RfrSeverity, Timeout,
@@ -39,10 +40,12 @@ impl fmt::Display for FwVersion {
 /// What the firmware says of its last error. It is shown as the end of a sentence, if at all.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct HealthBuffer {
-    synd: u8,
-    ext_synd: u16,
+    pub(super) synd: u8,
+    pub(super) ext_synd: u16,
     /// Where in the firmware an assertion failed.
-    assert_exit_ptr: u32,
+    pub(super) assert_exit_ptr: u32,
+    /// All of it, for the vendor.
+    pub(super) bytes: [[u8; 4]; init_seg::HEALTH_BUFFER_SIZE / 4],
     /// Recovery flow required: it asks for a reset.
     rfr: bool,
 }
@@ -60,13 +63,9 @@ impl HealthBuffer {
     fn wants_reset(&self) -> bool {
         self.has_error() && self.rfr
     }
-}
 
-impl fmt::Display for HealthBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (synd, detail, address) = (self.synd, self.ext_synd, self.assert_exit_ptr);
-        let meaning = match synd {
-            _ if !self.has_error() => return Ok(()),
+    pub(super) fn meaning(&self) -> Option<&'static str> {
+        self.has_error().then_some(match self.synd {
             0x01 => "an internal error",
             0x07 => "a stuck processor",
             0x08 | 0x0b | 0x0f => "a hardware error",
@@ -76,12 +75,28 @@ impl fmt::Display for HealthBuffer {
             0x10 => "overheating",
             0x13 => "a security lockdown",
             _ => "an unknown error",
+        })
+    }
+}
+
+impl fmt::Display for HealthBuffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (synd, detail, address) = (self.synd, self.ext_synd, self.assert_exit_ptr);
+        let Some(meaning) = self.meaning() else {
+            return Ok(());
         };
         write!(
             f,
             "; it reports {meaning} (syndrome {synd:#x}, detail {detail:#x}, at {address:#x})"
         )
     }
+}
+
+/// Why a card was given up.
+#[derive(Clone, Copy)]
+pub(super) struct Failure {
+    pub(super) cause: &'static str,
+    pub(super) health: HealthBuffer,
 }
 
 pub(super) struct InitSeg {
@@ -172,12 +187,24 @@ impl InitSeg {
     }
 
     pub(super) fn health(&self) -> HealthBuffer {
-        let synd = HealthSynd(self.read(init_seg::HEALTH_SYND));
+        match HealthSynd(self.read(init_seg::HEALTH_SYND)).get(HealthSynd::SYND) {
+            0 => HealthBuffer::default(),
+            _ => self.read_health(),
+        }
+    }
+
+    /// Reads it even if it names no error.
+    pub(super) fn read_health(&self) -> HealthBuffer {
+        let bytes: [_; 16] =
+            core::array::from_fn(|index| self.read(init_seg::HEALTH_BUFFER + 4 * index));
+        let word = |offset: usize| bytes[(offset - init_seg::HEALTH_BUFFER) / 4];
+        let synd = HealthSynd(word(init_seg::HEALTH_SYND));
         HealthBuffer {
             synd: synd.get(HealthSynd::SYND),
             ext_synd: synd.get(HealthSynd::EXT_SYND),
-            assert_exit_ptr: u32::from_be_bytes(self.read(init_seg::HEALTH_ASSERT_EXIT_PTR)),
-            rfr: RfrSeverity(self.read(init_seg::HEALTH_RFR_SEVERITY)).get(RfrSeverity::RFR),
+            assert_exit_ptr: u32::from_be_bytes(word(init_seg::HEALTH_ASSERT_EXIT_PTR)),
+            rfr: RfrSeverity(word(init_seg::HEALTH_RFR_SEVERITY)).get(RfrSeverity::RFR),
+            bytes,
         }
     }
 
@@ -185,7 +212,9 @@ impl InitSeg {
     /// firmware itself carries that out.
     pub(super) fn sw_reset_if_wanted(&self) {
         let offers = Initializing(self.read(init_seg::INITIALIZING));
+        // Only a physical function may restart the firmware, which all functions share.
         if offers.get(Initializing::SW_RESET_SUPPORTED)
+            && !is_vf(&self.pci)
             && self.health().wants_reset()
             && !self.cmdq().is_stopped()
         {

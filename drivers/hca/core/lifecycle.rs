@@ -10,6 +10,7 @@ use super::{
     firmware::Firmware,
     hca::Hca,
     health::HealthPoll,
+    ids::is_vf,
     notifier::{Notifier, Subscription},
     pages::{Pages, StartupPages},
     uar::Uar,
@@ -60,7 +61,9 @@ impl Running {
             }
         };
         let hca = services.comp_eqs.0.clone();
-        device.set_hca(Some(hca.clone()));
+        device.started(&hca);
+        // Only now can a failure lead to a recovery.
+        health.begin();
         Ok(Self {
             health,
             hca,
@@ -96,13 +99,14 @@ impl Running {
 
     /// Stops the function. Every object made from [`Running::hca`] should be gone.
     pub(crate) fn stop(self, function: &Function<'_>) {
+        self.device.stopping();
         // The firmware would refuse to destroy what the leftovers rest on.
         if self.setup.firmware.has_leftovers() {
             self.hca.cmd().close();
         }
         drop((self.health, self.services));
         self.setup.end(function);
-        self.device.set_hca(None);
+        self.device.stopped();
     }
 }
 
@@ -138,7 +142,7 @@ impl FunctionSetup {
         cmd.exec(&SetIssi::default().with(SetIssi::CURRENT_ISSI, ISSI))?;
         self.pages.supply(StartupPages::Boot)?;
 
-        if !cmd.pci().is_virtual() {
+        if !is_vf(cmd.pci()) {
             let order = if cfg!(target_endian = "big") { 0x80 } else { 0 };
             cmd.write_register(&HostEndianness::ZERO.with(HostEndianness::ORDER, order))?;
         }
@@ -238,7 +242,7 @@ struct Services {
 
 impl Services {
     fn start(
-        device: &CoreDev,
+        device: &Arc<CoreDev>,
         setup: &FunctionSetup,
         function: &Function<'_>,
     ) -> Result<(Self, HealthPoll)> {
@@ -251,8 +255,7 @@ impl Services {
         let hca = Hca::new(function, firmware, pages, notifier, &uar.uar)?;
 
         let cmd_eq = CmdEq::new(firmware, hca.eqs.create(EqType::Cmd)?);
-        let has_dct = hca.cap(GeneralCaps::DCT);
-        let async_eq = hca.eqs.create(EqType::Async { has_dct })?;
+        let async_eq = hca.eqs.create(EqType::for_async(&hca.caps.general))?;
         let page_requests = pages.serve(&hca.notifier)?;
         let page_eq = (!hca.cap(GeneralCaps::PAGE_REQUEST_DISABLE))
             .then(|| hca.eqs.create(EqType::Pages))
@@ -263,7 +266,7 @@ impl Services {
         for eq in eqs.into_iter().flatten() {
             rings.push(eq.ring.clone(), GFP_KERNEL)?;
         }
-        let health = HealthPoll::start(&hca, rings)?;
+        let health = HealthPoll::start(device, &hca, rings)?;
         let services = Self {
             comp_eqs: CompEqs(hca),
             _page_eq: page_eq,

@@ -1,56 +1,115 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The page from which libmlx5 turns a CQE's time stamp into the time of day.
+//! The card's time of day: a PTP clock, and the page by which libmlx5 converts a CQE's time stamp.
 //!
-//! It starts from the system's time and then follows the card's timer alone, so it never jumps.
+//! It starts from the system's time and then follows the card's timer, until a daemon steers it.
 
 use crate::core::Hca;
 use abi::ib_uverbs_clock_info;
 use connectx::{clock::TimeCounter, ifc::GeneralCaps};
-use io::work::{Queue, Work, Worker};
+use io::{
+    ptp,
+    work::{Queue, Work, Worker},
+};
 use kernel::{
     prelude::*,
     sync::{
         atomic::{Full, Relaxed, Release},
-        Arc,
+        new_spinlock, Arc, SpinLock,
     },
     time::Delta,
 };
 use rdma::uverbs::InfoPage;
 
 /// Dropping it stops the updates.
-pub(super) struct ClockInfo {
+pub(super) struct Clock {
+    _ptp: ptp::Registration<Time>,
     _updater: Worker,
-    pub(super) page: Arc<InfoPage>,
+    time: Arc<Time>,
 }
 
-impl ClockInfo {
-    pub(super) fn is_possible(hca: &Hca) -> bool {
-        hca.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ) != 0
-    }
+#[pin_data]
+struct Time {
+    hca: Arc<Hca>,
+    page: InfoPage,
+    #[pin]
+    counter: SpinLock<TimeCounter>,
+}
 
-    pub(super) fn start(hca: &Arc<Hca>) -> Result<Self> {
+impl Clock {
+    /// Gives `None` if the card does not tell its timer's rate.
+    pub(super) fn start(hca: &Arc<Hca>) -> Result<Option<Self>> {
         let khz = hca.cap(GeneralCaps::DEVICE_FREQUENCY_KHZ);
-        let counter = TimeCounter::new(khz, hca.internal_timer(), io::real_time_ns());
-        let mut counter = counter.ok_or(EOPNOTSUPP)?;
-        let (page, work) = (
-            Arc::new(InfoPage::new()?, GFP_KERNEL)?,
+        let Some(counter) = TimeCounter::new(khz, hca.internal_timer(), io::real_time_ns()) else {
+            return Ok(None);
+        };
+        let time = try_pin_init!(Time {
+            hca: hca.clone(),
+            page: InfoPage::new()?,
+            counter <- new_spinlock!(counter),
+        });
+        let (time, work) = (
+            Arc::pin_init(time, GFP_KERNEL)?,
             Work::new(&Queue::system())?,
         );
         let period = Delta::from_nanos(counter.overflow_period().try_into()?);
-        publish(&page, &counter);
+        publish(&time.page, &counter);
 
-        let (hca, shared, again) = (hca.clone(), page.clone(), work.clone());
+        let (shared, again) = (time.clone(), work.clone());
         let _updater = work.bind(move || {
-            // A dead card reads as all ones, and stamps no more CQEs.
-            if !hca.is_dead() {
-                counter.advance(hca.internal_timer());
-                publish(&shared, &counter);
+            if shared.update(|_| ()).is_ok() {
                 again.schedule_after(period);
             }
         })?;
         work.schedule_after(period);
-        Ok(Self { _updater, page })
+        Ok(Some(Self {
+            _ptp: ptp::Registration::new(hca.pci(), time.clone())?,
+            _updater,
+            time,
+        }))
+    }
+
+    pub(super) fn info_page(&self) -> &InfoPage {
+        &self.time.page
+    }
+}
+
+impl Time {
+    /// Moves on to now, applies `change`, and returns the time.
+    fn update(&self, change: impl FnOnce(&mut TimeCounter)) -> Result<u64> {
+        let mut counter = self.counter.lock();
+        let cycles = self.hca.internal_timer();
+        // A card that has left the bus reads as all ones.
+        if self.hca.is_dead() || cycles == u64::MAX {
+            return Err(EIO);
+        }
+        counter.advance(cycles);
+        change(&mut counter);
+        publish(&self.page, &counter);
+        Ok(counter.nsec)
+    }
+}
+
+impl ptp::Operations for Time {
+    const NAME: &'static CStr = c"mlx5_ptp";
+    const MAX_ADJ: i32 = TimeCounter::MAX_ADJ;
+
+    fn gettime(&self) -> Result<u64> {
+        self.update(|_| ())
+    }
+
+    fn settime(&self, time: u64) -> Result {
+        self.update(|counter| counter.nsec = time).map(drop)
+    }
+
+    fn adjtime(&self, step: i64) -> Result {
+        self.update(|counter| counter.nsec = counter.nsec.wrapping_add_signed(step))
+            .map(drop)
+    }
+
+    fn adjfine(&self, scaled_ppm: i64) -> Result {
+        self.update(|counter| counter.set_rate(scaled_ppm))
+            .map(drop)
     }
 }
 
@@ -68,14 +127,13 @@ fn publish(page: &InfoPage, counter: &TimeCounter) {
     };
     let [sign, rest @ ..] = page.words();
     let before = sign.fetch_add(1, Full);
-    for (word, bytes) in rest
-        .iter()
-        .zip(info.as_bytes().chunks_exact(size_of::<u32>()).skip(1))
-    {
-        word.store(
-            u32::from_ne_bytes(bytes.try_into().unwrap_or_default()),
-            Relaxed,
-        );
+    let mut bytes = &info.as_bytes()[size_of::<u32>()..];
+    for word in rest {
+        let Some((value, more)) = bytes.split_first_chunk() else {
+            break;
+        };
+        word.store(u32::from_ne_bytes(*value), Relaxed);
+        bytes = more;
     }
     sign.store(before.wrapping_add(2), Release);
 }

@@ -52,6 +52,7 @@ impl IbDev {
             | DeviceCaps::PCI_WRITE_END_PADDING.when(has(GeneralCaps::END_PAD));
         let kernel = KernelCaps::SG_GAPS_REG.when(mws && frwr)
             | KernelCaps::BLOCK_MULTICAST_LOOPBACK.when(has(GeneralCaps::BLOCK_LB_MC))
+            | KernelCaps::VIRTUAL_FUNCTION.when(crate::core::is_vf(self.hca.pci()))
             | KernelCaps::UD_TSO.when(offloads)
             | KernelCaps::ON_DEMAND_PAGING.when(mr::odp_caps(&self.hca).is_some());
         (common, kernel)

@@ -9,12 +9,12 @@ mod mad_ifc;
 mod vport;
 
 use super::IbDev;
-use crate::core::{hw, Hca};
+use crate::core::{hw, is_vf, Hca};
 use connectx::ifc::GeneralCaps;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Release},
+        atomic::{Atomic, AtomicFlag, Full, Relaxed, Release},
         new_mutex, Arc, Mutex,
     },
 };
@@ -88,6 +88,8 @@ pub(super) struct Port {
     pub(super) constants: PortConstants,
     access: &'static dyn PortAccess,
     pkeys_are_stale: AtomicFlag,
+    /// The fastest link that has been compared with the slot, in Mbit/s.
+    checked_rate: Atomic<u32>,
     #[pin]
     pkeys: Mutex<PkeyCache>,
     /// Held from reading the capability mask to writing it.
@@ -108,6 +110,7 @@ impl Port {
             constants,
             access,
             pkeys_are_stale: AtomicFlag::new(true),
+            checked_rate: Atomic::new(0),
             pkeys <- new_mutex!(cache),
             cap_mask <- new_mutex!(()),
         });
@@ -115,7 +118,27 @@ impl Port {
     }
 
     pub(super) fn query(&self) -> Result<PortAttr> {
-        self.access.query(&self.hw)
+        let attr = self.access.query(&self.hw)?;
+        // The core queries the port at each of its events.
+        self.check_slot(attr.rate().unwrap_or(0));
+        Ok(attr)
+    }
+
+    fn check_slot(&self, link: u32) {
+        let pci = self.hw.hca.pci();
+        // What a guest sees of the bus is the hypervisor's invention.
+        if link <= self.checked_rate.load(Relaxed) || is_vf(pci) {
+            return;
+        }
+        self.checked_rate.store(link, Relaxed);
+        let slot = pci.bandwidth();
+        if (1..link).contains(&slot) {
+            let (link, slot) = (link / 1000, slot / 1000);
+            dev_warn!(
+                pci,
+                "the slot carries {slot} Gb/s, which is less than the link's {link}\n"
+            );
+        }
     }
 
     pub(super) fn gid(&self, index: u16) -> Result<Gid> {

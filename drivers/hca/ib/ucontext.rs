@@ -2,7 +2,7 @@
 
 //! Ucontexts: what a process holds while it has the card open.
 
-use super::{clock::ClockInfo, mmap, uar::UserUars, user_db::UserDbPages, IbDev};
+use super::{mmap, uar::UserUars, user_db::UserDbPages, IbDev};
 use crate::{core::hw::NO_USER_INDEX, wq};
 use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
@@ -65,8 +65,7 @@ impl Ucontext {
             ),
             dump_fill_mkey: dump_fill.unwrap_or(0),
             cmds_supp_uhw: abi::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE as u8,
-            clock_info_versions: u8::from(ClockInfo::is_possible(&device.hca))
-                << abi::MLX5_IB_CLOCK_INFO_V1,
+            clock_info_versions: u8::from(device.clock.is_some()) << abi::MLX5_IB_CLOCK_INFO_V1,
             response_length: outlen.min(size_of::<mlx5_ib_alloc_ucontext_resp>()) as u32,
             cqe_version: self.cqe_version,
             log_uar_size: PAGE_SHIFT as u32,
@@ -138,12 +137,7 @@ impl uverbs::Ucontext<IbDev> for Ucontext {
                 request.map_read_only(&device.hca.clock_page()?)
             }
             (abi::MLX5_IB_MMAP_CLOCK_INFO, abi::MLX5_IB_CLOCK_INFO_V1) => {
-                let clock = &mut *device.clock_info.lock();
-                let clock = match clock {
-                    Some(clock) => clock,
-                    none => none.insert(ClockInfo::start(&device.hca)?),
-                };
-                request.map_info(&clock.page)
+                request.map_info(device.clock.as_ref().ok_or(EOPNOTSUPP)?.info_page())
             }
             (command, index) => request.map_entry(mmap::entry(command, index)),
         }

@@ -47,6 +47,7 @@ use crate::dma::DmaSpace;
 use crate::pci::ConfigSpace;
 use crate::profile::Profile;
 use fault::Faults;
+pub use firmware::ModuleStatus;
 use firmware::{CommandQueue, Firmware};
 pub use host::Time;
 use host::{Host, Timer};
@@ -79,6 +80,8 @@ pub struct Card {
     broken_cqs: Vec<u32>,
     /// How many connections the DCIs have opened. A reset does not start the count again.
     dc_connections: u32,
+    /// Whether any card of the model is a VF.
+    pub(crate) is_among_vfs: bool,
 }
 
 impl Card {
@@ -97,11 +100,16 @@ impl Card {
             ready: VecDeque::new(),
             broken_cqs: Vec::new(),
             dc_connections: 0,
+            is_among_vfs: false,
         }
     }
 
     pub fn vectors(&self) -> u16 {
         self.profile.vectors
+    }
+
+    pub fn bar_size(&self) -> u64 {
+        1 << self.profile.log_bar_size()
     }
 
     pub fn node(&self) -> NodeId {

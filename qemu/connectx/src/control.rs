@@ -104,6 +104,10 @@ pub enum Fault {
     Drop(u8),
     /// The cable flips a bit in this percentage of packets, in each direction.
     Corrupt(u8),
+    /// The chip has this many degrees Celsius. From 105 on the card warns, and carries on.
+    Temperature(i16),
+    /// The card reports once that its cable is damaged.
+    BadCable,
     /// Ends all faults. A card that was dead or removed comes back reset.
     Clear,
 }

@@ -5,7 +5,7 @@
 use ib_fabric::topology::{self, Topology};
 use ib_fabric::{Fabric, PortId};
 
-use crate::card::{full_rate, Card, Time};
+use crate::card::{full_rate, Card, ModuleStatus, Time};
 use crate::control::{PortAddress, PortUsage, Request, Response};
 use crate::profile::Profile;
 
@@ -25,9 +25,12 @@ impl Model {
         let adapter = |profile: &Profile| (profile.adapter(0), full_rate(profile));
         let (fabric, nodes) = topology.install(&Vec::from_iter(profiles.iter().map(adapter)))?;
         let cards = nodes.into_iter().zip(profiles).zip(1..);
-        let cards = cards
+        let mut cards: Vec<_> = cards
             .map(|((node, &profile), number)| Card::new(number, node, profile))
             .collect();
+        for card in &mut cards {
+            card.is_among_vfs = profiles.iter().any(|profile| profile.is_vf);
+        }
         Ok(Self { fabric, cards })
     }
 
@@ -109,7 +112,12 @@ impl Model {
             Request::Cuts => return Ok(Response::Ports(self.named(self.fabric.cut_ports()))),
             Request::Usage => return Ok(Response::Usage(self.usage())),
             Request::Link { card, up } => {
-                self.plug(self.cards[self.index(card)?].node().port(1), up)?
+                let index = self.index(card)?;
+                self.plug(self.cards[index].node().port(1), up)?;
+                self.cards[index].report_module(match up {
+                    true => ModuleStatus::Plugged,
+                    false => ModuleStatus::Unplugged,
+                })
             }
             Request::Cable { port, up } => {
                 let node = self.fabric.find(port.guid);

@@ -2,7 +2,7 @@
 
 //! PCI configuration space. QEMU emulates the address of the BAR and the MSI-X table.
 
-use crate::profile::{Profile, LOG_BAR_SIZE};
+use crate::profile::Profile;
 
 pub const CONFIG_SIZE: usize = 4096;
 /// Where the MSI-X table and its pending bits lie in BAR 0.
@@ -11,6 +11,7 @@ pub const MSIX_PENDING: u32 = 0x3000;
 
 const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 1 << 2;
+const BAR: usize = 0x10;
 const EXPRESS: usize = 0x60;
 const MSIX: usize = 0x9c;
 const POWER: usize = 0x40;
@@ -27,7 +28,7 @@ const REGISTERS: &[(usize, u32, u32)] = &[
     (0x08, 0x0207_0000, 0),
     (0x0c, 0, 0xff),
     // BAR 0 is 64-bit prefetchable memory.
-    (0x10, 0xc, !0 << LOG_BAR_SIZE),
+    (BAR, 0xc, 0),
     (0x14, 0, !0),
     (0x2c, 0x0008_15b3, 0),
     (0x34, EXPRESS as u32, 0),
@@ -82,6 +83,8 @@ impl ConfigSpace {
             space.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
             space.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
         }
+        space.writable[BAR..][..4]
+            .copy_from_slice(&(!0u32 << profile.log_bar_size()).to_le_bytes());
         space.bytes[2..4].copy_from_slice(&profile.device_id.to_le_bytes());
         space.bytes[MSIX + 2] = (profile.vectors - 1) as u8;
         space

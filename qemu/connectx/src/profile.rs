@@ -9,11 +9,12 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use connectx::ifc::{AtomicCaps, GeneralCaps};
+use connectx::Layout;
 use ib_fabric::{AdapterConfig, Agents, Identity};
 
 /// The rate of the free-running clock.
 pub const CLOCK_KHZ: u32 = 156_250;
-/// BAR 0 has 2 to this power bytes.
+/// BAR 0 of a physical function has 2 to this power bytes.
 pub const LOG_BAR_SIZE: u8 = 25;
 /// On a card that has device memory, it appears in the last MiB of BAR 0.
 pub const MEMIC_WINDOW: Range<u64> = (1 << LOG_BAR_SIZE) - (1 << 20)..1 << LOG_BAR_SIZE;
@@ -22,7 +23,7 @@ pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str = "cx4, cx5, cx6, cx7, minimal, small, everything, slow, one-vector, \
+const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx7, minimal, small, everything, slow, one-vector, \
     uncombined, stuck-umr, ethernet and report:FILE";
 
 /// A link speed, as its bit in the PTYS register.
@@ -58,6 +59,8 @@ pub struct Profile {
     pub gets_combined_writes: bool,
     /// The UMR QP never hears its doorbell.
     pub has_stuck_umr: bool,
+    /// A virtual function: it cannot use QP0, and its packets need a GRH.
+    pub is_vf: bool,
 }
 
 impl Profile {
@@ -78,6 +81,7 @@ impl Profile {
             has_vendor_data: false,
             gets_combined_writes: true,
             has_stuck_umr: false,
+            is_vf: false,
         }
     }
 
@@ -101,6 +105,14 @@ impl Profile {
             caps: caps::later(),
             atomic_caps: caps::masked_atomic(),
             ..Self::cx4()
+        }
+    }
+
+    /// BAR 0 has 2 to this power bytes.
+    pub fn log_bar_size(&self) -> u8 {
+        match self.is_vf {
+            true => 20 + self.caps.get(GeneralCaps::UAR_SZ),
+            false => LOG_BAR_SIZE,
         }
     }
 
@@ -164,6 +176,12 @@ impl FromStr for Profile {
             "cx6" => Self {
                 caps: caps::cx6(),
                 ..Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr)
+            },
+            "cx6-vf" => Self {
+                caps: caps::cx6_vf(),
+                is_vf: true,
+                vectors: 12,
+                ..Self::later(6, 0x101c, [20, 39, 1002], PtysSpeed::Hdr)
             },
             "cx7" => Self {
                 caps: caps::cx7(),

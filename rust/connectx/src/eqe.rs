@@ -11,6 +11,12 @@ crate::layouts! {
         SUB_TYPE: u8 = 0x18 + 8;
         CMD_VECTOR: u32 = 0x100 + 32;
         CQ_ERR_CQN: u32 = 0x108 + 24;
+        MODULE: u8 = 0x108 + 8;
+        MODULE_STATUS: u8 = 0x11c + 4;
+        MODULE_ERROR_TYPE: u8 = 0x134 + 4;
+        /// One bit for each sensor that is too hot: of the modules, and then of the chip.
+        MODULE_SENSORS: u64 = 0x100 + 64;
+        CHIP_SENSORS: u64 = 0x140 + 64;
         FUNC_ID: u16 = 0x110 + 16;
         NUM_PAGES: u32 = 0x120 + 32;
         PORT: u8 = 0x140 + 4;
@@ -79,6 +85,8 @@ const PORT_CHANGE: u8 = 0x09;
 const CMD: u8 = 0x0a;
 const PAGE_REQUEST: u8 = 0x0b;
 pub(crate) const PAGE_FAULT: u8 = 0x0c;
+const PORT_MODULE: u8 = 0x16;
+const TEMP_WARN: u8 = 0x17;
 const DCT_DRAINED: u8 = 0x1c;
 
 /// The event mask of a completion EQ, which CQs choose by number.
@@ -91,6 +99,10 @@ pub const PAGE_REQUEST_MASK: u64 = 1 << PAGE_REQUEST;
 pub const PAGE_FAULT_MASK: u64 = 1 << PAGE_FAULT;
 /// What the async EQ adds on a card with DC.
 pub const DCT_MASK: u64 = 1 << DCT_DRAINED;
+/// What it adds on a card with `port_module_event`.
+pub const PORT_MODULE_MASK: u64 = 1 << PORT_MODULE;
+/// What it adds on a card with `temp_warn_event`.
+pub const TEMP_WARN_MASK: u64 = 1 << TEMP_WARN;
 /// The event mask of the async EQ: all else that [`Eqe::decode`] knows.
 pub const ASYNC_MASK: u64 = QpEvent::MASK | SrqEvent::MASK | (1 << CQ_ERROR) | (1 << PORT_CHANGE);
 
@@ -109,6 +121,10 @@ pub enum Event {
     DctDrained(u32),
     /// Concerns the port with this number.
     PortChange(u8, PortEvent),
+    /// The module with this number has a new status, and with status 3 this type of error.
+    PortModule(u8, u8, u8),
+    /// Whether the chip is too hot, and one bit for each module that is.
+    TempWarn(bool, u64),
     /// The commands in these slots have finished.
     Cmd(u32),
     /// This function needs so many pages, or can spare them if the count is negative.
@@ -136,6 +152,16 @@ impl Eqe {
             PORT_CHANGE => Event::PortChange(
                 self.get(Self::PORT),
                 PortEvent::from_code(self.get(Self::SUB_TYPE))?,
+            ),
+            PORT_MODULE => Event::PortModule(
+                self.get(Self::MODULE),
+                self.get(Self::MODULE_STATUS),
+                self.get(Self::MODULE_ERROR_TYPE),
+            ),
+            // On an adapter, the other bits for the chip have no meaning.
+            TEMP_WARN => Event::TempWarn(
+                self.get(Self::CHIP_SENSORS) & 1 != 0,
+                self.get(Self::MODULE_SENSORS),
             ),
             DCT_DRAINED => Event::DctDrained(number),
             CMD => Event::Cmd(self.get(Self::CMD_VECTOR)),

@@ -26,6 +26,7 @@ pub mod cq;
 pub mod dct;
 pub mod eq;
 pub mod function;
+pub mod management;
 pub mod memic;
 pub mod mkey;
 pub mod port;
@@ -36,7 +37,8 @@ pub mod srq;
 pub mod xrq;
 
 modules!(
-    caps, common, counters, cq, dct, eq, function, memic, mkey, port, qp, register, sq, srq, xrq
+    caps, common, counters, cq, dct, eq, function, management, memic, mkey, port, qp, register, sq,
+    srq, xrq
 );
 
 /// A layout that starts with a [`MboxIn`] and that the card answers.

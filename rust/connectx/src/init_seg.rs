@@ -16,6 +16,10 @@ pub const CMDQ_ADDR_L_SZ: usize = 0x014;
 pub const CMD_DBELL: usize = 0x018;
 /// Holds an [`Initializing`].
 pub const INITIALIZING: usize = 0x1fc;
+/// Starts the health buffer, in which the firmware describes its last error.
+pub const HEALTH_BUFFER: usize = 0x200;
+/// The bytes of the health buffer.
+pub const HEALTH_BUFFER_SIZE: usize = 0x40;
 /// Holds the place in the firmware at which an assertion has failed.
 pub const HEALTH_ASSERT_EXIT_PTR: usize = 0x220;
 /// Holds the firmware's version again, so all ones means that the card does not answer.

@@ -29,3 +29,18 @@ proptest! {
 fn a_timer_without_a_frequency_is_refused() {
     assert_eq!(TimeCounter::new(0, 0, 0), None);
 }
+
+#[test]
+fn the_rate_can_be_changed_within_its_limit() {
+    let second_lasts = |scaled_ppm| {
+        let mut counter = TimeCounter::new(156_250, 0, 0).unwrap();
+        counter.set_rate(1 << 30);
+        counter.set_rate(scaled_ppm);
+        counter.advance(156_250_000);
+        (counter.nsec + 5) / 10 * 10
+    };
+    assert_eq!(second_lasts(0), 1_000_000_000);
+    assert_eq!(second_lasts(-100 << 16), 999_900_000);
+    assert_eq!(second_lasts(i64::MAX), 1_050_000_000);
+    assert_eq!(second_lasts(i64::MIN), 950_000_000);
+}

@@ -13,13 +13,16 @@ fn every_field_matches_the_header() {
 }
 
 #[test]
-fn only_two_registers_are_missing_from_the_header() {
+fn only_three_registers_are_missing_from_the_header() {
     let layouts = ifc::LAYOUTS.iter().copied().flatten();
     let unchecked: Vec<_> = layouts
         .filter(|l| l.ifc_name.is_none())
         .map(|l| l.name)
         .collect();
-    assert_eq!(unchecked, ["NodeDescription", "HostEndianness"]);
+    assert_eq!(
+        unchecked,
+        ["McqiVersion", "NodeDescription", "HostEndianness"]
+    );
 }
 
 #[test]

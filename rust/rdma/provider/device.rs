@@ -383,6 +383,19 @@ unsafe extern "C" fn query_port<D: DeviceOps>(
     })
 }
 
+impl PortAttr {
+    /// What the link carries, in Mbit/s.
+    pub fn rate(&self) -> Result<u32> {
+        let (mut attr, mut info) = (Default::default(), sys::ib_port_speed_info::default());
+        self.fill(&mut attr);
+        if self.state != PortState::Down {
+            // SAFETY: The call reads `attr` and writes `info`.
+            to_result(unsafe { sys::ib_port_attr_to_speed_info(&mut attr, &mut info) })?;
+        }
+        Ok(u32::try_from(info.rate)? * 100)
+    }
+}
+
 unsafe extern "C" fn query_port_speed<D: DeviceOps>(
     raw: *mut sys::ib_device,
     port: u32,
@@ -391,16 +404,9 @@ unsafe extern "C" fn query_port_speed<D: DeviceOps>(
     // SAFETY: The callback contract.
     let device = unsafe { driver::<D>(raw) };
     status(|| {
-        let (found, mut attr) = (device.query_port(port)?, Default::default());
-        let mut info = sys::ib_port_speed_info::default();
-        found.fill(&mut attr);
-        // SAFETY: The callback contract. The call reads `attr` and writes `info`.
-        unsafe {
-            if found.state != PortState::Down {
-                to_result(sys::ib_port_attr_to_speed_info(&mut attr, &mut info))?;
-            }
-            speed.write(info.rate.try_into()?);
-        }
+        let rate = device.query_port(port)?.rate()? / 100;
+        // SAFETY: The callback contract.
+        unsafe { speed.write(rate.into()) };
         Ok(())
     })
 }

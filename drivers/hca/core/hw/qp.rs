@@ -147,14 +147,20 @@ impl Qp {
             ..
         } = spec;
         let pd = spec.pd.unwrap_or_else(|| unused.pd.clone());
-        let [cqn_snd, cqn_rcv] =
-            [&spec.send_cq, &spec.recv_cq].map(|cq| cq.as_ref().map_or(0, Cq::cqn));
+        let [cqn_snd, cqn_rcv] = [&spec.send_cq, &spec.recv_cq].map(|cq| match cq {
+            // As on stock, a DCI's transitions do not repeat its CQs.
+            Some(cq) if st != ServiceType::Dci => cq.cqn(),
+            _ => 0,
+        });
         let [send_cq, recv_cq] =
             [spec.send_cq, spec.recv_cq].map(|cq| cq.unwrap_or_else(|| unused.cq.clone()));
         let (rq_type, rq, xrcd, srq) = match &spec.receives {
             Receives::None => (qp::ZERO_LEN_RQ, None, &unused.empty_xrcd, &unused.srq),
             Receives::Rq(rq) => (qp::NON_ZERO_RQ, Some(*rq), &unused.empty_xrcd, &unused.srq),
             Receives::Srq(srq) => (qp::SRQ_RQ, None, &unused.srq_xrcd, srq),
+            Receives::Xrc(_) if st == ServiceType::Dci => {
+                (qp::SRQ_RQ, None, &unused.empty_xrcd, &unused.srq)
+            }
             Receives::Xrc(xrcd) => {
                 let xrcd = xrcd.as_ref().unwrap_or(&unused.empty_xrcd);
                 (qp::SRQ_RQ, None, xrcd, &unused.xrc_srq)

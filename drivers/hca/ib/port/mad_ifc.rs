@@ -97,11 +97,13 @@ impl PortAccess for Sma {
     }
 
     fn read_pkeys(&self, port: &hw::Port, _has_smi: bool, table: &mut [u16]) -> Result {
-        for (number, pkeys) in (0..).zip(table.chunks_mut(PkeyTable::SIZE / 2)) {
-            let block: PkeyTable = port.query_sma(number)?;
-            for (pkey, bytes) in pkeys.iter_mut().zip(block.0.chunks_exact(2)) {
-                *pkey = u16::from_be_bytes([bytes[0], bytes[1]]);
-            }
+        for (number, pkeys) in table.chunks_mut(PkeyTable::SIZE / 2).enumerate() {
+            let block: PkeyTable = port.query_sma(number as u32)?;
+            let bytes = pkeys.as_mut_bytes();
+            bytes.copy_from_slice(&block.0[..bytes.len()]);
+            pkeys
+                .iter_mut()
+                .for_each(|pkey| *pkey = u16::from_be(*pkey));
         }
         Ok(())
     }

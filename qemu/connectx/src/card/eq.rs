@@ -34,6 +34,8 @@ pub enum EventType {
     WqAccessError = 0x11,
     SrqLastWqe = 0x13,
     SrqRqLimit = 0x14,
+    PortModule = 0x16,
+    TempWarn = 0x17,
     DctDrained = 0x1c,
 }
 

@@ -5,7 +5,7 @@
 use ib_fabric::{Fabric, Noise};
 
 use super::host::{Time, MICROSECOND};
-use super::Card;
+use super::{Card, ModuleStatus};
 use crate::control::Fault;
 
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub struct Faults {
     /// The one opcode that can be made to hang, fail or be late.
     only_opcode: Option<u16>,
     pub garbled_percent: u8,
+    /// The chip's, in degrees Celsius.
+    pub temperature: Option<i16>,
     pub fatal: bool,
     frozen: bool,
     pub removed: bool,
@@ -75,6 +77,12 @@ impl Card {
             Fault::CmdLate(seconds) => return Err(format!("{seconds} s is not within a day")),
             Fault::CmdDelay(micros) => faults.standing_delay = Time::from(micros) * MICROSECOND,
             Fault::CmdOnly(opcode) => faults.only_opcode = Some(opcode),
+            Fault::Temperature(degrees @ -273..=1000) => {
+                faults.temperature = Some(degrees);
+                self.temperature_changed();
+            }
+            Fault::Temperature(degrees) => return Err(format!("no chip has {degrees} °C")),
+            Fault::BadCable => self.report_module(ModuleStatus::Error),
             Fault::Fatal => faults.fatal = true,
             Fault::Freeze => (faults.frozen, faults.stalled_at) = (true, Some(self.host.now)),
             Fault::LoseInterrupts(count) => faults.lost_interrupts = count,

@@ -9,6 +9,7 @@ mod access_reg;
 mod cmdq;
 mod function;
 mod hca_cap;
+mod management;
 mod pages;
 mod port;
 mod vport;
@@ -22,6 +23,7 @@ use super::cmd::{parse, require, Cmd, CmdError, CmdResult, CmdStatus, Commands};
 use super::{Caps, Card};
 use crate::profile::{caps, Profile};
 pub use cmdq::{CommandQueue, CMDQ_SIZE_AND_STRIDE};
+pub use management::ModuleStatus;
 use pages::Pages;
 
 const HANDLERS: &[Commands] = &[
@@ -66,6 +68,8 @@ pub struct Firmware {
     pub atomic_caps: AtomicCaps,
     pub odp_caps: OdpCaps,
     pub pages: Pages,
+    /// The chip's, once a driver has asked the card to keep it.
+    highest_temperature: Option<i16>,
 }
 
 impl Firmware {
@@ -78,6 +82,7 @@ impl Firmware {
             atomic_caps: profile.atomic_caps,
             odp_caps: caps::odp_at_start(),
             pages: Pages::default(),
+            highest_temperature: None,
         }
     }
 

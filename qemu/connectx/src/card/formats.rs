@@ -37,6 +37,9 @@ connectx::layouts! {
         SUB_TYPE: u8 = 0x18 + 8;
         CMD_VECTOR: u32 = 0x100 + 32;
         CQ_ERR_CQN: u32 = 0x100 + 32;
+        MODULE_STATUS: u8 = 0x11c + 4;
+        MODULE_ERROR_TYPE: u8 = 0x134 + 4;
+        SENSOR_WARNING_LSB: u64 = 0x140 + 64;
         NUM_PAGES: u32 = 0x120 + 32;
         PORT: u8 = 0x140 + 4;
         CQ_ERR_SYNDROME: u8 = 0x158 + 8;

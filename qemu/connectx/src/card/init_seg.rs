@@ -46,6 +46,7 @@ const SW_RESET: u32 = 7;
 const RESET_REQUIRED: u32 = 1 << 31;
 const SEVERITY_CRITICAL: u32 = 2 << 24;
 const SYNDROME_FIRMWARE_ERROR: u32 = 1 << 16;
+const SYNDROME_HIGH_TEMPERATURE: u32 = 0x10 << 16;
 
 impl Card {
     pub(super) fn is_initializing(&self) -> bool {
@@ -83,6 +84,7 @@ impl Card {
             HEALTH_HW_ID => 0x209,
             HEALTH_RFR_SEVERITY if fatal => RESET_REQUIRED | SEVERITY_CRITICAL,
             HEALTH_SYND if fatal => SYNDROME_FIRMWARE_ERROR,
+            HEALTH_SYND if self.is_overheated() => SYNDROME_HIGH_TEMPERATURE,
             CMD_EXEC_TO if self.profile.is_slow => SECONDS | 90,
             CMD_Q_INIT_TO if self.profile.is_slow => SECONDS | 10,
             INTERNAL_TIMER_H => (self.host.ticks() >> 32) as u32,
@@ -105,6 +107,9 @@ impl Card {
             CMDQ_ADDR_L_SZ if self.faults.is_dead() && !self.faults.fatal => {}
             CMDQ_ADDR_L_SZ if word >> 8 & 7 == DISABLED && self.firmware.awaits_fast_teardown => {
                 self.forget_driver(fabric);
+            }
+            CMDQ_ADDR_L_SZ if word >> 8 & 7 == SW_RESET && self.profile.is_vf => {
+                self.host.violation("a VF cannot restart the firmware");
             }
             CMDQ_ADDR_L_SZ if [DISABLED, SW_RESET].contains(&(word >> 8 & 7)) => {
                 self.restart_firmware(fabric);

@@ -19,6 +19,7 @@ mod sg_list;
 mod tag_matching;
 mod ud;
 mod umr;
+mod vf;
 mod wq;
 mod wqe;
 
@@ -90,9 +91,11 @@ impl Card {
         if is_multicast(packet.lrh.dlid) {
             return self.receive_multicast(fabric, packet, None);
         }
-        if packet
+        let is_ours = |gid| fabric.port(self.node).owns_gid(&gid) || vf::is_sa_gid(&gid);
+        // Real VFs share a LID, so only the GID can name one.
+        if !packet
             .grh
-            .is_some_and(|grh| !fabric.port(self.node).owns_gid(&grh.dgid))
+            .map_or(!self.profile.is_vf, |grh| is_ours(grh.dgid))
         {
             return false;
         }

@@ -114,6 +114,9 @@ pub fn ethernet() -> Caps {
 /// What later cards add, and the model can serve to the stock driver too.
 pub fn later() -> Caps {
     cx4()
+        .with(Caps::MCAM_REG, true)
+        .with(Caps::PORT_MODULE_EVENT, true)
+        .with(Caps::TEMP_WARN_EVENT, true)
         .with(Caps::UAR_4K, true)
         .with(Caps::NUM_OF_UARS_PER_PAGE, 1)
         .with(Caps::SW_OWNER_ID, true)
@@ -151,6 +154,16 @@ pub fn cx6() -> Caps {
         .with(Caps::MAX_QP_CNT, 127)
 }
 
+/// A VF has a BAR of 2 MiB, and knows nothing of the board.
+pub fn cx6_vf() -> Caps {
+    cx6()
+        .with(Caps::UAR_SZ, 1)
+        .with(Caps::DEVICE_MEMORY, false)
+        .with(Caps::MCAM_REG, false)
+        .with(Caps::PORT_MODULE_EVENT, false)
+        .with(Caps::TEMP_WARN_EVENT, false)
+}
+
 /// A UMR can change relaxed ordering, which on a ConnectX-6 it cannot.
 ///
 /// Newer firmware also relaxes reads where PCIe's own switch is off, as it is in a guest.
@@ -164,9 +177,9 @@ pub fn cx7() -> Caps {
 
 /// Adds features that the model lacks. A driver must leave them alone.
 pub fn everything() -> Caps {
-    // nic_flow_table, mcam_reg, pcam_reg, qcam_reg, debug, vport_group_manager and qos, for which
+    // nic_flow_table, pcam_reg, qcam_reg, debug, vport_group_manager and qos, for which
     // our driver has no names.
-    let unnamed = [0x1a6, 0x1a9, 0x1aa, 0x16f, 0x183, 0x1a0, 0x21b].map(|bit| Field::new(bit, 1));
+    let unnamed = [0x1a6, 0x1aa, 0x16f, 0x183, 0x1a0, 0x21b].map(|bit| Field::new(bit, 1));
     let named = [
         Caps::IPOIB_ENHANCED_OFFLOADS,
         Caps::SHO,

@@ -133,6 +133,7 @@ impl ServerBackend for Backend<'_> {
     }
 }
 
+/// The most that a region of any card has.
 fn region_size(index: u32) -> u64 {
     match index {
         BAR => 1 << LOG_BAR_SIZE,
@@ -151,8 +152,11 @@ fn check_access(region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
     }
 }
 
-fn region(index: u32) -> ServerRegion {
-    let size = region_size(index);
+fn region(index: u32, bar_size: u64) -> ServerRegion {
+    let size = match index {
+        BAR => bar_size,
+        _ => region_size(index),
+    };
     let region_info = vfio_region_info {
         argsz: size_of::<vfio_region_info>() as u32,
         flags: if size == 0 {
@@ -186,7 +190,10 @@ pub fn serve(shared: &Shared, index: usize, listener: UnixListener) -> ! {
     let interrupts = (0..VFIO_PCI_NUM_IRQS)
         .map(|index| interrupt(index, vectors))
         .collect();
-    let regions = (0..VFIO_PCI_NUM_REGIONS).map(region).collect();
+    let bar_size = shared.state.lock().model.cards[index].bar_size();
+    let regions = (0..VFIO_PCI_NUM_REGIONS)
+        .map(|index| region(index, bar_size))
+        .collect();
     let server = Server::from_owned_fd(listener.into(), true, interrupts, regions);
     loop {
         let mut backend = Backend {

@@ -55,11 +55,14 @@ crate::layouts! {
         PKEY_TABLE_SIZE: u16 = 0x190 + 16;
         IB_VIRT: bool = 0x1a2 + 1;
         DEVICE_MEMORY: bool = 0x1a8 + 1;
+        MCAM_REG: bool = 0x1a9 + 1;
         LOCAL_CA_ACK_DELAY: u8 = 0x1ab + 5;
+        PORT_MODULE_EVENT: bool = 0x1b0 + 1;
         ENHANCED_ERROR_Q_COUNTERS: bool = 0x1b1 + 1;
         PORT_TYPE: u8 = 0x1b6 + 2;
         NUM_PORTS: u8 = 0x1b8 + 8;
         LOG_MAX_MSG: u8 = 0x1c3 + 5;
+        TEMP_WARN_EVENT: bool = 0x1d0 + 1;
         STAT_RATE_SUPPORT: u16 = 0x1e0 + 16;
         CQE_VERSION: u8 = 0x1fc + 4;
         COMPACT_ADDRESS_VECTOR: bool = 0x200 + 1;

@@ -2,6 +2,7 @@
 
 //! Registers, which [`AccessReg`](super::AccessReg) reads and writes.
 
+use super::{Mcam, McqiVersion, Mcqs, Mtcap, Mtmp, Pmlp};
 use crate::Layout;
 
 crate::layouts! {
@@ -84,6 +85,7 @@ macro_rules! registers {
 }
 
 registers! {
-    Pcap = 0x5001, Pmtu = 0x5003, Ptys = 0x5004, Ppcnt = 0x5008, Pvlc = 0x500f,
-    NodeDescription = 0x6001, HostEndianness = 0x7004
+    Pcap = 0x5001, Pmlp = 0x5002, Pmtu = 0x5003, Ptys = 0x5004, Ppcnt = 0x5008, Pvlc = 0x500f,
+    NodeDescription = 0x6001, HostEndianness = 0x7004, Mtcap = 0x9009, Mtmp = 0x900a, Mcqs = 0x9060,
+    McqiVersion = 0x9061, Mcam = 0x907f
 }

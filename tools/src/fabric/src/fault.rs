@@ -59,6 +59,13 @@ pub enum FaultKind {
         #[arg(value_parser = value_parser!(u8).range(0..=100))]
         percent: u8,
     },
+    /// The chip has this temperature, and from 105 on the card warns
+    Temperature {
+        #[arg(allow_negative_numbers = true)]
+        celsius: i16,
+    },
+    /// The card reports once that its cable is damaged
+    BadCable,
     /// Ends all faults
     Clear,
 }
@@ -83,6 +90,8 @@ impl From<FaultKind> for Fault {
             FaultKind::PciRemove => Self::PciRemove,
             FaultKind::Drop { percent } => Self::Drop(percent),
             FaultKind::Corrupt { percent } => Self::Corrupt(percent),
+            FaultKind::Temperature { celsius } => Self::Temperature(celsius),
+            FaultKind::BadCable => Self::BadCable,
             FaultKind::Clear => Self::Clear,
         }
     }

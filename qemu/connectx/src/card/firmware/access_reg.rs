@@ -119,10 +119,17 @@ impl Card {
             (HostEndianness::ID, WRITE) => {
                 let (register, _) = parse::<HostEndianness>(data)?;
                 require!(
+                    !self.profile.is_vf,
+                    "only a physical function sets the byte order"
+                );
+                require!(
                     register.get(HostEndianness::ORDER) == 0,
                     "the host is little-endian"
                 );
                 reply(register)
+            }
+            (id, op_mod @ (READ | WRITE)) if super::management::REGISTERS.contains(&id) => {
+                self.access_management(id, op_mod == WRITE, data)
             }
             // A card with time-outs in its segment has these too. Zero leaves each to the driver.
             (DTOR, READ) if self.profile.is_slow => Ok(vec![0; data.len()]),

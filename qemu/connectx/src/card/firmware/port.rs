@@ -48,6 +48,11 @@ impl Card {
         const METHOD: usize = 3;
         const TRAP_REPRESS: u8 = 7;
         let request = command.get(MadIfc::MAD);
+        const SUBNET_CLASSES: [u8; 2] = [0x01, 0x81];
+        require!(
+            !self.profile.is_vf || !SUBNET_CLASSES.contains(&request[1]),
+            "a VF cannot reach the subnet management agent"
+        );
         match fabric.local_mad(self.node, &request, options) {
             Some(answer) => reply(MadIfcOut::ZERO.with(MadIfcOut::MAD, answer)),
             None if request[METHOD] == TRAP_REPRESS => done(),

@@ -60,7 +60,8 @@ impl Card {
         );
         let (port, identity) = (fabric.port(self.node), fabric.identity(self.node));
         let context = Vport::ZERO
-            .with(Vport::HAS_SMI, true)
+            .with(Vport::HAS_SMI, !self.profile.is_vf)
+            .with(Vport::GRH_REQUIRED, self.profile.is_vf)
             .with(Vport::PORT_PHYSICAL_STATE, port.physical_state() as u8)
             .with(Vport::PORT_STATE, port.state as u8)
             .with(Vport::VPORT_STATE, port.state as u8)

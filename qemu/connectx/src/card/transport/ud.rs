@@ -73,12 +73,19 @@ impl Card {
             qkey: qkey.unwrap_or(qp.context.get(Qpc::Q_KEY)),
             src_qp: source_number(qp),
         };
-        if qp.service == ServiceType::Qp0 {
+        if qp.service == ServiceType::Qp0 && self.profile.is_vf {
+            self.host.violation("a VF cannot send on QP0");
+            return Ok(());
+        } else if qp.service == ServiceType::Qp0 {
             packet.bth.pkey = DEFAULT_PKEY;
         } else if packet.is_smp() {
             // Only QP0 can send on VL15.
             self.host.stats.dropped += 1;
             return Ok(());
+        }
+
+        if self.is_among_vfs && packet.deth.src_qp == 1 {
+            super::vf::make_path_global(&mut data);
         }
 
         let options = &datagram.eth_seg;
