@@ -44,3 +44,6 @@ ODP = BOTH
 PORT_QUERIES = BOTH
 TAG_MATCHING = BOTH
 WALL_CLOCK = BOTH
+
+FLEET = pairings("rust-rust", full=("stock-stock",), profile="cx6,cx6-vf")
+"""A physical function as the server, and a virtual one as the client."""

@@ -39,7 +39,8 @@ MAKERS = {
     "cqn_rcv": ["CREATE_CQ"],
     "rmpn": ["CREATE_RMP"],
     "xrc_srqn": ["CREATE_XRC_SRQ"],
-    "srqn_rmpn_xrqn": ["CREATE_RMP", "CREATE_XRC_SRQ"],
+    "srqn_rmpn_xrqn": ["CREATE_RMP", "CREATE_XRC_SRQ", "CREATE_XRQ"],
+    "srqn_xrqn": ["CREATE_RMP", "CREATE_XRC_SRQ", "CREATE_XRQ"],
 }
 # Addresses, and numbers that the card, the subnet manager or chance chooses. Only whether they are
 # zero is compared. The model checks that they name what they should.
@@ -47,6 +48,7 @@ ARBITRARY = {
     *("dbr_addr", "start_addr", "address", "page", "db_record_addr_l", "sw_owner_id"),
     *("number", "qpn", "remote_qpn", "immediate", "key", "next_send_psn", "next_rcv_psn"),
     *("dlid", "dgid", "multicast_gid", "length", "mad", "driver_version"),
+    *("fault_token", "wq_number", "mkey_index", "xrqn", "memic_start_addr", "range_start_addr"),
 }
 # These follow from a region's length and from how its pages happen to lie.
 REGION_SHAPE = {
@@ -54,7 +56,7 @@ REGION_SHAPE = {
     *("translations_octword_size", "translations_octword_actual_size"),
 }
 # Like the arbitrary ones, but they can be zero by chance.
-IGNORED = {"mkey_7_0", "db_record_addr_h", "index"}
+IGNORED = {"mkey_7_0", "db_record_addr_h", "index", "offset_low", "offset_high"}
 
 
 def _flatten(fields: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -145,7 +147,7 @@ class _Reader:
             fields["pkey_index"] = "in the table"
         self._add(f"{name} {subject}".strip(), fields)
 
-        if "output" in line and not line["status"]:
+        if "number" in line.get("output", {}) and not line["status"]:
             self._made.add((name, line["output"]["number"]))
             if name == "CREATE_QP":
                 self._qps[line["output"]["number"]] = subject

@@ -19,7 +19,7 @@ from harness.setup import GUARDED
 from harness.storage import connect_nvme, export_nvme
 from harness.verbs_check import DEVICE, PORT, check_locally, lid, reserve_huge_pages
 
-from .equivalence import complaint, differences, explained, shapes
+from .equivalence import complaint, differences, shapes
 
 PROVIDERS = {"rust": "mlx5_rs", "stock": "mlx5_ib mlx5_core"}
 CASES = (
@@ -122,19 +122,14 @@ def test_every_difference_is_explained(fabric, traces):
 
 
 @profiles
-def test_starting_and_stopping_take_the_same_order(fabric, traces):
+def test_starting_and_stopping_take_the_same_order(traces):
     def steps(trace):
         commands = [(line["command"], line["op_mod"]) for line in trace if "command" in line]
         commands = [step for step, _ in itertools.groupby(commands) if "QUERY_HCA_CAP" not in step]
         started, stopping = commands.index(("INIT_HCA", 0)), commands.index(("TEARDOWN_HCA", 0))
         return commands[: started + 1] + commands[stopping:]
 
-    listed = explained()[profile_of(fabric)]
-    assert steps(traces["rust"]) == [
-        (command, op_mod)
-        for command, op_mod in steps(traces["stock"])
-        if f"{command} op_mod {op_mod}: only on stock" not in listed
-    ]
+    assert steps(traces["rust"]) == steps(traces["stock"])
 
 
 @on(GUARDED)

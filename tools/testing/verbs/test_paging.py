@@ -4,6 +4,7 @@
 import pytest
 
 from harness.features import ODP
+from harness.marks import pairings
 from harness.verbs_check import check, check_locally, reserve_huge_pages
 
 from . import traffic
@@ -52,10 +53,16 @@ def test_memory_that_cannot_be_had_gives_errors(faulting):
 
 
 @ODP.server
-def test_a_wqe_reaches_no_other_pd_even_if_it_is_rewritten(fabric, pair):
+def test_a_wqe_reaches_no_other_pd(pair):
+    check_locally(pair.server, "paged_local_key_of_another_pd")
+
+
+@pairings("rust-stock", profile="cx6", iommu=True)
+def test_a_rewritten_wqe_completes_and_reaches_no_other_pd(fabric, pair):
+    """Stock can leave such a WQE without a completion until its process ends."""
     # The change can also come before the card has read the WQE.
     fabric.allow_violation("a BlueFlame copy differs|it ends beyond the doorbell record")
-    check_locally(pair.server, "paged_local_key_of_another_pd paged_wqe_rewritten")
+    check_locally(pair.server, "paged_wqe_rewritten")
 
 
 @pytest.mark.full

@@ -108,6 +108,7 @@ struct address {
 	uint32_t qpn;
 	uint32_t psn;
 	uint16_t lid;
+	bool needs_grh;
 };
 
 struct end {

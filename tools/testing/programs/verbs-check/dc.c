@@ -13,7 +13,7 @@ static void start_dci(struct end *end)
 		.qp_state = IBV_QPS_INIT,
 		.port_num = PORT,
 		.path_mtu = end->options.mtu,
-		.ah_attr.port_num = PORT,
+		.ah_attr = { .port_num = PORT, .is_global = end->local.needs_grh },
 		.sq_psn = 0xffffff - 20,
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = 7,

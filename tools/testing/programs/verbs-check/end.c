@@ -133,9 +133,10 @@ struct end *create_end(struct options options)
 	(options.make_mr ?: make_ordinary_mr)(end);
 	fill(end->memory, options.size, own_seed());
 	end->local.memory = options.iova ?: (uintptr_t)end->memory;
+	OK(ibv_query_port(context, PORT, &port));
+	end->local.needs_grh = port.flags & IBV_QPF_GRH_REQUIRED;
 	create_qp(end);
 
-	OK(ibv_query_port(context, PORT, &port));
 	OK(ibv_query_gid(context, PORT, 0, &end->local.gid));
 	end->local.lid = port.lid;
 	end->local.rkey = end->mr->rkey;
@@ -150,7 +151,7 @@ struct ibv_ah_attr peer_ah_attr(const struct end *end)
 	return (struct ibv_ah_attr){
 		.dlid = end->remote.lid,
 		.port_num = PORT,
-		.is_global = end->options.global,
+		.is_global = end->options.global || end->local.needs_grh || end->remote.needs_grh,
 		.grh = { .dgid = end->remote.gid, .hop_limit = 1 },
 	};
 }
