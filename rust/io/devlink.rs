@@ -90,6 +90,9 @@ impl<T: Operations> Devlink<T> {
         Ok(Self { raw, data, _hold })
     }
 
+    /// # Safety
+    ///
+    /// Only devlink may call this, with its own arguments.
     unsafe extern "C" fn info_get(
         raw: *mut sys::devlink,
         request: *mut sys::devlink_info_req,
@@ -238,6 +241,9 @@ impl<T: ReporterOperations<N>, const N: u8> Reporter<T, N> {
         from_result(|| operation(data).map(|()| 0))
     }
 
+    /// # Safety
+    ///
+    /// Only devlink may call this, with its own arguments.
     unsafe extern "C" fn recover(
         raw: *mut sys::devlink_health_reporter,
         context: *mut c_void,
@@ -251,6 +257,9 @@ impl<T: ReporterOperations<N>, const N: u8> Reporter<T, N> {
         unsafe { Self::call(raw, |data| T::RECOVER.ok_or(EOPNOTSUPP)?(data, cause)) }
     }
 
+    /// # Safety
+    ///
+    /// Only devlink may call this, with its own arguments.
     unsafe extern "C" fn dump(
         raw: *mut sys::devlink_health_reporter,
         message: *mut sys::devlink_fmsg,
@@ -261,6 +270,9 @@ impl<T: ReporterOperations<N>, const N: u8> Reporter<T, N> {
         unsafe { Self::call(raw, |data| data.dump(&mut Fmsg(message, PhantomData))) }
     }
 
+    /// # Safety
+    ///
+    /// Only devlink may call this, with its own arguments.
     unsafe extern "C" fn diagnose(
         raw: *mut sys::devlink_health_reporter,
         message: *mut sys::devlink_fmsg,

@@ -131,6 +131,9 @@ impl<T: Sensors> Hwmon<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only hwmon may call this, for a device of this type.
     unsafe extern "C" fn read(
         device: *mut sys::device,
         _: sys::hwmon_sensor_types,
@@ -152,6 +155,9 @@ impl<T: Sensors> Hwmon<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only hwmon may call this, for a device of this type.
     unsafe extern "C" fn read_string(
         device: *mut sys::device,
         _: sys::hwmon_sensor_types,
@@ -173,6 +179,9 @@ impl<T: Sensors> Hwmon<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only hwmon may call this, for a device of this type.
     unsafe extern "C" fn write(
         device: *mut sys::device,
         _: sys::hwmon_sensor_types,

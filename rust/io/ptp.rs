@@ -88,6 +88,9 @@ impl<T: Operations> Registration<T> {
         from_result(|| action(data).map(|()| 0))
     }
 
+    /// # Safety
+    ///
+    /// Only the PTP core may call this, for a clock of this type.
     unsafe extern "C" fn gettime(
         info: *mut sys::ptp_clock_info,
         out: *mut sys::timespec64,
@@ -103,6 +106,9 @@ impl<T: Operations> Registration<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the PTP core may call this, for a clock of this type.
     unsafe extern "C" fn settime(
         info: *mut sys::ptp_clock_info,
         time: *const sys::timespec64,
@@ -115,11 +121,17 @@ impl<T: Operations> Registration<T> {
         unsafe { Self::call(info, |data| data.settime(nanoseconds.ok_or(EINVAL)?)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the PTP core may call this, for a clock of this type.
     unsafe extern "C" fn adjtime(info: *mut sys::ptp_clock_info, nanoseconds: i64) -> c_int {
         // SAFETY: This is a callback.
         unsafe { Self::call(info, |data| data.adjtime(nanoseconds)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the PTP core may call this, for a clock of this type.
     unsafe extern "C" fn adjfine(info: *mut sys::ptp_clock_info, scaled_ppm: c_long) -> c_int {
         // SAFETY: This is a callback.
         unsafe { Self::call(info, |data| data.adjfine(scaled_ppm as i64)) }
