@@ -120,6 +120,7 @@ DEBUG = Lane(
         "soak-1": "soak::*seed1*",
         "soak-2": "soak",
         "teardown-silent-verbs": _teardowns("silent", "verbs"),
+        "teardown-silent-driver-odd": _teardowns("silent", "driver") + "-odd?",
         "teardown-silent-driver": _teardowns("silent", "driver"),
         "teardown-silent-nvme": _teardowns("silent", "nvme"),
         "teardown-silent": "teardown::*_with_silent_*",

@@ -17,6 +17,7 @@ from harness.faults import (
     FUNCTION,
     UNBIND,
     assert_forgotten,
+    drain_mkey_cache,
     holdings,
     set_command_timeout,
     usage,
@@ -91,6 +92,9 @@ def nvme(pair):
 @contextmanager
 def driver(pair):
     peer, node = pair
+    # Unbinding destroys the cached MKeys, so there must be as many each time.
+    drain_mkey_cache(node)
+    warm_up(node)
     reach(peer, node.ip)
     with peer.spawn(f"ping -q -i 0.1 {node.ip}"):
         yield as_caller(UNBIND)
@@ -187,13 +191,14 @@ def test_killed_with_slow_firmware(pair, teardown, commands):
         wait_clean(node, before)
 
 
+@pytest.mark.parametrize("half", [0, 1], ids=["even", "odd"])
 @sweep
-def test_killed_with_silent_firmware(pair, teardown, commands):
+def test_killed_with_silent_firmware(pair, teardown, commands, half):
     node = pair.client
     set_command_timeout(node, 3)
     wait_working(pair)
     before = holdings(node)
-    for command in commands:
+    for command in commands[half::2]:
         print(command)
         resets = node.stats()["resets"]
         with teardown(pair) as script:
