@@ -13,6 +13,7 @@ GOOD = {
     "RUST": "y",
     "INFINIBAND_USER_ACCESS": "m",
     "INFINIBAND_ON_DEMAND_PAGING": "y",
+    "NET_DEVLINK": "y",
     "PAGE_POOL": "y",
     "RUSTC_VERSION_TEXT": RUSTC,
 }
@@ -29,6 +30,7 @@ def in_root(script, *options):
         ("6.12.9+deb13-amd64", {}, "need Linux 7.3"),
         ("7.30.1", {}, "need Linux 7.3"),
         ("7.3.1", {"RUST": "n"}, "built without Rust"),
+        ("7.3.1", {"NET_DEVLINK": ""}, "built without devlink"),
         ("7.3.1", {"RUSTC_VERSION_TEXT": "rustc 1.99.0"}, "built by rustc 1.99.0, but here is"),
         ("7.3.1", {}, "lacks the kernel's Rust crates"),
     ],
