@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! devlink: a device's versions, and its health reporters.
 //!
 //! Every callback may sleep. They all run under one lock of the device, which [`Reporter::report`]

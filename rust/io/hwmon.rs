@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! Temperature sensors, for `sensors` and monitoring agents.
 
 use crate::{module::Hold, pci::PciDev};

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! Module parameters that can be read in `/sys/module`. Those of the `kernel` crate cannot.
 
 use core::cell::UnsafeCell;

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! PTP hardware clocks, which `phc2sys` and `ptp4l` keep in step.
 
 use crate::{module::Hold, pci::PciDev};

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! `devlink dev info` and `devlink health`, with the reporters that stock has for the firmware.
 //!
 //! A dead card's recovery goes through here, so that an operator can turn `auto_recover` off, look
@@ -128,7 +126,7 @@ fn recover(device: &CoreDev, cause: Cause) -> Result {
     if cause == Cause::Report || is_stopped {
         return Err(EINPROGRESS);
     }
-    // devlink counts this one itdevice.
+    // devlink counts this one itself.
     device.awaits_recovery.store(false, Relaxed);
     Ok(())
 }

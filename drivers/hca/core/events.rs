@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! Tells the operator of the events that concern only the operator: cables and heat.
 
 use io::{pci::PciDev, rate_limited, warn_limited};

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! The card's temperatures in hwmon, under stock's names. They keep their place across a reset.
 
 use super::{device::CoreDev, hca::Hca, hw::Sensor};

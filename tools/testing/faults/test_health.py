@@ -1,5 +1,4 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-# SPDX-License-Identifier: GPL-2.0-only OR MIT
 """What an operator's tools show of a card: devlink, hwmon, its clock and the log."""
 
 import json

@@ -1,5 +1,4 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-# SPDX-License-Identifier: GPL-2.0-only OR MIT
 """The client is a virtual function, as a cloud's guest sees one."""
 
 import pytest

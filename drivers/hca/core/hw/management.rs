@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! The registers that concern the board: its sensors and its firmware images.
 
 use crate::core::{init_seg::FwVersion, Hca};

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! The board: its temperature sensors, its cable and its firmware image.
 
 use connectx::ifc::{Mcam, McqiVersion, Mcqs, Mtcap, Mtmp, Pmlp, Register};

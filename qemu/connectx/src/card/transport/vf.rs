@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-// SPDX-License-Identifier: GPL-2.0-only OR MIT
-
 //! What a subnet with virtual functions needs of its subnet manager, and Debian's OpenSM lacks.
 
 /// The GUID by which a VF addresses the SA, whichever port that runs on.
