@@ -5,6 +5,8 @@ IBRS_MODULES ?= mlx5_rs ipoib_rs pvrdma_rs
 
 ccflags-y := -I$(src)/include
 
+ibrs_version := $(or $(shell IBRS_VERSION='$(IBRS_VERSION)' $(src)/tools/install/version),$(error no version))
+
 # The kernel keeps each symbol of a loaded module, and rustc leaves a label in every function.
 ldflags-y := --discard-locals
 
@@ -70,14 +72,15 @@ cfgs = $(addprefix --cfg=,$(call features,$(1)))
 # $(1) module, $(2) its folder in drivers/, $(3) its features' crates, $(4) their shims
 define module_rules
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
-$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3)) $(patsubst %,$(2)/%_shims.o,io $(4))
+$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3)) $(patsubst %,$(2)/%_shims.o,io version $(4))
 $(call crate,$(2),$(1),drivers/$(2)/main.rs,abi io rdma $(3))
 $(call crate,$(2),io,rust/io/lib.rs,sys,$(call cfgs,$(1)))
 $(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(3)),$(call cfgs,$(1)))
 $(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
 $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
 $(call crate,$(2),mlx5_trace,rust/mlx5_trace/lib.rs,sys io)
-$(foreach s,io $(4),$(eval $(call shims,$(2),$(s))))
+$(foreach s,io version $(4),$(eval $(call shims,$(2),$(s))))
+CFLAGS_$(2)/version_shims.o := -DIBRS_VERSION='"$(ibrs_version)"'
 endef
 rust_module = $(call module_rules,$(1),$(2),$(call parts,$(1),crates),$(call parts,$(1),shims))
 

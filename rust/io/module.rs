@@ -44,6 +44,18 @@ macro_rules! module {
     };
 }
 
+/// The name of this build, as `/sys/module/NAME/version` has it.
+pub fn version() -> &'static CStr {
+    // SAFETY: The loader sets the field before any of the module's code runs.
+    let text = unsafe { sys::__this_module.version };
+    if text.is_null() {
+        // The loader found no memory for its copy.
+        return c"";
+    }
+    // SAFETY: It is a C string, which is freed along with the module.
+    unsafe { CStr::from_char_ptr(text) }
+}
+
 /// Keeps the module's code in memory. Whatever owns a callback drops this after it has ended that.
 pub struct Hold(());
 

@@ -83,6 +83,7 @@ def qualify(options: argparse.Namespace) -> list[str]:
         confirm(card, card.users(), lost)
     report: dict[str, Any] = {
         "format": FORMAT,
+        "version": HERE.run("modinfo -F version mlx5_rs").stdout.strip(),
         "kernel": platform.release(),
         "machine": platform.machine(),
         "with_peer": bool(options.peer),

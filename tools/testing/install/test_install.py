@@ -64,7 +64,7 @@ def test_a_function_that_carries_ethernet_is_left_alone(file, text):
 @pytest.mark.full
 def test_make_install_fills_a_folder():
     result = in_root(
-        "mkdir /tmp/src; tar -c Makefile Kbuild *.md LICENSE Documentation drivers include "
+        "mkdir /tmp/src; tar -c Makefile Kbuild Cargo.toml *.md LICENSE Documentation drivers include "
         "rust tools | tar -x -C /tmp/src\n"
         "make -s -C /tmp/src KDIR=/kernel/build >&2; ls /tmp/src/build/native/*_rs.ko >&2\n"
         "make -s -C /tmp/src install KDIR=/kernel/build DESTDIR=/tmp/stage >&2\n"
