@@ -7,30 +7,9 @@
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
+#include "connect.h"
+
 #define LENGTH 1000
-
-static int connect_to_itself(struct ib_qp *qp)
-{
-	struct ib_qp_attr attr = {
-		.qp_state = IB_QPS_INIT, .port_num = 1, .qp_access_flags = IB_ACCESS_REMOTE_WRITE,
-		.path_mtu = IB_MTU_1024, .dest_qp_num = qp->qp_num,
-		.ah_attr = { .type = RDMA_AH_ATTR_TYPE_IB, .port_num = 1 },
-	};
-	struct ib_port_attr port;
-	int error = ib_query_port(qp->device, 1, &port);
-
-	rdma_ah_set_dlid(&attr.ah_attr, port.lid);
-	error = error ?: ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_PKEY_INDEX | IB_QP_PORT |
-						 IB_QP_ACCESS_FLAGS);
-	attr.qp_state = IB_QPS_RTR;
-	error = error ?: ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_AV | IB_QP_PATH_MTU |
-						 IB_QP_DEST_QPN | IB_QP_RQ_PSN |
-						 IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER);
-	attr.qp_state = IB_QPS_RTS;
-	return error ?: ib_modify_qp(qp, &attr, IB_QP_STATE | IB_QP_SQ_PSN | IB_QP_TIMEOUT |
-						IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
-						IB_QP_MAX_QP_RD_ATOMIC);
-}
 
 /* Copies the first part of `memory` to the second, and consumes a receive WR that has no SGE. */
 static int write_with_immediate(struct ib_qp *qp, struct ib_mr *mr, struct scatterlist *memory)
@@ -49,7 +28,8 @@ static int write_with_immediate(struct ib_qp *qp, struct ib_mr *mr, struct scatt
 	};
 	struct ib_wc wc;
 
-	if (ib_map_mr_sg(mr, memory, 1, NULL, PAGE_SIZE) != 1 || connect_to_itself(qp) ||
+	if (ib_map_mr_sg(mr, memory, 1, NULL, PAGE_SIZE) != 1 || prepare_qp(qp) ||
+	    connect_qp(qp, qp) ||
 	    ib_post_recv(qp, &(struct ib_recv_wr){}, NULL) || ib_post_send(qp, &first.wr, NULL))
 		return -EIO;
 	for (int tries = 0; ib_poll_cq(qp->recv_cq, 1, &wc) != 1; msleep(10))
