@@ -1,62 +1,75 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Guards a move for `ibrs use`, which has checked the arguments and holds the lock."""
+"""The commands of `ibrs` that choose and guard. The script has checked the words, and moves."""
 
-import argparse
 import signal
 import sys
 
-from . import interfaces
-from .card import DRIVERS, IPOIB, Card, loaded_ipoib
-from .guards import confirm, refuse_root
-from .interfaces import Interface
-from .shell import HERE, SIGNALS, Failure, uninterrupted
+from . import interfaces, rules
+from .card import Card
+from .rules import Choice, Width
+from .shell import SIGNALS, Failure
+from .use import Request, guard_boot, say, use
 
 
-def made_anew(card: Card, driver: str, present: list[Interface]) -> list[Interface]:
-    """The interfaces that a move takes away: the card's, or all if the IPoIB driver changes."""
-    others = [each for each in Card.all() if each != card]
-    any_is_ours = driver == "rust" or any(each.driver == DRIVERS["rust"] for each in others)
-    if loaded_ipoib() != IPOIB["rust" if any_is_ours else "stock"]:
-        return present
-    guids = card.guids() if card.driver != DRIVERS[driver] else set()
-    return [interface for interface in present if interface.guid in guids]
+def status() -> None:
+    row = "{:13} {:10} {:8} {:12} {}".format
+    print(row("ADDRESS", "DRIVER", "AT BOOT", "DEVICE", "RULE"))
+    for card in Card.all():
+        rule, choice = rules.decide(card)
+        boot = "stock" if choice == Choice.STOCK else "rust"
+        device = ",".join(card.names("infiniband")) or "-"
+        print(row(card.address, card.driver or "none", boot, device, rule or "-"))
+    for file in rules.strays():
+        say(f"{str(file)!r} is no rule, and is ignored")
 
 
-def use(card: Card, driver: str, options: argparse.Namespace) -> None:
-    present = interfaces.find()
-    lost = made_anew(card, driver, present)
-    moves = card.driver != DRIVERS[driver]
-    # A boot starts on the stock drivers, so a lasting choice moves everything each time.
-    if driver == "rust" and not options.once:
-        refuse_root(card, present)
-    elif moves or lost:
-        refuse_root(card if moves else None, lost)
-    if options.check:
-        return
-    if not options.yes:
-        confirm(card, card.users() if moves else set(), lost)
-    # The terminal may be on the other end of one of these interfaces.
-    with uninterrupted(), interfaces.kept(lost):
-        HERE.run(f"ibrs move {'--once' if options.once else ''} {driver} {card.address}")
+def chosen(card: Card) -> bool:
+    """Prints the options for `ibrs boot`. Fails with the reason if a choice cannot be met."""
+    rule, choice = rules.decide(card)
+    if choice == Choice.ETHERNET:
+        print("--ethernet")
+    if not rule and card.is_mlx5 and (unmet := rules.about(card)):
+        is_named = rules.width(next(iter(unmet))) <= Width.NAME
+        if card.is_ethernet and Choice.ETHERNET not in unmet.values():
+            if is_named:
+                raise Failure("it is in Ethernet mode, and was not chosen with --ethernet")
+        elif is_named or card.is_free:
+            card.check_support()
+    return choice != Choice.STOCK
+
+
+def is_pending(card: Card) -> bool:
+    """Whether it is about to bring ipoib_rs."""
+    return not (card.driver or card.is_ethernet) and rules.decide(card)[1] != Choice.STOCK
+
+
+def run(arguments: list[str]) -> bool:
+    match arguments:
+        case ["use", driver, word, *flags]:
+            options = {flag.removeprefix("--").replace("-", "_"): True for flag in flags}
+            use(Request(driver, word, **options))
+        case ["status"]:
+            status()
+        case ["chosen", address]:
+            return chosen(Card(address))
+        case ["pending"]:
+            return any(map(is_pending, Card.all()))
+        case ["guard", address]:
+            guard_boot([Card(address)], interfaces.find({address}))
+        case _:
+            raise Failure("see `ibrs --help`")
+    return True
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="ibrs use")
-    for flag in "--once", "--yes", "--check":
-        parser.add_argument(flag, action="store_true")
-    parser.add_argument("driver", choices=DRIVERS)
-    parser.add_argument("address")
-    options = parser.parse_args()
     for number in SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
-        use(Card(options.address), options.driver, options)
+        return 0 if run(sys.argv[1:]) else 1
     except (Failure, OSError) as failure:
-        print(f"ibrs: {failure}", file=sys.stderr)
+        say(str(failure))
     except KeyboardInterrupt:
-        print("ibrs: interrupted", file=sys.stderr)
-    else:
-        return 0
+        say("interrupted")
     return 1
 
 

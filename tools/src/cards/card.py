@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """One ConnectX function: what it is, and who uses it."""
 
+import functools
 import json
+import platform
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .shell import HERE, Failure, Host, wait_for
@@ -10,6 +13,8 @@ from .shell import HERE, Failure, Host, wait_for
 PCI = Path("/sys/bus/pci/devices")
 DRIVERS = {"stock": "mlx5_core", "rust": "mlx5_rs"}
 IPOIB = {"stock": "ib_ipoib", "rust": "ipoib_rs"}
+# ConnectX-4 Lx with its virtual function, -6 Dx and -6 Lx.
+ETHERNET_ONLY = {"15b3:1015", "15b3:1016", "15b3:101d", "15b3:101f"}
 # Kernel users that come and go with the device.
 INFRASTRUCTURE = {"ib_core", "mlx5_ib", "mlx5_rs", *IPOIB.values()}
 
@@ -18,12 +23,25 @@ def _read(path: Path) -> str:
     return path.read_text().strip()
 
 
+def _optional(path: Path) -> str:
+    try:
+        return _read(path)
+    except OSError:
+        return ""
+
+
 def _only(folder: Path) -> Path | None:
     return next(folder.glob("*"), None)
 
 
 def loaded_ipoib() -> str | None:
     return next((name for name in IPOIB.values() if Path("/sys/module", name).exists()), None)
+
+
+@functools.cache
+def aliases() -> list[str]:
+    """The patterns of the functions that mlx5_rs binds. There are none if this kernel lacks it."""
+    return HERE.run("modinfo -F alias mlx5_rs 2>/dev/null || true").stdout.split()
 
 
 def _any_is_open(files: set[str]) -> bool:
@@ -37,7 +55,8 @@ class Card:
 
     @staticmethod
     def all() -> list["Card"]:
-        return [Card(f.name) for f in sorted(PCI.iterdir()) if _read(f / "vendor") == "0x15b3"]
+        """An image that is being built may have no /sys."""
+        return [Card(f.name) for f in sorted(PCI.glob("*")) if _optional(f / "vendor") == "0x15b3"]
 
     @staticmethod
     def find(address: str | None) -> "Card":
@@ -60,6 +79,56 @@ class Card:
     def driver(self) -> str | None:
         link = self.folder / "driver"
         return link.resolve().name if link.exists() else None
+
+    @property
+    def override(self) -> str:
+        return _optional(self.folder / "driver_override").replace("(null)", "")
+
+    @property
+    def pci_id(self) -> str:
+        return f"15b3:{_optional(self.folder / 'device').removeprefix('0x')}"
+
+    @property
+    def is_mlx5(self) -> bool:
+        """The vendor also makes bridges, switches, and the older cards of mlx4."""
+        is_network = _optional(self.folder / "class").startswith(("0x02", "0x0c06"))
+        return is_network and "15b3:1011" <= self.pci_id < "15b3:c000"
+
+    @property
+    def is_vf(self) -> bool:
+        return (self.folder / "physfn").exists()
+
+    @property
+    def is_ethernet(self) -> bool:
+        """Without a driver to ask, the PCI class tells, which the firmware sets by the mode."""
+        if layers := set(map(_optional, self.folder.glob("infiniband/*/ports/*/link_layer"))):
+            return "Ethernet" in layers
+        return (
+            "1" in map(_optional, self.folder.glob("net/*/type"))
+            or _optional(self.folder / "class").startswith("0x0200")
+            or self.pci_id in ETHERNET_ONLY
+        )
+
+    @property
+    def is_supported(self) -> bool:
+        alias = _optional(self.folder / "modalias")
+        return any(fnmatchcase(alias, pattern) for pattern in aliases())
+
+    @property
+    def is_free(self) -> bool:
+        """Whether nobody has given it to a third driver, such as vfio-pci."""
+        return {self.driver or "", self.override} <= {"", *DRIVERS.values()}
+
+    def names(self, kind: str) -> list[str]:
+        """Those of its `infiniband` or `net` devices."""
+        return sorted(device.name for device in self.folder.glob(f"{kind}/*"))
+
+    def check_support(self) -> None:
+        """driver_override would make mlx5_rs try any function."""
+        if not aliases():
+            raise Failure(f"mlx5_rs is not installed for Linux {platform.release()}")
+        if not self.is_supported:
+            raise Failure(f"mlx5_rs does not support {self.address}")
 
     @property
     def device(self) -> Path:

@@ -24,12 +24,12 @@ def _devices_towards(address: str) -> Iterator[str]:
         yield from _with_lower(Path("/sys/class/net", route["dev"]))
 
 
-def refuse_root(card: Card | None, lost: list[Interface]) -> None:
-    """Fails if the node could not read its own files without the card or these interfaces."""
+def refuse_root(cards: list[Card], lost: list[Interface]) -> None:
+    """Fails if the node could not read its own files without these cards or interfaces."""
     names = {interface.name for interface in lost if interface.namespace.is_ours}
     for need in root.needs():
-        if card and need.function == card.address:
-            raise Failure(f"{card.address} carries {need.mount}, so it must keep its driver")
+        if Card(need.function) in cards:
+            raise Failure(f"{need.function} carries {need.mount}, so it must keep its driver")
         if need.server and (found := names.intersection(_devices_towards(need.server))):
             raise Failure(
                 f"{min(found)} carries {need.mount} from {need.server},"
@@ -37,12 +37,13 @@ def refuse_root(card: Card | None, lost: list[Interface]) -> None:
             )
 
 
-def confirm(card: Card, users: set[str], lost: list[Interface]) -> None:
+def confirm(cards: list[Card], users: set[str], lost: list[Interface]) -> None:
     """Asks if the move would disturb anybody."""
     users = users | {interface.name for interface in lost if interface.is_in_use}
     if not users:
         return
-    warning = f"{card.address} is in use by: {', '.join(sorted(users))}."
+    subject = ", ".join(card.address for card in cards) + (" is" if len(cards) == 1 else " are")
+    warning = f"{subject} in use by: {', '.join(sorted(users))}."
     if not (sys.stdin and sys.stdin.isatty()):
         raise Failure(f"{warning} Pass --yes to take it all the same.")
     print(f"{warning} Interrupt them? [y/N] ", end="", file=sys.stderr, flush=True)

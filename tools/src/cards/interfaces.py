@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""IPoIB interfaces, which go with their driver or their card, and making them again."""
+"""The interfaces that go with their driver or their card, and making them again."""
 
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -20,15 +20,16 @@ PATIENCE = 30
 class Interface:
     namespace: Namespace
     link: settings.Link
+    port: str
+    """What is the same under every driver: the GUID for IPoIB, and otherwise the PCI address."""
 
     @property
     def name(self) -> str:
         return str(self.link["ifname"])
 
     @property
-    def guid(self) -> str:
-        """Its port's, which is the same under every driver."""
-        return str(self.link.get("permaddr", self.link["address"])).replace(":", "")[-16:]
+    def is_ipoib(self) -> bool:
+        return settings.kind(self.link) == "ipoib"
 
     @property
     def is_child(self) -> bool:
@@ -36,20 +37,33 @@ class Interface:
 
     @property
     def is_in_use(self) -> bool:
-        return bool(settings.own_addresses(self.link)) or "master" in self.link
+        # Ethernet may have users that it does not show, such as a macvlan in a container.
+        is_up = not self.is_ipoib and "UP" in self.link["flags"]
+        return is_up or bool(settings.own_addresses(self.link)) or "master" in self.link
 
     @property
     def place(self) -> tuple[Namespace, str, str]:
-        return self.namespace, self.name, self.guid
+        return self.namespace, self.name, self.port
 
 
-def find() -> list[Interface]:
-    return [
-        Interface(namespace, link)
-        for namespace in namespaces()
-        for link in json.loads(namespace.host.run("ip -d -j address").stdout)
-        if link.get("linkinfo", {}).get("info_kind") == "ipoib"
-    ]
+def _ports(links: list[settings.Link], functions: Collection[str]) -> Iterator[str | None]:
+    by_name = {link["ifname"]: link for link in links}
+    for link in links:
+        if settings.kind(link) == "ipoib":
+            yield str(link.get("permaddr", link["address"])).replace(":", "")[-16:]
+        else:
+            lower = by_name.get(link.get("link"), {}) if settings.kind(link) == "vlan" else link
+            yield lower["parentdev"] if lower.get("parentdev") in functions else None
+
+
+def find(functions: Collection[str] = ()) -> list[Interface]:
+    """All of IPoIB's, and the Ethernet interfaces of these PCI functions with their VLANs."""
+    found = []
+    for namespace in namespaces():
+        links = json.loads(namespace.host.run("ip -d -j address").stdout)
+        ports = zip(links, _ports(links, functions), strict=True)
+        found += [Interface(namespace, link, port) for link, port in ports if port]
+    return found
 
 
 def _ip_link(*words: str) -> str:
@@ -58,25 +72,29 @@ def _ip_link(*words: str) -> str:
 
 def _make_again(wanted: list[Interface]) -> Iterator[str]:
     """The commands that give each port's new interface its old name, children and namespace."""
-    present = find()
+    present = find({interface.port for interface in wanted})
     places = {interface.place for interface in present}
     missing = [interface for interface in wanted if interface.place not in places]
-    ports = {i.guid: i.name for i in present if not i.is_child and i.namespace.is_ours}
+    ports = {i.port: i.name for i in present if not i.is_child and i.namespace.is_ours}
     # Spare names first, since two interfaces may have each other's.
     spare = {interface.place: f"ibrs{index}" for index, interface in enumerate(missing)}
     for interface in missing:
-        if not interface.is_child and interface.guid in ports:
-            yield _ip_link("set", "dev", ports[interface.guid], "name", spare[interface.place])
-            ports[interface.guid] = spare[interface.place]
+        if not interface.is_child and interface.port in ports:
+            yield _ip_link("set", "dev", ports[interface.port], "name", spare[interface.place])
+            ports[interface.port] = spare[interface.place]
 
     def order(interface: Interface) -> int:
         """A port leaves for another namespace only when its children have been made."""
         return 1 if interface.is_child else 0 if interface.namespace.is_ours else 2
 
-    for interface in sorted((i for i in missing if i.guid in ports), key=order):
-        name, port = spare[interface.place], ports[interface.guid]
+    for interface in sorted((i for i in missing if i.port in ports), key=order):
+        name, port = spare[interface.place], ports[interface.port]
         if not interface.is_child:
-            ports[interface.guid] = interface.name
+            ports[interface.port] = interface.name
+        elif not interface.is_ipoib:
+            tag = interface.link["linkinfo"]["info_data"]
+            vlan = "vlan", "protocol", tag["protocol"], "id", str(tag["id"])
+            yield _ip_link("add", "link", port, "name", name, "type", *vlan)
         elif by_sysfs := re.fullmatch(rf"{re.escape(port)}\.([0-9a-f]{{4}})", interface.name):
             # Only a child that was made this way answers to delete_child.
             yield f"echo 0x{by_sysfs[1]} >/sys/class/net/{shlex.quote(port)}/create_child"
@@ -119,7 +137,7 @@ class Saved:
     def release(self) -> None:
         """The kernel would destroy an InfiniBand bond along with its last slave."""
         for interface in self._interfaces:
-            if "master" in interface.link:
+            if interface.is_ipoib and "master" in interface.link:
                 interface.namespace.host.succeeds(
                     _ip_link("set", "dev", interface.name, "nomaster")
                 )
@@ -139,7 +157,7 @@ class Saved:
         problems = list(_attempt([(OURS, step) for step in _make_again(self._interfaces)]).values())
         # udev applies the site's sysctls to a new name.
         let_udev_finish()
-        present = {interface.place: interface for interface in find()}
+        present = {now.place: now for now in find({i.port for i in self._interfaces})}
         steps = []
         for interface in self._interfaces:
             if now := present.get(interface.place):
@@ -156,7 +174,7 @@ class Saved:
         with suppress(Failure):
             wait_for(is_done, "the settings", PATIENCE)
         if problems := problems + list(failures.values()):
-            raise Failure("\n  ".join(["these IPoIB settings are not as they were:", *problems]))
+            raise Failure("\n  ".join(["these settings are not as they were:", *problems]))
 
 
 @contextmanager

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""The node's network namespaces, any of which may hold an IPoIB interface."""
+"""The node's network namespaces, any of which may hold a card's interface."""
 
 import functools
 import os

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""Reads the settings of one IPoIB interface, as the commands that would make them."""
+"""Reads the settings of one interface, as the commands that would make them."""
 
 import json
 import re
@@ -19,6 +19,12 @@ _AUTOMATIC = re.compile(r"\bproto (kernel|ra)\b")
 _STATE = re.compile(r"\\|\b(linkdown|dead|error -?\d+)\b|(?<=\d)sec\b")
 
 
+def kind(link: Link) -> str | None:
+    """As in `ip link add type`."""
+    found: str | None = link.get("linkinfo", {}).get("info_kind")
+    return found
+
+
 def _command(*words: object) -> str:
     return shlex.join(map(str, words))
 
@@ -35,7 +41,7 @@ def _ethtool(host: Host, option: str, name: str) -> dict[str, Any]:
 def tuning(host: Host, name: str) -> dict[str, str]:
     """The sysctls, offloads and coalescing that this interface has, each with its command."""
     found = {}
-    folders = [f"/proc/sys/net/ipv{v}/{kind}/{name}" for v in (4, 6) for kind in ("conf", "neigh")]
+    folders = [f"/proc/sys/net/ipv{v}/{part}/{name}" for v in (4, 6) for part in ("conf", "neigh")]
     skipped = [f"--exclude={file}" for file in _SKIPPED_SYSCTLS]
     listing = host.run(f"{_command('grep', '-rs', *skipped, '', *folders)} || true").stdout
     for path, value in (line.split(":", 1) for line in listing.splitlines()):
@@ -97,12 +103,15 @@ def link_changes(wanted: Link, now: Link) -> Iterator[str]:
     def set_(*words: object) -> str:
         return _command("ip", "link", "set", "dev", wanted["ifname"], *words)
 
-    for key in "mode", "umcast":
+    is_ipoib = kind(wanted) == "ipoib"
+    for key in ("mode", "umcast") if is_ipoib else ():
         value = wanted["linkinfo"]["info_data"][key]
         if value != now["linkinfo"]["info_data"][key]:
             yield set_("type", "ipoib", key, value)
-    # The rest of a hardware address is the driver's and the subnet's to choose.
-    if wanted["address"][-23:] != now["address"][-23:]:
+    # An Ethernet bond gives its own address to its members.
+    is_own = is_ipoib or wanted.get("linkinfo", {}).get("info_slave_kind") != "bond"
+    # Only the last 8 bytes of a longer address are not the driver's and the subnet's to choose.
+    if is_own and wanted["address"][-23:] != now["address"][-23:]:
         yield f"{set_('down')}; {set_('address', now['address'][:-23] + wanted['address'][-23:])}"
     for key, word in ("txqlen", "txqueuelen"), ("ifalias", "alias"), ("group", "group"):
         if key in wanted and wanted[key] != now.get(key):

@@ -78,9 +78,9 @@ def qualify(options: argparse.Namespace) -> list[str]:
     snapshot = Snapshot.take(card)
     # The IPoIB driver changes for every card.
     lost = interfaces.find()
-    refuse_root(card, lost)
+    refuse_root([card], lost)
     if not options.yes:
-        confirm(card, card.users(), lost)
+        confirm([card], card.users(), lost)
     report: dict[str, Any] = {
         "format": FORMAT,
         "version": HERE.run("modinfo -F version mlx5_rs").stdout.strip(),

@@ -22,10 +22,11 @@ class Snapshot:
     def take(card: Card) -> "Snapshot":
         if card.driver not in (None, *DRIVERS.values()):
             raise Failure(f"{card.address} belongs to {card.driver}")
-        HERE.run(f"ibrs check {card.address}")
-        override = (card.folder / "driver_override").read_text().strip().replace("(null)", "")
+        if card.is_ethernet:
+            raise Failure(f"{card.address} is in Ethernet mode, and only InfiniBand is qualified")
+        card.check_support()
         saved = interfaces.Saved(interfaces.find())
-        return Snapshot(card, card.driver, override, loaded_ipoib(), saved)
+        return Snapshot(card, card.driver, card.override, loaded_ipoib(), saved)
 
     def switch(self, driver: str) -> None:
         """Moves the card and IPoIB to one stack, with the interfaces as they were."""
@@ -44,7 +45,7 @@ class Snapshot:
         self._use_ipoib(self.ipoib)
 
     def _move(self, driver: str) -> None:
-        HERE.run(f"flock /run/ibrs.lock ibrs move --once {driver} {self.card.address}")
+        HERE.run(f"flock /run/ibrs.lock ibrs move {driver} {self.card.address}")
         wait_for(lambda: any(self.card.folder.glob("infiniband/*")), "the RDMA device")
         let_udev_finish()
 

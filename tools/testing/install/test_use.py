@@ -100,6 +100,34 @@ def test_a_root_on_another_card_keeps_the_ipoib_driver(fabric, pair):
     assert (identity(node), driver(node, SECOND)) == (before, "mlx5_core")
 
 
+@pytest.mark.full
+@two_cards
+def test_a_rule_moves_every_card_now_or_at_the_next_boot(fabric, pair):
+    peer, node = pair
+    fabric.spent = True
+
+    def status():
+        return [line.split() for line in node.run(f"{IBRS} status").stdout.splitlines()[1:]]
+
+    before = identity(node)
+    node.run(f"{IBRS} use --next-boot rust all; {IBRS} use --next-boot stock mlx5_1")
+    assert identity(node) == before
+    assert status() == [
+        [FUNCTION, "mlx5_rs", "rust", "mlx5_0", "all"],
+        [SECOND, "mlx5_rs", "stock", "mlx5_1", "mlx5_1"],
+    ]
+    refusal = node.run(f"{IBRS} use stock all", check=False)
+    assert f"{FUNCTION}, {SECOND} are in use by: ib0." in refusal.stderr
+    for words, row in (
+        ("stock all", "mlx5_core stock -"),
+        ("rust 15b3:1013", "mlx5_rs rust 15b3:1013"),
+    ):
+        node.run(f"{IBRS} use --yes {words}", 300)
+        assert [f"{each[1]} {each[2]} {each[4]}" for each in status()] == [row] * 2
+        forget_neighbours(peer)
+        reach(node, peer.ip)
+
+
 CONFIGURE = """
 ip link set ib0 down; ip link set ib0 name fabric; ip address flush dev fabric
 echo connected >/sys/class/net/fabric/mode; echo 1 >/sys/class/net/fabric/umcast
