@@ -9,12 +9,14 @@
 #   make test-debug  the guest tests on the debug kernel; takes SHARD too
 #   make bench       the Rust and the stock drivers side by side; BENCH=--quick is shorter
 #   make deb         the packages ibrs-dkms and ibrs-fabric, in build
+#   make binary-deb  signed modules for one kernel, and the commands; takes KDIR, SIGN_KEY, SIGN_CERT
+#   make binary-rpm  the same as RPMs, in build/rpm; RPMBUILD= adds options
 #   make KDIR=TREE   the modules for another kernel, in build/native; it needs no guest
 #   make install     those modules, the commands and the rules; takes KDIR and DESTDIR
 #   make clean       removes the checkout's build products
 
 .PHONY: modules clippy-modules demo lint test test-full test-debug test-host test-programs
-.PHONY: bench deb install clean
+.PHONY: bench deb binary-deb binary-rpm install clean
 .NOTPARALLEL:
 
 programs := $(addprefix build/,verbs-check verbs-tour bad-requests pvrdma-check frmr-pools)
@@ -28,7 +30,7 @@ clippy-modules:
 	@$(kbuild) MO=/src/build/clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings \
 		pvrdma_rs-features='provider consumer netdev'
 
-install: KDIR ?= /lib/modules/$(shell uname -r)/build
+install binary-deb binary-rpm: KDIR ?= /lib/modules/$(shell uname -r)/build
 install: modules
 	@tools/install/kbuild $(KDIR) modules_install INSTALL_MOD_STRIP=1 \
 		$(if $(DESTDIR),INSTALL_MOD_PATH=$(abspath $(DESTDIR))/usr)
@@ -37,6 +39,12 @@ install: modules
 deb:
 	@tools/install/make-deb
 	@tools/install/make-fabric-deb
+
+binary-deb:
+	@tools/install/make-binary-deb $(KDIR)
+
+binary-rpm:
+	@tools/install/make-binary-rpm $(KDIR) $(RPMBUILD)
 
 demo:
 	@tools/demo
@@ -75,6 +83,11 @@ $(programs) build/verbs-cost:
 	qemu/guest/enter gcc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
 		-libverbs -lmlx5 $(libraries)
 
+build/arm64/verbs-check: $(wildcard tools/testing/programs/verbs-check/*)
+	@mkdir -p $(@D)
+	qemu/guest/arm64-compile cc -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -o $@ $(filter %.c,$^) \
+		-libverbs -lmlx5
+
 build/mpi-check: tools/testing/programs/mpi-check.c
 	@mkdir -p build
 	qemu/guest/enter mpicc -O2 -Wall -Wextra -Werror -o $@ $<
@@ -88,7 +101,7 @@ build/warner/warner.ko: $(wildcard tools/testing/programs/warner/*)
 build/moving-exporter/moving_exporter.ko: $(wildcard tools/testing/programs/moving-exporter/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/moving-exporter MO=/src/$(@D)
 
-build/kernel-check/kernel_check.ko: $(wildcard tools/testing/programs/kernel-check/*)
+build/kernel-check/%.ko: $(wildcard tools/testing/programs/kernel-check/*)
 	@qemu/guest/build-modules M=/src/tools/testing/programs/kernel-check MO=/src/$(@D)
 
 # A fabric that lost its folder could no longer be stopped.

@@ -5,45 +5,36 @@ With --keep-fabric the copy stays in build/test/package, and the next run takes 
 """
 
 import json
-import os
 import shutil
-import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from harness import CHECKOUT, Fabric, Process, Setup
+from harness import CHECKOUT, Setup
 from harness.rsh import remote_shell
 from harness.verbs_check import check_locally
 
 from .readme import recipe
+from .roots import (
+    APT,
+    FOLDERS,
+    OTHER,
+    OURS,
+    QUIETEN,
+    SLOW,
+    booted,
+    chroot,
+    connect,
+    copy_root,
+    driver,
+    finish_booting,
+    give_address,
+    ipoib,
+    run,
+)
 
 pytestmark = pytest.mark.full
 
-FOLDER = Path(os.environ.get("FABRIC_DIR") or CHECKOUT / "build").absolute() / "test/package"
-OURS, OTHER = "0000:01:00.0", "0000:02:00.0"
-SLOW = 1800
-
-
-def run(*command, **options):
-    result = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False, **options
-    )
-    assert result.returncode == 0, result.stdout[-4000:]
-    return result.stdout
-
-
-def chroot(root, script):
-    """This one has the host's network, for apt."""
-    network = "/etc/resolv.conf", "/etc/hosts"
-    return run(
-        *("bwrap", "--unshare-user-try", "--uid", "0", "--gid", "0", "--bind", root, "/"),
-        *("--dev", "/dev", "--ro-bind", "/proc", "/proc"),
-        *(word for file in network for word in ("--ro-bind", file, file)),
-        *("--clearenv", "--setenv", "PATH", "/usr/sbin:/usr/bin"),
-        *("--setenv", "DEBIAN_FRONTEND", "noninteractive", "bash", "-ec", script),
-    )
+FOLDER = FOLDERS / "package"
 
 
 def install(root):
@@ -53,19 +44,15 @@ def install(root):
     _, build, installation = recipe()[0]
     run("sh", "-c", build, cwd=clone)
     (package,) = clone.glob(installation.removeprefix("apt install ./"))
-    # The sandbox knows one user, who must own everything.
-    original = run(CHECKOUT / "qemu/guest/root").strip()
-    run("cp", "-a", "--no-preserve=ownership", "--reflink=auto", original, root)
+    copy_root(root)
     shutil.copy(package, root / "ibrs.deb")
     chroot(
         root,
         f"""
-        apt-get -o APT::Sandbox::User=root update
-        apt-get -o APT::Sandbox::User=root -y install --no-install-recommends /ibrs.deb
+        {APT} update
+        {APT} install /ibrs.deb
         install -D /dev/null /etc/ibrs/cards/{OURS}
-        # Servers that would only slow the boot.
-        rm -rf /etc/systemd/system/*.wants /usr/lib/udev/rules.d/*{{opensm,srp}}*
-        touch /etc/.updated /var/.updated
+        {QUIETEN}
         """,
     )
 
@@ -80,52 +67,6 @@ def root(pytestconfig):
     yield root
     if not keep:
         shutil.rmtree(root)
-
-
-@contextmanager
-def booted(name, setup, *options):
-    fabric = Fabric(FOLDER / name, setup)
-    options += f"--nodes={setup.nodes}", f"--cards={setup.cards}", f"--profile={setup.profile}"
-    fabric.down()
-    try:
-        Process(fabric.folder, "up", f"--timeout={SLOW}", *options).wait(2 * SLOW)
-        yield fabric
-        fabric.finish_test()
-    finally:
-        fabric.down()
-
-
-def finish_booting(node):
-    node.wait_until("test -S /run/systemd/private", SLOW)
-    node.wait_until("sleep 2; systemctl is-system-running | grep -q 'running\\|degraded'", SLOW)
-    node.run("udevadm settle", SLOW)
-
-
-def driver(node, card):
-    return node.run(f"basename $(readlink /sys/bus/pci/devices/{card}/driver)").stdout.strip()
-
-
-def ipoib(node):
-    return node.run("cd /sys/module; ls -d *ipoib*").stdout.strip()
-
-
-def give_address(node):
-    node.wait_until(f"ls /sys/bus/pci/devices/{OURS}/net/* /dev/infiniband/umad*", 300)
-    node.run(f"""
-        udevadm settle
-        name=$(ls /sys/bus/pci/devices/{OURS}/net)
-        ip address replace {node.ip}/24 dev $name
-        ip link set $name up
-    """)
-
-
-def connect(node, peer):
-    """Starts OpenSM on the peer, and sees IP pass between the two."""
-    for each in node, peer:
-        finish_booting(each)
-        give_address(each)
-    peer.spawn("opensm --timeout 3000")
-    node.wait_until(f"ping -c 1 -W 2 {peer.ip}", 300)
 
 
 def test_dkms_has_built_the_modules(root):
@@ -151,7 +92,7 @@ class TestOnABootedNode:
 
     @pytest.fixture(scope="class")
     def nodes(self, root):
-        with booted("fabric", Setup("none,none", cards="2,1"), f"--root={root}") as fabric:
+        with booted(FOLDER / "fabric", Setup("none,none", cards="2,1"), f"--root={root}") as fabric:
             connect(*fabric.nodes)
             yield fabric.nodes
 
@@ -210,7 +151,7 @@ class TestOnABootedNode:
 
     def test_the_report_loads_as_a_profile(self, nodes):
         report = FOLDER / "fabric/share/report.json"
-        with booted("report", Setup("rust", profile=f"report:{report}")) as fabric:
+        with booted(FOLDER / "report", Setup("rust", profile=f"report:{report}")) as fabric:
             page = f"/sys/kernel/debug/mlx5_rs-{OURS}/general_caps"
             found = fabric.nodes[0].run(f"od -An -v -tx1 {page} | tr -d ' \\n'").stdout
             assert found == json.loads(report.read_text())["capabilities"]["general"]
@@ -229,7 +170,7 @@ class TestOnABootedNode:
 
 
 def test_a_function_in_ethernet_mode_goes_to_the_stock_driver(root):
-    with booted("ethernet", Setup("none", profile="ethernet"), f"--root={root}") as fabric:
+    with booted(FOLDER / "ethernet", Setup("none", profile="ethernet"), f"--root={root}") as fabric:
         (node,) = fabric.nodes
         finish_booting(node)
         assert driver(node, OURS) == "mlx5_core"
@@ -248,9 +189,9 @@ def test_the_stock_driver_is_back_after_removal(root):
     removed = root.with_name("removed")
     shutil.rmtree(removed, ignore_errors=True)
     run("cp", "-al", root, removed)
-    chroot(removed, "apt-get -o APT::Sandbox::User=root -y remove ibrs-dkms")
+    chroot(removed, f"{APT} remove ibrs-dkms")
     assert not [*removed.glob("lib/modules/*/updates/*/*"), *removed.glob("usr/lib/ibrs")]
-    with booted("removed-fabric", Setup("none"), f"--root={removed}") as fabric:
+    with booted(FOLDER / "removed-fabric", Setup("none"), f"--root={removed}") as fabric:
         (node,) = fabric.nodes
         finish_booting(node)
         give_address(node)
