@@ -29,10 +29,30 @@ debug_kernel_path() {
 	echo "$cache/debug-$({ basename "$(kernel_path)" && cat "${inputs[@]}"; } | digest)"
 }
 
+is_arm64() { [[ ${IBRS_KERNEL-} == arm64* ]]; }
+
+# Whether IBRS_KERNEL names one of the kernels that other-kernel prepares.
+is_other_kernel() { is_arm64 || [[ ${IBRS_KERNEL-} == [0-9]* ]]; }
+
+other_kernel_path() { echo "$cache/linux-$IBRS_KERNEL-$(basename "$(kernel_path)" | digest)"; }
+
+# What the root needs to build and run arm64 nodes.
+arm64_tools="cargo gcc-14-aarch64-linux-gnu qemu-system-arm/trixie-backports"
+
+# As `enter`, with a compiler for the kernel that IBRS_KERNEL chooses.
+in_toolchain() {
+	if is_arm64; then
+		IBRS_PACKAGES=$arm64_tools "$guest_dir/enter" \
+			--setenv ARCH arm64 --setenv CROSS_COMPILE aarch64-linux-gnu- "$@"
+	else
+		"$guest_dir/enter" "$@"
+	fi
+}
+
 # The folder of the checkout with our modules for the kernel that IBRS_KERNEL chooses.
 modules_folder() {
 	case ${IBRS_KERNEL-} in
-	debug) echo build/modules-debug ;;
+	debug | arm64* | [0-9]*) echo "build/modules-$IBRS_KERNEL" ;;
 	/*) echo "build/modules-$(digest <<<"$IBRS_KERNEL")" ;;
 	*) echo build/modules ;;
 	esac
@@ -42,6 +62,7 @@ modules_folder() {
 kernel_release() {
 	case ${IBRS_KERNEL-} in
 	/*) sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' "$IBRS_KERNEL/include/generated/utsrelease.h" ;;
+	arm64* | [0-9]*) cat "$(other_kernel_path)/release" ;;
 	*) cat "$(root_path)/etc/ibrs/kernel-release" ;;
 	esac
 }

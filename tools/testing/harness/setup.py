@@ -28,6 +28,7 @@ class Setup:
     sm_files: Path | None = None
     """A folder with OpenSM's opensm.conf, partitions.conf and qos-policy.conf."""
     kernel: str = "debian"
+    arch: str = "amd64"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -53,6 +54,7 @@ class Setup:
             f"subnets_{self.subnets}": self.subnets != 1,
             self.routing: bool(self.routing),
             self.sm_files.name if self.sm_files else "": bool(self.sm_files),
+            self.arch: self.arch != "amd64",
             self.kernel: self.kernel != "debian",
         }
         return [re.sub(r"[^\w-]", "_", word) for word, applies in words.items() if applies]
@@ -72,6 +74,7 @@ class Setup:
             f"--cards={self.cards}",
             *([f"--append={self.append}"] if self.append else []),
             f"--device={self.device}",
+            f"--arch={self.arch}",
             f"--kernel={self.kernel}",
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 
 use crate::kernel::Kernel;
 use crate::{exec, out, state};
@@ -20,8 +20,10 @@ pub fn run(node: usize, options: &[OsString]) -> Result<u8> {
     let callers_folder = env::current_dir()?;
     let plan = state::enter_running()?;
     plan.node(node)?;
+    ensure!(!plan.kernel.is_arm64(), "gdb attaches only to amd64 nodes");
     let mut ask = vec!["fabric-symbols"];
-    if plan.kernel == Kernel::Debian && !Path::new("boot/image/symbols").exists() {
+    let is_stripped = matches!(plan.kernel, Kernel::Debian | Kernel::Series(_));
+    if is_stripped && !Path::new("boot/image/symbols").exists() {
         ask.push("functions");
     }
     // A node that hangs is the one that most needs a debugger.

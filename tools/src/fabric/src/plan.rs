@@ -9,7 +9,7 @@ use anyhow::{bail, ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::Kernel;
+use crate::kernel::{Arch, Kernel};
 use crate::software::Software;
 use crate::subnet::{self, Subnet};
 
@@ -56,7 +56,10 @@ pub struct Options {
     /// How many CPUs each node has. Two are enough to test a driver's locking
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
     cpus: u8,
-    /// The guests' kernel: debian, debug (with KASAN, lockdep and kmemleak) or a tree that you have built
+    /// The guests' architecture
+    #[arg(long, default_value = "amd64")]
+    arch: Arch,
+    /// The guests' kernel: debian, debug (with KASAN, lockdep and kmemleak), a series of Debian's such as 7.2, 16k (for arm64) or a tree that you have built
     #[arg(long, value_name = "KIND|TREE", default_value = "debian", value_parser = Kernel::parse)]
     kernel: Kernel,
     /// Add to the kernel's command line, as in slub_debug=FZPU
@@ -77,7 +80,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Boot this changed copy of the guest root under its own systemd, which loads the drivers
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "kernel", "packages"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "arch", "kernel", "packages"])]
     root: Option<PathBuf>,
     /// How long the nodes may take to come up, builds aside
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
@@ -176,6 +179,10 @@ impl Plan {
             options.kernel != Kernel::Debug || options.cpus <= 8,
             "the debug kernel has at most 8 CPUs"
         );
+        ensure!(
+            options.arch != Arch::Arm64 || !options.iommu,
+            "an arm64 node has no IOMMU"
+        );
         options.software.check()?;
         let count = options
             .nodes
@@ -205,7 +212,7 @@ impl Plan {
             nodes,
             device: options.device,
             subnet: Subnet::new(&options.subnet, profiles.len())?,
-            kernel: options.kernel.clone(),
+            kernel: options.kernel.on(options.arch)?,
             software: options.software.clone(),
             no_sm: options.no_sm,
             profiles,
@@ -337,6 +344,26 @@ mod tests {
         for extra in ["--nodes 2", "--nodes 1 --ipoib rust", "--nodes 1 --iommu"] {
             let error = plan(&format!("--device pvrdma {extra}")).unwrap_err();
             assert!(error.to_string().starts_with("pvrdma "), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_kernel_must_fit_the_architecture() {
+        for (line, name) in [
+            ("--kernel 7.2", "7.2"),
+            ("--arch arm64", "arm64"),
+            ("--arch aarch64 --kernel 16k", "arm64-16k"),
+        ] {
+            assert_eq!(plan(line).unwrap().kernel.name(), name);
+        }
+        for (line, cause) in [
+            ("--kernel 16k", "needs --arch arm64"),
+            ("--arch arm64 --kernel debug", "only the kernels debian and"),
+            ("--arch arm64 --iommu", "no IOMMU"),
+            ("--arch arm64 --device pvrdma --nodes 1", "pvrdma runs only"),
+        ] {
+            let error = plan(line).unwrap_err().to_string();
+            assert!(error.contains(cause), "{line}: {error}");
         }
     }
 

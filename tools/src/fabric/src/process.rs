@@ -23,6 +23,7 @@ impl Process {
             .args(["--pdeathsig", "KILL"])
             .arg(command.get_program())
             .args(command.get_args())
+            .envs((command.get_envs()).filter_map(|(name, value)| Some((name, value?))))
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()

@@ -28,8 +28,8 @@ impl Plan {
             "pvrdma has no topology and no subnet manager"
         );
         ensure!(
-            !matches!(self.kernel, Kernel::Tree(_)),
-            "pvrdma runs only on the kernels debian and debug"
+            matches!(self.kernel, Kernel::Debian | Kernel::Debug),
+            "pvrdma runs only on the kernels debian and debug, for amd64"
         );
         node.ipoib = Driver::None;
         node.cards.clear();

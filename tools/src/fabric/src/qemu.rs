@@ -17,25 +17,32 @@ const CARD_TIMEOUT_MS: u32 = 60_000;
 
 fn kernel_options(plan: &Plan, node: &Node, rejoins: bool) -> String {
     let mut options = vec![
-        "console=ttyS0 quiet panic=-1 printk.devkmsg=on",
+        "quiet panic=-1 printk.devkmsg=on",
         // Work that only costs time in a guest without a network.
         "cryptomgr.notests audit=0 lsm=capability",
         // QEMU translates a library anew for each address that it is mapped at.
         "norandmaps",
         // fabric-init starts the other CPUs.
-        "maxcpus=1 noreplace-smp",
+        "maxcpus=1",
         // A busy host stops a virtual CPU for longer than these checks allow.
-        "no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
+        "watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
     ];
+    let clock = tsc::khz().map(|khz| format!("tsc_early_khz={khz}"));
+    if plan.kernel.is_arm64() {
+        options.push("console=ttyAMA0");
+    } else {
+        options.push("console=ttyS0 noreplace-smp no_timer_check tsc=reliable");
+        options.extend(clock.as_deref());
+    }
     // The debug kernel has none, and would raise an alarm over the option.
-    if matches!(plan.kernel, Kernel::Debian) {
+    if !matches!(plan.kernel, Kernel::Debug | Kernel::Tree(_)) {
         options.push("mitigations=off");
     }
     if plan.iommu {
         options.push("intel_iommu=on iommu.strict=1");
     }
     // So that gdb finds the symbols. Only a bzImage would move.
-    if matches!(plan.kernel, Kernel::Tree(_)) {
+    if matches!(plan.kernel, Kernel::Tree(_) | Kernel::Series(_)) {
         options.push("nokaslr");
     }
     if plan.root.is_some() {
@@ -57,8 +64,6 @@ fn kernel_options(plan: &Plan, node: &Node, rejoins: bool) -> String {
     if rejoins && plan.root.is_none() {
         options.push(&rejoin);
     }
-    let clock = tsc::khz().map(|khz| format!("tsc_early_khz={khz}"));
-    options.extend(clock.as_deref());
     options.extend(plan.append.iter().map(String::as_str));
     let (options, number, count) = (options.join(" "), node.number, plan.nodes.len());
     format!("{options} FABRIC_NODE={number} FABRIC_NODES={count}")
@@ -67,6 +72,7 @@ fn kernel_options(plan: &Plan, node: &Node, rejoins: bool) -> String {
 /// A node that `rejoins` loads its drivers by itself.
 pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     let mut qemu = state::script("qemu/guest/run-qemu")?;
+    qemu.env("IBRS_KERNEL", plan.kernel.name());
     // Shared, so that the device can map it. pvrdma takes one kind alone.
     let memory = match plan.device {
         DeviceKind::Connectx => "memfd",
@@ -84,10 +90,11 @@ pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
-    add(
-        "-machine",
-        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
-    );
+    let machine = match plan.kernel.is_arm64() {
+        true => "virt,memory-backend=ram,gic-version=3",
+        false => "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+    };
+    add("-machine", machine);
     add("-smp", &plan.cpus.to_string());
     let size = plan.memory;
     add(
