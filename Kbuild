@@ -7,6 +7,12 @@ ccflags-y := -I$(src)/include
 
 ibrs_version := $(or $(shell IBRS_VERSION='$(IBRS_VERSION)' $(src)/tools/install/version),$(error no version))
 
+# An older series has a crate that stands in for `kernel`, with its shims and an edit of the bindings.
+series := linux_$(VERSION)_$(PATCHLEVEL)
+compat := $(if $(wildcard $(src)/rust/bindings/compat/$(series).rs),compat)
+compat_files := rust/bindings/compat/$(series)
+compat_edit := $(if $(compat),sed -f $(src)/$(compat_files).sed,cat)
+
 # The kernel keeps each symbol of a loaded module, and rustc leaves a label in every function.
 ldflags-y := --discard-locals
 
@@ -25,7 +31,8 @@ short_symbols := -Csymbol-mangling-version=legacy
 crate_dir = $(if $(filter sys abi,$(2)),bindings,$(1))
 define crate
 RUSTFLAGS_$(1)/$(2).o := --crate-name $(2) --emit=metadata=$(obj)/$(1)/lib$(2).rmeta \
-	-L $(obj)/$(1) -L $(obj)/bindings $(addprefix --extern ,$(4)) $(5) \
+	-L $(obj)/$(1) -L $(obj)/bindings $(5) \
+	$(addprefix --extern ,$(patsubst compat,kernel=$(obj)/$(1)/libcompat.rmeta,$(4))) \
 	$(if $(4)$(5),$(compile_on_use) $(short_symbols))
 targets += $(1)/$(2).o
 $(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(c))/$(c).o) FORCE
@@ -34,10 +41,10 @@ endef
 
 # One file of C shims, whose prototypes bindgen reads from the definitions.
 # Kbuild finds KBUILD_MODNAME from the stem of the rule.
-# $(1) output folder, $(2) name
+# $(1) output folder, $(2) name, $(3) the file, if it is not named so
 define shims
 CFLAGS_$(1)/$(2)_shims.o := -Wno-missing-prototypes -Wno-missing-declarations
-$(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/rust/bindings/$(2).c FORCE
+$(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/$(or $(3),rust/bindings/$(2).c) FORCE
 	$$(call if_changed_rule,cc_o_c)
 endef
 
@@ -72,13 +79,16 @@ cfgs = $(addprefix --cfg=,$(call features,$(1)))
 # $(1) module, $(2) its folder in drivers/, $(3) its features' crates, $(4) their shims
 define module_rules
 obj-$(if $(filter $(1),$(IBRS_MODULES)),m) += $(1).o
-$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3)) $(patsubst %,$(2)/%_shims.o,io version $(4))
-$(call crate,$(2),$(1),drivers/$(2)/main.rs,abi io rdma $(3))
-$(call crate,$(2),io,rust/io/lib.rs,sys,$(call cfgs,$(1)))
-$(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(3)),$(call cfgs,$(1)))
-$(call crate,$(2),netdev,rust/netdev/lib.rs,sys io)
+$(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3) $(compat)) \
+	$(patsubst %,$(2)/%_shims.o,io version $(4) $(compat))
+$(call crate,$(2),$(1),drivers/$(2)/main.rs,abi io rdma $(3) $(compat))
+$(call crate,$(2),io,rust/io/lib.rs,sys $(compat),$(call cfgs,$(1)))
+$(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(3)) $(compat),$(call cfgs,$(1)))
+$(call crate,$(2),netdev,rust/netdev/lib.rs,sys io $(compat))
 $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
-$(call crate,$(2),mlx5_trace,rust/mlx5_trace/lib.rs,sys io)
+$(call crate,$(2),mlx5_trace,rust/mlx5_trace/lib.rs,sys io $(compat))
+$(call crate,$(2),compat,$(compat_files).rs,sys)
+$(call shims,$(2),compat,$(compat_files).c)
 $(foreach s,io version $(4),$(eval $(call shims,$(2),$(s))))
 CFLAGS_$(2)/version_shims.o := -DIBRS_VERSION='"$(ibrs_version)"'
 endef
@@ -108,8 +118,9 @@ quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
 	$(BINDGEN) $< $(bindgen_flags) $(bindgen_style) --with-derive-default \
 		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags) $(ccflags-y) \
-		-Wno-missing-prototypes; \
-	$(AWK) -f $(src)/rust/bindings/subtract.awk $(kernel_bindings) $@.all >$@
+		-Wno-missing-prototypes $(if $(compat),-DIBRS_COMPAT='"compat/$(series).c"'); \
+	$(compat_edit) $(kernel_bindings) | $(AWK) -f $(src)/rust/bindings/subtract.awk - $@.all | \
+		$(compat_edit) >$@
 
 targets += bindings/generated.rs
 clean-files += bindings/generated.rs.all
@@ -120,8 +131,12 @@ quiet_cmd_bindgen_abi = BINDGEN $@
       cmd_bindgen_abi = \
 	$(BINDGEN) $< $(shell grep -v '^$(pound)' $(src)/rust/abi/bindgen_parameters) \
 		$(bindgen_style) --with-derive-default --no-doc-comments \
-		-o $@ -- -Wp,-MMD,$(depfile) $(bindgen_cflags)
+		-o $@.all -- -Wp,-MMD,$(depfile) $(bindgen_cflags); \
+	$(compat_edit) $@.all >$@
 
 targets += bindings/abi_generated.rs
+clean-files += bindings/abi_generated.rs.all
 $(obj)/bindings/abi_generated.rs: $(src)/rust/abi/abi.h FORCE
 	$(call if_changed_dep,bindgen_abi)
+
+$(addprefix $(obj)/bindings/,generated.rs abi_generated.rs): $(wildcard $(src)/$(compat_files).sed)

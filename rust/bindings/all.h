@@ -7,3 +7,7 @@
 #include "consumer.c"
 #include "netdev.c"
 #include "mlx5_trace.c"
+
+#ifdef IBRS_COMPAT
+#include IBRS_COMPAT
+#endif

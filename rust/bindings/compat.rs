@@ -4,6 +4,8 @@
 //!
 //! bindgen numbers the anonymous unions of a structure, so their names shift whenever the kernel
 //! adds one. No other file spells those names out.
+//!
+//! The drivers are written for the newest series. `compat/` has what each older one lacks.
 
 /// The place of a member that C reaches through an anonymous union.
 ///

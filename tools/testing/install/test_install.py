@@ -29,6 +29,8 @@ def in_root(script, *options):
     [
         ("6.12.9+deb13-amd64", {}, "need Linux 7.3"),
         ("7.30.1", {}, "need Linux 7.3"),
+        ("7.2.6", {"PREEMPT_RT": "y"}, "is a real-time kernel"),
+        ("7.2.6", {}, "lacks the kernel's Rust crates"),
         ("7.3.1", {"RUST": "n"}, "built without Rust"),
         ("7.3.1", {"NET_DEVLINK": ""}, "built without devlink"),
         ("7.3.1", {"RUSTC_VERSION_TEXT": "rustc 1.99.0"}, "built by rustc 1.99.0, but here is"),
@@ -58,14 +60,24 @@ def test_a_function_that_carries_ethernet_is_left_alone(file, text):
         *("--tmpfs", "/sys", "--dir", "/sys/bus/pci/devices/0000:3b:00.0"),
     )
     assert result.returncode == 1
-    assert result.stderr == "ibrs: 0000:3b:00.0 is in Ethernet mode, which needs mlx5_core\n"
+    assert result.stderr == (
+        "ibrs: 0000:3b:00.0 is in Ethernet mode, and is taken only with --ethernet\n"
+    )
+
+
+def test_the_installed_sources_of_the_checks_are_complete():
+    result = in_root(
+        "tools/install/install-files /tmp/stage; cd /tmp/stage/usr/lib/ibrs\n"
+        "cc -D_GNU_SOURCE -MM testing/verbs-check/*.c benchmark/*.c"
+    )
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.full
 def test_make_install_fills_a_folder():
     result = in_root(
-        "mkdir /tmp/src; tar -c Makefile Kbuild Cargo.toml *.md LICENSE Documentation drivers include "
-        "rust tools | tar -x -C /tmp/src\n"
+        "mkdir /tmp/src; tar -c Makefile Kbuild Cargo.toml *.md LICENSE Documentation "
+        "drivers include rust tools | tar -x -C /tmp/src\n"
         "make -s -C /tmp/src KDIR=/kernel/build >&2; ls /tmp/src/build/native/*_rs.ko >&2\n"
         "make -s -C /tmp/src install KDIR=/kernel/build DESTDIR=/tmp/stage >&2\n"
         "find /tmp/stage ! -type d"
@@ -75,7 +87,10 @@ def test_make_install_fills_a_folder():
         assert name in result.stdout
 
 
-@pytest.mark.parametrize("words", ["", "rust", "fast 3b:00.0", "--force rust 3b:00.0", "rust a b"])
+@pytest.mark.parametrize(
+    "words",
+    ["", "rust", "fast 3b:00.0", "--force rust 3b:00.0", "rust a b", "--once --next-boot rust all"],
+)
 def test_wrong_words_get_the_usage(words):
     result = in_root(f"/src/tools/install/ibrs use {words}", "--tmpfs", "/sys")
     assert result.returncode == 2
