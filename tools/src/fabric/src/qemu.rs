@@ -97,6 +97,10 @@ pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     add("-machine", machine);
     add("-smp", &plan.cpus.to_string());
     let size = plan.memory;
+    if plan.kernel.is_arm64() {
+        // That machine does not take its size from the back end.
+        add("-m", &size.to_string());
+    }
     add(
         "-object",
         &format!("memory-backend-{memory},id=ram,size={size}M,share=on"),
