@@ -49,7 +49,7 @@ $(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/$(or $(3),rust/bindings/$(2).c) FOR
 endef
 
 # What a module can be. It may have any of these features together. Each names the features that it
-# needs, and the crates and shims that it adds. `io` and `rdma` get each feature as a `cfg`.
+# needs, and the crates and shims that it adds. The crates of rust/ get each feature as a `cfg`.
 pci-shims := pci
 
 provider-needs := pci
@@ -61,11 +61,13 @@ netdev-shims := netdev
 consumer-needs := netdev
 consumer-shims := consumer
 
+rdma_netdev-needs := pci provider netdev
+
 mlx5-needs := pci
 mlx5-crates := connectx mlx5_trace
 mlx5-shims := mlx5_trace
 
-mlx5_rs-features := provider mlx5
+mlx5_rs-features := provider mlx5 netdev rdma_netdev
 ipoib_rs-features := consumer netdev
 pvrdma_rs-features := provider
 
@@ -84,7 +86,7 @@ $(1)-y := $(patsubst %,$(2)/%.o,$(1) io rdma $(3) $(compat)) \
 $(call crate,$(2),$(1),drivers/$(2)/main.rs,abi io rdma $(3) $(compat))
 $(call crate,$(2),io,rust/io/lib.rs,sys $(compat),$(call cfgs,$(1)))
 $(call crate,$(2),rdma,rust/rdma/lib.rs,sys io $(filter netdev,$(3)) $(compat),$(call cfgs,$(1)))
-$(call crate,$(2),netdev,rust/netdev/lib.rs,sys io $(compat))
+$(call crate,$(2),netdev,rust/netdev/lib.rs,sys io $(compat),$(call cfgs,$(1)))
 $(call crate,$(2),connectx,rust/connectx/src/lib.rs,,$(allow_second_no_std))
 $(call crate,$(2),mlx5_trace,rust/mlx5_trace/lib.rs,sys io $(compat))
 $(call crate,$(2),compat,$(compat_files).rs,sys)

@@ -28,7 +28,7 @@ struct CapsFile(Arc<CoreDev>, fn(&Caps) -> &[u8]);
 
 impl BinaryWriter for CapsFile {
     fn write_to_slice(&self, out: &mut UserSliceWriter, at: &mut file::Offset) -> Result<usize> {
-        // A copy, since the reader's page fault must not hold up a reset.
+        // Not under the lock, since the reader's page fault must not hold up a reset.
         let caps = self.0.with_hca(|hca| hca.caps.clone()).ok_or(ENODEV)?;
         out.write_slice_file(self.1(&caps), at)
     }

@@ -13,6 +13,7 @@ mod counters;
 mod cq;
 mod device;
 mod dm;
+mod ipoib;
 mod mad;
 mod mcg;
 mod mmap;
@@ -21,6 +22,7 @@ mod pd;
 mod port;
 mod qp;
 mod quota;
+mod roce;
 mod srq;
 mod uapi;
 mod uar;
@@ -33,8 +35,9 @@ use connectx::{eqe::PortEvent, ifc::GeneralCaps};
 use io::work::Queue;
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
+use netdev::NetDevice;
 use rdma::{provider::PortEvents, Event};
 
 pub(crate) type Registration = rdma::provider::Registration<IbDev>;
@@ -42,20 +45,30 @@ pub(crate) type Registration = rdma::provider::Registration<IbDev>;
 /// The process on whose behalf a verb runs.
 type User<'a> = rdma::uverbs::User<'a, IbDev>;
 
-/// Offers the card to the core's users, under `name` if that is free.
-pub(crate) fn register(hca: &Arc<Hca>, name: Option<&CStr>) -> Result<Registration> {
+/// Offers the card to the core's users, under `name` if that is free. On Ethernet it needs its
+/// `netdev`, and is not offered if it has no RoCE.
+pub(crate) fn register(
+    hca: &Arc<Hca>,
+    name: Option<&CStr>,
+    netdev: Option<ARef<NetDevice>>,
+) -> Result<Option<Registration>> {
+    if roce::link_layer(hca).is_none() {
+        return Ok(None);
+    }
     Registration::new(
         kernel::module::this_module::<crate::LocalModule>(),
         hca.pci(),
         name,
-        |events| IbDev::new(hca, events),
+        |events| IbDev::new(hca, events, netdev),
     )
+    .map(Some)
 }
 
 /// What all verbs of one card share.
 pub(crate) struct IbDev {
     _events: Subscription,
     hca: Arc<Hca>,
+    roce: Option<roce::Roce>,
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
     quota: Arc<quota::Quota>,
@@ -73,7 +86,8 @@ pub(crate) struct IbDev {
 }
 
 impl IbDev {
-    fn new(hca: &Arc<Hca>, events: PortEvents) -> Result<Self> {
+    fn new(hca: &Arc<Hca>, events: PortEvents, netdev: Option<ARef<NetDevice>>) -> Result<Self> {
+        let roce = netdev.map(|it| roce::Roce::enable(hca, it)).transpose()?;
         let node = port::Node::query(hca)?;
         let mut ports = KVec::new();
         for number in 1..=hca.cap(GeneralCaps::NUM_PORTS) {
@@ -85,6 +99,7 @@ impl IbDev {
         Ok(Self {
             _events: (hca.notifier.device).subscribe(move |it| report(&watched, &events, it))?,
             hca: hca.clone(),
+            roce,
             node,
             ports,
             combines_writes: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
@@ -115,6 +130,10 @@ fn report(ports: &[Arc<port::Port>], events: &PortEvents, event: DeviceEvent) {
         return (1..=ports.len()).for_each(|number| events.raise(number as u32, Event::PortErr));
     };
     if let Some(port) = ports.get(usize::from(number).wrapping_sub(1)) {
+        // Under RoCE the core follows the netdev.
+        if port.hw.hca.caps.general.is_ethernet() {
+            return;
+        }
         port.forget_pkeys();
     }
     if matches!(

@@ -1,22 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! InfiniBand driver for ConnectX adapters.
+//! InfiniBand and Ethernet driver for ConnectX adapters.
 //!
-//! Imports point down: `ib` uses `wq`, and both use `core`.
+//! Imports point down: `ib` uses `net`, both use `wq`, and all use `core`.
 
 #![forbid(unsafe_code)]
 
 mod core;
 mod debugfs;
 mod ib;
+mod net;
 mod wq;
 
-use self::core::{CoreDev, Devlink, Hwmon, Running, IDS};
+use self::core::{CoreDev, Devlink, Hca, Hwmon, Running, IDS};
 use io::pci::Function;
 use kernel::{pci::IdTable, prelude::*, str::CString, sync::Arc, time::Delta};
 
 /// One PCI function, from probe to removal.
 struct Adapter {
+    /// Made at the first start, if the port is in Ethernet mode.
+    ethernet: Option<net::Registration>,
     device: Arc<CoreDev>,
     /// The name that the RDMA device had when it last stopped.
     ib_name: Option<CString>,
@@ -28,11 +31,36 @@ struct Adapter {
 
 /// What a reset takes away, and the next start makes anew.
 struct Loaded {
-    ib: ib::Registration,
+    ib: Option<ib::Registration>,
+    ethernet: Option<net::Attachment>,
     firmware: Running,
 }
 
 impl Adapter {
+    /// Offers the card to the network stack and to the RDMA core, as far as it is of use to each.
+    #[inline(never)]
+    fn offer(
+        &mut self,
+        hca: &Arc<Hca>,
+    ) -> Result<(Option<ib::Registration>, Option<net::Attachment>)> {
+        // A reset can change the port's mode.
+        if !hca.caps.general.is_ethernet() {
+            self.ethernet = None;
+        } else if self.ethernet.is_none() {
+            self.ethernet = Some(net::Registration::new(hca)?);
+        }
+        let attachment = self
+            .ethernet
+            .as_ref()
+            .map(|it| it.attach(hca))
+            .transpose()?;
+        let netdev = self.ethernet.as_ref().map(net::Registration::netdev);
+        Ok((
+            ib::register(hca, self.ib_name.as_deref(), netdev)?,
+            attachment,
+        ))
+    }
+
     fn load(&mut self, function: &Function<'_>) -> Result<Loaded> {
         let firmware = Running::start(&self.device, function)?;
         let hca = firmware.hca();
@@ -46,8 +74,12 @@ impl Adapter {
         if let Err(error) = Hwmon::start(&mut self.hwmon, &self.device, hca) {
             dev_warn!(function, "cannot read the temperature sensors: {error:?}\n");
         }
-        match ib::register(hca, self.ib_name.as_deref()) {
-            Ok(ib) => Ok(Loaded { ib, firmware }),
+        match self.offer(hca) {
+            Ok((ib, ethernet)) => Ok(Loaded {
+                ib,
+                ethernet,
+                firmware,
+            }),
             Err(error) => {
                 firmware.stop(function);
                 Err(error)
@@ -72,6 +104,7 @@ impl io::pci::Driver for Adapter {
         Ok(Self {
             _debugfs: debugfs::Folder::new(&device)?,
             _devlink: Devlink::new(function, &device)?,
+            ethernet: None,
             hwmon: None,
             device,
             ib_name: None,
@@ -85,11 +118,19 @@ impl io::pci::Driver for Adapter {
         loaded
     }
 
-    fn stop(&mut self, Loaded { ib, firmware }: Loaded, function: &Function<'_>) {
-        self.ib_name = ib.name().ok();
+    fn stop(
+        &mut self,
+        Loaded {
+            ib,
+            ethernet,
+            firmware,
+        }: Loaded,
+        function: &Function<'_>,
+    ) {
+        self.ib_name = ib.as_ref().and_then(|ib| ib.name().ok());
         // Users of a card that is gone must hear so, or they would wait for their WRs to end.
         firmware.expect_stop();
-        drop(ib);
+        drop((ib, ethernet));
         firmware.stop(function);
     }
 
@@ -102,7 +143,7 @@ io::module_pci_driver! {
     type: Adapter,
     name: "mlx5_rs",
     authors: ["The ibrs developers"],
-    description: "InfiniBand driver for ConnectX adapters",
+    description: "InfiniBand and Ethernet driver for ConnectX adapters",
     license: "Dual MIT/GPL",
 }
 

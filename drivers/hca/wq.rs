@@ -21,7 +21,7 @@ pub(crate) use self::{
     cq::CqRing,
     poll::KernelCq,
     qp::{KernelQp, RecvQueue},
-    rq::Rq,
+    rq::{publish, Rq},
     send::{SendBatch, SendQueue},
     sq::{Sq, SqSpec},
     srq::KernelSrq,

@@ -12,6 +12,7 @@
 //!   multicast attachments, and the second work: the resolver, which has the PathRecord queries and
 //!   the other joins.
 
+mod attachment;
 mod broadcast;
 mod cm_active;
 mod cm_passive;

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The interface's `ethtool_ops`.
+//! The interface's `ethtool_ops`. In enhanced IPoIB the provider answers for the queues.
 
-use crate::{
-    counters,
-    interface::{Interface, IpoibDevice},
-    port::RING_SIZES,
-    works::WorkFlag,
-};
+use crate::{counters, interface::Interface, port::RING_SIZES, works::WorkFlag};
 use kernel::prelude::*;
 use netdev::{
-    ethtool::{Coalesce, EthtoolOps, RingSizes},
-    Rtnl,
+    ethtool::{Channels, Coalesce, EthtoolOps, RingSizes},
+    NetDevice, Rtnl,
 };
 use rdma::consumer::Port;
 
@@ -19,7 +14,7 @@ pub(crate) struct IpoibEthtoolOps;
 
 impl EthtoolOps<Interface> for IpoibEthtoolOps {
     const DRIVER: &'static CStr = c"ipoib_rs";
-    const STATS: &'static [&'static str] = counters::NAMES;
+    const STATS: &'static [&'static [&'static str]] = &[counters::NAMES];
 
     fn bus_device(interface: &Interface) -> Option<&kernel::device::Device> {
         interface.port.ib.device().dma_device()
@@ -33,10 +28,10 @@ impl EthtoolOps<Interface> for IpoibEthtoolOps {
         Port::rate(&interface.port.ib.query_port().ok()?)
     }
 
-    fn get_ethtool_stat(interface: &Interface, index: usize) -> u64 {
-        counters::ALL
-            .get(index)
-            .map_or(0, |&counter| interface.total(counter))
+    fn get_ethtool_stats(interface: &Interface, stats: &mut [u64], _: &mut [u64]) {
+        for (value, &counter) in stats.iter_mut().zip(counters::ALL) {
+            *value = interface.total(counter);
+        }
     }
 
     /// The UD QP keeps its size, since a new one would change the hardware address.
@@ -58,21 +53,32 @@ impl EthtoolOps<Interface> for IpoibEthtoolOps {
     }
 
     fn set_coalesce(interface: &Interface, coalesce: Coalesce) -> Result {
-        interface
-            .ud
+        (interface.datagrams.verbs().ok_or(EOPNOTSUPP)?)
             .set_coalesce(coalesce.frames.try_into()?, coalesce.usecs.try_into()?)?;
         interface.update(|settings| settings.coalesce = coalesce);
         interface.works.control.schedule();
         Ok(())
     }
 
-    fn max_tx_channels(interface: &Interface) -> usize {
-        interface.tx_rings.len()
+    fn get_channels(interface: &Interface, device: &NetDevice) -> (Channels, Channels) {
+        let most = interface.tx_rings.len().min(device.num_tx_queues());
+        let with_tx = |tx| Channels {
+            rx: 1,
+            tx: tx as u32,
+            combined: 0,
+        };
+        (with_tx(device.real_num_tx_queues()), with_tx(most))
     }
 
-    fn set_channels(device: &IpoibDevice, tx_count: usize, rtnl: &Rtnl) -> Result {
-        device.set_real_num_tx_queues(tx_count, rtnl)?;
-        device.data().works.raise(WorkFlag::Resized);
+    fn set_channels(
+        interface: &Interface,
+        device: &NetDevice,
+        new: Channels,
+        _: bool,
+        rtnl: &Rtnl,
+    ) -> Result {
+        device.set_real_num_queues(new.tx, 1, rtnl)?;
+        interface.works.raise(WorkFlag::Resized);
         Ok(())
     }
 }

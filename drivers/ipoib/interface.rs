@@ -5,9 +5,10 @@
 use crate::{
     cm::CmRx,
     counters::{Counter, Counters},
+    datagrams::{Datagrams, Enhanced},
     neigh::NeighTables,
     poll_batch::PollBatch,
-    port::{IpoibPort, MAX_TX_RINGS},
+    port::IpoibPort,
     protocol::{
         carrier::NoCarrier,
         mode::Mode,
@@ -31,7 +32,7 @@ use kernel::{
 use netdev::{
     ethtool::Coalesce, DeviceConfig, Driver, Hardware, Napi, NetDevice, Rtnl, Unregistered,
 };
-use rdma::consumer::Pd;
+use rdma::consumer::{Pd, RdmaNetdev};
 
 pub(crate) type IpoibDevice = netdev::Device<Interface>;
 
@@ -64,7 +65,7 @@ pub(crate) struct Interface {
     pub(crate) pd: Arc<Pd>,
     pub(crate) works: Arc<Works>,
     pub(crate) neigh: NeighTables,
-    pub(crate) ud: UdTransport,
+    pub(crate) datagrams: Datagrams,
     pub(crate) cm_rx: Pin<KBox<CmRx>>,
     pub(crate) tx_rings: KVec<Pin<KBox<TxRing>>>,
     pub(crate) poll_batch: PollBatch,
@@ -89,7 +90,7 @@ impl Driver for Interface {
         hard_header_len: HARD_HEADER_LEN as u8,
         min_mtu: mtu::MIN,
         max_mtu: mtu::MAX,
-        max_tx_queues: MAX_TX_RINGS,
+        max_queues: netdev::MAX_TX_QUEUES as u32,
         watchdog_ms: 10_000,
     };
 
@@ -99,7 +100,9 @@ impl Driver for Interface {
 }
 
 impl Interface {
+    /// Makes the private data for `new`, whose datagrams the provider may take.
     pub(crate) fn new(
+        new: &mut Unregistered<'_, Self>,
         port: &Arc<IpoibPort>,
         origin: Origin,
         pkey: u16,
@@ -115,7 +118,15 @@ impl Interface {
             tx_rings.push(ring, GFP_KERNEL)?;
         }
         let send_cqs = tx_rings.iter().map(|ring| &ring.cq);
-        let ud = UdTransport::new(port, &pd, send_cqs, vector, Napi::new(NAPI_UD_RX)?, &works)?;
+        let datagrams = match RdmaNetdev::lend(&port.ib, new, port.caps.rings)? {
+            Some(address) => {
+                Datagrams::Enhanced(Enhanced::new(HwAddr::parse(&address).destination.qpn))
+            }
+            None => {
+                let napi = Napi::new(NAPI_UD_RX)?;
+                Datagrams::Verbs(UdTransport::new(port, &pd, send_cqs, vector, napi, &works)?)
+            }
+        };
         let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
         let neigh = NeighTables::new(&works)?;
         let settings = Settings {
@@ -138,7 +149,7 @@ impl Interface {
             pd,
             works,
             neigh,
-            ud,
+            datagrams,
             cm_rx,
             tx_rings,
             poll_batch: PollBatch::new(),
@@ -225,7 +236,7 @@ impl Interface {
         HwAddr {
             destination: Destination {
                 gid: settings.gid(),
-                qpn: self.ud.qpn(),
+                qpn: self.datagrams.qpn(),
             },
             accepts_rc: true,
         }
@@ -240,20 +251,25 @@ impl Interface {
         }
     }
 
+    /// The index of the ring that has the connection to `peer`.
+    #[inline]
+    pub(crate) fn ring_for(device: &IpoibDevice, peer: &Destination) -> usize {
+        let in_use = match device.data().datagrams {
+            Datagrams::Verbs(_) => device.real_num_tx_queues(),
+            // The provider changes the number of queues unknown to this driver.
+            Datagrams::Enhanced(_) => device.data().tx_rings.len(),
+        };
+        peer.hash(0) % in_use.max(1)
+    }
+
     /// The sum over all the interface's sets of counters.
     #[inline(never)]
     pub(crate) fn total(&self, counter: Counter) -> u64 {
         let tx_rings = self.tx_rings.iter().map(|ring| &ring.counters);
-        Iterator::chain(
-            tx_rings,
-            [
-                &self.counters,
-                &*self.neigh.counters,
-                self.ud.counters(),
-                &self.cm_rx.counters,
-            ],
-        )
-        .fold(0, |sum, counters| sum.wrapping_add(counters.get(counter)))
+        let ud = self.datagrams.verbs().map(UdTransport::counters);
+        let others = [&self.counters, &*self.neigh.counters, &self.cm_rx.counters];
+        Iterator::chain(Iterator::chain(tx_rings, ud), others)
+            .fold(0, |sum, counters| sum.wrapping_add(counters.get(counter)))
     }
 
     pub(crate) fn set_mode(device: &IpoibDevice, mode: Mode, rtnl: &Rtnl) -> Result {

@@ -10,8 +10,9 @@
 //!   and connections match the state of the port and what the data path asks for.
 //! - [`xmit`] and [`napi`] are the entries of the data path.
 //! - [`interface`] is the netdev's private data, which owns all below.
-//! - [`tx_ring`], [`ud`], [`neigh`] and [`cm`] move packets. That never sleeps, and takes no lock
-//!   that the whole interface shares. They reach the control plane only through [`works`].
+//! - [`tx_ring`], [`datagrams`], [`ud`], [`neigh`] and [`cm`] move packets. That never sleeps, and
+//!   takes no lock that the whole interface shares. They reach the control plane only through
+//!   [`works`].
 //! - [`protocol`] has the formats and the rules.
 //!
 //! Lock order: RTNL, the sleeping locks, a receive path, a transmit ring, then any other spinlock.
@@ -22,6 +23,7 @@
 mod cm;
 mod control;
 mod counters;
+mod datagrams;
 mod ethtool;
 mod interface;
 mod names;

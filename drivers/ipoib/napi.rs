@@ -3,33 +3,41 @@
 //! The NAPI polls: one for UD receives, one for connected-mode receives and one for each transmit
 //! ring.
 
-use crate::interface::{Interface, IpoibDevice, NAPI_CM_RX, NAPI_FIRST_TX, NAPI_UD_RX};
-use kernel::prelude::*;
-use netdev::{EnabledNapi, Napi, NapiOps, NapiPoll};
+use crate::{
+    interface::{IpoibDevice, NAPI_CM_RX, NAPI_FIRST_TX, NAPI_UD_RX},
+    ud::UdTransport,
+};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+use netdev::{EnabledNapi, Napi, NapiPoll, Poller};
 
 /// Enables all the interface's NAPI contexts, until the result is dropped.
 pub(crate) fn enable_all(device: &IpoibDevice) -> Result<KVec<EnabledNapi>> {
     let interface = device.data();
     let tx = interface.tx_rings.iter().map(|ring| ring.cq.napi());
-    let mut enabled = KVec::new();
-    for napi in Iterator::chain(tx, [interface.ud.napi(), &interface.cm_rx.napi]) {
-        enabled.push(Napi::enable::<_, IpoibNapiOps>(napi, device)?, GFP_KERNEL)?;
+    let ud = interface.datagrams.verbs().map(UdTransport::napi);
+    let (poller, mut enabled) = (
+        Arc::new(IpoibPoller(device.hold()), GFP_KERNEL)?,
+        KVec::new(),
+    );
+    for napi in Iterator::chain(Iterator::chain(tx, ud), [&interface.cm_rx.napi]) {
+        enabled.push(Napi::enable(napi, device, poller.clone())?, GFP_KERNEL)?;
     }
     Ok(enabled)
 }
 
-struct IpoibNapiOps;
+struct IpoibPoller(ARef<IpoibDevice>);
 
-impl NapiOps<Interface> for IpoibNapiOps {
-    fn poll(device: &IpoibDevice, poll: &mut NapiPoll<'_>, budget: u32) -> u32 {
-        let interface = device.data();
+impl Poller for IpoibPoller {
+    fn poll(&self, poll: &mut NapiPoll<'_>, budget: u32) -> u32 {
+        let interface = self.0.data();
         interface.poll_batch.begin();
         match poll.index() {
-            NAPI_UD_RX => {
-                interface
-                    .ud
-                    .poll(&interface.neigh.paths, device.features(), poll, budget)
-            }
+            NAPI_UD_RX => (interface.datagrams.verbs()).map_or(0, |ud| {
+                ud.poll(&interface.neigh.paths, self.0.features(), poll, budget)
+            }),
             NAPI_CM_RX => interface.cm_rx.poll(poll, budget),
             index => {
                 interface.tx_rings[index - NAPI_FIRST_TX].poll();
@@ -38,14 +46,14 @@ impl NapiOps<Interface> for IpoibNapiOps {
         }
     }
 
-    fn end_poll(device: &IpoibDevice) {
-        device.data().poll_batch.end(&device.data().tx_rings);
+    fn end_poll(&self) {
+        self.0.data().poll_batch.end(&self.0.data().tx_rings);
     }
 
-    fn rearm(device: &IpoibDevice, index: usize) -> bool {
-        let interface = device.data();
+    fn rearm(&self, index: usize) -> bool {
+        let interface = self.0.data();
         match index {
-            NAPI_UD_RX => interface.ud.rearm(),
+            NAPI_UD_RX => interface.datagrams.verbs().is_some_and(UdTransport::rearm),
             NAPI_CM_RX => interface.cm_rx.rearm(),
             index => interface.tx_rings[index - NAPI_FIRST_TX].rearm(),
         }

@@ -15,7 +15,8 @@ use crate::{
     xmit,
 };
 use kernel::prelude::*;
-use netdev::{Features, NetDeviceOps, Rtnl, SkBuff, Stats64};
+use netdev::{Features, NetDeviceOps, Rtnl, RxMode, SkBuff, Stats64};
+use rdma::consumer::RdmaNetdev;
 
 /// Notes that the interface goes up or down, and has its P_Key children follow.
 fn change_admin_state(device: &IpoibDevice, reason: NoCarrier, rtnl: &Rtnl) {
@@ -80,11 +81,14 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
 
     fn tx_timeout(device: &IpoibDevice, queue: usize) {
         device.warn(format_args!("transmit timeout on queue {queue}"));
-        device.data().works.raise(WorkFlag::UdError);
+        match RdmaNetdev::of(device) {
+            Some(provider) => provider.tx_timeout(queue),
+            None => device.data().works.raise(WorkFlag::UdError),
+        }
     }
 
-    fn set_rx_mode(device: &IpoibDevice, multicast: KVec<[u8; HW_ADDR_LEN]>, _: &Rtnl) -> Result {
-        *device.data().mcast_list.lock() = multicast;
+    fn set_rx_mode(device: &IpoibDevice, mode: RxMode<[u8; HW_ADDR_LEN]>, _: &Rtnl) -> Result {
+        *device.data().mcast_list.lock() = mode.multicast;
         device.data().works.raise(WorkFlag::McastList);
         Ok(())
     }
@@ -114,22 +118,26 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
     fn fix_features(device: &IpoibDevice, wanted: Features) -> Features {
         // Cards offload these on UD QPs only.
         let is_connected = device.data().mode() == Mode::Connected;
-        wanted.without((Features::IP_CSUM | Features::TSO).when(is_connected))
+        let offloads = Features::IP_CSUM | Features::IPV6_CSUM | Features::TSO | Features::TSO6;
+        wanted.without(offloads.when(is_connected))
     }
 
     fn get_stats64(device: &IpoibDevice) -> Stats64 {
-        let interface = device.data();
-        Stats64 {
-            rx_packets: interface.total(Counter::RxPackets),
-            rx_bytes: interface.total(Counter::RxBytes),
-            rx_errors: interface.total(Counter::RxErrors),
-            rx_length_errors: interface.total(Counter::RxLengthErrors),
-            rx_dropped: interface.total(Counter::RxDropped),
-            multicast: interface.total(Counter::Multicast),
-            tx_packets: interface.total(Counter::TxPackets),
-            tx_bytes: interface.total(Counter::TxBytes),
-            tx_errors: interface.total(Counter::TxErrors),
-            tx_dropped: interface.total(Counter::TxDropped),
+        let mut stats = device.lower_stats64();
+        for (count, counter) in [
+            (&mut stats.rx_packets, Counter::RxPackets),
+            (&mut stats.rx_bytes, Counter::RxBytes),
+            (&mut stats.rx_errors, Counter::RxErrors),
+            (&mut stats.rx_length_errors, Counter::RxLengthErrors),
+            (&mut stats.rx_dropped, Counter::RxDropped),
+            (&mut stats.multicast, Counter::Multicast),
+            (&mut stats.tx_packets, Counter::TxPackets),
+            (&mut stats.tx_bytes, Counter::TxBytes),
+            (&mut stats.tx_errors, Counter::TxErrors),
+            (&mut stats.tx_dropped, Counter::TxDropped),
+        ] {
+            *count = count.wrapping_add(device.data().total(counter));
         }
+        stats
     }
 }

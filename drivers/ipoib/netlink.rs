@@ -28,7 +28,7 @@ impl LinkOps<Interface> for IpoibLinkOps {
 
     /// Makes a P_Key child.
     fn newlink(
-        new: Unregistered<'_, Interface>,
+        mut new: Unregistered<'_, Interface>,
         parent: &IpoibDevice,
         request: &LinkRequest<Interface>,
         rtnl: &Rtnl,
@@ -43,6 +43,7 @@ impl LinkOps<Interface> for IpoibLinkOps {
             None => inherited.guid,
         };
         let interface = Interface::new(
+            &mut new,
             &parent.data().port,
             Origin::Netlink(parent.hold()),
             pkey,

@@ -43,12 +43,9 @@ impl ParentInterface {
         let former = names.take(port.ib.query_gid(0)?.0);
         let device = port.ib.device().in_namespace(|namespace| {
             let register = |name: &[u8]| {
-                let interface = Interface::new(&port, Origin::Port, pkey, None)?;
-                Interface::register(
-                    interface,
-                    kind.alloc_netdev(name, namespace)?,
-                    &Rtnl::lock(),
-                )
+                let mut new = kind.alloc_netdev(name, namespace)?;
+                let interface = Interface::new(&mut new, &port, Origin::Port, pkey, None)?;
+                Interface::register(interface, new, &Rtnl::lock())
             };
             match former.as_ref().map(|name| register(name.as_bytes())) {
                 Some(result) if result.as_ref().err() != Some(&EEXIST) => result,

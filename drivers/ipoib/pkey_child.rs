@@ -35,10 +35,8 @@ pub(crate) fn create(parent: &IpoibDevice, written: u16, rtnl: &Rtnl) -> Result 
     let mut buffer = Default::default();
     let name = text::child_name(parent.name().as_bytes(), written, &mut buffer);
     let origin = Origin::Sysfs(parent.hold(), written);
-    let interface = Interface::new(&parent.data().port, origin, pkey, settings.guid)?;
-    let new = parent
-        .kind(rtnl)
-        .alloc_netdev(name, parent.namespace(rtnl))?;
+    let mut new = (parent.kind(rtnl)?).alloc_netdev(name, parent.namespace(rtnl))?;
+    let interface = Interface::new(&mut new, &parent.data().port, origin, pkey, settings.guid)?;
     Interface::register(interface, new, rtnl).map(drop)
 }
 

@@ -11,7 +11,7 @@ use crate::{
     cm::{CmTx, CmTxSet, RcQp, MAX_CM_TX_WCS},
     counters::{Counter, Counters},
     port::IpoibPort,
-    protocol::wire::{BroadcastDomain, Destination},
+    protocol::wire::BroadcastDomain,
     ud::UdTx,
     works::{WorkFlag, Works},
 };
@@ -20,7 +20,7 @@ use io::{
     sync::{BhGuard, BhLock},
 };
 use kernel::{prelude::*, sync::Arc};
-use netdev::{Napi, NetDevice};
+use netdev::Napi;
 use rdma::{
     consumer::{Cq, QpKey, SendQueue, TxCount},
     WcStatus,
@@ -29,7 +29,8 @@ use rdma::{
 /// What a ring has while it runs.
 pub(crate) struct TxState {
     pub(crate) domain: BroadcastDomain,
-    pub(crate) ud: UdTx,
+    /// In enhanced IPoIB a ring has only connections.
+    pub(crate) ud: Option<UdTx>,
     cm: CmTxSet,
     /// Whether an interrupt or a NAPI poll is still to come.
     is_armed: bool,
@@ -39,13 +40,18 @@ pub(crate) struct TxState {
 
 impl TxState {
     fn is_idle(&self) -> bool {
-        self.ud.is_idle() && self.cm.is_idle()
+        self.ud.as_ref().is_none_or(UdTx::is_idle) && self.cm.is_idle()
+    }
+
+    #[inline]
+    fn is_ud(&self, key: QpKey) -> bool {
+        self.ud.as_ref().is_some_and(|ud| ud.key() == key)
     }
 
     #[inline]
     fn send_queue(&self, key: QpKey) -> Option<SendQueue<'_>> {
-        if key == self.ud.key() {
-            return Some(self.ud.send_queue());
+        if let Some(ud) = self.ud.as_ref().filter(|ud| ud.key() == key) {
+            return Some(ud.send_queue());
         }
         Some(self.cm.qp(self.cm.find(key)?).send_queue())
     }
@@ -83,13 +89,8 @@ impl TxRing {
         KBox::pin_init(ring, GFP_KERNEL)
     }
 
-    /// The index of the ring that has the connection to `peer`.
-    pub(crate) fn index_for(device: &NetDevice, peer: &Destination) -> usize {
-        peer.hash(0) % device.real_num_tx_queues().max(1)
-    }
-
     /// Starts taking packets.
-    pub(crate) fn start(&self, ud: UdTx, domain: BroadcastDomain) {
+    pub(crate) fn start(&self, ud: Option<UdTx>, domain: BroadcastDomain) {
         *self.state.lock() = Some(TxState {
             domain,
             ud,
@@ -175,7 +176,7 @@ impl TxRing {
 
     /// Has the control work replace a QP that no longer sends.
     fn report_failure(&self, state: &mut TxState, key: QpKey) {
-        if key == state.ud.key() {
+        if state.is_ud(key) {
             self.works.raise(WorkFlag::UdError);
         } else if let Some(index) = state.cm.find(key) {
             state.cm.set_failed(index);
@@ -189,7 +190,10 @@ impl TxRing {
             return;
         }
         let mut ud_done = TxCount::default();
-        for wc in self.cq.poll_cq((state.ud.depth() + MAX_CM_TX_WCS) as usize) {
+        for wc in self
+            .cq
+            .poll_cq((state.ud.as_ref().map_or(0, UdTx::depth) + MAX_CM_TX_WCS) as usize)
+        {
             let (key, status) = (wc.qp, wc.status);
             let Some(done) = state.send_queue(key).and_then(|mut sq| sq.complete(wc)) else {
                 continue;
@@ -198,15 +202,15 @@ impl TxRing {
                 self.counters.add_locked(Counter::TxErrors, true);
                 self.report_failure(state, key);
             }
-            if key == state.ud.key() {
+            if state.is_ud(key) {
                 ud_done += done;
             } else if let Some(index) = state.cm.find(key) {
                 state.cm.completed(index, done.packets);
                 self.stage_backlog(state, index);
             }
         }
-        if ud_done.packets != 0 {
-            state.ud.completed(ud_done);
+        if let Some(ud) = state.ud.as_mut().filter(|_| ud_done.packets != 0) {
+            ud.completed(ud_done);
         }
         self.post_send(state);
     }
@@ -221,7 +225,7 @@ impl TxRing {
             self.counters.add_locked(Counter::TxErrors, dropped.packets);
             match state.cm.find(key) {
                 Some(index) => state.cm.completed(index, dropped.packets),
-                None => state.ud.completed(dropped),
+                None => state.ud.iter_mut().for_each(|ud| ud.completed(dropped)),
             }
             self.report_failure(state, key);
         }

@@ -19,9 +19,7 @@ use crate::{
     works::{WorkFlag, Works},
 };
 use kernel::{prelude::*, sync::Arc};
-use netdev::{
-    ethtool::RingSizes, Device, Driver, Features, Napi, NapiPoll, NetDevice, PageChain, TxQueue,
-};
+use netdev::{ethtool::RingSizes, Device, Driver, Features, Napi, NapiPoll, NetDevice, PageChain};
 use rdma::{
     consumer::{Cq, McastAttachment, Pd, Qp, QpInitAttr},
     Event, KernelCaps, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
@@ -34,7 +32,7 @@ const UD_RX_PAGES: usize = PageChain::<1>::pages_for(GRH_LEN + 4096);
 type UdQp = Qp<UD_RX_PAGES>;
 
 /// Has the interface receive a multicast group, until it is dropped.
-pub(crate) type Attachment = McastAttachment<UD_RX_PAGES>;
+pub(crate) type UdAttachment = McastAttachment<UD_RX_PAGES>;
 
 /// What the port, the broadcast group and the administrator set.
 #[derive(Clone, Copy)]
@@ -135,7 +133,7 @@ impl UdTransport {
         })?;
         Ok(UdTx::new(
             qp.clone(),
-            TxQueue::start(device, index)?,
+            device.tx_queues()?.start(index)?,
             params,
         ))
     }
@@ -159,7 +157,7 @@ impl UdTransport {
     }
 
     /// Sleeps, for a firmware command.
-    pub(crate) fn attach_mcast(&self, mgid: Gid, mlid: u16) -> Result<Attachment> {
+    pub(crate) fn attach_mcast(&self, mgid: Gid, mlid: u16) -> Result<UdAttachment> {
         UdQp::attach_mcast(&self.qps[0], rdma::Gid(mgid), mlid)
     }
 

@@ -14,6 +14,10 @@ bool rs_netdev_is_leaving(const struct net_device *dev) { return dev->dismantle 
 void rs_netdev_write_mtu(struct net_device *dev, u32 mtu) { WRITE_ONCE(dev->mtu, mtu); }
 u64 rs_netdev_features(const struct net_device *dev) { return READ_ONCE(dev->features); }
 u32 rs_netdev_tx_queues(const struct net_device *dev) { return READ_ONCE(dev->real_num_tx_queues); }
+u32 rs_netdev_mtu(const struct net_device *dev) { return READ_ONCE(dev->mtu); }
+bool rs_netif_carrier_ok(const struct net_device *dev) { return netif_carrier_ok(dev); }
+bool rs_netif_is_rxfh_configured(const struct net_device *dev) { return netif_is_rxfh_configured(dev); }
+void rs_netdev_nest_locks(struct net_device *dev) { netdev_lockdep_set_classes(dev); }
 int rs_netdev_ifindex(const struct net_device *dev) { return READ_ONCE(dev->ifindex); }
 void rs_netdev_copy_name(const struct net_device *dev, char name[IFNAMSIZ]) { data_race(strscpy(name, dev->name, IFNAMSIZ)); }
 void rs_netif_keep_dst(struct net_device *dev) { netif_keep_dst(dev); }
@@ -22,6 +26,18 @@ bool rs_netif_is_l3_master(const struct net_device *dev) { return netif_is_l3_ma
 struct in_device *rs_in_dev_get_rcu(const struct net_device *dev) { return __in_dev_get_rcu(dev); }
 bool rs_netdev_may_administer(void) { return capable(CAP_NET_ADMIN); }
 void rs_netdev_attr_init(struct attribute *attr) { sysfs_attr_init(attr); }
+
+void rs_netdev_copy_addresses(const struct net_device *dev, u8 own[MAX_ADDR_LEN], u8 broadcast[MAX_ADDR_LEN])
+{
+	data_race(memcpy(own, dev->dev_addr, dev->addr_len));
+	data_race(memcpy(broadcast, dev->broadcast, dev->addr_len));
+}
+
+void rs_netdev_set_ethernet_flags(struct net_device *dev)
+{
+	dev->priv_flags &= ~IFF_TX_SKB_SHARING;
+	dev->priv_flags |= IFF_UNICAST_FLT | IFF_LIVE_ADDR_CHANGE;
+}
 
 void rs_netdev_log(const struct net_device *dev, const char *level, const void *arguments)
 {
@@ -93,6 +109,29 @@ void rs_skb_describe(struct sk_buff *skb, u16 protocol, u8 type, u8 ip_summed)
 	skb->protocol = htons(protocol);
 	skb->pkt_type = type;
 	skb->ip_summed = ip_summed;
+}
+
+void rs_skb_set_csum_unnecessary(struct sk_buff *skb) { skb->ip_summed = CHECKSUM_UNNECESSARY; }
+u8 rs_skb_pkt_type(const struct sk_buff *skb) { return skb->pkt_type; }
+void rs_skb_set_ethernet_type(struct sk_buff *skb, struct net_device *dev) { skb->protocol = eth_type_trans(skb, dev); }
+void rs_skb_record_rx_queue(struct sk_buff *skb, u16 queue) { skb_record_rx_queue(skb, queue); }
+void rs_skb_set_hash(struct sk_buff *skb, u32 hash, bool l4) { skb_set_hash(skb, hash, l4 ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3); }
+
+void rs_skb_set_csum_complete(struct sk_buff *skb, u16 sum)
+{
+	skb->ip_summed = CHECKSUM_COMPLETE;
+	skb->csum = csum_unfold((__force __sum16)htons(sum));
+}
+
+/* Mappings for sending */
+
+struct page *rs_tx_page_of(const void *address) { return virt_to_page(address); }
+void rs_tx_unmap(struct device *dev, u64 address, u32 len) { dma_unmap_page(dev, address, len, DMA_TO_DEVICE); }
+
+bool rs_tx_map(struct device *dev, struct page *page, size_t offset, u32 len, u64 *address)
+{
+	*address = dma_map_page(dev, page, offset, len, DMA_TO_DEVICE);
+	return !dma_mapping_error(dev, *address);
 }
 
 /* Receive pages */

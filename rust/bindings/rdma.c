@@ -2,6 +2,8 @@
 
 #include <rdma.h>
 
+u16 rs_rdma_get_udp_sport(u32 flow_label, u32 lqpn, u32 rqpn) { return rdma_get_udp_sport(flow_label, lqpn, rqpn); }
+
 /* create_cq and the ioctl methods take the one for the other. */
 static_assert(offsetof(struct uverbs_attr_bundle, driver_udata) == 0);
 

@@ -2,16 +2,13 @@
 
 //! `net_device`: registered interfaces.
 
-use crate::{Driver, Features, LinkKind, Rtnl, RtnlGuard};
+use crate::{Driver, Features, LinkKind, Lower, Rtnl, RtnlGuard, TxClaims, TxQueues};
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
     error::to_result,
     fmt,
     prelude::*,
-    sync::{
-        aref::{ARef, AlwaysRefCounted},
-        atomic::AtomicFlag,
-    },
+    sync::aref::{ARef, AlwaysRefCounted},
     types::Opaque,
 };
 
@@ -73,12 +70,13 @@ impl NetDevice {
     /// # Safety
     ///
     /// `raw` must have been registered, and must live for `'a`.
-    pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
+    pub unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
         // SAFETY: The caller's promise, and `Self` is transparent.
         unsafe { &*raw.cast() }
     }
 
-    pub(crate) fn as_raw(&self) -> *mut sys::net_device {
+    /// For another subsystem's safe layer.
+    pub fn as_raw(&self) -> *mut sys::net_device {
         self.0.get()
     }
 
@@ -108,6 +106,34 @@ impl NetDevice {
         unsafe { sys::rs_netdev_tx_queues(self.as_raw()) as usize }
     }
 
+    /// Sets how many transmit and receive queues are in use, or changes nothing.
+    pub fn set_real_num_queues(&self, tx: u32, rx: u32, _: &Rtnl) -> Result {
+        // SAFETY: The RTNL is held, and the callee checks the counts.
+        to_result(unsafe { sys::netif_set_real_num_queues(self.as_raw(), tx, rx) })
+    }
+
+    /// The MTU.
+    pub fn mtu(&self) -> u32 {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_netdev_mtu(self.as_raw()) }
+    }
+
+    /// Tells whether the driver has said that packets can pass.
+    pub fn has_carrier(&self) -> bool {
+        // SAFETY: The device is alive.
+        unsafe { sys::rs_netif_carrier_ok(self.as_raw()) }
+    }
+
+    /// The hardware and the broadcast address, padded with zeros. A change can leave them mixed.
+    pub fn addresses(&self) -> [[u8; sys::MAX_ADDR_LEN as usize]; 2] {
+        let [mut own, mut broadcast] = [[0; sys::MAX_ADDR_LEN as usize]; 2];
+        // SAFETY: The device is alive, and both have the size that the call may fill.
+        unsafe {
+            sys::rs_netdev_copy_addresses(self.as_raw(), own.as_mut_ptr(), broadcast.as_mut_ptr())
+        };
+        [own, broadcast]
+    }
+
     /// How many transmit queues exist.
     pub fn num_tx_queues(&self) -> usize {
         // SAFETY: The field is fixed at allocation.
@@ -134,7 +160,7 @@ impl NetDevice {
 ///
 /// # Invariants
 ///
-/// A [`LinkKind<T>`] registered the device, and its private area points to a `T`.
+/// This crate registered the device for `T`, and its private area points to a `T`.
 #[repr(transparent)]
 pub struct Device<T>(NetDevice, PhantomData<T>);
 
@@ -161,29 +187,36 @@ impl<T> Deref for Device<T> {
 /// The private area of a device, which starts as zeros.
 #[repr(C)]
 pub(crate) struct Private<T> {
+    /// What a lower driver takes for the whole private area.
+    lower_area: Opaque<[u64; Lower::AREA / 8]>,
+    pub(crate) lower: Option<KBox<Lower>>,
     /// The driver's state, or null.
     data: *mut T,
-    /// Which transmit queues have a [`TxQueue`](crate::TxQueue).
-    started: [AtomicFlag; MAX_TX_QUEUES],
+    started: TxClaims,
 }
 
-/// The most transmit queues that a driver can start.
-pub(crate) const MAX_TX_QUEUES: usize = 64;
+/// # Safety
+///
+/// `device` must have been allocated for `T`.
+pub(crate) unsafe fn area<T>(device: *const sys::net_device) -> *mut Private<T> {
+    // SAFETY: The caller's promise.
+    unsafe { sys::rs_netdev_priv(device).cast() }
+}
 
 /// Where a device has the address of its driver's state.
 ///
 /// # Safety
 ///
-/// A [`LinkKind<T>`] must have allocated `device`.
+/// As for [`area`].
 pub(crate) unsafe fn private<T>(device: *const sys::net_device) -> *mut *mut T {
     // SAFETY: The caller's promise.
-    unsafe { &raw mut (*sys::rs_netdev_priv(device).cast::<Private<T>>()).data }
+    unsafe { &raw mut (*area::<T>(device)).data }
 }
 
 impl<T: Driver> Device<T> {
     /// # Safety
     ///
-    /// A [`LinkKind<T>`] must have registered `raw`, which must live for `'a`.
+    /// This crate must have registered `raw` for `T`, and it must live for `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
         // SAFETY: The caller's promise, and `Self` is transparent.
         unsafe { &*raw.cast() }
@@ -195,15 +228,31 @@ impl<T: Driver> Device<T> {
         unsafe { &**private(self.as_raw()) }
     }
 
-    pub(crate) fn is_started(&self, queue: usize) -> Option<&AtomicFlag> {
-        // SAFETY: By the invariant. A zeroed flag is a clear one.
-        unsafe { &(*sys::rs_netdev_priv(self.as_raw()).cast::<Private<T>>()).started }.get(queue)
+    /// The driver that moves the interface's packets, if that is another.
+    #[inline]
+    pub fn lower(&self) -> Option<&Lower> {
+        // SAFETY: By the invariant. It is set before registration, and goes with the state.
+        unsafe { (*area::<T>(self.as_raw())).lower.as_deref() }
     }
 
-    /// The kind, which can make more interfaces.
-    pub fn kind<'a>(&'a self, _: &'a Rtnl) -> &'a LinkKind<T> {
+    /// The transmit queues, unless they are the lower driver's.
+    pub fn tx_queues(&self) -> Result<TxQueues> {
+        if self.lower().is_some() {
+            return Err(EBUSY);
+        }
+        // SAFETY: By the invariant. Zeroed claims are clear ones, and the device has no others.
+        Ok(unsafe { TxQueues::new(self, &(*area::<T>(self.as_raw())).started) })
+    }
+
+    /// The kind, which can make more interfaces. An Ethernet interface has none.
+    pub fn kind<'a>(&'a self, _: &'a Rtnl) -> Result<&'a LinkKind<T>> {
         // SAFETY: A kind's `drop` returns only after its devices are freed.
-        unsafe { LinkKind::from_raw((*self.as_raw()).rtnl_link_ops) }
+        unsafe {
+            let raw = (*self.as_raw()).rtnl_link_ops;
+            (!raw.is_null())
+                .then(|| LinkKind::from_raw(raw))
+                .ok_or(EOPNOTSUPP)
+        }
     }
 
     /// Takes a reference, which holds up the device's removal.
@@ -216,12 +265,13 @@ impl<T: Driver> Device<T> {
         unsafe { sys::rs_netdev_is_registered(self.as_raw()) }
     }
 
-    /// Removes the interface, unless that has begun. Every reference to it must be dropped before
+    /// Removes an interface of a kind, unless that has begun. Every reference to it must be dropped before
     /// the lock is. Callbacks have no guard, since the core goes on to use the interface after
     /// them.
     pub fn unregister(&self, rtnl: &RtnlGuard) {
         // SAFETY: The device is alive, and the RTNL is held.
-        if self.is_registered(rtnl) && !unsafe { sys::rs_netdev_is_leaving(self.as_raw()) } {
+        let is_leaving = unsafe { sys::rs_netdev_is_leaving(self.as_raw()) };
+        if self.kind(rtnl).is_ok() && self.is_registered(rtnl) && !is_leaving {
             // SAFETY: It is registered and in no batch, and the RTNL is held.
             unsafe { sys::unregister_netdevice_queue(self.as_raw(), core::ptr::null_mut()) }
         }
@@ -266,12 +316,6 @@ impl<T: Driver> Device<T> {
     pub fn update_features(&self, _: &Rtnl) {
         // SAFETY: The RTNL is held.
         unsafe { sys::netdev_update_features(self.as_raw()) }
-    }
-
-    /// Sets how many transmit queues are in use.
-    pub fn set_real_num_tx_queues(&self, count: usize, _: &Rtnl) -> Result {
-        // SAFETY: The RTNL is held, and the callee checks the count.
-        to_result(unsafe { sys::netif_set_real_num_tx_queues(self.as_raw(), count.try_into()?) })
     }
 
     /// The broadcast address, which an administrator can change without a callback.

@@ -16,8 +16,8 @@ pub struct Hardware {
     pub min_mtu: u32,
     /// The greatest MTU in any mode.
     pub max_mtu: u32,
-    /// How many transmit queues an interface can have.
-    pub max_tx_queues: u32,
+    /// How many queues an interface can have in each direction.
+    pub max_queues: u32,
     /// How long a queue may stay stopped before [`tx_timeout`](crate::NetDeviceOps::tx_timeout).
     pub watchdog_ms: u32,
 }
@@ -31,5 +31,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
     const HARDWARE: Hardware;
 
     /// The interface that this one was made from. Netlink can delete only those that have one.
-    fn iflink(&self) -> Option<&NetDevice>;
+    fn iflink(&self) -> Option<&NetDevice> {
+        None
+    }
 }

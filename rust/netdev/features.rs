@@ -13,10 +13,21 @@ impl Features {
     pub const SG: Self = Self(sys::RS_NETIF_F_SG);
     /// TCP and UDP checksums of IPv4 packets that are sent.
     pub const IP_CSUM: Self = Self(sys::RS_NETIF_F_IP_CSUM);
+    /// The same for IPv6 packets without extension headers.
+    pub const IPV6_CSUM: Self = Self(sys::RS_NETIF_F_IPV6_CSUM);
+    /// The hardware's hash of packets that arrive.
+    pub const RXHASH: Self = Self(sys::RS_NETIF_F_RXHASH);
     /// Checksums of packets that arrive.
     pub const RXCSUM: Self = Self(sys::RS_NETIF_F_RXCSUM);
     /// TCP segmentation for IPv4.
     pub const TSO: Self = Self(sys::RS_NETIF_F_TSO);
+    /// TCP segmentation for IPv6.
+    pub const TSO6: Self = Self(sys::RS_NETIF_F_TSO6);
+
+    /// The flags, for C.
+    pub fn bits(self) -> u64 {
+        self.0
+    }
 
     /// Tells whether all of `other` are in the set.
     pub fn contains(self, other: Self) -> bool {

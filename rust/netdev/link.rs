@@ -3,12 +3,12 @@
 //! `rtnl_link_ops`: a link kind, which makes interfaces and has their netlink attributes.
 
 use crate::{
-    device::{private, Private, MAX_TX_QUEUES},
-    ethtool::{EthtoolOps, EthtoolVtable},
+    device::{private, Private},
+    ethtool::{self, EthtoolOps, Own},
     ops::NetDeviceVtable,
     status,
     sysfs::{Attribute, Group},
-    Device, Driver, Namespace, NetDeviceOps, Rtnl, Unregistered,
+    Device, Driver, Lower, Namespace, NetDeviceOps, Rtnl, Unregistered, MAX_TX_QUEUES,
 };
 use core::{mem::zeroed, ptr};
 use io::module::Hold;
@@ -92,7 +92,7 @@ impl<T: Driver> LinkKind<T> {
     /// Registers the kind. Fails with `EEXIST` if another driver has its name.
     pub fn register<O: LinkOps<T>>() -> Result<Arc<Self>> {
         const_assert!(size_of::<T::Address>() <= sys::MAX_ADDR_LEN as usize);
-        const_assert!(T::HARDWARE.max_tx_queues as usize <= MAX_TX_QUEUES);
+        const_assert!(T::HARDWARE.max_queues as usize <= MAX_TX_QUEUES);
         let number = sys::nla_policy {
             type_: sys::NLA_U16 as u8,
             ..Default::default()
@@ -120,7 +120,8 @@ impl<T: Driver> LinkKind<T> {
                 dellink: Some(Self::dellink),
                 get_size: Some(Self::get_size),
                 fill_info: Some(Self::fill_info::<O>),
-                get_num_tx_queues: Some(Self::get_num_tx_queues),
+                get_num_tx_queues: Some(Self::get_num_queues),
+                get_num_rx_queues: Some(Self::get_num_queues),
                 get_link_net: Some(Self::get_link_net),
                 ..zeroed()
             });
@@ -156,8 +157,8 @@ impl<T: Driver> LinkKind<T> {
                 terminated.as_ptr(),
                 sys::NET_NAME_UNKNOWN as u8,
                 (*self.raw.get()).setup,
-                T::HARDWARE.max_tx_queues,
-                1,
+                T::HARDWARE.max_queues,
+                T::HARDWARE.max_queues,
             );
             if raw.is_null() {
                 return Err(ENOMEM);
@@ -191,7 +192,7 @@ impl<T: Driver> LinkKind<T> {
         unsafe {
             (*raw).netdev_ops = NetDeviceVtable::<T, O::NetDeviceOps>::DEVICE;
             (*raw).header_ops = NetDeviceVtable::<T, O::NetDeviceOps>::HEADER;
-            (*raw).ethtool_ops = EthtoolVtable::<T, O::EthtoolOps>::TABLE;
+            (*raw).ethtool_ops = &const { ethtool::table::<Own<T>, O::EthtoolOps>() };
             (*raw).type_ = T::HARDWARE.arphrd;
             (*raw).addr_len = size_of::<T::Address>() as u8;
             (*raw).hard_header_len = T::HARDWARE.hard_header_len.into();
@@ -216,6 +217,7 @@ impl<T: Driver> LinkKind<T> {
     pub(crate) unsafe extern "C" fn destroy(raw: *mut sys::net_device) {
         // SAFETY: No reference to the device is left, and the state came from `KBox::into_raw`.
         unsafe {
+            Lower::release::<T>(raw);
             let data = private::<T>(raw).replace(ptr::null_mut());
             if !data.is_null() {
                 drop(KBox::from_raw(data));
@@ -223,8 +225,8 @@ impl<T: Driver> LinkKind<T> {
         }
     }
 
-    extern "C" fn get_num_tx_queues() -> c_uint {
-        T::HARDWARE.max_tx_queues
+    extern "C" fn get_num_queues() -> c_uint {
+        T::HARDWARE.max_queues
     }
 
     unsafe extern "C" fn newlink<O: LinkOps<T>>(

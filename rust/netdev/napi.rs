@@ -2,7 +2,7 @@
 
 //! NAPI: polling in place of interrupts.
 
-use crate::{Device, Driver, NetDevice, RxSkb};
+use crate::{NetDevice, PacketType, RxSkb};
 use io::module::Hold;
 use kernel::{
     prelude::*,
@@ -14,17 +14,16 @@ use kernel::{
     types::{NotThreadSafe, Opaque},
 };
 
-/// How the NAPI contexts of interfaces whose private data is a `T` are polled. None of it may
-/// sleep.
-pub trait NapiOps<T: Driver>: 'static {
+/// What polls NAPI contexts. None of it may sleep.
+pub trait Poller: Send + Sync + 'static {
     /// Does at most `budget` units of the work of a [`Napi`], and counts them.
-    fn poll(device: &Device<T>, poll: &mut NapiPoll<'_>, budget: u32) -> u32;
+    fn poll(&self, poll: &mut NapiPoll<'_>, budget: u32) -> u32;
 
     /// Follows each poll on its CPU, once the stack has had the packets that GRO gives up.
-    fn end_poll(device: &Device<T>);
+    fn end_poll(&self) {}
 
     /// Asks for an interrupt for the context `index`. Tells whether work came meanwhile.
-    fn rearm(device: &Device<T>, index: usize) -> bool;
+    fn rearm(&self, index: usize) -> bool;
 }
 
 /// A NAPI context. It can exist before its device does, and does nothing unless it is enabled.
@@ -32,11 +31,13 @@ pub trait NapiOps<T: Driver>: 'static {
 /// # Invariants
 ///
 /// Unless an [`EnabledNapi`] exists, `raw` is marked as scheduled, so it cannot be scheduled.
+/// While one does, `poller` points to the [`Poller`] that it keeps.
 #[pin_data]
 #[repr(C)]
 pub struct Napi {
     #[pin]
     raw: Opaque<sys::napi_struct>,
+    poller: Opaque<*const c_void>,
     index: usize,
     enabled: AtomicFlag,
     /// For the poll, and for an interrupt handler that keeps the context.
@@ -58,6 +59,7 @@ impl Napi {
                 slot.write_bytes(0, 1);
                 (*slot).state = sys::RS_NAPI_UNUSED;
             }),
+            poller: Opaque::zeroed(),
             index,
             enabled: AtomicFlag::new(false),
             _module,
@@ -65,7 +67,7 @@ impl Napi {
         Arc::pin_init(napi, GFP_KERNEL)
     }
 
-    /// Has [`NapiOps::poll`] run soon. Works in any context.
+    /// Has [`Poller::poll`] run soon. Works in any context.
     pub fn schedule(&self) {
         // SAFETY: By the invariant. In a task, enabling bottom halves is what starts the poll.
         unsafe {
@@ -79,43 +81,46 @@ impl Napi {
         }
     }
 
-    /// Has `O` poll the context for `device` until the result is dropped. May sleep.
-    pub fn enable<T: Driver, O: NapiOps<T>>(
+    /// Has `poller` poll the context for `device` until the result is dropped. May sleep.
+    pub fn enable<P: Poller>(
         this: &Arc<Self>,
-        device: &Device<T>,
+        device: &NetDevice,
+        poller: Arc<P>,
     ) -> Result<EnabledNapi> {
         if this.enabled.xchg(true, Acquire) {
             return Err(EBUSY);
         }
-        // SAFETY: The context is not in use. The result keeps it and the device alive.
+        // SAFETY: The context is not in use. The result keeps it, the device and the poller alive.
         unsafe {
-            sys::rs_netif_napi_add(device.as_raw(), this.raw.get(), Some(Self::poll::<T, O>));
+            this.poller.get().write(Arc::as_ptr(&poller).cast());
+            sys::rs_netif_napi_add(device.as_raw(), this.raw.get(), Some(Self::poll::<P>));
             sys::napi_enable(this.raw.get());
         }
         Ok(EnabledNapi {
             napi: this.clone(),
-            _device: (&**device).into(),
+            _device: device.into(),
+            _poller: poller,
         })
     }
 
     /// # Safety
     ///
-    /// Only the core may call this, for a context that is enabled on a device of `T`.
-    unsafe extern "C" fn poll<T: Driver, O: NapiOps<T>>(
-        raw: *mut sys::napi_struct,
-        budget: c_int,
-    ) -> c_int {
+    /// Only the core may call this, for a context that is enabled with a `P`.
+    unsafe extern "C" fn poll<P: Poller>(raw: *mut sys::napi_struct, budget: c_int) -> c_int {
         // SAFETY: The caller's promise. Both outlive this softirq, as deleting waits for RCU.
-        let (napi, device) = unsafe { (&*raw.cast::<Self>(), Device::<T>::from_raw((*raw).dev)) };
+        let (napi, poller) = unsafe {
+            let napi = &*raw.cast::<Self>();
+            (napi, &*napi.poller.get().read().cast::<P>())
+        };
         let mut poll = NapiPoll {
             napi,
             _in_softirq: NotThreadSafe,
         };
-        let done = O::poll(device, &mut poll, budget as u32).min(budget as u32) as c_int;
+        let done = poller.poll(&mut poll, budget as u32).min(budget as u32) as c_int;
         // SAFETY: This poll owns the context.
         let is_idle = done < budget && unsafe { sys::napi_complete_done(raw, done) };
-        O::end_poll(device);
-        if is_idle && O::rearm(device, napi.index) {
+        poller.end_poll();
+        if is_idle && poller.rearm(napi.index) {
             napi.schedule();
         }
         done
@@ -126,6 +131,7 @@ impl Napi {
 pub struct EnabledNapi {
     napi: Arc<Napi>,
     _device: ARef<NetDevice>,
+    _poller: Arc<dyn Send + Sync>,
 }
 
 impl Drop for EnabledNapi {
@@ -149,6 +155,26 @@ impl NapiPoll<'_> {
     /// Which context is polled.
     pub fn index(&self) -> usize {
         self.napi.index
+    }
+
+    /// The interface that the context is enabled for.
+    #[inline]
+    pub fn device(&self) -> &NetDevice {
+        // SAFETY: An enabled context holds its device.
+        unsafe { NetDevice::from_raw((*self.napi.raw.get()).dev) }
+    }
+
+    /// Takes a packet's first bytes as its Ethernet header, and tells whether it is multicast.
+    #[inline]
+    pub fn pull_ethernet_header(&self, skb: &mut RxSkb) -> Result<bool> {
+        if skb.head().len() < sys::ETH_HLEN as usize {
+            return Err(EMSGSIZE);
+        }
+        // SAFETY: The packet is ours and has the header, and the device is alive.
+        unsafe {
+            sys::rs_skb_set_ethernet_type(skb.as_raw(), self.device().as_raw());
+            Ok(sys::rs_skb_pkt_type(skb.as_raw()) == PacketType::Multicast as u8)
+        }
     }
 
     /// Makes a packet that is a copy of `bytes`, with `headroom` bytes before it.

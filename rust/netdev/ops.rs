@@ -2,24 +2,79 @@
 
 //! `net_device_ops` and `header_ops`.
 
-use crate::{device::private, status, Device, Driver, Features, Rtnl, SkBuff};
+use crate::{
+    device::{area, private},
+    status, Device, Driver, Features, Rtnl, SkBuff,
+};
 use core::{marker::PhantomData, mem::zeroed, slice};
 use kernel::prelude::*;
 
-/// The counters that every interface has.
+macro_rules! stats64 {
+    ($($counter:ident),*) => {
+        /// The counters that every interface has.
+        #[derive(Default)]
+        #[allow(missing_docs)]
+        pub struct Stats64 {
+            $(pub $counter: u64,)*
+        }
+
+        impl Stats64 {
+            pub(crate) fn from_raw(raw: &sys::rtnl_link_stats64) -> Self {
+                Self { $($counter: raw.$counter,)* }
+            }
+
+            /// Copies them for C.
+            pub fn fill(&self, raw: &mut sys::rtnl_link_stats64) {
+                $(raw.$counter = self.$counter;)*
+            }
+        }
+    };
+}
+
+stats64!(
+    rx_packets,
+    rx_bytes,
+    rx_errors,
+    rx_length_errors,
+    rx_crc_errors,
+    rx_missed_errors,
+    rx_dropped,
+    multicast,
+    tx_packets,
+    tx_bytes,
+    tx_errors,
+    tx_dropped
+);
+
+/// What an interface is to receive, besides its own address and broadcasts.
 #[derive(Default)]
 #[allow(missing_docs)]
-pub struct Stats64 {
-    pub rx_packets: u64,
-    pub rx_bytes: u64,
-    pub rx_errors: u64,
-    pub rx_length_errors: u64,
-    pub rx_dropped: u64,
-    pub multicast: u64,
-    pub tx_packets: u64,
-    pub tx_bytes: u64,
-    pub tx_errors: u64,
-    pub tx_dropped: u64,
+pub struct RxMode<A> {
+    pub unicast: KVec<A>,
+    pub multicast: KVec<A>,
+    pub is_promiscuous: bool,
+    pub is_all_multicast: bool,
+}
+
+/// # Safety
+///
+/// `list` must be ours to read, and its addresses must be `A`s.
+unsafe fn addresses<A>(list: *mut sys::netdev_hw_addr_list) -> Result<KVec<A>> {
+    let mut all = KVec::new();
+    // SAFETY: The caller's promises.
+    unsafe {
+        let head = &raw mut (*list).list;
+        let mut link = (*head).next;
+        while link != head {
+            let entry = kernel::container_of!(link, sys::netdev_hw_addr, list);
+            all.push(
+                (&raw const (*entry).addr).cast::<A>().read_unaligned(),
+                GFP_KERNEL,
+            )?;
+            link = (*link).next;
+        }
+    }
+    Ok(all)
 }
 
 /// The operations of interfaces whose private data is a `T`. Each is the `ndo_` of its name. Those
@@ -32,17 +87,19 @@ pub trait NetDeviceOps<T: Driver>: 'static {
     fn stop(device: &Device<T>, rtnl: &Rtnl);
 
     /// The interface is down for good, or could not be registered.
-    fn uninit(data: &T, rtnl: &Rtnl);
+    fn uninit(_data: &T, _: &Rtnl) {}
 
     /// Runs after [`Device::schedule_work`].
-    fn work(device: &Device<T>, rtnl: &Rtnl);
+    fn work(_device: &Device<T>, _: &Rtnl) {}
 
     /// Fills the hard header of a packet for `destination`. This is `create` of `header_ops`.
-    fn create_header(header: &mut [u8], protocol: u16, destination: &T::Address);
+    fn create_header(_header: &mut [u8], _protocol: u16, _destination: &T::Address) {}
 
     /// Picks a packet's transmit queue from its head, since the rest may be memory that the CPU
     /// cannot read. `None` leaves it to the stack.
-    fn select_queue(device: &Device<T>, head: &[u8]) -> Option<usize>;
+    fn select_queue(_device: &Device<T>, _head: &[u8]) -> Option<usize> {
+        None
+    }
 
     /// Sends or drops a packet. If `xmit_more`, another follows at once unless the queue stops.
     fn start_xmit(device: &Device<T>, queue: usize, skb: SkBuff, xmit_more: bool);
@@ -50,8 +107,8 @@ pub trait NetDeviceOps<T: Driver>: 'static {
     /// A transmit queue has been stopped for too long.
     fn tx_timeout(device: &Device<T>, queue: usize);
 
-    /// Takes the whole list of multicast addresses. After an error it is called again.
-    fn set_rx_mode(device: &Device<T>, multicast: KVec<T::Address>, rtnl: &Rtnl) -> Result;
+    /// Takes the whole lists of addresses. After an error it is called again.
+    fn set_rx_mode(device: &Device<T>, mode: RxMode<T::Address>, rtnl: &Rtnl) -> Result;
 
     /// Refuses an MTU within the bounds of [`Driver::HARDWARE`], or returns the one to use for it.
     fn change_mtu(device: &Device<T>, mtu: u32, rtnl: &Rtnl) -> Result<u32>;
@@ -60,13 +117,15 @@ pub trait NetDeviceOps<T: Driver>: 'static {
     fn set_mac_address(device: &Device<T>, address: &T::Address, rtnl: &Rtnl) -> Result;
 
     /// Takes from `wanted` the offloads that cannot work now.
-    fn fix_features(device: &Device<T>, wanted: Features) -> Features;
+    fn fix_features(_device: &Device<T>, wanted: Features) -> Features {
+        wanted
+    }
 
     /// Reads the counters.
     fn get_stats64(device: &Device<T>) -> Stats64;
 }
 
-/// The entry points. The core calls each with a device that a `LinkKind<T>` registered, and holds
+/// The entry points. The core calls each with a device that this crate made for `T`, and holds
 /// the RTNL wherever `struct net_device_ops` says so. That is the safety condition of them all.
 pub(crate) struct NetDeviceVtable<T, O>(PhantomData<(T, O)>);
 
@@ -98,7 +157,12 @@ impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
 
     unsafe extern "C" fn uninit(raw: *mut sys::net_device) {
         // SAFETY: See the type. The state is in place before registration begins.
-        unsafe { O::uninit(&**private::<T>(raw), &Rtnl::held()) }
+        unsafe {
+            O::uninit(&**private::<T>(raw), &Rtnl::held());
+            if let Some(lower) = &(*area::<T>(raw)).lower {
+                lower.uninit(raw);
+            }
+        }
     }
 
     unsafe extern "C" fn open(raw: *mut sys::net_device) -> c_int {
@@ -158,27 +222,20 @@ impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
 
     unsafe extern "C" fn set_rx_mode(
         raw: *mut sys::net_device,
-        _unicast: *mut sys::netdev_hw_addr_list,
+        unicast: *mut sys::netdev_hw_addr_list,
         multicast: *mut sys::netdev_hw_addr_list,
     ) -> c_int {
-        let mut groups = KVec::new();
-        // SAFETY: See the type. The list is a snapshot that is ours during the call, and its
-        // entries start with their link and hold `addr_len` bytes.
-        unsafe {
-            let head = &raw mut (*multicast).list;
-            let mut link = (*head).next;
-            while link != head {
-                let entry = kernel::container_of!(link, sys::netdev_hw_addr, list);
-                let address = (&raw const (*entry).addr)
-                    .cast::<T::Address>()
-                    .read_unaligned();
-                if groups.push(address, GFP_KERNEL).is_err() {
-                    return ENOMEM.to_errno();
-                }
-                link = (*link).next;
-            }
-            status(O::set_rx_mode(Device::from_raw(raw), groups, &Rtnl::held()))
-        }
+        // SAFETY: See the type. The lists are snapshots that are ours during the call.
+        let set = || unsafe {
+            let mode = RxMode {
+                unicast: addresses(unicast)?,
+                multicast: addresses(multicast)?,
+                is_promiscuous: (*raw).flags & sys::net_device_flags_IFF_PROMISC != 0,
+                is_all_multicast: (*raw).flags & sys::net_device_flags_IFF_ALLMULTI != 0,
+            };
+            O::set_rx_mode(Device::from_raw(raw), mode, &Rtnl::held())
+        };
+        status(set())
     }
 
     unsafe extern "C" fn change_mtu(raw: *mut sys::net_device, mtu: c_int) -> c_int {
@@ -209,17 +266,7 @@ impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
 
     unsafe extern "C" fn get_stats64(raw: *mut sys::net_device, out: *mut sys::rtnl_link_stats64) {
         // SAFETY: See the type. `out` is ours to fill.
-        let (counts, out) = unsafe { (O::get_stats64(Device::from_raw(raw)), &mut *out) };
-        out.rx_packets = counts.rx_packets;
-        out.rx_bytes = counts.rx_bytes;
-        out.rx_errors = counts.rx_errors;
-        out.rx_length_errors = counts.rx_length_errors;
-        out.rx_dropped = counts.rx_dropped;
-        out.multicast = counts.multicast;
-        out.tx_packets = counts.tx_packets;
-        out.tx_bytes = counts.tx_bytes;
-        out.tx_errors = counts.tx_errors;
-        out.tx_dropped = counts.tx_dropped;
+        unsafe { O::get_stats64(Device::from_raw(raw)).fill(&mut *out) }
     }
 
     unsafe extern "C" fn get_iflink(raw: *const sys::net_device) -> c_int {

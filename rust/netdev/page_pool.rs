@@ -50,6 +50,14 @@ impl PagePool {
         })
     }
 
+    /// Makes such a pool for a PCI function, whose unbinding waits for it.
+    #[cfg(pci)]
+    pub fn for_function(pci: &io::pci::PciDev, spare: u32) -> Result<Self> {
+        let bound = Arc::new(pci.keep_bound()?, GFP_KERNEL)?;
+        // SAFETY: That is what the hold is for.
+        unsafe { Self::new(pci.as_ref(), bound, spare) }
+    }
+
     #[inline]
     fn has_mapped(&self, page: &PoolPage) -> bool {
         // SAFETY: By the invariant of `PoolPage`. Its pool is not freed before it, so no other has

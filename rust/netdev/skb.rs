@@ -45,7 +45,7 @@ impl SkBuff {
     /// # Safety
     ///
     /// `raw` must meet the invariant.
-    pub(crate) unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
+    pub unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
         // SAFETY: A packet's address is not null.
         Self(unsafe { NonNull::new_unchecked(raw) })
     }
@@ -54,8 +54,16 @@ impl SkBuff {
         self.0.as_ptr()
     }
 
-    pub(crate) fn into_raw(self) -> *mut sys::sk_buff {
+    /// Gives the packet to C.
+    pub fn into_raw(self) -> *mut sys::sk_buff {
         ManuallyDrop::new(self).as_raw()
+    }
+
+    /// The transmit queue that the stack has picked.
+    #[inline]
+    pub fn queue(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { (*self.as_raw()).queue_mapping }.into()
     }
 
     /// The length of all the data.
@@ -300,6 +308,34 @@ impl RxSkb {
             sys::rs_skb_reset_mac_header(raw);
         }
         self.pull(usize::from(padding).saturating_add(length))
+    }
+
+    /// Says that the hardware has found the packet's checksums right.
+    #[inline]
+    pub fn set_csum_unnecessary(&mut self) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_set_csum_unnecessary(self.as_raw()) }
+    }
+
+    /// Gives the ones' complement sum of all that follows the MAC header.
+    #[inline]
+    pub fn set_csum_complete(&mut self, sum: u16) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_set_csum_complete(self.as_raw(), sum) }
+    }
+
+    /// Gives the hardware's hash, and whether that covers the ports.
+    #[inline]
+    pub fn set_hash(&mut self, hash: u32, has_ports: bool) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_set_hash(self.as_raw(), hash, has_ports) }
+    }
+
+    /// Says which receive queue the packet came by. The stack checks the number.
+    #[inline]
+    pub fn record_rx_queue(&mut self, queue: u16) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::rs_skb_record_rx_queue(self.as_raw(), queue) }
     }
 
     /// Says what the packet holds, and whether the hardware found its checksums right.

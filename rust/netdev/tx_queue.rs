@@ -2,7 +2,7 @@
 
 //! `netdev_queue`: flow control of a transmit queue.
 
-use crate::{Device, Driver, NetDevice};
+use crate::NetDevice;
 use core::ptr::NonNull;
 use kernel::{
     prelude::*,
@@ -28,27 +28,65 @@ pub struct TxQueue {
 // SAFETY: Any task may account for a queue.
 unsafe impl Send for TxQueue {}
 
-impl TxQueue {
+/// The most transmit queues that a driver can start.
+pub const MAX_TX_QUEUES: usize = 64;
+
+/// Which transmit queues have a [`TxQueue`]. All zeros stand for none.
+pub struct TxClaims([AtomicFlag; MAX_TX_QUEUES]);
+
+/// The right to start the transmit queues of an interface. It holds up the interface's removal.
+///
+/// # Invariants
+///
+/// `claims` lies in `device`, and whoever starts a queue of that goes by it.
+pub struct TxQueues {
+    device: ARef<NetDevice>,
+    claims: NonNull<TxClaims>,
+}
+
+// SAFETY: The claims are atomic.
+unsafe impl Send for TxQueues {}
+// SAFETY: As above.
+unsafe impl Sync for TxQueues {}
+
+impl TxQueues {
+    /// # Safety
+    ///
+    /// The arguments must meet the invariant.
+    pub unsafe fn new(device: &NetDevice, claims: &TxClaims) -> Self {
+        Self {
+            device: device.into(),
+            claims: claims.into(),
+        }
+    }
+
+    /// The interface.
+    pub fn device(&self) -> &NetDevice {
+        &self.device
+    }
+
     /// Starts the queue `index`. Fails with `EBUSY` while another value has it.
-    pub fn start<T: Driver>(device: &Device<T>, index: usize) -> Result<Self> {
-        let claim = device
-            .is_started(index)
-            .filter(|_| index < device.num_tx_queues())
+    pub fn start(&self, index: usize) -> Result<TxQueue> {
+        // SAFETY: By the invariant.
+        let claim = (unsafe { self.claims.as_ref() }.0.get(index))
+            .filter(|_| index < self.device.num_tx_queues())
             .ok_or(EINVAL)?;
         if claim.xchg(true, Acquire) {
             return Err(EBUSY);
         }
-        let mut queue = Self {
+        let mut queue = TxQueue {
             // SAFETY: The index is in range.
-            raw: unsafe { sys::rs_netdev_get_tx_queue(device.as_raw(), index as u32) },
+            raw: unsafe { sys::rs_netdev_get_tx_queue(self.device.as_raw(), index as u32) },
             claim: claim.into(),
             outstanding: 0,
-            _device: (&**device).into(),
+            _device: self.device.clone(),
         };
         queue.wake();
         Ok(queue)
     }
+}
 
+impl TxQueue {
     /// Counts a packet that the hardware now has. Unless `more` follow, the limit may stop the
     /// queue.
     #[inline]

@@ -2,7 +2,10 @@
 
 //! Registering an interface.
 
-use crate::{device::private, Device, Driver, Features, LinkKind, Rtnl};
+use crate::{
+    device::{area, private},
+    Device, Driver, Features, LinkKind, Rtnl,
+};
 use core::ptr;
 use kernel::{
     error::to_result,
@@ -20,7 +23,7 @@ pub struct DeviceConfig<'a, T: Driver> {
     pub mtu: u32,
     /// The offloads that the hardware has. All start on.
     pub features: Features,
-    /// How many transmit queues to use, if that many exist.
+    /// How many transmit queues to use, if that many exist and no lower driver has them.
     pub tx_queues: usize,
     /// The card, and which of its ports this is, from 0.
     pub port: Option<(&'a kernel::device::Device, u16)>,
@@ -53,14 +56,16 @@ impl<T: Driver> Unregistered<'_, T> {
         // SAFETY: The device is ours until it is registered, for which the RTNL is held. The
         // state is never moved, and only `destroy` drops it.
         unsafe {
-            let queues = (*raw).num_tx_queues.min(config.tx_queues.try_into()?);
-            to_result(sys::netif_set_real_num_tx_queues(raw, queues))?;
+            if (*area::<T>(raw)).lower.is_none() {
+                let queues = (*raw).num_tx_queues.min(config.tx_queues.try_into()?);
+                to_result(sys::netif_set_real_num_queues(raw, queues, 1))?;
+            }
             sys::dev_addr_mod(raw, 0, config.address.as_bytes().as_ptr().cast(), length);
             (&raw mut (*raw).broadcast)
                 .cast::<u8>()
                 .copy_from(config.broadcast.as_bytes().as_ptr(), length);
             (*raw).mtu = config.mtu;
-            (*raw).hw_features = config.features.0;
+            (*raw).hw_features |= config.features.0;
             (*raw).features |= config.features.0;
             (*raw).sysfs_groups[0] = self.kind.files.as_raw();
             if let Some((card, port)) = config.port {
@@ -86,9 +91,14 @@ impl<T: Driver> Unregistered<'_, T> {
 
 impl<T: Driver> Drop for Unregistered<'_, T> {
     fn drop(&mut self) {
-        if self.owned {
-            // SAFETY: By the invariant. The callee defers if a failed registration is unwinding.
-            unsafe { sys::free_netdev(self.raw) }
+        // SAFETY: By the invariant. Freeing is deferred if a failed registration is unwinding.
+        unsafe {
+            if u32::from((*self.raw).reg_state) == sys::netdev_reg_state_NETREG_UNINITIALIZED {
+                LinkKind::<T>::destroy(self.raw);
+            }
+            if self.owned {
+                sys::free_netdev(self.raw);
+            }
         }
     }
 }

@@ -5,31 +5,39 @@
 use super::cmd::{CmdQueue, Tail};
 use connectx::{
     ifc::{
-        caps, AtomicCaps, DeviceMemCaps, GeneralCaps, OdpCaps, OdpTransportCaps, QueryHcaCap,
-        SetHcaCap,
+        caps, AtomicCaps, DeviceMemCaps, FlowTableCaps, GeneralCaps, OdpCaps, OdpTransportCaps,
+        OffloadCaps, QueryHcaCap, RoceCaps, SetHcaCap,
     },
     Layout,
 };
 use kernel::{
     page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
+    sync::{Arc, UniqueArc},
 };
 
 /// The capabilities in force.
-#[derive(Clone)]
 pub(crate) struct Caps {
     pub(crate) general: GeneralCaps,
     /// This and the rest are all zeros on a card without the feature.
     pub(crate) atomic: AtomicCaps,
     pub(crate) odp: OdpCaps,
     pub(crate) device_mem: DeviceMemCaps,
+    /// For Ethernet or for enhanced IPoIB, whichever the port has.
+    pub(crate) offloads: OffloadCaps,
+    pub(crate) receive_tables: FlowTableCaps,
+    pub(crate) roce: RoceCaps,
 }
 
 #[derive(Clone, Copy)]
 enum CapType {
     General = 0,
+    Ethernet = 1,
     Odp = 2,
     Atomic = 3,
+    Roce = 4,
+    EnhancedIpoib = 6,
+    FlowTable = 7,
     DeviceMem = 15,
 }
 
@@ -39,7 +47,6 @@ enum CapMode {
     Current = 1,
 }
 
-const PORT_TYPE_INFINIBAND: u8 = 0;
 /// The code for 128 entries.
 const PKEY_TABLE_SIZE: u16 = 0;
 /// The firmware takes host memory for every QP that might exist.
@@ -76,14 +83,26 @@ impl CapPage {
 }
 
 impl Caps {
-    /// Chooses the settings, before the function starts. Refuses one in Ethernet mode.
+    const NONE: Self = Self {
+        general: GeneralCaps::ZERO,
+        atomic: AtomicCaps::ZERO,
+        odp: OdpCaps::ZERO,
+        device_mem: DeviceMemCaps::ZERO,
+        offloads: OffloadCaps::ZERO,
+        receive_tables: FlowTableCaps::ZERO,
+        roce: RoceCaps::ZERO,
+    };
+
+    /// Chooses the settings, before the function starts. An Ethernet port may be the node's only
+    /// way in, so that is refused unless the operator has chosen this driver for it.
+    #[inline(never)]
     pub(super) fn negotiate(cmd: &CmdQueue) -> Result<GeneralCaps> {
         let page = CapPage::query(cmd, CapType::General, CapMode::Current)?;
         let mut general: GeneralCaps = page.known()?;
-        if general.get(GeneralCaps::PORT_TYPE) != PORT_TYPE_INFINIBAND {
+        if general.is_ethernet() && !cmd.pci().has_driver_override() {
             dev_info!(
                 cmd.pci(),
-                "the port is in Ethernet mode, which needs mlx5_core\n"
+                "the port is in Ethernet mode, and is left to mlx5_core unless driver_override names this driver\n"
             );
             return Err(ENODEV);
         }
@@ -113,22 +132,51 @@ impl Caps {
         if general.get(GeneralCaps::PG) {
             widen_odp(cmd)?;
         }
+        if general.get(GeneralCaps::ROCE) {
+            choose_udp_ports(cmd)?;
+        }
         Ok(general)
     }
 
-    /// Reads the capabilities in force.
-    pub(super) fn query(cmd: &CmdQueue) -> Result<Self> {
-        let general: GeneralCaps = current(cmd, CapType::General, true)?;
-        Ok(Self {
-            atomic: current(cmd, CapType::Atomic, general.get(GeneralCaps::ATOMIC))?,
-            odp: current(cmd, CapType::Odp, general.get(GeneralCaps::PG))?,
-            device_mem: current(
-                cmd,
-                CapType::DeviceMem,
-                general.get(GeneralCaps::DEVICE_MEMORY),
-            )?,
+    /// Reads the capabilities in force, page by page, since together they would strain the stack.
+    #[inline(never)]
+    pub(super) fn query(cmd: &CmdQueue) -> Result<Arc<Self>> {
+        let mut caps = UniqueArc::new(Self::NONE, GFP_KERNEL)?;
+        let Self {
             general,
-        })
+            atomic,
+            odp,
+            device_mem,
+            offloads,
+            receive_tables,
+            roce,
+        } = &mut *caps;
+        read(cmd, CapType::General, true, general)?;
+        read(
+            cmd,
+            CapType::Atomic,
+            general.get(GeneralCaps::ATOMIC),
+            atomic,
+        )?;
+        read(cmd, CapType::Odp, general.get(GeneralCaps::PG), odp)?;
+        read(
+            cmd,
+            CapType::DeviceMem,
+            general.get(GeneralCaps::DEVICE_MEMORY),
+            device_mem,
+        )?;
+        read(cmd, CapType::Roce, general.get(GeneralCaps::ROCE), roce)?;
+        let (page, has_offloads) = match general.is_ethernet() {
+            true => (CapType::Ethernet, GeneralCaps::ETH_NET_OFFLOADS),
+            false => (CapType::EnhancedIpoib, GeneralCaps::IPOIB_ENHANCED_OFFLOADS),
+        };
+        if general.get(has_offloads) && general.get(GeneralCaps::NIC_FLOW_TABLE) {
+            read(cmd, page, true, offloads)?;
+            let page = CapPage::query(cmd, CapType::FlowTable, CapMode::Current)?;
+            let table = FlowTableCaps::from_prefix(&page.0[FlowTableCaps::NIC_RECEIVE..]);
+            *receive_tables = table.ok_or(EINVAL)?;
+        }
+        Ok(caps.into())
     }
 }
 
@@ -136,6 +184,23 @@ fn current<L: Layout>(cmd: &CmdQueue, cap_type: CapType, exists: bool) -> Result
     match exists {
         true => CapPage::query(cmd, cap_type, CapMode::Current)?.known(),
         false => Ok(L::ZERO),
+    }
+}
+
+#[inline(never)]
+fn read<L: Layout>(cmd: &CmdQueue, cap_type: CapType, exists: bool, into: &mut L) -> Result {
+    current(cmd, cap_type, exists).map(|caps| *into = caps)
+}
+
+/// Switches spread flows by the UDP source port, so each QP is to have the one that we give it.
+#[inline(never)]
+fn choose_udp_ports(cmd: &CmdQueue) -> Result {
+    const FLAG: connectx::layout::Field<RoceCaps, bool> = RoceCaps::SW_R_ROCE_SRC_UDP_PORT;
+    let page = CapPage::query(cmd, CapType::Roce, CapMode::Maximum)?;
+    let (maximum, now): (RoceCaps, RoceCaps) = (page.known()?, current(cmd, CapType::Roce, true)?);
+    match maximum.get(FLAG) && !now.get(FLAG) {
+        true => page.set(cmd, CapType::Roce, &now.with(FLAG, true)),
+        false => Ok(()),
     }
 }
 

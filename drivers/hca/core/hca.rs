@@ -61,7 +61,7 @@ impl SpecialMkeys {
 ///
 /// It may outlive [`Running::stop`](super::Running::stop), and then is dead.
 pub(crate) struct Hca {
-    pub(crate) caps: Caps,
+    pub(crate) caps: Arc<Caps>,
     pub(crate) limits: WqLimits,
     pub(crate) notifier: Arc<Notifier>,
     /// For every queue that the kernel owns.
@@ -76,6 +76,7 @@ pub(crate) struct Hca {
 }
 
 impl Hca {
+    #[inline(never)]
     pub(super) fn new(
         function: &Function<'_>,
         firmware: &Arc<Firmware>,

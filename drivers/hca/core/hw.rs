@@ -36,6 +36,8 @@ macro_rules! context_fields {
 mod cq;
 mod dct;
 mod dev_resources;
+mod eth_port;
+mod flow_table;
 mod management;
 mod memic;
 mod mkey;
@@ -44,14 +46,19 @@ mod pd;
 mod port;
 mod q_counter;
 mod qp;
+mod rq;
 mod sq;
 mod srq;
+mod tir;
+mod wq;
 
 pub(super) use self::management::query_stored_fw_version;
 pub(crate) use self::{
     cq::{Cq, CqSpec, CqeFormat, MiniCqeFormat},
     dct::{Dct, DctParams, DctSpec},
     dev_resources::DevResources,
+    eth_port::{EthPort, L2Entry, VportList},
+    flow_table::{FlowTable, Forward},
     management::Sensor,
     memic::{Memic, MemicWindow},
     mkey::{Mkey, MkeyAccess, MkeyRange, MkeySpec, Translation},
@@ -60,8 +67,10 @@ pub(crate) use self::{
     port::{MadChecks, Port},
     q_counter::QCounter,
     qp::{Path, Qp, QpFlags, QpParams, QpSpec, Receives},
-    sq::Sq,
+    rq::{Rq, Rqt},
+    sq::{Sender, Sq},
     srq::{Srq, SrqKind, SrqSpec},
+    tir::{Tir, Tis, TransportDomain},
 };
 
 /// What the card writes in the CQEs of a queue that has no user index.

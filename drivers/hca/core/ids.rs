@@ -5,8 +5,8 @@
 use io::pci::PciDev;
 use kernel::pci::{DeviceId, IdTable, Vendor};
 
-/// The virtual functions of ConnectX-4, -5, -5 Ex and -6, and of all later cards.
-const VF_IDS: [u16; 5] = [0x1014, 0x1018, 0x101a, 0x101c, 0x101e];
+/// The virtual functions of ConnectX-4, -4 Lx, -5, -5 Ex and -6, and of all later cards.
+const VF_IDS: [u16; 6] = [0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e];
 
 const fn id(device: u16) -> DeviceId {
     DeviceId::from_id(Vendor::MELLANOX, device as u32)
@@ -17,15 +17,19 @@ kernel::pci_device_table!(
     (),
     [
         (id(0x1013), ()), // ConnectX-4
+        (id(0x1015), ()), // ConnectX-4 Lx
         (id(0x1017), ()), // ConnectX-5
         (id(0x1019), ()), // ConnectX-5 Ex
         (id(0x101b), ()), // ConnectX-6
+        (id(0x101d), ()), // ConnectX-6 Dx
+        (id(0x101f), ()), // ConnectX-6 Lx
         (id(0x1021), ()), // ConnectX-7
         (id(VF_IDS[0]), ()),
         (id(VF_IDS[1]), ()),
         (id(VF_IDS[2]), ()),
         (id(VF_IDS[3]), ()),
         (id(VF_IDS[4]), ()),
+        (id(VF_IDS[5]), ()),
     ]
 );
 

@@ -24,6 +24,17 @@ pub(super) struct ObjectType {
     pub(super) class: Option<SlotClass>,
 }
 
+impl ObjectType {
+    /// One that only the driver makes, and that counts against no limit.
+    pub(super) const fn plain(destroy: Opcode) -> Self {
+        Self {
+            destroy,
+            resource: None,
+            class: None,
+        }
+    }
+}
+
 /// A firmware object. It holds what the card may use for as long as it exists: its DMA memory,
 /// and the objects that it names.
 ///

@@ -2,7 +2,7 @@
 
 //! What the card tells the core about itself.
 
-use super::{counters, cq, dm, mad, mr, qp, srq, uapi, ucontext, IbDev};
+use super::{counters, cq, dm, ipoib, mad, mr, qp, roce, srq, uapi, ucontext, IbDev};
 use crate::{core::hw, wq};
 use connectx::{
     ifc::{AtomicCaps, GeneralCaps},
@@ -14,8 +14,8 @@ use core::fmt::Write;
 use kernel::{fmt, prelude::*};
 use rdma::{
     provider::{
-        Advice, CounterSet, DeviceOps, FrmrPools, Identity, MadOutcome, MadRequest, PortImmutable,
-        Sge, SysfsFile,
+        Advice, CounterSet, DeviceOps, FrmrPools, GidAttr, Identity, LinkLayer, MadOutcome,
+        MadRequest, PortImmutable, Sge, SysfsFile,
     },
     uverbs::{ioctl::Definition, Udata},
     DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState, TmCaps,
@@ -86,7 +86,9 @@ impl DeviceOps for IbDev {
     type Mw = mr::Mw;
     type Dm = dm::Dm;
     type CounterSet = hw::QCounter;
+    type Ipoib = ipoib::Ipoib;
 
+    const HAS_ROCE_PMA: bool = true;
     const NAME: &'static CStr = c"mlx5_%d";
     const DRIVER_ID: u32 = abi::RDMA_DRIVER_MLX5;
     const UVERBS_ABI_VER: u32 = abi::MLX5_IB_UVERBS_ABI_VERSION;
@@ -121,6 +123,22 @@ impl DeviceOps for IbDev {
             num_comp_vectors: self.hca.comp_vectors().try_into()?,
             use_cq_dim: self.hca.cap(GeneralCaps::CQ_MODERATION),
         })
+    }
+
+    fn get_link_layer(&self, _port: u32) -> LinkLayer {
+        roce::link_layer(&self.hca).unwrap_or(LinkLayer::InfiniBand)
+    }
+
+    fn netdev_parent(&self, _port: u32) -> Option<&kernel::device::Device> {
+        Some(self.hca.pci().as_ref())
+    }
+
+    fn add_gid(&self, entry: &GidAttr) -> Result {
+        self.roce.as_ref().ok_or(EOPNOTSUPP)?.set_gid(entry)
+    }
+
+    fn del_gid(&self, entry: &GidAttr) -> Result {
+        self.add_gid(entry)
     }
 
     fn driver_def(&self, definition: &mut Definition<Self>) -> Result {
@@ -267,7 +285,11 @@ impl DeviceOps for IbDev {
                 state: PortState::Down,
                 ..PortAttr::default()
             },
-            state => state?,
+            Ok(state) => self
+                .roce
+                .as_ref()
+                .map_or(state, |roce| roce.complete(state)),
+            error => error?,
         };
         Ok(PortAttr {
             max_msg_sz,

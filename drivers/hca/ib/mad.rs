@@ -33,6 +33,7 @@ pub(super) fn process(
     };
     let response = match answer_pma(&port.hw, &mad)? {
         Some(response) => response,
+        None if device.roce.is_some() => return Ok(MadOutcome::Passed),
         None => port.hw.mad_ifc(&mad, checks)?,
     };
     *out = match mad.get(Mad::MGMT_CLASS) {

@@ -3,9 +3,10 @@
 //! Ports, and the node that they belong to.
 //!
 //! A card with `ib_virt` has vport commands and registers to describe a port. On any other, the
-//! driver asks the port's SMA through `MAD_IFC`.
+//! driver asks the port's SMA through `MAD_IFC`. A port in Ethernet mode has a NIC vport.
 
 mod mad_ifc;
+mod nic_vport;
 mod vport;
 
 use super::IbDev;
@@ -25,7 +26,7 @@ const CAP_MASK2_SUPPORTED: u32 = 1 << 15;
 /// The rest of a P_Key is its kind of membership.
 pub(super) const PKEY_BASE: u16 = 0x7fff;
 
-/// One of the two ways to reach a port.
+/// One of the ways to reach a port.
 trait PortAccess: Sync {
     fn node(&self, port: &hw::Port) -> Result<Node>;
     fn constants(&self, port: &hw::Port) -> Result<PortConstants>;
@@ -41,6 +42,7 @@ fn open(hca: &Arc<Hca>, number: u8) -> (hw::Port, &'static dyn PortAccess) {
         number,
     };
     match hca.cap(GeneralCaps::IB_VIRT) {
+        _ if hca.caps.general.is_ethernet() => (port, &nic_vport::NicVport),
         true => (port, &vport::Vport),
         false => (port, &mad_ifc::Sma),
     }

@@ -64,7 +64,11 @@ impl Ucontext {
                 abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
             ),
             dump_fill_mkey: dump_fill.unwrap_or(0),
-            cmds_supp_uhw: abi::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE as u8,
+            cmds_supp_uhw: (abi::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE
+                | when(
+                    device.roce.is_some(),
+                    abi::MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+                )) as u8,
             clock_info_versions: u8::from(device.clock.is_some()) << abi::MLX5_IB_CLOCK_INFO_V1,
             response_length: outlen.min(size_of::<mlx5_ib_alloc_ucontext_resp>()) as u32,
             cqe_version: self.cqe_version,

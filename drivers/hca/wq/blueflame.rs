@@ -32,7 +32,13 @@ pub(crate) fn combines_writes(hca: &Hca) -> Result<bool> {
     let (cq, mut cq_ring) = CqRing::create(hca, NOPS.into(), 0)?;
     let size = hca.limits.check_sq(u32::from(NOPS) + 1).ok_or(EINVAL)?;
     let buffer = hca.alloc_wq_buffer(size.bytes())?;
-    let sq = hw::Sq::create(hca, size, (&buffer).into(), cq, uar.clone())?;
+    let sq = hw::Sq::create(
+        hca,
+        size,
+        (&buffer).into(),
+        cq,
+        hw::Sender::Nops(uar.clone()),
+    )?;
 
     let bfregs = uar.page().map(Caching::WriteCombined)?;
     let half = from_log_cap(hca.cap(GeneralCaps::LOG_BF_REG_SIZE)) as usize / 2;

@@ -40,7 +40,7 @@ impl CqRing {
         Ok((cq, ring))
     }
 
-    pub(super) fn entries(&self) -> u32 {
+    pub(crate) fn entries(&self) -> u32 {
         self.size.entries()
     }
 
@@ -52,7 +52,7 @@ impl CqRing {
 
     /// Reads the CQE that comes `ahead` places after the consumer index, if the card has written it.
     #[inline]
-    pub(super) fn peek(&self, ahead: u32) -> Option<Cqe> {
+    pub(crate) fn peek(&self, ahead: u32) -> Option<Cqe> {
         let index = self.cons_index.wrapping_add(ahead);
         let offset = self.offset(index);
         let op_own = self.buffer.pages.load_u8(offset + Cqe::SIZE - 1).ok()?;
@@ -65,7 +65,7 @@ impl CqRing {
 
     /// Lets the card reuse the next `count` entries.
     #[inline]
-    pub(super) fn consume(&mut self, count: u32) {
+    pub(crate) fn consume(&mut self, count: u32) {
         if count > 0 {
             self.cons_index = self.cons_index.wrapping_add(count);
             dma_mb(Full);

@@ -26,7 +26,7 @@ use kernel::{
     },
 };
 use rdma::{
-    provider::{Wc, WcArray},
+    provider::{NetworkType, Wc, WcArray},
     WcFlags, WcOpcode, WcStatus,
 };
 
@@ -36,6 +36,7 @@ type QpTable = RBTree<u32, Arc<KernelQp>>;
 pub(crate) struct KernelCq {
     hca: Arc<Hca>,
     cqn: u32,
+    is_roce: bool,
     arm_sn: Atomic<u32>,
     #[pin]
     state: IrqLock<PollState>,
@@ -54,6 +55,7 @@ impl KernelCq {
         let cq = pin_init!(Self {
             hca: hca.clone(),
             cqn,
+            is_roce: hca.caps.general.is_ethernet(),
             arm_sn: Atomic::new(0),
             state <- new_irq_lock!(PollState { ring, qps: RBTree::new(), must_flush: false }),
         });
@@ -96,7 +98,7 @@ impl KernelCq {
             else {
                 break;
             };
-            let is_spent = deliver(&state.qps, &cqe, out).unwrap_or_else(|| {
+            let is_spent = deliver(&state.qps, &cqe, self.is_roce, out).unwrap_or_else(|| {
                 self.blame(&state.qps, &cqe);
                 true
             });
@@ -203,7 +205,7 @@ fn retire(qp: &KernelQp, opcode: CqeOpcode, cqe: &Cqe) -> Option<Retired<PostedW
 
 /// Returns whether the CQE is spent, or `None` if it matches nothing.
 #[inline]
-fn deliver(qps: &QpTable, cqe: &Cqe, out: &mut WcArray<'_>) -> Option<bool> {
+fn deliver(qps: &QpTable, cqe: &Cqe, is_roce: bool, out: &mut WcArray<'_>) -> Option<bool> {
     let (qp, cqe_opcode) = (qps.get(&cqe.get(Cqe::QPN))?, cqe.opcode()?);
     // The CQEs of an SRQ say which WQE they end.
     if qp.is_doubted.load(Acquire) && !is_from_srq(qp, cqe_opcode) {
@@ -221,7 +223,8 @@ fn deliver(qps: &QpTable, cqe: &Cqe, out: &mut WcArray<'_>) -> Option<bool> {
         ex: cqe.get(Cqe::IMM_INVAL_PKEY),
         src_qp: cqe.get(Cqe::RQPN),
         slid: cqe.get(Cqe::SLID),
-        sl: cqe.get(Cqe::SL),
+        sl: cqe.get(if is_roce { Cqe::VLAN_PRIO } else { Cqe::SL }),
+        roce: is_roce.then(|| roce_headers(cqe)),
         dlid_path_bits: cqe.get(Cqe::ML_PATH),
         pkey: qp.reports_pkey.then(|| cqe.get(Cqe::IMM_INVAL_PKEY) as u16),
         ..Wc::default()
@@ -249,6 +252,18 @@ fn deliver(qps: &QpTable, cqe: &Cqe, out: &mut WcArray<'_>) -> Option<bool> {
     // Fails only if the user no longer waits for the WR.
     let _ = out.push(&qp.handle, ticket, &Wc { opcode, ..wc });
     Some(true)
+}
+
+fn roce_headers(cqe: &Cqe) -> (NetworkType, Option<u16>) {
+    let network = match cqe.get(Cqe::SL) & 3 {
+        1 => NetworkType::Ipv6,
+        2 => NetworkType::Ipv4,
+        _ => NetworkType::RoceV1,
+    };
+    (
+        network,
+        cqe.get(Cqe::HAS_VLAN).then(|| cqe.get(Cqe::VLAN_ID)),
+    )
 }
 
 fn status(syndrome: CqeSyndrome) -> WcStatus {

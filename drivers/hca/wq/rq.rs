@@ -48,7 +48,7 @@ pub(super) fn write_scatter_list(
 
 /// Tells the card that `posted` WQEs have been written so far. The doorbell record is enough.
 #[inline]
-pub(super) fn publish(buffer: &WqBuffer, posted: u32) {
+pub(crate) fn publish(buffer: &WqBuffer, posted: u32) {
     dma_mb(Write);
     buffer.set_db::<0>(posted & u32::from(u16::MAX));
 }

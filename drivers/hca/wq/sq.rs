@@ -143,6 +143,12 @@ impl<T> Sq<T> {
     }
 
     #[inline]
+    pub(crate) fn free_wqebbs(&self) -> u32 {
+        let used = self.head.wqebb.wrapping_sub(self.tail.wqebb);
+        self.memory.size.entries().saturating_sub(used.into())
+    }
+
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.tail.wqe == self.head.wqe
     }

@@ -21,6 +21,13 @@ use rdma::{
 /// An address handle: the part of a WQE's AV that does not come from the WR.
 pub(crate) struct Ah(Av);
 
+impl Ah {
+    #[inline]
+    pub(crate) fn to(&self, qpn: u32, qkey: u32) -> Av {
+        self.0.with(Av::DQP_DCT, qpn).with(Av::QKEY, qkey)
+    }
+}
+
 impl From<Path> for Ah {
     fn from(path: Path) -> Self {
         let av = Av::ZERO
@@ -34,6 +41,7 @@ impl From<Path> for Ah {
             .with(Av::HOP_LIMIT, path.hop_limit)
             .with(Av::SRC_ADDR_INDEX, path.src_addr_index)
             .with(Av::FLOW_LABEL, path.flow_label)
+            .with(Av::RMAC, path.rmac)
             .with(Av::RGID, path.rgid);
         Self(av)
     }
@@ -74,9 +82,7 @@ where
     let mut fence = Fence::new(after_reg_mr, flags.contains(SendFlags::FENCE));
 
     if let Some(ud) = wr.ud() {
-        let av = (ud.ah.0)
-            .with(Av::DQP_DCT, ud.remote_qpn)
-            .with(Av::QKEY, ud.remote_qkey);
+        let av = ud.ah.to(ud.remote_qpn, ud.remote_qkey);
         wqe.push(&av).map_err(no_room)?;
         write_eth_seg(wqe, &operation, flags, options)?;
     }

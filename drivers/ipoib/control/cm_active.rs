@@ -6,9 +6,9 @@ use super::pass::{Endpoint, Pass};
 use crate::{
     cm::{CmTx, RcQp, CM_TX_DEPTH},
     counters::Counter,
+    interface::Interface,
     neigh::{CmTxState, Route},
     protocol::{cm::CmPrivateData, mode::Mode, mtu, retry::Retry, wire::Destination},
-    tx_ring::TxRing,
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{
@@ -36,7 +36,7 @@ impl ActiveConnection {
         peer: &Destination,
         route: Route,
     ) -> Result<Self> {
-        let (interface, ring) = (pass.interface(), TxRing::index_for(pass.device, peer));
+        let (interface, ring) = (pass.interface(), Interface::ring_for(pass.device, peer));
         let cq = &interface.tx_rings.get(ring).ok_or(EINVAL)?.cq;
         let qp = RcQp::create(&QpInitAttr {
             qp_type: QpType::Rc,

@@ -2,11 +2,10 @@
 
 //! Attaching the multicast groups that the resolver has joined, which takes firmware commands.
 
-use super::pass::Pass;
+use super::{attachment::Attachment, pass::Pass};
 use crate::{
     counters::Counter,
     protocol::{retry::Retry, wire::Gid},
-    ud::Attachment,
     works::WorkFlag,
 };
 use core::net::Ipv6Addr;
@@ -40,7 +39,7 @@ impl McastAttachments {
             self.attached.reserve(1, GFP_KERNEL)?;
             self.attached.insert_within_capacity(
                 index,
-                (mgid, pass.interface().ud.attach_mcast(mgid, mlid)?),
+                (mgid, Attachment::new(pass.device, mgid, mlid, None)?),
             )?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! An interface that carries packets.
 
 use super::{
+    attachment::Attachment,
     cm_passive::CmAcceptor,
     cm_peers::CmPeers,
     mcast_attach::McastAttachments,
@@ -11,15 +12,12 @@ use super::{
     resolver,
 };
 use crate::{
-    counters::Counter,
-    interface::IpoibDevice,
-    protocol::mtu,
-    ud::{Attachment, UdParams},
+    counters::Counter, datagrams::Datagrams, interface::IpoibDevice, protocol::mtu, ud::UdParams,
     works::WorkFlag,
 };
 use io::work::Worker;
 use kernel::{prelude::*, sync::aref::ARef};
-use rdma::consumer::{MCMemberRecord, McastAttr};
+use rdma::consumer::{MCMemberRecord, McastAttr, RdmaNetdev};
 
 /// The running data path. Dropping it stops that, and frees every packet and AH.
 struct DataPath(ARef<IpoibDevice>);
@@ -36,15 +34,19 @@ impl DataPath {
             mtu: mtu::within(group.mtu.bytes()).min(interface.port.caps.ud_mtu),
             rings: interface.settings().rings,
         };
-        let in_use = interface
-            .tx_rings
-            .iter()
-            .take(pass.device.real_num_tx_queues());
-        for (index, ring) in in_use.enumerate() {
-            let ud = interface
-                .ud
-                .open_queue(pass.device, &interface.port, index, &params)?;
-            ring.start(ud, endpoint.domain);
+        let rings = interface.tx_rings.iter();
+        match &interface.datagrams {
+            Datagrams::Verbs(ud) => {
+                for (index, ring) in rings.take(pass.device.real_num_tx_queues()).enumerate() {
+                    let ud = ud.open_queue(pass.device, &interface.port, index, &params)?;
+                    ring.start(Some(ud), endpoint.domain);
+                }
+            }
+            Datagrams::Enhanced(enhanced) => {
+                (RdmaNetdev::of(pass.device).ok_or(ENODEV)?).open(params.pkey_index, params.mtu)?;
+                rings.for_each(|ring| ring.start(None, endpoint.domain));
+                enhanced.set_link(Some((params.mtu, endpoint.domain)));
+            }
         }
         interface.update(|settings| settings.mtu.set_group(params.mtu));
         Ok(this)
@@ -55,7 +57,13 @@ impl Drop for DataPath {
     fn drop(&mut self) {
         let interface = self.0.data();
         interface.tx_rings.iter().for_each(|ring| ring.stop());
-        interface.ud.close(&self.0);
+        match &interface.datagrams {
+            Datagrams::Verbs(ud) => ud.close(&self.0),
+            Datagrams::Enhanced(enhanced) => {
+                enhanced.set_link(None);
+                self.0.stop_lower();
+            }
+        }
         interface.neigh.clear();
         for gauge in [
             Counter::Paths,
@@ -66,6 +74,15 @@ impl Drop for DataPath {
             interface.counters.set(gauge, 0);
         }
     }
+}
+
+fn attach_broadcast(
+    pass: &Pass<'_>,
+    endpoint: &Endpoint,
+    group: &MCMemberRecord,
+) -> Result<Attachment> {
+    let (mgid, qkey) = (endpoint.domain.broadcast().gid, group.attributes.qkey);
+    Attachment::new(pass.device, mgid, group.mlid, Some(qkey))
 }
 
 pub(super) struct Online {
@@ -88,7 +105,7 @@ impl Online {
     ) -> Result<Self> {
         let data_path = DataPath::start(pass, endpoint, &group.attributes)?;
         let mgid = endpoint.domain.broadcast().gid;
-        let attached = Some(pass.interface().ud.attach_mcast(mgid, group.mlid)?);
+        let attached = Some(attach_broadcast(pass, endpoint, group)?);
         let broadcast = McastRoute::new(pass, endpoint, group)?;
         pass.interface().neigh.groups.reserve(&mgid)?;
         broadcast.install(pass, &mgid);
@@ -125,7 +142,7 @@ impl Online {
             self.broadcast.install(pass, &mgid);
             // A QP has one attachment for an MGID, whatever the MLID.
             self.attached = None;
-            self.attached = Some(pass.interface().ud.attach_mcast(mgid, group.mlid)?);
+            self.attached = Some(attach_broadcast(pass, endpoint, group)?);
         }
         Ok(())
     }

@@ -83,7 +83,12 @@ impl PortMonitor {
         {
             self.drop_link(NoCarrier::Joining);
         }
-        if interface.ud.take_error() && self.link.is_some() {
+        if interface
+            .datagrams
+            .verbs()
+            .is_some_and(|ud| ud.take_error())
+            && self.link.is_some()
+        {
             self.fail(pass, EIO);
         }
         let is_query_due = self.next_query.is_some_and(|time| pass.clock.reached(time));

@@ -11,7 +11,11 @@ use crate::{
     },
     works::{WorkFlag, Works},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::{Delta, Instant, Monotonic},
+};
 use netdev::{NetDevice, SkBuff, SkbList};
 use rdma::{
     consumer::{Ah, PathRecord},
@@ -37,7 +41,12 @@ struct RouteState {
     is_stale: bool,
     /// How soon that may be.
     not_before: Millis,
+    /// When the stack last sent ARP or neighbour discovery along it.
+    probed: Option<Instant<Monotonic>>,
 }
+
+/// The stack repeats a probe or an answer within this time only if the first has not arrived.
+const REPEAT: Delta = Delta::from_secs(3);
 
 /// Routes by GID or MGID. All the interfaces behind a port share its path.
 pub(crate) struct AhTable(NeighTable<RouteState>);
@@ -95,6 +104,16 @@ impl AhTable {
             let route = entry.value.route.as_ref();
             entry.value.is_stale |=
                 route.is_some_and(|route| u32::from(route.ah_attr.dlid) != slid);
+        });
+    }
+
+    /// Marks the path to `gid` stale if it is probed twice in a row. This stands in for
+    /// [`Self::heard_from`] where the provider receives, and no LID is seen.
+    #[cold]
+    pub(crate) fn probed(&self, gid: &Gid) {
+        self.0.with(&key(gid), |entry| {
+            let last = entry.value.probed.replace(Instant::now());
+            entry.value.is_stale |= last.is_some_and(|last| last.elapsed() < REPEAT);
         });
     }
 

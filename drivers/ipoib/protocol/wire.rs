@@ -210,6 +210,17 @@ pub fn ndisc_sender(packet: &[u8]) -> Option<Destination> {
     .then(|| HwAddr::parse(sender).destination)
 }
 
+/// Tells whether a packet that starts with [`ENCAP_LEN`] is ARP, or neighbour discovery with an
+/// address in it.
+#[inline]
+pub fn finds_neighbour(packet: &[u8]) -> bool {
+    match protocol(packet) {
+        Some(ARP) => true,
+        Some(IPV6) => ndisc_sender(packet).is_some(),
+        _ => false,
+    }
+}
+
 /// The SGID and the DGID in the GRH that starts `buffer`.
 pub fn grh_gids(buffer: &[u8]) -> Option<(Gid, Gid)> {
     let (source, rest) = buffer.get(8..)?.split_first_chunk()?;

@@ -3,87 +3,83 @@
 //! Making a WR of a packet, on the ring's UD QP or on one of its connections.
 
 use super::{TxRing, TxState};
-use crate::{
-    counters::Counter,
-    protocol::{
-        mtu,
-        wire::{Destination, HW_ADDR_LEN},
-    },
-    tx_error::TxError,
-};
+use crate::{counters::Counter, protocol::wire::Destination, tx_error::TxError, ud::UdTx};
 use kernel::sync::Arc;
-use netdev::SkBuff;
+use netdev::{Gso, SkBuff};
 use rdma::consumer::{Ah, QpKey, UdWr};
 
 /// The most WRs for one doorbell, so that the card starts while more are prepared.
 const BATCH: u32 = 32;
 
 impl TxRing {
-    /// Stages a packet that starts with its hard header, on `connection` if that can take it.
+    /// Stages a packet on `connection`, or gives it back if that cannot take it. Here and below, a
+    /// packet starts with its encapsulation header.
     #[inline]
-    pub(crate) fn stage(
+    pub(crate) fn stage_connected(
         &self,
         state: &mut TxState,
-        mut skb: SkBuff,
+        skb: SkBuff,
         to: &Destination,
-        ah: Arc<Ah>,
-        connection: Option<QpKey>,
+        connection: QpKey,
+    ) -> Result<Option<SkBuff>, TxError> {
+        self.reap(state);
+        let Some(index) = state.cm.find_usable(connection, to) else {
+            return Ok(Some(skb));
+        };
+        match state.cm.admit(index, skb)? {
+            Some(skb) => self.stage_cm(state, index, skb)?,
+            None => self.counters.add_locked(Counter::TxBacklogged, true),
+        }
+        Ok(None)
+    }
+
+    /// Stages a packet that fits the UD QP.
+    #[inline]
+    pub(crate) fn stage_datagram(
+        &self,
+        state: &mut TxState,
+        skb: SkBuff,
+        (ah, remote_qpn): (Arc<Ah>, u32),
+        gso: Option<Gso>,
         xmit_more: bool,
     ) -> Result<(), TxError> {
-        if state.staged.is_none() {
-            self.poll_cq(state);
-        }
-        let is_gso = skb.is_gso();
-        skb.pull(HW_ADDR_LEN).map_err(|_| TxError::Malformed)?;
-        let connection = connection.filter(|_| !is_gso);
-        if let Some(index) = connection.and_then(|key| state.cm.find_usable(key, to)) {
-            let Some(skb) = state.cm.admit(index, skb)? else {
-                self.counters.add_locked(Counter::TxBacklogged, true);
-                return Ok(());
-            };
-            return self.stage_cm(state, index, skb);
-        }
-
-        let gso = is_gso
-            .then(|| skb.gso())
-            .transpose()
-            .map_err(|_| TxError::Malformed)?;
-        let longest = gso.map_or(skb.length(), |gso| {
-            gso.header_len as u32 + u32::from(gso.mss)
-        });
-        if mtu::within(longest) > state.ud.mtu() {
-            // A passing failure must not lower the sender's path MTU for minutes.
-            return Err(match connection {
-                Some(_) => TxError::Disconnected,
-                None => TxError::TooBig(skb, state.ud.mtu()),
-            });
-        }
+        self.reap(state);
         // The packet keeps its socket. So TCP queues little, and moves to another ring only once
         // this one has sent all that it had.
         let (bytes, needs_checksum) = (skb.length(), skb.needs_checksum());
-        let wr = state.ud.wr(ah, to.qpn, gso);
-        let is_batch = self.stage_wr(state, state.ud.key(), skb, Some(wr))?;
-        state.ud.sent(bytes, xmit_more);
+        let ud = state.ud.as_ref().ok_or(TxError::Failed)?;
+        let (key, wr) = (ud.key(), ud.wr(ah, remote_qpn, gso));
+        let is_batch = self.stage_wr(state, key, skb, Some(wr))?;
+        state.ud.iter_mut().for_each(|ud| ud.sent(bytes, xmit_more));
         self.counters
             .add_locked(Counter::TxCsumOffload, needs_checksum);
-        self.counters.add_locked(Counter::TxTsoPackets, is_gso);
+        self.counters
+            .add_locked(Counter::TxTsoPackets, gso.is_some());
         if is_batch {
             self.post_send(state);
         }
         Ok(())
     }
 
+    /// Frees what has been sent, once for each doorbell.
+    #[inline]
+    fn reap(&self, state: &mut TxState) {
+        if state.staged.is_none() {
+            self.poll_cq(state);
+        }
+    }
+
     /// Ends a call of `start_xmit`, whatever became of its packet.
     #[inline]
     pub(crate) fn end_xmit(&self, state: &mut TxState, xmit_more: bool) {
-        let is_stopped = state.ud.is_stopped();
-        if !xmit_more || is_stopped {
+        let is_stopped = |state: &TxState| state.ud.as_ref().is_some_and(UdTx::is_stopped);
+        let was_stopped = is_stopped(state);
+        if !xmit_more || was_stopped {
             self.post_send(state);
         }
-        if is_stopped {
+        if was_stopped {
             self.poll_cq(state);
-            self.counters
-                .add_locked(Counter::TxQueueStops, state.ud.is_stopped());
+            (self.counters).add_locked(Counter::TxQueueStops, is_stopped(state));
         }
     }
 

@@ -3,9 +3,8 @@
 //! Sending on a UD QP.
 
 use super::{UdParams, UdQp};
-use crate::protocol::wire::HARD_HEADER_LEN;
 use kernel::sync::Arc;
-use netdev::{Gso, SkBuff, TxQueue};
+use netdev::{Gso, TxQueue};
 use rdma::consumer::{Ah, QpKey, SendQueue, TxCount, UdWr};
 
 /// The UD side of a running transmit ring. It stops and wakes the stack's queue, and feeds its BQL.
@@ -53,12 +52,6 @@ impl UdTx {
     /// The most WRs that can be outstanding.
     pub(crate) fn depth(&self) -> u32 {
         self.depth
-    }
-
-    /// Tells whether a packet that starts with its hard header fits the MTU.
-    #[inline]
-    pub(crate) fn fits(&self, skb: &SkBuff) -> bool {
-        skb.length() <= self.mtu + HARD_HEADER_LEN as u32
     }
 
     #[inline]

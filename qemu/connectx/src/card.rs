@@ -24,11 +24,11 @@ mod mcg;
 mod memic;
 mod mkey;
 mod modify_qp;
+mod net;
 mod objects;
 mod pd;
 mod q_counter;
 mod qp;
-mod sq;
 mod srq;
 mod table;
 mod tag_list;
@@ -51,6 +51,7 @@ pub use firmware::ModuleStatus;
 use firmware::{CommandQueue, Firmware};
 pub use host::Time;
 use host::{Host, Timer};
+use net::EthPort;
 use objects::Objects;
 
 /// The width of QPNs, PSNs and queue indexes.
@@ -74,6 +75,7 @@ pub struct Card {
     had_driver: bool,
     firmware: Firmware,
     objects: Objects,
+    eth: EthPort,
     /// The QPs that may have something to send.
     ready: VecDeque<u32>,
     /// CQs that have lost a CQE, and whose QPs are yet to be failed.
@@ -85,7 +87,7 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn new(number: usize, node: NodeId, profile: Profile) -> Self {
+    pub fn new(number: usize, node: NodeId, fabric: &Fabric, profile: Profile) -> Self {
         Self {
             number,
             node,
@@ -97,6 +99,7 @@ impl Card {
             had_driver: false,
             firmware: Firmware::new(profile),
             objects: Objects::new(number),
+            eth: EthPort::new(fabric.identity(node).guid),
             ready: VecDeque::new(),
             broken_cqs: Vec::new(),
             dc_connections: 0,
@@ -142,13 +145,15 @@ impl Card {
 
     pub fn stats(&self, fabric: &Fabric) -> Stats {
         let link = &fabric.port(self.node).counters;
+        let lan = fabric.lan_port(self.node);
+        let (lost, damaged) = lan.map_or((0, 0), |it| (it.cable_drops, it.cable_crc_errors));
         let census = self.objects.census().into_iter();
         Stats {
             objects: census
                 .map(|(kind, count)| (kind.into(), count as u64))
                 .collect(),
-            dropped: self.host.stats.dropped + link.transmit_discards + link.cable_drops,
-            crc_errors: link.cable_crc_errors,
+            dropped: self.host.stats.dropped + link.transmit_discards + link.cable_drops + lost,
+            crc_errors: link.cable_crc_errors + damaged,
             lane_bytes: (link.vl_words.iter().map(|words| 4 * words))
                 .take(vl_count(fabric.port(self.node).abilities.vls).into())
                 .collect(),
@@ -186,7 +191,8 @@ impl Card {
         self.ready.clear();
         self.broken_cqs.clear();
         self.host.timers.retain(|&(_, timer)| timer != Timer::Link);
-        fabric.set_powered(self.node, false);
+        self.eth = EthPort::new(fabric.identity(self.node).guid);
+        self.set_powered(fabric, false);
         let abilities = Abilities::adapter(full_rate(&self.profile));
         let result = fabric.set_abilities(self.node.port(1), abilities);
         result.expect("a card has port 1");
@@ -198,7 +204,8 @@ impl Card {
 
     /// Whether [`Card::transmit`] has something to do.
     pub fn is_busy(&self) -> bool {
-        let has_work = self.has_commands() || !self.ready.is_empty() || !self.broken_cqs.is_empty();
+        let has_sends = !self.ready.is_empty() || !self.objects.ready_sqs.is_empty();
+        let has_work = self.has_commands() || has_sends || !self.broken_cqs.is_empty();
         has_work && self.is_working()
     }
 
@@ -209,6 +216,7 @@ impl Card {
         }
         self.run_commands(fabric);
         self.fail_qps_of_broken_cqs();
+        self.serve_sqs(fabric);
         for _ in 0..self.ready.len() {
             if let Some(number) = self.ready.pop_front() {
                 self.with_qp(number, |card, qp| card.serve(fabric, qp));
@@ -226,6 +234,7 @@ impl Card {
         while let Some(packet) = fabric.receive(self.node) {
             self.accept(fabric, &packet);
         }
+        self.receive_ethernet(fabric);
     }
 
     pub fn next_timer(&self) -> Option<Time> {
@@ -242,7 +251,7 @@ impl Card {
             match self.host.timers.pop_first().expect("a timer is due").1 {
                 Timer::Command(slot) => self.commands.release(slot),
                 Timer::Drain(dct) => self.finish_drain(dct),
-                Timer::Link => fabric.set_powered(self.node, true),
+                Timer::Link => self.set_powered(fabric, true),
                 Timer::Moderation(cq) => self.notify(cq),
                 Timer::Qp(number) => self.with_qp(number, Self::qp_timer),
             }

@@ -108,6 +108,8 @@ pub enum Fault {
     Temperature(i16),
     /// The card reports once that its cable is damaged.
     BadCable,
+    /// An Ethernet port receives one frame that is too short.
+    Runt,
     /// Ends all faults. A card that was dead or removed comes back reset.
     Clear,
 }

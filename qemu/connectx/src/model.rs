@@ -23,10 +23,16 @@ impl Model {
     /// Makes one card for each profile. The topology gives each its place and its GUID.
     pub fn on(topology: Topology, profiles: &[Profile]) -> Result<Self, topology::Error> {
         let adapter = |profile: &Profile| (profile.adapter(0), full_rate(profile));
-        let (fabric, nodes) = topology.install(&Vec::from_iter(profiles.iter().map(adapter)))?;
+        let (mut fabric, nodes) =
+            topology.install(&Vec::from_iter(profiles.iter().map(adapter)))?;
+        for (&node, profile) in nodes.iter().zip(profiles) {
+            if profile.caps.is_ethernet() {
+                fabric.join_lan(node);
+            }
+        }
         let cards = nodes.into_iter().zip(profiles).zip(1..);
         let mut cards: Vec<_> = cards
-            .map(|((node, &profile), number)| Card::new(number, node, profile))
+            .map(|((node, &profile), number)| Card::new(number, node, &fabric, profile))
             .collect();
         for card in &mut cards {
             card.is_among_vfs = profiles.iter().any(|profile| profile.is_vf);
@@ -139,6 +145,7 @@ impl Model {
     }
 
     fn plug(&mut self, port: PortId, up: bool) -> Result<(), String> {
+        self.fabric.set_lan_plugged(port.node, up);
         let result = self.fabric.set_plugged(port, up);
         result.map_err(|error| error.to_string())
     }

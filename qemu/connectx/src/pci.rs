@@ -11,6 +11,8 @@ pub const MSIX_PENDING: u32 = 0x3000;
 
 const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 1 << 2;
+const SUBCLASS: usize = 0x0a;
+const INFINIBAND: u8 = 7;
 const BAR: usize = 0x10;
 const EXPRESS: usize = 0x60;
 const MSIX: usize = 0x9c;
@@ -24,8 +26,8 @@ const RESET_BYTE: usize = EXPRESS + 9;
 const REGISTERS: &[(usize, u32, u32)] = &[
     (0x00, 0x15b3, 0),
     (COMMAND, 0x0010_0000, 0x0546),
-    // An InfiniBand controller.
-    (0x08, 0x0207_0000, 0),
+    // A network controller.
+    (0x08, 0x0200_0000, 0),
     (0x0c, 0, 0xff),
     // BAR 0 is 64-bit prefetchable memory.
     (BAR, 0xc, 0),
@@ -86,6 +88,9 @@ impl ConfigSpace {
         space.writable[BAR..][..4]
             .copy_from_slice(&(!0u32 << profile.log_bar_size()).to_le_bytes());
         space.bytes[2..4].copy_from_slice(&profile.device_id.to_le_bytes());
+        if !profile.caps.is_ethernet() {
+            space.bytes[SUBCLASS] = INFINIBAND;
+        }
         space.bytes[MSIX + 2] = (profile.vectors - 1) as u8;
         space
     }

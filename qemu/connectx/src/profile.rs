@@ -3,6 +3,7 @@
 //! What kind of card a card is: its identity, its capabilities and its habits.
 
 pub(crate) mod caps;
+pub(crate) mod net_caps;
 mod report;
 
 use std::ops::Range;
@@ -23,8 +24,8 @@ pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx7, minimal, small, everything, slow, one-vector, \
-    uncombined, stuck-umr, ethernet and report:FILE";
+const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx6-eth, cx6-nic, cx7, minimal, small, everything, \
+    slow, one-vector, uncombined, stuck-umr, ethernet and report:FILE";
 
 /// A link speed, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,6 +183,14 @@ impl FromStr for Profile {
                 is_vf: true,
                 vectors: 12,
                 ..Self::later(6, 0x101c, [20, 39, 1002], PtysSpeed::Hdr)
+            },
+            "cx6-eth" => Self {
+                caps: net_caps::in_ethernet_mode(caps::cx6()).with(GeneralCaps::ROCE, true),
+                ..Self::later(6, 0x101d, [22, 39, 1002], PtysSpeed::Hdr)
+            },
+            "cx6-nic" => Self {
+                caps: net_caps::in_ethernet_mode(caps::cx6()),
+                ..Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr)
             },
             "cx7" => Self {
                 caps: caps::cx7(),

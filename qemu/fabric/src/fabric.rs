@@ -5,13 +5,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::{fmt, io};
 
+use crate::lan::Lan;
 use crate::link::{Abilities, Rate};
 use crate::mad::Trap;
 use crate::node::Node;
 use crate::wire::Wire;
 use crate::{
-    capability, AdapterConfig, Capture, Gid, Identity, NodeId, Packet, Port, PortEvent, PortId,
-    PortState,
+    capability, AdapterConfig, Capture, Gid, Identity, LanPort, NodeId, Packet, Port, PortEvent,
+    PortId, PortState,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,7 @@ pub struct Fabric {
     /// Where the routers have last found each GID.
     pub(crate) neighbours: HashMap<Gid, NodeId>,
     pub(crate) wire: Wire,
+    pub(crate) lan: Lan,
     pub(crate) host_time: u64,
     pub(crate) capture: Option<Capture>,
     pub(crate) capture_error: Option<io::Error>,
@@ -62,6 +64,7 @@ impl Default for Fabric {
             routers: Vec::new(),
             neighbours: HashMap::new(),
             wire: Wire::default(),
+            lan: Lan::default(),
             host_time: 0,
             capture: None,
             capture_error: None,
@@ -211,7 +214,8 @@ impl Fabric {
     /// Whether a packet or an event waits for the adapter.
     pub fn has_pending(&self, adapter: NodeId) -> bool {
         let node = self.node(adapter);
-        !node.received.is_empty() || !node.events.is_empty()
+        let on_lan = self.lan_port(adapter).is_some_and(LanPort::has_pending);
+        !node.received.is_empty() || !node.events.is_empty() || on_lan
     }
 
     /// Takes the [`capability::HOST_OWNED`] bits from `mask`, and tells the SM.
@@ -272,6 +276,13 @@ impl Fabric {
     /// The error that ended the capture, if one did.
     pub fn take_capture_error(&mut self) -> Option<io::Error> {
         self.capture_error.take()
+    }
+
+    pub(crate) fn record(&mut self, write: impl FnOnce(&mut Capture) -> io::Result<()>) {
+        if let Some(Err(error)) = self.capture.as_mut().map(write) {
+            self.capture = None;
+            self.capture_error = Some(error);
+        }
     }
 
     pub(crate) fn node(&self, id: NodeId) -> &Node {

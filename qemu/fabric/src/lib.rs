@@ -4,12 +4,14 @@
 //!
 //! A [`Fabric`] is a state machine without threads. It carries a packet by the tables that the
 //! subnet manager (SM) wrote, and leaves it in the queue of the adapter that it reaches. What lies
-//! above the link layer belongs to the card model.
+//! above the link layer belongs to the card model. Adapters in Ethernet mode share one Ethernet
+//! switch instead.
 
 #![forbid(unsafe_code)]
 
 mod arbiter;
 mod fabric;
+mod lan;
 pub mod link;
 mod loss;
 mod mad;
@@ -25,6 +27,7 @@ pub mod topology;
 mod wire;
 
 pub use fabric::{CableError, Fabric};
+pub use lan::{Arrival, LanPort};
 pub use loss::Loss;
 pub use mad::{LocalMad, Mad, MAD_SIZE};
 pub use node::{AdapterConfig, Agents, Identity, NodeId, PortId};

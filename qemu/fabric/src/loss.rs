@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use crate::{is_multicast, Fabric, Lid, NodeId, Packet};
+use crate::{Fabric, Lid, NodeId, Packet};
 
 /// A sender hears of no more than this between two looks.
 const MOST_WAITING: usize = 256;
@@ -22,11 +22,16 @@ impl Origin {
         let dlid = packet.lrh.dlid;
         Self { node, dlid }
     }
+
+    pub fn on_lan(node: NodeId) -> Self {
+        Self { node, dlid: 0 }
+    }
 }
 
 /// A unicast packet that no QP took. SMPs are left out, since discovery loses them by design.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
+    /// 0 under RoCE.
     pub dlid: Lid,
     pub dest_qp: u32,
     pub why: Cow<'static, str>,
@@ -35,7 +40,7 @@ pub struct Loss {
 }
 
 fn is_of_note(packet: &Packet) -> bool {
-    !is_multicast(packet.lrh.dlid) && !packet.is_smp()
+    !packet.is_multicast() && !packet.is_smp()
 }
 
 impl Fabric {
@@ -63,6 +68,7 @@ impl Fabric {
     }
 
     fn tell(&mut self, origin: Origin, packet: &Packet, why: Cow<'static, str>, is_early: bool) {
+        let is_on_lan = self.lan_port(origin.node).is_some();
         let sender = self.node_mut(origin.node);
         let loss = Loss {
             dlid: origin.dlid,
@@ -71,7 +77,7 @@ impl Fabric {
             is_early,
         };
         let is_news = sender.lost.back() != Some(&loss) && sender.lost.len() < MOST_WAITING;
-        if is_of_note(packet) && sender.has_host() && is_news {
+        if is_of_note(packet) && (sender.has_host() || is_on_lan) && is_news {
             sender.lost.push_back(loss);
         }
     }

@@ -8,9 +8,12 @@
 mod codec;
 mod crc;
 mod opcode;
+mod roce;
 
 pub use codec::DecodeError;
+pub(crate) use crc::fcs;
 pub use opcode::{Opcode, Operation, Transport};
+pub use roce::{internet_checksum, is_group_mac, EthHeader, Mac, RoceVersion, ROCE_UDP_PORT};
 
 pub type Lid = u16;
 pub type Gid = [u8; 16];
@@ -144,6 +147,8 @@ pub enum Nak {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Packet {
     pub lrh: Lrh,
+    /// Under RoCE it replaces the LRH, and `grh` stands for the IP header.
+    pub eth: Option<EthHeader>,
     pub grh: Option<Grh>,
     pub bth: Bth,
     pub deth: Deth,
@@ -206,6 +211,11 @@ impl Packet {
         if let Some(grh) = &mut self.grh {
             grh.flow_label &= 0xf_ffff;
         }
+    }
+
+    pub fn is_multicast(&self) -> bool {
+        self.eth
+            .map_or(is_multicast(self.lrh.dlid), |eth| is_group_mac(&eth.dmac))
     }
 
     /// Whether this is an SMP, which travels on VL15 to QP0.

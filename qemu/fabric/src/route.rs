@@ -135,7 +135,7 @@ impl Fabric {
             return self.discard(origin, &packet, "it is malformed");
         }
         if !node.is_switch() && node.end_port().owns_lid(packet.lrh.dlid) {
-            self.record(&packet);
+            self.record(|capture| capture.record(&packet));
             return self.arrive(from, origin, packet);
         }
         let pace = static_rate.filter(|&rate| rate < node.end_port().rate.megabits());
@@ -153,13 +153,6 @@ impl Fabric {
         match from.number {
             0 => self.enter(from, transit),
             _ => self.leave(from, 0, transit),
-        }
-    }
-
-    fn record(&mut self, packet: &Packet) {
-        if let Some(Err(error)) = self.capture.as_mut().map(|capture| capture.record(packet)) {
-            self.capture = None;
-            self.capture_error = Some(error);
         }
     }
 
@@ -225,7 +218,7 @@ impl Fabric {
             return Err("an injected fault of a cable has lost or damaged it");
         }
         if transit.hops == 0 {
-            self.record(packet);
+            self.record(|capture| capture.record(packet));
         }
         let port = self.cable_port(far_end).or(Err(NO_CABLE))?;
         port.counters.received.count(packet, words);

@@ -7,13 +7,24 @@ use crate::{codes::codes, Layout};
 crate::layouts! {
     /// A CQE of 64 bytes: `struct mlx5_cqe64`, and `struct mlx5_err_cqe` over it.
     Cqe[64] {
+        RSS_HASH_RESULT: u32 = 0x60 + 32;
+        /// Not zero if the hash covers the ports.
+        RSS_HTYPE_L4: u8 = 0x80 + 2;
+        /// Not zero if there is a hash.
+        RSS_HTYPE_IP: u8 = 0x84 + 2;
         ML_PATH: u8 = 0x89 + 7;
+        /// The ones' complement sum of all that follows a frame's link header.
+        CHECK_SUM: u16 = 0xa0 + 16;
         SLID: u16 = 0xb0 + 16;
         GRH: u8 = 0xc2 + 2;
+        /// Under RoCE it is 0 after a GRH, 1 after an IPv6 header and 2 after an IPv4 header.
         SL: u8 = 0xc4 + 4;
         RQPN: u32 = 0xc8 + 24;
         L4_OK: bool = 0xe5 + 1;
         L3_OK: bool = 0xe6 + 1;
+        HAS_VLAN: bool = 0xef + 1;
+        VLAN_PRIO: u8 = 0xf0 + 3;
+        VLAN_ID: u16 = 0xf4 + 12;
         /// Immediate data, the invalidated R_Key, or on QP1 the P_Key.
         IMM_INVAL_PKEY: u32 = 0x120 + 32;
         BYTE_CNT: u32 = 0x160 + 32;

@@ -25,20 +25,26 @@ pub mod counters;
 pub mod cq;
 pub mod dct;
 pub mod eq;
+pub mod eth_port;
+pub mod flow_table;
 pub mod function;
 pub mod management;
 pub mod memic;
 pub mod mkey;
+pub mod net_caps;
+pub mod nic_vport;
 pub mod port;
 pub mod qp;
 pub mod register;
+pub mod rq;
 pub mod sq;
 pub mod srq;
+pub mod tir;
 pub mod xrq;
 
 modules!(
     caps, common, counters, cq, dct, eq, function, management, memic, mkey, port, qp, register, sq,
-    srq, xrq
+    srq, xrq, eth_port, flow_table, net_caps, nic_vport, rq, tir
 );
 
 /// A layout that starts with a [`MboxIn`] and that the card answers.

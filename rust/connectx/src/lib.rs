@@ -17,6 +17,7 @@ pub mod fault;
 pub mod ifc;
 pub mod init_seg;
 pub mod layout;
+pub mod link_mode;
 pub mod mad;
 pub mod qp;
 pub mod rate;

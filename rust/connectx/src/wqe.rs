@@ -50,6 +50,7 @@ crate::layouts! {
         SL: u8 = 0x64 + 4;
         MLID: u8 = 0x69 + 7;
         RLID: u16 = 0x70 + 16;
+        RMAC: [u8; 6] = 0xa0 + 48;
         TCLASS: u8 = 0xd0 + 8;
         HOP_LIMIT: u8 = 0xd8 + 8;
         GRH: bool = 0xe1 + 1;
@@ -99,6 +100,14 @@ crate::layouts! {
     /// The start of an SRQ's WQE, which links it into the free list.
     SrqNextSeg[16] {
         NEXT_WQE_INDEX: u16 = 0x10 + 16;
+    }
+}
+
+impl EthSeg {
+    /// Without the padding, as an Ethernet SQ wants it.
+    #[inline]
+    pub fn unpadded(&self) -> &[u8] {
+        &self.0[DS..]
     }
 }
 

@@ -73,6 +73,17 @@ pub struct Wc {
     pub dlid_path_bits: u8,
     /// On QP1, the P_Key that the packet came with.
     pub pkey: Option<u16>,
+    /// Under RoCE, the packet's network header and its VLAN.
+    pub roce: Option<(NetworkType, Option<u16>)>,
+}
+
+c_enum! {
+    /// The network header of a RoCE packet.
+    NetworkType {
+        RoceV1 = rdma_network_type_RDMA_NETWORK_ROCE_V1,
+        Ipv4 = rdma_network_type_RDMA_NETWORK_IPV4,
+        Ipv6 = rdma_network_type_RDMA_NETWORK_IPV6,
+    }
 }
 
 /// Room for the work completions of one poll.
@@ -127,6 +138,11 @@ impl WcArray<'_> {
             wc.ex.imm_data = from.ex.to_be();
         } else {
             wc.ex.invalidate_rkey = from.ex;
+        }
+        if let Some((network, vlan)) = from.roce {
+            (wc.network_hdr_type, wc.vlan_id) = (network as u8, vlan.unwrap_or(0));
+            let has_vlan = vlan.map_or(0, |_| sys::ib_wc_flags_IB_WC_WITH_VLAN);
+            wc.wc_flags |= (sys::ib_wc_flags_IB_WC_WITH_NETWORK_HDR_TYPE | has_vlan) as c_int;
         }
         if let Some(pkey) = from.pkey {
             // SAFETY: The CQ's device is live, and the call checks the port. If the P_Key has just

@@ -42,6 +42,12 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
     /// Counters to which QPs can be bound.
     type CounterSet: CounterSet<Self>;
 
+    /// The queues of an IPoIB interface.
+    #[cfg(rdma_netdev)]
+    type Ipoib: super::IpoibNetdev<Self>;
+
+    /// Whether [`Self::process_mad`] answers for the counters of a RoCE port too.
+    const HAS_ROCE_PMA: bool = false;
     /// The device's name, with `%d` for its number at the end.
     const NAME: &'static CStr;
     /// The `enum rdma_driver_id` by which rdma-core picks its provider.
@@ -272,9 +278,13 @@ pub(crate) fn add_operations<D: DeviceOps>(
     ops.query_port = Some(query_port::<D>);
     ops.query_pkey = Some(query_pkey::<D>);
     if link_layers.contains(&LinkLayer::InfiniBand) {
+        ops.query_gid = Some(query_gid::<D>);
+        #[cfg(rdma_netdev)]
+        super::ipoib::add_operations::<D>(ops);
+    }
+    if link_layers.contains(&LinkLayer::InfiniBand) || D::HAS_ROCE_PMA {
         ops.query_port_speed = Some(query_port_speed::<D>);
         ops.modify_port = Some(modify_port::<D>);
-        ops.query_gid = Some(query_gid::<D>);
         ops.process_mad = Some(process_mad::<D>);
     }
 }

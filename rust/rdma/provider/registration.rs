@@ -83,7 +83,7 @@ impl<D: DeviceOps> Registration<D> {
         ucontext::add_operations::<D>(&mut ops);
 
         pd::add_operations::<D>(&mut ops);
-        ah::add_operations::<D>(&mut ops);
+        ah::add_operations::<D>(&mut ops, has_roce);
         cq::add_operations::<D>(&mut ops);
         qp::add_operations::<D>(&mut ops);
         srq::add_operations::<D>(&mut ops);

@@ -26,6 +26,14 @@ pub struct GidAttr {
     pub index: u16,
     pub gid: Gid,
     pub gid_type: GidType,
+    /// The MAC and the VLAN of the GID's netdev. A deleted entry has none.
+    pub source: Option<([u8; 6], Option<u16>)>,
+}
+
+/// The UDP source port of RoCEv2 packets, from their flow label or else from the two QPNs.
+pub fn udp_sport(flow_label: u32, local_qpn: u32, remote_qpn: u32) -> u16 {
+    // SAFETY: Only arithmetic.
+    unsafe { sys::rs_rdma_get_udp_sport(flow_label, local_qpn, remote_qpn) }
 }
 
 impl GidAttr {
@@ -35,6 +43,7 @@ impl GidAttr {
             index: raw.index,
             gid: Gid::from_raw(&raw.gid),
             gid_type: GidType::from_raw(raw.gid_type).ok_or(EINVAL)?,
+            source: None,
         })
     }
 }
@@ -62,7 +71,15 @@ unsafe extern "C" fn add_gid<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract. The core holds the table's lock.
     let (device, entry) = unsafe { (driver::<D>((*entry).device), &*entry) };
-    status(|| device.add_gid(&GidAttr::from_raw(entry)?))
+    let (mut mac, mut vlan) = ([0; 6], u16::MAX);
+    status(|| {
+        // SAFETY: The entry is valid, and the call fills the other two.
+        to_result(unsafe { sys::rdma_read_gid_l2_fields(entry, &mut vlan, mac.as_mut_ptr()) })?;
+        device.add_gid(&GidAttr {
+            source: Some((mac, (u32::from(vlan) <= sys::VLAN_VID_MASK).then_some(vlan))),
+            ..GidAttr::from_raw(entry)?
+        })
+    })
 }
 
 unsafe extern "C" fn del_gid<D: DeviceOps>(

@@ -30,8 +30,11 @@ every_and_some = pytest.mark.parametrize(
     ("setup", "step"),
     [
         pytest.param(QUIET, 1, id="every", marks=pytest.mark.full),
-        pytest.param(
-            dataclasses.replace(QUIET, profile="cx6"), 1, id="cx6", marks=pytest.mark.full
+        *(
+            pytest.param(
+                dataclasses.replace(QUIET, profile=name), 1, id=name, marks=pytest.mark.full
+            )
+            for name in ("cx6", "cx6-eth")
         ),
         pytest.param(Setup("rust"), 17, id="some"),
     ],

@@ -36,12 +36,7 @@ class Fabric:
         self.pcap = self.share / "fabric.pcap"
         self.trace = self.share / "trace.jsonl"
         self._undo = ExitStack()
-        drivers = setup.driver.split(",")
-        ipoibs = setup.ipoib.split(",") * setup.nodes
-        self.nodes = [
-            Node(folder, index + 1, drivers[index], ipoibs[index], self._undo)
-            for index in range(setup.nodes)
-        ]
+        self.nodes = [Node(folder, setup, index, self._undo) for index in range(setup.nodes)]
         self._last_line = dict.fromkeys(self.nodes, "")
         self._violations = 0
         self._expected_violations: list[str] = []

@@ -21,7 +21,7 @@ _FRAMES = b"""
 import socket, sys
 to = bytes.fromhex(sys.argv[1].replace(":", ""))
 with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
-    raw.bind(("ib0", 0))
+    raw.bind((sys.argv[4], 0))
     if sys.argv[3] == "True":
         SO_SNDBUFFORCE = 32
         raw.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 1 << 28)
@@ -33,17 +33,33 @@ with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as raw:
 """
 
 
+def enhanced(drivers: str) -> Setup:
+    """Both nodes have enhanced IPoIB, in which the stock driver has no connected mode."""
+    return Setup(drivers, profile="cx6", iommu=True)
+
+
 def against_stock() -> pytest.MarkDecorator:
-    """Runs a test on the Rust drivers, and under `make test-full` on the stock ones too."""
-    return on("rust,stock", full=("stock,stock",))
+    """Runs a test on the Rust drivers. `make test-full` adds the stock ones, and enhanced IPoIB."""
+    return on("rust,stock", full=("stock,stock", enhanced("rust,stock"), enhanced("stock,stock")))
 
 
-def _trio(drivers: str) -> Setup:
-    return Setup(drivers, cards="1,2,1")
+def with_connections() -> pytest.MarkDecorator:
+    """The same for a test of connected mode."""
+    return on("rust,stock", full=("stock,stock", enhanced("rust,rust")))
+
+
+on_rust = on("rust,stock", full=(enhanced("rust,stock"),))
+
+
+def _trio(drivers: str, profile: str = "cx4") -> Setup:
+    return Setup(drivers, cards="1,2,1", profile=profile)
 
 
 RUST_TRIO = _trio("rust,rust,rust")
-on_three_nodes = on(RUST_TRIO, full=(_trio("stock,stock,stock"), _trio("stock,rust,stock")))
+on_three_nodes = on(
+    RUST_TRIO,
+    full=(_trio("stock,stock,stock"), _trio("stock,rust,stock"), _trio("stock,rust,stock", "cx6")),
+)
 """For tests that need a third node or a second card. Node 2 is under test, and has two cards."""
 
 
@@ -53,18 +69,18 @@ def ask_for_sweep(manager: Node) -> None:
     manager.run(SIGNAL_SM.format("HUP"))
 
 
-def attribute(node: Node, name: str, interface: str = "ib0") -> str:
-    return node.read(f"/sys/class/net/{interface}/{name}")
+def attribute(node: Node, name: str, interface: str = "") -> str:
+    return node.read(f"/sys/class/net/{interface or node.interface}/{name}")
 
 
-def counters(node: Node, interface: str = "ib0") -> dict[str, int]:
-    listing = node.run(f"ethtool -S {interface}").stdout
+def counters(node: Node, interface: str = "") -> dict[str, int]:
+    listing = node.run(f"ethtool -S {interface or node.interface}").stdout
     return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)", listing)}
 
 
 def grown(node: Node, before: dict[str, int]) -> dict[str, int]:
     """How much each counter has grown since it was read."""
-    return {name: count - before[name] for name, count in counters(node).items()}
+    return {name: count - before.get(name, 0) for name, count in counters(node).items()}
 
 
 def uptime(node: Node) -> float:
@@ -76,7 +92,7 @@ def send_frames(
 ) -> list[str]:
     """Sends the frames of a Python expression, in which `to` is a hardware address, and returns
     the errors. With `at_once`, those that wait for a path do not hold up the rest."""
-    script = f"python3 -IS - {attribute(to, 'address')} '{frames}' {at_once}"
+    script = f"python3 -IS - {attribute(to, 'address')} '{frames}' {at_once} {node.interface}"
     return node.run(script, timeout, stdin=_FRAMES).stdout.splitlines()
 
 

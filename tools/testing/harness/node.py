@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from .process import PATIENCE, TIMEOUT, Process, Result, wait_for
+from .setup import Setup
 
 Transport = Literal["tcp", "udp", "cm"]
 """Where a server listens: on a socket, or with the RDMA CM."""
@@ -19,12 +20,13 @@ _ports = itertools.count(21000)
 
 
 class Node:
-    def __init__(self, folder: Path, number: int, driver: str, ipoib: str, undo: ExitStack) -> None:
+    def __init__(self, folder: Path, setup: Setup, index: int, undo: ExitStack) -> None:
         self._folder = folder
         self._undo = undo
-        self.number = number
-        self.driver = driver
-        self.ipoib = ipoib
+        self.number = number = index + 1
+        self.driver = setup.driver.split(",")[index]
+        self.ipoib = (setup.ipoib.split(",") * setup.nodes)[index]
+        self.interface = setup.interface(index)
         self.name = f"node{number}"
         self.ip = f"192.0.2.{number}"
         self.ip6 = f"2001:db8::{number}"
@@ -68,8 +70,8 @@ class Node:
         self.run(f"fabric-wait {timeout * PATIENCE:.0f} active", timeout + TIMEOUT)
 
     def wait_ib0(self, timeout: int = int(TIMEOUT)) -> None:
-        """Waits until ib0 has its addresses and carrier."""
-        self.run(f"fabric-wait {timeout * PATIENCE:.0f} ib0", timeout + TIMEOUT)
+        """Waits until ib0 or eth0 has its addresses and carrier."""
+        self.run(f"fabric-wait {timeout * PATIENCE:.0f} {self.interface}", timeout + TIMEOUT)
 
     def listens(self, port: int, transport: Transport = "tcp") -> bool:
         if transport == "cm":

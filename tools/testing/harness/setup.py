@@ -16,6 +16,7 @@ class Setup:
     ipoib: str = ""
     profile: str = "cx4"
     cards: str = "1"
+    cpus: int = 2
     iommu: bool = False
     sm: bool = True
     pcap: bool = False
@@ -37,6 +38,11 @@ class Setup:
     def nodes(self) -> int:
         return len(self.driver.split(","))
 
+    def interface(self, index: int) -> str:
+        """The network interface of a node's first card."""
+        profile = (self.profile.split(",") * self.nodes)[index]
+        return "eth0" if re.match(r"\w+-(eth|nic)\b", profile) else "ib0"
+
     @property
     def variations(self) -> list[str]:
         """Words for whatever is not the default, the drivers aside."""
@@ -44,6 +50,7 @@ class Setup:
             f"ipoib_{self.ipoib}": self.ipoib != self.driver,
             re.sub(":[^,]*", "", self.profile): self.profile != "cx4",
             f"cards_{self.cards}": self.cards != "1",
+            f"cpus_{self.cpus}": self.cpus != 2,
             "iommu": self.iommu,
             "no_sm": not self.sm,
             "pcap": self.pcap,
@@ -72,6 +79,7 @@ class Setup:
             f"--ipoib={self.ipoib}",
             f"--profile={self.profile}",
             f"--cards={self.cards}",
+            f"--cpus={self.cpus}",
             *([f"--append={self.append}"] if self.append else []),
             f"--device={self.device}",
             f"--arch={self.arch}",

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Exports storage from one node and attaches it to another, until the end of the test."""
 
+import json
+
 from .fabric import Fabric
 from .node import Node, Pair
 from .process import Result, wait_for
@@ -109,3 +111,24 @@ def scsi_backstore(target: Node) -> str:
 
 def export_lun(target: Node, group: str, store: str) -> None:
     make_link(target, store, make_folder(target, f"{group}/lun/lun_0") + "/disk")
+
+
+def verify(pair: Pair, path: str, size: int) -> None:
+    """Writes random blocks and checks each one, then makes sure that RDMA carried them."""
+
+    def ip_bytes() -> int:
+        counts = pair.client.read(f"/sys/class/net/{pair.client.interface}/statistics/[rt]x_bytes")
+        return sum(map(int, counts.split()))
+
+    before = ip_bytes()
+    # Buffers that start inside a page need a first-byte offset in their registration.
+    fio = pair.client.run(
+        f"fio --name=verify --filename={path} --size={size} --direct=1 --rw=randwrite"
+        " --bsrange=4k-1m --ioengine=libaio --iodepth=8 --iomem_align=512 --thread"
+        " --verify=crc32c --verify_fatal=1 --verify_state_save=0 --output-format=json",
+        timeout=600,
+    )
+    (job,) = json.loads(fio.stdout)["jobs"]
+    assert job["error"] == 0
+    assert job["read"]["io_bytes"] == job["write"]["io_bytes"] > 0.9 * size
+    assert ip_bytes() - before < size / 10

@@ -14,10 +14,12 @@ def _assert_passed(output: str, cases: str) -> None:
     assert sorted(output.splitlines()) == sorted(expected)
 
 
-def check(pair: Pair, cases: str, environment: str = "", timeout: float = 300) -> None:
+def check(
+    pair: Pair, cases: str, environment: str = "", timeout: float = 300, address: str = "{server}"
+) -> None:
     """Runs the cases, named with spaces between them, with the client as the initiator."""
     scripts = [
-        f"{environment} {program('verbs-check')} {role} {{server}} {{port}} {cases}"
+        f"{environment} {program('verbs-check')} {role} {address} {{port}} {cases}"
         for role in ("target", "initiator")
     ]
     target, initiator = pair.run(scripts[0], scripts[1], timeout=timeout)

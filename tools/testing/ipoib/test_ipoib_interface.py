@@ -14,6 +14,7 @@ from harness.ipoib import (
     counters,
     forget_neighbours,
     grown,
+    on_rust,
     reach,
     reload,
     send_frames,
@@ -21,6 +22,7 @@ from harness.ipoib import (
     waits_in,
 )
 from harness.marks import on
+from harness.verbs_check import DEVICE, PORT
 
 # Sends one datagram with the verbs, past the sender's own IPoIB. Takes a LID, a QPN and a length.
 DATAGRAM = b"""
@@ -52,11 +54,12 @@ def describe(node):
 
 
 @against_stock()
-def test_names_and_files_agree_with_the_stock_peer(pair):
+def test_names_and_files_agree_with_the_stock_peer(fabric, pair):
     node, peer = pair
     assert describe(node) == describe(peer)
     gid = node.read("/sys/class/infiniband/mlx5_0/ports/1/gids/0").replace(":", "")
-    assert re.fullmatch(f"80.{{6}}{gid}", attribute(node, "address").replace(":", ""))
+    flags = "00" if (node.ipoib, fabric.setup.profile) == ("stock", "cx6") else "80"
+    assert re.fullmatch(f"{flags}.{{6}}{gid}", attribute(node, "address").replace(":", ""))
     assert "ipoib pkey 0xffff mode datagram umcast 0" in node.run("ip -d link show ib0").stdout
 
 
@@ -76,11 +79,12 @@ def test_renaming_breaks_nothing(pair):
 def test_ethtool_describes_and_coalesces(pair):
     node, peer = pair
     driver = node.run("ethtool -i ib0").stdout
-    assert f"driver: {MODULES[node.ipoib]}" in driver
-    assert "firmware-version: 12.21.2010" in driver
+    assert re.search(f"driver: .*{MODULES[node.ipoib]}", driver)
+    assert f"firmware-version: {node.read(f'{DEVICE}/fw_ver')}" in driver
     assert re.search(r"bus-info: 0000:\w\w:\w\w\.0", driver)
-    assert "Speed: 100000Mb/s" in node.run("ethtool ib0").stdout
+    assert f"Speed: {node.read(f'{PORT}/rate').split()[0]}000Mb/s" in node.run("ethtool ib0").stdout
     node.defer("ethtool -C ib0 rx-usecs 0 rx-frames 0")
+    node.run("ethtool -C ib0 adaptive-rx off", check=False)
     node.run("ethtool -C ib0 rx-usecs 50 rx-frames 8")
     assert re.search(r"rx-usecs:\s+50\nrx-frames:\s+8\n", node.run("ethtool -c ib0").stdout)
     assert not node.succeeds("ethtool -C ib0 rx-usecs 70000")
@@ -154,7 +158,7 @@ def test_bad_packets_are_counted(pair):
     reach(node, peer.ip)
 
 
-@on("rust,stock")
+@on_rust
 def test_a_datagram_longer_than_the_group_allows_is_counted(pair):
     node, peer = pair
     lid = node.read("/sys/class/infiniband/mlx5_0/ports/1/lid")
@@ -192,7 +196,7 @@ def test_reading_the_files_waits_for_no_other_change(node):
     adding.wait()
 
 
-@on("rust,stock")
+@on_rust
 def test_loading_beside_the_stock_module_says_what_to_do(pair):
     node, peer = pair
     reload(node, "stock")

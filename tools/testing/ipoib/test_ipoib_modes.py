@@ -8,14 +8,19 @@ import pytest
 from harness import Pair, Setup
 from harness.ipoib import (
     MIB,
+    add_child,
     against_stock,
     attribute,
     counters,
+    enhanced,
     forget_neighbours,
+    on_rust,
     reach,
     reload,
     set_mode,
     transfer,
+    wait_carrier,
+    with_connections,
 )
 from harness.marks import on
 
@@ -59,7 +64,26 @@ def test_every_pairing_works_in_every_mode(pair, ipoib):
             both_ways(pair, MIB)
 
 
-@against_stock()
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("setup", "ipoib"),
+    [(enhanced("rust,stock"), "stock"), (enhanced("stock,stock"), "rust")],
+    ids=["stock-on-rust-cx6", "rust-on-stock-cx6"],
+)
+def test_only_the_rust_provider_gives_its_queues_to_either_module(pair, ipoib):
+    node, peer = pair
+    node.after_test(lambda: forget_neighbours(peer))
+    node.after_test(lambda original=node.ipoib: reload(node, original))
+    reload(node, ipoib)
+    forget_neighbours(peer)
+    assert node.succeeds("ethtool -x ib0") == (node.driver == "rust")
+    add_child(node, "child", 0xFFFF, "10.1.60.1/24")
+    wait_carrier(node, "child")
+    reach(peer, node.ip6, "-s 20000")
+    both_ways(pair, MIB)
+
+
+@with_connections()
 def test_connected_mode_carries_the_longest_packets(pair):
     node, peer = pair
     node.defer("ip link set ib0 type ipoib mode datagram")
@@ -77,7 +101,7 @@ def test_connected_mode_carries_the_longest_packets(pair):
     assert attribute(node, "mtu") == "2044"
 
 
-@against_stock()
+@with_connections()
 def test_a_peer_without_connected_mode_gets_datagrams(pair):
     node, peer = pair
     set_mode(node, "connected")
@@ -90,7 +114,7 @@ def test_a_peer_without_connected_mode_gets_datagrams(pair):
     transfer(Pair(peer, node), MIB)
 
 
-@on("rust,stock")
+@on("rust,stock", full=(enhanced("rust,rust"),))
 def test_a_broken_connection_is_opened_again(pair):
     node, peer = pair
     set_mode(node, "connected")
@@ -125,7 +149,7 @@ def test_transfers_are_exact_with_each_offload_off(pair, off, size):
         assert ("rx_csum_offload" in used) == (off != "rx")
 
 
-@against_stock()
+@with_connections()
 @pytest.mark.parametrize("size", SIZES)
 def test_transfers_are_exact_while_mode_and_mtu_change(fabric, pair, size):
     node = pair.server
@@ -158,7 +182,7 @@ def send_in_parallel(node, peer, streams):
     assert received.stdout.split() == [str(MIB)] * streams
 
 
-@on("rust,stock")
+@on_rust
 def test_packets_share_doorbells_and_spread_over_queues(pair):
     node, peer = pair
     # On a slow link, TCP would hand over two segments at a time.

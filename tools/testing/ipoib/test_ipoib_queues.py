@@ -10,14 +10,15 @@ from harness import Pair, wait_for
 from harness.ipoib import (
     MIB,
     RUST_TRIO,
-    against_stock,
     counters,
     forget_neighbours,
     grown,
+    on_rust,
     reach,
     reload,
     set_mode,
     transfer,
+    with_connections,
 )
 from harness.marks import on
 from harness.setup import GUARDED
@@ -97,7 +98,7 @@ def lift_bql_limits(node):
     node.run(script.format(16 * MIB))
 
 
-@against_stock()
+@with_connections()
 @pytest.mark.parametrize("mode", ["datagram", "connected"])
 def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
     node, peer = pair
@@ -110,7 +111,7 @@ def test_a_zero_copy_buffer_comes_back_without_further_traffic(pair, mode):
     assert sorted(map(float, waits))[3] < 0.7
 
 
-@on("rust,stock")
+@on_rust
 def test_a_stream_that_changes_cpus_stays_in_order(pair):
     node, peer = pair
     lift_bql_limits(node)

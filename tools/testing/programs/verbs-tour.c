@@ -19,6 +19,7 @@
 #define PAGE 4096
 
 static int retries;
+static struct ibv_ah_attr path = { .dlid = 1, .port_num = 1 };
 
 static _Noreturn void die(const char *what)
 {
@@ -47,6 +48,9 @@ static void visit_port(struct ibv_context *context)
 
 	DO(ibv_query_device(context, &device));
 	DO(ibv_query_port(context, 1, &port));
+	path.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+	if (path.is_global)
+		DO(ibv_query_gid(context, 1, 0, &path.grh.dgid));
 }
 
 static void visit_mkeys(struct ibv_pd *pd, int access)
@@ -74,7 +78,7 @@ static void visit_rc(struct ibv_pd *pd, struct ibv_cq *cq)
 		.port_num = 1,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = qp->qp_num,
-		.ah_attr = { .dlid = 1, .port_num = 1 },
+		.ah_attr = path,
 	};
 	static const int steps[][2] = {
 		{ IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS },
@@ -104,8 +108,7 @@ static void visit_ud(struct ibv_pd *pd, struct ibv_cq *cq)
 		.qp_type = IBV_QPT_UD, .send_cq = cq, .recv_cq = cq, .cap = { 8, 8, 1, 1, 0 }
 	};
 	struct ibv_qp *qp = MAKE(ibv_create_qp(pd, &init));
-	struct ibv_ah_attr ah_attr = { .dlid = 1, .port_num = 1 };
-	struct ibv_ah *ah = MAKE(ibv_create_ah(pd, &ah_attr));
+	struct ibv_ah *ah = MAKE(ibv_create_ah(pd, &path));
 	union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
 
 	DO(ibv_attach_mcast(qp, &group, 0xc100));
@@ -189,7 +192,7 @@ static void visit_dct(struct ibv_pd *pd, struct ibv_cq *cq)
 	};
 	struct ibv_qp *qp = MAKE(mlx5dv_create_qp(pd->context, &init, &dc));
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024, .ah_attr.port_num = 1
+		.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024, .ah_attr = path
 	};
 
 	DO(ibv_modify_qp(qp, &attr,

@@ -27,11 +27,13 @@ def _sections() -> dict[str, list[str]]:
     return dict(sections)
 
 
-def assert_section_passes(node: Node, section: str) -> None:
+def assert_section_passes(node: Node, section: str, options: str = "") -> None:
     """Runs the tests of one section of rdma-core-tests.txt."""
     tests = _sections()[section]
     node.run(UNPACK)
-    command = "python3 /tmp/rdma-core/tests/run_tests.py --dev mlx5_0 -v " + " ".join(tests)
+    command = (
+        f"python3 /tmp/rdma-core/tests/run_tests.py --dev mlx5_0 -v {options} {' '.join(tests)}"
+    )
     result = node.run(command, timeout=1500, check=False)
     # A skip, or anything else short of a pass, would follow the "OK" in brackets.
     assert re.search(rf"\nRan {len(tests)} tests? in \S+\n\nOK\n", result.stderr), result.stderr

@@ -13,6 +13,8 @@ from dataclasses import replace
 import pytest
 
 from harness import Pair
+from harness.ethernet import add_vlan, gid_index
+from harness.ipoib import forget_neighbours
 from harness.marks import on
 from harness.programs import program
 from harness.setup import GUARDED
@@ -29,6 +31,7 @@ CASES = (
 OPTIONAL_CASES = (
     "query_qp path_migration cq_resize cq_moderation cq_ignore_overrun local_invalidate"
 )
+ROCE_CASES = "every_transition send_queue_recovers xrc_objects dc_query"
 CX6_CASES = (
     "dc_query dc_errors paged_mr_follows_the_mapping implicit_mr_follows_the_mapping paged_window "
     "paged_wqes_without_memory dma_buf_deregistered device_memory_data null_mr masked_atomics "
@@ -42,6 +45,7 @@ profiles = pytest.mark.parametrize(
         pytest.param(replace(GUARDED, profile="cx4,minimal"), id="minimal", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx4,cx6"), id="cx6", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx4,cx7"), id="cx7", marks=pytest.mark.full),
+        pytest.param(replace(GUARDED, profile="cx6-eth"), id="cx6-eth", marks=pytest.mark.full),
     ],
 )
 
@@ -50,24 +54,45 @@ def profile_of(fabric):
     return fabric.setup.profile.split(",")[-1]
 
 
-def work(pair, profile):
-    peer, node = pair
-    is_minimal = profile == "minimal"
-    node.wait_ib0()
-    peer.run("ip neighbour flush dev ib0")
-    node.run(f"ping -c1 -w60 {peer.ip}; ping -c1 -w60 -s9000 {peer.ip}")
-    pair.run(
-        "socat -u TCP-LISTEN:{port} /dev/null",
-        "head -c 200K /dev/zero | socat - TCP:{server}:{port}",
-    )
+def manage_infiniband(peer, node, is_minimal):
     node.run(f"""
         smpquery -D nodeinfo 0; smpquery -D nodeinfo 0,1; smpquery nodeinfo {lid(peer)}
         perfquery; perfquery -x; perfquery {lid(peer)}
         description=$(cat {DEVICE}/node_desc); printf %s "$description" >{DEVICE}/node_desc
         {"" if is_minimal else f"cat {PORT}/hw_counters/out_of_buffer"}
     """)
+
+
+def manage_ethernet(node):
+    gid_index(node, add_vlan(node, 100), "eth0.100")
+    node.run("""
+        ethtool -S eth0; ethtool -X eth0 equal 1; ethtool -X eth0 default
+        ethtool -A eth0 rx off tx off
+        dcb pfc set dev eth0 prio-pfc 3:on; dcb app add dev eth0 dscp-prio 26:5
+        ethtool -s eth0 speed 25000 autoneg off
+        ip link set eth0 mtu 4200 promisc on; ip link set eth0 mtu 1500 promisc off
+    """)
+    node.wait_ib0()
+    node.wait_active()
+
+
+def work(pair, profile):
+    peer, node = pair
+    is_minimal = profile == "minimal"
+    node.wait_ib0()
+    forget_neighbours(peer)
+    node.run(f"ping -c1 -w60 {peer.ip}; ping -c1 -w60 -s9000 {peer.ip}")
+    pair.run(
+        "socat -u TCP-LISTEN:{port} /dev/null",
+        "head -c 200K /dev/zero | socat - TCP:{server}:{port}",
+    )
     reserve_huge_pages(node, 2)
-    check_locally(node, CASES if is_minimal else f"{CASES} {OPTIONAL_CASES}")
+    if node.interface == "eth0":
+        manage_ethernet(node)
+        check_locally(node, ROCE_CASES)
+    else:
+        manage_infiniband(peer, node, is_minimal)
+        check_locally(node, CASES if is_minimal else f"{CASES} {OPTIONAL_CASES}")
     if profile == "cx6":
         check_locally(node, CX6_CASES)
         node.run(program("verbs-tour"))
@@ -98,7 +123,7 @@ def record(fabric):
         traces[driver] = [json.loads(line) for line in lines]
     node.run("fabric-load stock stock")
     node.wait_ib0()
-    peer.run("ip neighbour flush dev ib0")
+    forget_neighbours(peer)
     return traces
 
 

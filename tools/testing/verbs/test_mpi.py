@@ -5,17 +5,18 @@ import re
 
 import pytest
 
+from harness.ethernet import ROCE
 from harness.marks import on
 from harness.mpi import AS_USER, mpirun
 from harness.programs import program
 
-pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock")]
+pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock", *ROCE)]
 
 
 def bytes_sent(node):
-    """Through the port, and through ib0."""
+    """Through the port, and through its interface."""
     words = node.read("/sys/class/infiniband/mlx5_0/ports/1/counters/port_xmit_data")
-    return 4 * int(words), int(node.read("/sys/class/net/ib0/statistics/tx_bytes"))
+    return 4 * int(words), int(node.read(f"/sys/class/net/{node.interface}/statistics/tx_bytes"))
 
 
 def test_ucx_finds_the_transports(node):
@@ -25,7 +26,7 @@ def test_ucx_finds_the_transports(node):
     assert set(transports) >= {"rc_verbs", "ud_verbs", "rc_mlx5", "ud_mlx5"}
 
 
-def test_a_job_picks_ucx_and_bypasses_ib0(pair):
+def test_a_job_picks_ucx_and_bypasses_ip(pair):
     before = [bytes_sent(node) for node in pair]
     # The one option only makes Open MPI say what it chose.
     job = mpirun(pair, f"--mca pml_base_verbose 10 {program('mpi-check')}")
@@ -34,9 +35,9 @@ def test_a_job_picks_ucx_and_bypasses_ib0(pair):
     assert not re.search(r"UCX +(ERROR|WARN)", job.output)
     for rank, node in enumerate(pair):
         payload = int(re.search(rf"rank {rank} sent (\d+) bytes", job.stdout)[1])
-        port, ib0 = (now - then for now, then in zip(bytes_sent(node), before[rank], strict=True))
+        port, ip = (now - then for now, then in zip(bytes_sent(node), before[rank], strict=True))
         assert port >= payload
-        assert ib0 < payload / 20
+        assert ip < payload / 20
 
 
 # HPL's input, which hpcc reads by line number: one problem of order 256 on a grid of 1 by 2.

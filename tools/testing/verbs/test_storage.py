@@ -4,8 +4,6 @@
 The server of a pairing is the target, and the client the initiator.
 """
 
-import json
-
 import pytest
 
 from harness import wait_for
@@ -23,6 +21,7 @@ from harness.storage import (
     make_link,
     mount_nfs,
     scsi_backstore,
+    verify,
 )
 
 MIB = 1 << 20
@@ -30,27 +29,6 @@ PORT = "/sys/class/infiniband/mlx5_0/ports/1"
 IQN = "iqn.2014-08.org.example:ibrs"
 
 both_roles = pairings("stock-stock", "rust-stock", "stock-rust")
-
-
-def verify(pair, path, size):
-    """Writes random blocks and checks each one, then makes sure that RDMA carried them."""
-
-    def ip_bytes():
-        counts = pair.client.read("/sys/class/net/ib0/statistics/[rt]x_bytes")
-        return sum(map(int, counts.split()))
-
-    before = ip_bytes()
-    # Buffers that start inside a page need a first-byte offset in their registration.
-    fio = pair.client.run(
-        f"fio --name=verify --filename={path} --size={size} --direct=1 --rw=randwrite"
-        " --bsrange=4k-1m --ioengine=libaio --iodepth=8 --iomem_align=512 --thread"
-        " --verify=crc32c --verify_fatal=1 --verify_state_save=0 --output-format=json",
-        timeout=600,
-    )
-    (job,) = json.loads(fio.stdout)["jobs"]
-    assert job["error"] == 0
-    assert job["read"]["io_bytes"] == job["write"]["io_bytes"] > 0.9 * size
-    assert ip_bytes() - before < size / 10
 
 
 @pairings("rust-stock", "stock-rust")

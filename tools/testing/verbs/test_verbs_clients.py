@@ -61,10 +61,7 @@ def test_udaddy(pair):
 
 @both_roles
 def test_mckey(pair):
-    receiver = pair.server.spawn(f"exec stdbuf -oL mckey -m 239.1.2.3 -b {pair.server.ip}")
-    receiver.wait_for_output("joined dgid")
-    pair.client.run(f"mckey -m 239.1.2.3 -b {pair.client.ip} -s")
-    assert "data transfers complete" in receiver.wait().stdout
+    traffic.mckey(pair)
 
 
 @both_roles

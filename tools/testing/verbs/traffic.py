@@ -38,6 +38,13 @@ def rping(pair: Pair) -> None:
     assert client.stdout.count("ping data: rdma-ping-") == 10
 
 
+def mckey(pair: Pair) -> None:
+    receiver = pair.server.spawn(f"exec stdbuf -oL mckey -m 239.1.2.3 -b {pair.server.ip}")
+    receiver.wait_for_output("joined dgid")
+    pair.client.run(f"mckey -m 239.1.2.3 -b {pair.client.ip} -s")
+    assert "data transfers complete" in receiver.wait().stdout
+
+
 def ping_with_fragments(pair: Pair) -> None:
     for address in pair.server.ip, pair.server.ip6:
         pair.client.run(f"ping -c1 -w60 {address}")

@@ -43,6 +43,7 @@ context_fields! {
         flow_label: u32 = FLOW_LABEL,
         my_addr_index: u8 = MY_ADDR_INDEX,
         hop_limit: u8 = HOP_LIMIT,
+        eth_prio: u8 = ETH_PRIO,
     }
 }
 

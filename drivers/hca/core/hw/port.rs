@@ -85,10 +85,9 @@ impl Port {
 
     /// The link's InfiniBand width and speed.
     pub(crate) fn query_ptys(&self) -> Result<Ptys> {
-        const INFINIBAND: u8 = 1;
         let query = Ptys::ZERO
             .with(Ptys::LOCAL_PORT, self.number)
-            .with(Ptys::PROTO_MASK, INFINIBAND);
+            .with(Ptys::PROTO_MASK, Ptys::INFINIBAND);
         Ok(self.hca.cmd().read_register(&query)?)
     }
 

@@ -47,6 +47,11 @@ context_fields! {
         src_addr_index: u8 = SRC_ADDR_INDEX,
         flow_label: u32 = FLOW_LABEL,
         rgid: [u8; 16] = RGID_RIP,
+        /// From here on, for RoCE.
+        rmac: [u8; 6] = RMAC,
+        udp_sport: u16 = UDP_SPORT,
+        dscp: u8 = DSCP,
+        eth_prio: u8 = ETH_PRIO,
     }
 }
 
@@ -242,6 +247,33 @@ impl Qp {
         let holds = (memory, uar, pd, send_cq, recv_cq, xrcd.clone(), srq.clone());
         let object = Object::create(&hca.firmware, QP, &command, pas.as_deref(), holds)?;
         Ok(Self { object, constants })
+    }
+
+    /// Makes an underlay QP: a UD QP without queues, for which flow tables receive and SQs send.
+    pub(crate) fn create_underlay(hca: &Hca, port: u8) -> Result<Self, CmdError> {
+        let path = Path {
+            port,
+            grh: true,
+            ..Path::default()
+        };
+        let qpc = Qpc::ZERO
+            .with(Qpc::ST, ServiceType::Ud as u8)
+            .with(Qpc::PM_STATE, qp::PM_MIGRATED)
+            .with(Qpc::TS_FORMAT, hca.cap(GeneralCaps::SQ_TS_FORMAT).min(1))
+            .with(Qpc::ULP_STATELESS_OFFLOAD_MODE, Qpc::UNDERLAY)
+            .with(Qpc::PRIMARY_ADDRESS_PATH, path.into());
+        let command = CreateQp::default().with(CreateQp::QPC, qpc);
+        Ok(Self {
+            object: Object::create(&hca.firmware, QP, &command, None, ())?,
+            constants: Constants {
+                st: ServiceType::Ud,
+                pdn: 0,
+                cqn_snd: 0,
+                cqn_rcv: 0,
+                rq_dbr_addr: 0,
+                flags: QpFlags::default(),
+            },
+        })
     }
 
     #[inline]

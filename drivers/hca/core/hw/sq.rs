@@ -2,23 +2,31 @@
 
 //! The commands for send queues (SQs) that belong to no QP.
 
-use super::cq::Cq;
+use super::{
+    cq::Cq,
+    pd::Pd,
+    tir::Tis,
+    wq::{cyclic, ts_format},
+};
 use crate::core::{
     object::{Object, ObjectType},
     Hca, Uar, WqMemory,
 };
 use connectx::{
-    ifc::{CreateSq, GeneralCaps, ModifySq, Opcode, Wq},
+    ifc::{CreateSq, GeneralCaps, ModifySq, Opcode, Wq, WqState},
     wq::WqSize,
     Layout,
 };
 use kernel::{prelude::*, sync::Arc};
 
-const SQ: ObjectType = ObjectType {
-    destroy: Opcode::DestroySq,
-    resource: None,
-    class: None,
-};
+/// Who rings an SQ, and what it may send.
+#[derive(Clone)]
+pub(crate) enum Sender {
+    /// Only NOPs, through this UAR.
+    Nops(Arc<Uar>),
+    /// Frames, through the kernel's UAR. The mode says which headers each WQE holds.
+    Frames { tis: Tis, pd: Pd, inline_mode: u8 },
+}
 
 pub(crate) struct Sq(Object);
 
@@ -29,33 +37,37 @@ impl Sq {
         size: WqSize,
         memory: WqMemory,
         cq: Cq,
-        uar: Arc<Uar>,
+        sender: Sender,
     ) -> Result<Self> {
-        const CYCLIC: u8 = 1;
-        const REAL_TIME: u8 = 2;
-        const READY: u8 = 1;
-
-        let wq = Wq::ZERO
-            .with(Wq::WQ_TYPE, CYCLIC)
-            .with(Wq::UAR_PAGE, uar.index())
-            .with(Wq::DBR_ADDR, memory.dbr_addr())
-            .with(Wq::LOG_WQ_STRIDE, size.log_stride)
-            .with(Wq::LOG_WQ_PG_SZ, memory.paging.log_page_size)
-            .with(Wq::LOG_WQ_SZ, size.log_size);
-        let has_real_time = hca.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        let wq = cyclic(size, &memory);
         let command = CreateSq::default()
             .with(CreateSq::FLUSH_IN_ERROR_EN, true)
             .with(
                 CreateSq::TS_FORMAT,
-                if has_real_time { REAL_TIME } else { 0 },
+                ts_format(hca.cap(GeneralCaps::SQ_TS_FORMAT)),
             )
-            .with(CreateSq::CQN, cq.cqn())
-            .with(CreateSq::WQ, wq);
-        let (pas, holds) = (memory.pas.clone(), (memory, cq, uar));
-        let object = Object::create(&hca.firmware, SQ, &command, pas.as_deref(), holds)?;
+            .with(CreateSq::CQN, cq.cqn());
+        let command = match &sender {
+            Sender::Nops(uar) => command.with(CreateSq::WQ, wq.with(Wq::UAR_PAGE, uar.index())),
+            Sender::Frames {
+                tis,
+                pd,
+                inline_mode,
+            } => {
+                let wq = wq.with(Wq::UAR_PAGE, hca.doorbells.uar_index);
+                command
+                    .with(CreateSq::MIN_WQE_INLINE_MODE, *inline_mode)
+                    .with(CreateSq::TIS_COUNT, 1)
+                    .with(CreateSq::TIS, tis.tisn())
+                    .with(CreateSq::WQ, wq.with(Wq::PD, pd.pdn()))
+            }
+        };
+        let (pas, holds) = (memory.pas.clone(), (memory, cq, sender));
+        let kind = ObjectType::plain(Opcode::DestroySq);
+        let object = Object::create(&hca.firmware, kind, &command, pas.as_deref(), holds)?;
         let ready = ModifySq::default()
             .with(ModifySq::SQN, object.number)
-            .with(ModifySq::STATE, READY);
+            .with(ModifySq::STATE, WqState::Rdy as u8);
         hca.cmd().exec(&ready)?;
         Ok(Self(object))
     }

@@ -108,6 +108,7 @@ impl Dct {
             flow_label: path.flow_label,
             my_addr_index: path.src_addr_index,
             hop_limit: path.hop_limit,
+            eth_prio: path.eth_prio,
             ..params
         };
         let create = || hw::Dct::create(&device.hca, self.spec.clone(), params);

@@ -201,6 +201,10 @@ impl BaseQp {
             attr.pkey_index.unwrap_or(0),
         );
         let mut path = complete(device, ah, port, pkey_index, attr.timeout.unwrap_or(0))?;
+        // Without a flow label, each connection still gets a UDP port of its own.
+        if let Some(remote) = attr.dest_qp_num.filter(|_| path.udp_sport != 0) {
+            path.udp_sport = rdma::provider::udp_sport(path.flow_label, self.hw.qpn(), remote);
+        }
         if attr.port_num.is_none() && attr.ah_attr.is_none() && !is_special {
             path.port = 0;
         }

@@ -21,7 +21,7 @@ pub enum Owner {
 impl Qp {
     /// No driver lets a process use fast registration or the reserved L_Key.
     pub fn owner(&self) -> Owner {
-        match self.context.get(Qpc::FRE) || self.context.get(Qpc::RLKY) {
+        match self.context.get(Qpc::FRE) || self.context.get(Qpc::RLKY) || self.is_underlay() {
             true => Owner::Driver,
             false => Owner::Process,
         }

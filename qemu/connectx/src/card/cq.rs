@@ -120,9 +120,6 @@ impl Cq {
         let address = self
             .buffer
             .address(u64::from(self.produced % self.size()) * size);
-        if cqe.get(Cqe::APP) == 0 {
-            cqe.set(Cqe::UNDEFINED, host.random.u128(..).to_be_bytes());
-        }
         if self.context.get(Cqc::CQE_SZ) == PADDED {
             let _ = host.write(address, &[0; 64], "a CQE");
         }
@@ -280,6 +277,14 @@ impl Card {
 
     /// Adds a CQE. `payload` is data that is scattered to the CQE.
     pub(super) fn complete(&mut self, number: u32, mut cqe: Cqe, payload: &[u8]) {
+        if cqe.get(Cqe::APP) == 0 {
+            cqe.set(Cqe::UNDEFINED, self.host.random.u128(..).to_be_bytes());
+        }
+        self.post_cqe(number, cqe, payload);
+    }
+
+    /// Adds a CQE of which every byte means something.
+    pub(super) fn post_cqe(&mut self, number: u32, mut cqe: Cqe, payload: &[u8]) {
         if self.garbles() {
             cqe = self.garbled_cqe(cqe);
         }

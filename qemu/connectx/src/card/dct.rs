@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use connectx::ifc::{AddressPath, AtomicCaps, CreateDct, Dctc, Opcode, QueryDctOut};
 use connectx::Layout;
-use ib_fabric::Lid;
+use ib_fabric::{Gid, Lid};
 
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
 use super::eq::EventType;
@@ -31,8 +31,8 @@ const DRAIN_TIME: Time = 10 * MILLISECOND;
 
 pub struct Dct {
     pub context: Dctc,
-    /// The DCR of each initiator's latest connection, by its LID and QPN.
-    pub dcrs: BTreeMap<(Lid, u32), u32>,
+    /// The DCR of each initiator's latest connection, by its LID, its GID under RoCE, and its QPN.
+    pub dcrs: BTreeMap<(Lid, Option<Gid>, u32), u32>,
 }
 
 /// What the context says of the path on which the DCT answers.
@@ -46,6 +46,8 @@ pub fn path_of(context: &Dctc) -> AddressPath {
         )
         .with(AddressPath::HOP_LIMIT, context.get(Dctc::HOP_LIMIT))
         .with(AddressPath::TCLASS, context.get(Dctc::TCLASS))
+        .with(AddressPath::DSCP, context.get(Dctc::TCLASS) >> 2)
+        .with(AddressPath::ETH_PRIO, context.get(Dctc::ETH_PRIO))
         .with(AddressPath::FLOW_LABEL, context.get(Dctc::FLOW_LABEL))
 }
 
@@ -69,7 +71,8 @@ impl Card {
         }
         let mtu = context.get(Dctc::MTU);
         require!((1..=5).contains(&mtu), "mtu is {mtu}");
-        check_path(&path_of(&context).with(AddressPath::GRH, true))?;
+        let has_grh = !self.profile.caps.is_ethernet();
+        check_path(&path_of(&context).with(AddressPath::GRH, has_grh))?;
         self.check_atomic_mode(context.get(Dctc::ATOMIC_MODE), AtomicCaps::ATOMIC_SIZE_DC)?;
 
         let (limit, dcrs) = (self.limit(Caps::LOG_MAX_QP), BTreeMap::new());

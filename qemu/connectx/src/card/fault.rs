@@ -83,6 +83,7 @@ impl Card {
             }
             Fault::Temperature(degrees) => return Err(format!("no chip has {degrees} °C")),
             Fault::BadCable => self.report_module(ModuleStatus::Error),
+            Fault::Runt => self.receive_runt(fabric),
             Fault::Fatal => faults.fatal = true,
             Fault::Freeze => (faults.frozen, faults.stalled_at) = (true, Some(self.host.now)),
             Fault::LoseInterrupts(count) => faults.lost_interrupts = count,
@@ -105,8 +106,9 @@ impl Card {
             }
         }
         if self.faults.is_dead() {
-            fabric.set_powered(self.node, false);
+            self.set_powered(fabric, false);
         }
+        fabric.set_lan_noise(self.node, self.faults.noise);
         fabric
             .set_noise(self.node.port(1), self.faults.noise)
             .map_err(|error| error.to_string())

@@ -40,10 +40,14 @@ const HANDLERS: &[Commands] = &[
     super::memic::COMMANDS,
     super::mkey::COMMANDS,
     super::modify_qp::COMMANDS,
+    super::net::FLOW_TABLE_COMMANDS,
+    super::net::NIC_VPORT_COMMANDS,
+    super::net::RQ_COMMANDS,
+    super::net::SQ_COMMANDS,
+    super::net::TIR_COMMANDS,
     super::pd::COMMANDS,
     super::q_counter::COMMANDS,
     super::qp::COMMANDS,
-    super::sq::COMMANDS,
     super::srq::COMMANDS,
     super::transport::PAGE_FAULT_COMMANDS,
     super::uar::COMMANDS,
@@ -67,6 +71,8 @@ pub struct Firmware {
     pub caps: Caps,
     pub atomic_caps: AtomicCaps,
     pub odp_caps: OdpCaps,
+    /// Whether the driver gives the UDP source port of a RoCE QP.
+    pub chooses_udp_port: bool,
     pub pages: Pages,
     /// The chip's, once a driver has asked the card to keep it.
     highest_temperature: Option<i16>,
@@ -81,6 +87,7 @@ impl Firmware {
             caps: profile.caps.with(Caps::DCT, false),
             atomic_caps: profile.atomic_caps,
             odp_caps: caps::odp_at_start(),
+            chooses_udp_port: false,
             pages: Pages::default(),
             highest_temperature: None,
         }
@@ -107,6 +114,12 @@ impl Card {
     /// The limit that a logarithmic capability gives.
     pub(super) fn limit(&self, cap: Field<Caps, u8>) -> usize {
         1 << self.firmware.caps.get(cap)
+    }
+
+    /// The same, for a kind of object of which 0 means that there is none.
+    pub(super) fn offered_limit(&self, cap: Field<Caps, u8>) -> Result<usize, CmdError> {
+        require!(self.firmware.caps.get(cap) > 0, "no capability offers it");
+        Ok(self.limit(cap))
     }
 
     pub(super) fn within(

@@ -79,13 +79,23 @@ connectx::layouts! {
         /// These two are in the CQE of an operation on a tag list.
         TM_SUCCESS: bool = 0x00 + 1;
         HW_PHASE_CNT: u16 = 0x20 + 16;
+        /// These three are in the CQE of a frame.
+        RSS_HASH_RESULT: u32 = 0x60 + 32;
+        RSS_HTYPE_L4: u8 = 0x80 + 2;
+        RSS_HTYPE_IP: u8 = 0x84 + 2;
         ML_PATH: u8 = 0x89 + 7;
+        /// The sum of all that follows the link header.
+        CHECK_SUM: u16 = 0xa0 + 16;
         SLID: u16 = 0xb0 + 16;
         GRH: u8 = 0xc2 + 2;
         SL: u8 = 0xc4 + 4;
         RQPN: u32 = 0xc8 + 24;
         L4_OK: bool = 0xe5 + 1;
         L3_OK: bool = 0xe6 + 1;
+        L4_HDR_TYPE: u8 = 0xe9 + 3;
+        L3_HDR_TYPE: u8 = 0xec + 2;
+        HAS_VLAN: bool = 0xef + 1;
+        VLAN_INFO: u16 = 0xf0 + 16;
         SRQN_UIDX: u32 = 0x108 + 24;
         /// Immediate data, an invalidated R_Key or a P_Key.
         IMM_INVAL_PKEY: u32 = 0x120 + 32;
@@ -159,6 +169,7 @@ connectx::layouts! {
     }
 
     GrhAv[32] = "GlobalAddressVector" {
+        RMAC: [u8; 6] = 0x20 + 48;
         TCLASS as "traffic_class": u8 = 0x50 + 8;
         HOP_LIMIT: u8 = 0x58 + 8;
         GRH: bool = 0x61 + 1;
@@ -172,7 +183,7 @@ connectx::layouts! {
         RESERVED: [u8; 16] = 0x00 + 128;
     }
 
-    /// The offloads for an IPoIB datagram. Inline headers start in its last two bytes.
+    /// The offloads for a frame. Inline headers start in its last two bytes.
     EthSeg[16] = "OffloadSegment" {
         L4_CSUM as "l4_checksum": bool = 0x20 + 1;
         L3_CSUM as "l3_checksum": bool = 0x21 + 1;

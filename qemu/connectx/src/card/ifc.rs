@@ -10,6 +10,10 @@ connectx::layouts! {
         EVENT_BITMASK: u64 = 0x2c0 + 64;
     }
 
+    Pcam[80] = "pcam_reg" {
+        PTYS_EXTENDED_ETHERNET as "feature_cap_mask.enhanced_features.ptys_extended_ethernet": bool = 0x1b2 + 1;
+    }
+
     QueryCqOut[272] = "query_cq_out" {
         CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }

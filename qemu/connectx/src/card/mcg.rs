@@ -29,7 +29,11 @@ impl Card {
             self.objects.qps.find(number)?.service == ServiceType::Ud,
             "only a UD QP can attach"
         );
-        require!(gid[0] == 0xff, "the GID is not a multicast one");
+        let ipv4 = std::net::Ipv6Addr::from(gid).to_ipv4_mapped();
+        require!(
+            gid[0] == 0xff || ipv4.is_some_and(|it| it.is_multicast()),
+            "the GID is not a multicast one"
+        );
         let is_full = match self.objects.groups.get(&gid) {
             Some(members) if members.contains(&number) => return done(),
             Some(members) => members.len() >= self.firmware.caps.get(Caps::MAX_QP_MCG) as usize,

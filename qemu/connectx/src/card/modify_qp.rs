@@ -282,6 +282,9 @@ impl Card {
         if counters != 0 && (state == QpState::Init || mask & COUNTER_SET_ID != 0) {
             self.objects.counters.find(counters.into())?;
         }
+        if context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) == Qpc::UNDERLAY {
+            return Ok(());
+        }
         self.objects.pds.find(context.get(Qpc::PD))?;
         self.check_atomic_mode(context.get(Qpc::ATOMIC_MODE), AtomicCaps::ATOMIC_SIZE_QP)?;
         if state != QpState::Init {

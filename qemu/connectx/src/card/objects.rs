@@ -2,7 +2,7 @@
 
 //! Everything that a driver creates on the card.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use connectx::ifc::QueryQCounterOut;
 use ib_fabric::Gid;
@@ -12,8 +12,8 @@ use super::dct::{Dct, FIRST_DCR};
 use super::eq::Eq;
 use super::memic::Memic;
 use super::mkey::{AccessMode, Mkey};
+use super::net::{FlowTable, Rq, Rqt, Sq, Tir, Tis};
 use super::qp::Qp;
-use super::sq::Sq;
 use super::srq::Srq;
 use super::table::{Numbering, Table};
 use super::transport::PageFaults;
@@ -31,6 +31,12 @@ macro_rules! objects {
             pub special_qps: [Option<u32>; 2],
             /// The responders of the DCTs' connections, which the card makes for itself.
             pub dcrs: Table<Box<Qp>>,
+            /// The first flow table of each underlay QP, or of the Ethernet port.
+            pub flow_roots: BTreeMap<Option<u32>, u32>,
+            /// The SQs that may have something to send.
+            pub ready_sqs: BTreeSet<u32>,
+            /// The transport domain of the SQ that is sending.
+            pub sending_domain: Option<u32>,
             pub memic: Memic,
             pub page_faults: PageFaults,
         }
@@ -42,6 +48,9 @@ macro_rules! objects {
                     groups: BTreeMap::new(),
                     special_qps: [None; 2],
                     dcrs: Table::new("dcr", dense(FIRST_DCR, u32::MAX - 1)),
+                    flow_roots: BTreeMap::new(),
+                    ready_sqs: BTreeSet::new(),
+                    sending_domain: None,
                     memic: Memic::default(),
                     page_faults: PageFaults::default(),
                 }
@@ -70,6 +79,12 @@ objects! {
     qps: Box<Qp> = "qp", Numbering { resting: 256, ..sparse(card, 0x81_0077, 7) };
     dcts: Dct = "dct", Numbering { resting: 256, ..sparse(card, 0x41_0088, 5) };
     sqs: Sq = "sq", dense(0x1000, 0xffff);
+    rqs: Rq = "rq", sparse(card, 0xc0_0099, 2);
+    rqts: Rqt = "rqt", sparse(card, 0xa_00aa, 2);
+    transport_domains: () = "transport_domain", sparse(card, 0xb_00bb, 2);
+    tiss: Tis = "tis", sparse(card, 0xc_00cc, 2);
+    tirs: Tir = "tir", sparse(card, 0xd_00dd, 2);
+    flow_tables: FlowTable = "flow_table", sparse(card, 0xe_00ee, 2);
 }
 
 fn dense(first: u32, last: u32) -> Numbering {

@@ -44,11 +44,11 @@ impl Card {
     }
 
     pub(super) fn count(&mut self, qp: &Qp, counter: Field<QueryQCounterOut, u32>) {
-        if let Some(set) = self
-            .objects
-            .counters
-            .get_mut(qp.context.get(Qpc::COUNTER_SET_ID).into())
-        {
+        self.count_in(qp.context.get(Qpc::COUNTER_SET_ID), counter);
+    }
+
+    pub(super) fn count_in(&mut self, set: u8, counter: Field<QueryQCounterOut, u32>) {
+        if let Some(set) = self.objects.counters.get_mut(set.into()) {
             set.set(counter, set.get(counter).wrapping_add(1));
         }
     }

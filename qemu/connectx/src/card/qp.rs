@@ -4,7 +4,7 @@
 
 use connectx::ifc::{AddressPath, CreateQp, Opcode, Qpc, QueryQpOut};
 use connectx::Layout;
-use ib_fabric::Dceth;
+use ib_fabric::{Dceth, MAX_PAYLOAD};
 
 use super::buffer::{dbr_address, QueueBuffer};
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
@@ -161,7 +161,14 @@ impl Qp {
     }
 
     pub fn mtu(&self) -> u64 {
-        128 << self.context.get(Qpc::MTU)
+        match self.is_underlay() {
+            true => MAX_PAYLOAD as u64,
+            false => 128 << self.context.get(Qpc::MTU),
+        }
+    }
+
+    pub fn is_underlay(&self) -> bool {
+        self.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) == Qpc::UNDERLAY
     }
 
     pub fn can_receive(&self) -> bool {
@@ -172,7 +179,7 @@ impl Qp {
     fn references(&self) -> Vec<Reference> {
         let get = |field| self.context.get(field);
         let mut references = Vec::new();
-        if self.service != ServiceType::RegUmr {
+        if self.service != ServiceType::RegUmr && !self.is_underlay() {
             references.push(Reference::Pd(get(Qpc::PD)));
         }
         if self.sq.is_some() {
@@ -264,6 +271,14 @@ impl Card {
         }
     }
 
+    pub(super) fn find_underlay(&mut self, number: u32) -> Result<(), CmdError> {
+        require!(
+            self.objects.qps.find(number)?.is_underlay(),
+            "QP {number:#x} is no underlay"
+        );
+        Ok(())
+    }
+
     pub(super) fn check_receive_stride(&self, log_stride: u8) -> Result<(), CmdError> {
         let most = self.firmware.caps.get(Caps::MAX_WQE_SZ_RQ);
         require!(
@@ -316,6 +331,12 @@ impl Card {
         let (command, pages) = parse::<CreateQp>(input)?;
         let context = command.get(CreateQp::QPC);
         let service = ServiceType::from_code(context.get(Qpc::ST))?;
+        if context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) == Qpc::UNDERLAY {
+            self.offers(Caps::IPOIB_ENHANCED_OFFLOADS)?;
+            require!(service == ServiceType::Ud, "an underlay QP is UD");
+            let qp = Qp::new(service, context, RqType::ZeroLen);
+            return created(self.objects.add_qp(qp, self.limit(Caps::LOG_MAX_QP))?);
+        }
         for (is_used, cap) in [
             (
                 context.get(Qpc::CS_REQ) | context.get(Qpc::CS_RES) != 0,
@@ -376,6 +397,7 @@ impl Card {
         if let Some(special) = qp.service.special_number() {
             self.objects.special_qps[special] = None;
         }
+        self.objects.flow_roots.remove(&Some(number));
         if let Some(time) = qp.timer {
             self.host.timers.remove(&(time, Timer::Qp(number)));
         }

@@ -7,8 +7,8 @@
 use std::io::Write;
 
 use connectx::ifc::{
-    AccessReg, HostEndianness, MboxIn, MboxOut, NodeDescription, Opcode, Pcap, Pmtu, Ppcnt, Ptys,
-    Pvlc, Qpc, Register,
+    AccessReg, HostEndianness, MboxIn, MboxOut, NodeDescription, Opcode, Paos, Pcap, Pfcc, Pmtu,
+    Ppcnt, Ptys, Pvlc, Qpc, Qpts, Register,
 };
 use connectx::layout::{Description, FieldDescription, Value as _};
 use connectx::Layout;
@@ -60,6 +60,9 @@ fn nested(layout: &str, field: &str) -> Option<&'static str> {
         ("CreateMkey", "CONTEXT") => "Mkc",
         ("CreateRmp" | "ModifyRmp", "CONTEXT") => "Rmpc",
         ("CreateXrcSrq", "CONTEXT") => "XrcSrqc",
+        ("CreateTir" | "ModifyTir", "CONTEXT") => "Tirc",
+        ("CreateFlowGroup", "MASK") | ("SetFlowTableEntry", "VALUE") => "OuterHeaders",
+        ("ModifyNicVportContext", "CONTEXT") => "NicVportContext",
         ("CreateDct", "CONTEXT") => "Dctc",
         ("CreateXrq", "CONTEXT") => "Xrqc",
         ("OdpCaps", "RC" | "UC" | "UD" | "XRC" | "DC") => "OdpTransportCaps",
@@ -74,7 +77,11 @@ fn appendix(opcode: Opcode, input: &[u8]) -> Option<&'static str> {
     Some(match (opcode, command.get(AccessReg::REGISTER_ID)) {
         (Opcode::SetHcaCap, _) if command.get(AccessReg::OP_MOD) == 0 => "GeneralCaps",
         (Opcode::SetHcaCap, _) if command.get(AccessReg::OP_MOD) == 4 => "OdpCaps",
+        (Opcode::SetHcaCap, _) if command.get(AccessReg::OP_MOD) == 8 => "RoceCaps",
         (Opcode::SetHcaCap, _) => "AtomicCaps",
+        (Opcode::AccessReg, Paos::ID) => "Paos",
+        (Opcode::AccessReg, Pfcc::ID) => "Pfcc",
+        (Opcode::AccessReg, Qpts::ID) => "Qpts",
         (Opcode::AccessReg, Pcap::ID) => "Pcap",
         (Opcode::AccessReg, Pmtu::ID) => "Pmtu",
         (Opcode::AccessReg, Ppcnt::ID) => "Ppcnt",

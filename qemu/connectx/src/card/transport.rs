@@ -6,7 +6,6 @@ mod atomic;
 mod completer;
 mod dc;
 mod explain;
-mod offload;
 mod page_fault;
 mod path;
 mod patience;
@@ -14,6 +13,7 @@ mod receive;
 mod requester;
 mod responder;
 mod responses;
+mod roce;
 mod send;
 mod sg_list;
 mod tag_matching;
@@ -24,7 +24,7 @@ mod wq;
 mod wqe;
 
 use connectx::Layout;
-use ib_fabric::{is_multicast, Fabric, Packet, Transport};
+use ib_fabric::{Fabric, Packet, Transport};
 
 use super::eq::EventType;
 use super::formats::Eqe;
@@ -38,6 +38,7 @@ pub use requester::Requester;
 pub use responder::Responder;
 pub use sg_list::SgList;
 pub use wq::{RecvWq, SendWq, WQEBB};
+pub use wqe::FrameWqe;
 
 /// How many packets a QP sends before the next has its turn.
 const BURST: usize = 32;
@@ -75,7 +76,10 @@ impl Card {
 
     fn emit(&mut self, fabric: &mut Fabric, packet: Packet) {
         self.host.stats.tx_packets += 1;
-        fabric.submit(self.node, packet);
+        match self.profile.caps.is_ethernet() {
+            true => self.send_roce(fabric, packet),
+            false => fabric.submit(self.node, packet),
+        }
     }
 
     pub(super) fn accept(&mut self, fabric: &mut Fabric, packet: &Packet) {
@@ -86,17 +90,24 @@ impl Card {
         self.explain_arrival(fabric, packet, is_taken);
     }
 
+    /// Whether the GRH of a unicast packet names this function.
+    fn is_addressed(&self, fabric: &Fabric, packet: &Packet) -> bool {
+        match (&packet.eth, &packet.grh) {
+            (Some(eth), Some(grh)) => self.owns_roce_address(eth, grh),
+            (_, Some(grh)) => {
+                fabric.port(self.node).owns_gid(&grh.dgid) || vf::is_sa_gid(&grh.dgid)
+            }
+            // Real VFs share a LID, so only the GID can name one.
+            (_, None) => !self.profile.is_vf,
+        }
+    }
+
     /// Returns whether a QP took the packet.
     fn dispatch(&mut self, fabric: &mut Fabric, packet: &Packet) -> bool {
-        if is_multicast(packet.lrh.dlid) {
+        if packet.is_multicast() {
             return self.receive_multicast(fabric, packet, None);
         }
-        let is_ours = |gid| fabric.port(self.node).owns_gid(&gid) || vf::is_sa_gid(&gid);
-        // Real VFs share a LID, so only the GID can name one.
-        if !packet
-            .grh
-            .map_or(!self.profile.is_vf, |grh| is_ours(grh.dgid))
-        {
+        if !self.is_addressed(fabric, packet) {
             return false;
         }
         let opcode = packet.bth.opcode;

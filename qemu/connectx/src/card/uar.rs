@@ -144,7 +144,7 @@ impl Card {
             .get(number)
             .is_some_and(|sq| sq.wq.get(Wq::UAR_PAGE) == uar)
         {
-            let nop = self.run_nop(number, doorbell.get(CtrlSeg::WQE_INDEX));
+            let nop = self.ring_sq(number, doorbell.get(CtrlSeg::WQE_INDEX));
             bf_buffer.nop = nop.filter(|_| self.profile.gets_combined_writes);
         } else {
             self.misuse_of_uar(uar, format_args!("UAR {uar} does not serve QP {number:#x}"));

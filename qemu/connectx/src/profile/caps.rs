@@ -6,7 +6,7 @@ use connectx::ifc::{AtomicCaps, DeviceMemCaps, GeneralCaps as Caps, OdpCaps, Odp
 use connectx::layout::Field;
 use connectx::Layout;
 
-use super::{CLOCK_KHZ, LOG_BAR_SIZE, MEMIC_SIZE, MEMIC_WINDOW};
+use super::{net_caps, CLOCK_KHZ, LOG_BAR_SIZE, MEMIC_SIZE, MEMIC_WINDOW};
 
 /// The `sq_ts_format` of a card that has a real-time clock beside the free-running one.
 const EITHER_CLOCK: u8 = 2;
@@ -148,7 +148,7 @@ pub fn later() -> Caps {
 /// These values are from the published capabilities of a ConnectX-6 Dx.
 pub fn cx6() -> Caps {
     const SMALL_FENCE: u8 = 1;
-    later()
+    net_caps::with_enhanced_ipoib(later())
         .with(Caps::UMR_FENCE, SMALL_FENCE)
         .with(Caps::LOG_MAX_EQ, 7)
         .with(Caps::MAX_QP_CNT, 127)

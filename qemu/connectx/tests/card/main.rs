@@ -16,6 +16,7 @@ mod paging;
 mod profiles;
 mod queues;
 mod rig;
+mod steering;
 mod tag_matching;
 mod ud;
 mod umr;

@@ -55,8 +55,8 @@ pub fn powered(profile: Profile) -> [Host; 2] {
     });
     fabric.connect(nodes[0].port(1), nodes[1].port(1)).unwrap();
     let cards = vec![
-        Card::new(1, nodes[0], profile),
-        Card::new(2, nodes[1], profile),
+        Card::new(1, nodes[0], &fabric, profile),
+        Card::new(2, nodes[1], &fabric, profile),
     ];
     let world = Rc::new(RefCell::new(World {
         model: Model { fabric, cards },

@@ -6,13 +6,13 @@ use super::*;
 
 pub(super) const LRH_SIZE: usize = 8;
 pub(super) const BTH_SIZE: usize = 12;
-const ICRC_SIZE: usize = 4;
+pub(super) const ICRC_SIZE: usize = 4;
 const VCRC_SIZE: usize = 2;
 
 const NEXT_IS_BTH: u8 = 2;
 const NEXT_IS_GRH: u8 = 3;
 const GRH_VERSION: u32 = 6;
-const GRH_NEXT_IS_BTH: u8 = 0x1b;
+pub(super) const GRH_NEXT_IS_BTH: u8 = 0x1b;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecodeError {
@@ -51,13 +51,29 @@ fn tagged(tag: u8, number: u32) -> [u8; 4] {
     [tag, high, middle, low]
 }
 
+impl Grh {
+    /// An IPv6 header has the same form.
+    pub(super) fn encode(&self, payload_length: usize, next_header: u8) -> [u8; GRH_SIZE] {
+        let first =
+            GRH_VERSION << 28 | u32::from(self.traffic_class) << 20 | self.flow_label & 0xf_ffff;
+        let mut bytes = [0; GRH_SIZE];
+        bytes[..4].copy_from_slice(&first.to_be_bytes());
+        bytes[4..6].copy_from_slice(&(payload_length as u16).to_be_bytes());
+        bytes[6] = next_header;
+        bytes[7] = self.hop_limit;
+        bytes[8..24].copy_from_slice(&self.sgid);
+        bytes[24..].copy_from_slice(&self.dgid);
+        bytes
+    }
+}
+
 impl Packet {
     fn padding(&self) -> usize {
         self.payload.len().wrapping_neg() % 4
     }
 
     /// The bytes from the BTH to the ICRC.
-    fn transport_size(&self) -> usize {
+    pub(super) fn transport_size(&self) -> usize {
         let opcode = self.bth.opcode;
         let operation = opcode.operation;
         let extensions = 8 * usize::from(opcode.has_deth())
@@ -76,24 +92,19 @@ impl Packet {
         (LRH_SIZE + self.grh.map_or(0, |_| GRH_SIZE) + self.transport_size()) / 4
     }
 
-    /// The GRH as it stands on the wire and at the start of a UD receive buffer.
+    /// The GRH as it stands on the wire and at the start of a UD receive buffer. Under RoCEv2 that
+    /// place ends with the IP header.
     pub fn grh_bytes(&self) -> Option<[u8; GRH_SIZE]> {
         let grh = self.grh.as_ref()?;
-        let first =
-            GRH_VERSION << 28 | u32::from(grh.traffic_class) << 20 | grh.flow_label & 0xf_ffff;
-        let mut bytes = [0; GRH_SIZE];
-        bytes[..4].copy_from_slice(&first.to_be_bytes());
-        bytes[4..6].copy_from_slice(&(self.transport_size() as u16).to_be_bytes());
-        bytes[6] = GRH_NEXT_IS_BTH;
-        bytes[7] = grh.hop_limit;
-        bytes[8..24].copy_from_slice(&grh.sgid);
-        bytes[24..].copy_from_slice(&grh.dgid);
-        Some(bytes)
+        Some(match self.eth {
+            Some(eth) if eth.version == RoceVersion::V2 => self.ip_header(grh),
+            _ => grh.encode(self.transport_size(), GRH_NEXT_IS_BTH),
+        })
     }
 
     /// The whole packet, from the LRH to the VCRC.
     pub fn encode(&self) -> Vec<u8> {
-        let Self { lrh, bth, .. } = self;
+        let lrh = &self.lrh;
         let mut out = Vec::with_capacity(self.words() * 4 + VCRC_SIZE);
         let next = self.grh.map_or(NEXT_IS_BTH, |_| NEXT_IS_GRH);
         out.extend([lrh.vl << 4, lrh.sl << 4 | next]);
@@ -102,18 +113,24 @@ impl Packet {
         out.extend(lrh.slid.to_be_bytes());
         out.extend(self.grh_bytes().iter().flatten());
 
+        self.encode_transport(&mut out);
+        out.extend(crc::icrc(&out, self.grh.is_some()));
+        out.extend(crc::vcrc(&out));
+        out
+    }
+
+    /// Appends all from the BTH to the padding.
+    pub(super) fn encode_transport(&self, out: &mut Vec<u8>) {
+        let bth = &self.bth;
         let flags = u8::from(bth.solicited) << 7 | u8::from(bth.migrated) << 6;
         out.extend([bth.opcode.to_byte(), flags | (self.padding() as u8) << 4]);
         out.extend(bth.pkey.to_be_bytes());
         out.extend(tagged(0, bth.dest_qp));
         out.extend(tagged(u8::from(bth.ack_request) << 7, bth.psn));
-        self.encode_extensions(&mut out);
+        self.encode_extensions(out);
 
         out.extend(&self.payload);
         out.resize(out.len() + self.padding(), 0);
-        out.extend(crc::icrc(&out, self.grh.is_some()));
-        out.extend(crc::vcrc(&out));
-        out
     }
 
     fn encode_extensions(&self, out: &mut Vec<u8>) {
@@ -180,16 +197,24 @@ impl Packet {
         }
         packet.grh = match level & 3 {
             NEXT_IS_BTH => None,
-            NEXT_IS_GRH => Some(reader.grh()?),
+            NEXT_IS_GRH => Some(reader.grh(GRH_NEXT_IS_BTH)?.0),
             _ => return Err(DecodeError::Reserved),
         };
 
-        let [opcode, flags] = reader.take()?;
-        let (pkey, (_, dest_qp), (ack, psn)) = (reader.u16()?, reader.tagged()?, reader.tagged()?);
+        if reader.0.len() < BTH_SIZE {
+            return Err(DecodeError::Length);
+        }
         if crc::icrc(body, packet.grh.is_some()) != *icrc {
             return Err(DecodeError::InvariantCrc);
         }
-        packet.bth = Bth {
+        packet.decode_transport(reader)
+    }
+
+    /// Reads all from the BTH to the padding.
+    pub(super) fn decode_transport(mut self, mut reader: Reader<'_>) -> Result<Self, DecodeError> {
+        let [opcode, flags] = reader.take()?;
+        let (pkey, (_, dest_qp), (ack, psn)) = (reader.u16()?, reader.tagged()?, reader.tagged()?);
+        self.bth = Bth {
             opcode: Opcode::from_byte(opcode).ok_or(DecodeError::Reserved)?,
             solicited: flags & 0x80 != 0,
             migrated: flags & 0x40 != 0,
@@ -198,16 +223,11 @@ impl Packet {
             ack_request: ack & 0x80 != 0,
             psn,
         };
-        packet.decode_extensions(&mut reader)?;
-
+        self.decode_extensions(&mut reader)?;
         let padding = usize::from(flags >> 4 & 3);
-        let length = reader
-            .0
-            .len()
-            .checked_sub(padding)
-            .ok_or(DecodeError::Length)?;
-        packet.payload = reader.0[..length].to_vec();
-        Ok(packet)
+        let length = reader.0.len().checked_sub(padding);
+        self.payload = reader.0[..length.ok_or(DecodeError::Length)?].to_vec();
+        Ok(self)
     }
 
     fn decode_extensions(&mut self, reader: &mut Reader<'_>) -> Result<(), DecodeError> {
@@ -263,16 +283,16 @@ impl Packet {
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+pub(super) struct Reader<'a>(pub &'a [u8]);
 
 impl Reader<'_> {
-    fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+    pub fn take<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
         let (head, rest) = self.0.split_first_chunk().ok_or(DecodeError::Length)?;
         self.0 = rest;
         Ok(*head)
     }
 
-    fn u16(&mut self) -> Result<u16, DecodeError> {
+    pub fn u16(&mut self) -> Result<u16, DecodeError> {
         self.take().map(u16::from_be_bytes)
     }
 
@@ -289,18 +309,20 @@ impl Reader<'_> {
             .map(|word| ((word >> 24) as u8, word & 0xff_ffff))
     }
 
-    fn grh(&mut self) -> Result<Grh, DecodeError> {
+    /// Reads a GRH or an IPv6 header, and the length of what follows.
+    pub fn grh(&mut self, next_header: u8) -> Result<(Grh, usize), DecodeError> {
         let first = self.u32()?;
-        let [_, _, next, hop_limit] = self.take()?;
-        if first >> 28 != GRH_VERSION || next != GRH_NEXT_IS_BTH {
+        let (length, [next, hop_limit]) = (self.u16()?, self.take()?);
+        if first >> 28 != GRH_VERSION || next != next_header {
             return Err(DecodeError::Reserved);
         }
-        Ok(Grh {
+        let grh = Grh {
             traffic_class: (first >> 20) as u8,
             flow_label: first & 0xf_ffff,
             hop_limit,
             sgid: self.take()?,
             dgid: self.take()?,
-        })
+        };
+        Ok((grh, length.into()))
     }
 }

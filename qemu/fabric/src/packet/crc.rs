@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The two checksums that end a packet. Both go on the wire low byte first.
+//! The checksums that end a packet. All go on the wire low byte first.
 
 use crc::{Algorithm, Crc, Table, CRC_32_ISO_HDLC};
 
@@ -47,4 +47,35 @@ pub(super) fn icrc(bytes: &[u8], has_grh: bool) -> [u8; 4] {
 /// The VCRC, which lasts one hop, over everything before it.
 pub(super) fn vcrc(bytes: &[u8]) -> [u8; 2] {
     VARIANT.checksum(bytes).to_le_bytes()
+}
+
+/// The ICRC of a RoCE packet from its IP header or GRH to its padding. It starts as if with an LRH
+/// of ones. The BTH begins at `bth`.
+pub(super) fn roce_icrc(bytes: &[u8], bth: usize, has_udp: bool) -> [u8; 4] {
+    let (headers, rest) = bytes.split_at(bth + BTH_SIZE);
+    let mut headers = headers.to_vec();
+    if headers[0] >> 4 == 4 {
+        // The type of service, the time to live and the checksum.
+        for at in [1, 8, 10, 11] {
+            headers[at] = 0xff;
+        }
+    } else {
+        headers[0] |= 0x0f;
+        headers[1..4].fill(0xff);
+        headers[7] = 0xff;
+    }
+    if has_udp {
+        headers[bth - 2..bth].fill(0xff);
+    }
+    headers[bth + 4] = 0xff;
+    let mut digest = INVARIANT.digest();
+    for part in [&[0xff; LRH_SIZE], &headers[..], rest] {
+        digest.update(part);
+    }
+    digest.finalize().to_le_bytes()
+}
+
+/// The FCS of an Ethernet frame.
+pub(crate) fn fcs(frame: &[u8]) -> [u8; 4] {
+    INVARIANT.checksum(frame).to_le_bytes()
 }

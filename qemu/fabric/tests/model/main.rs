@@ -5,6 +5,7 @@
 mod agents;
 mod files;
 mod keys;
+mod lan;
 mod links;
 mod packets;
 mod routers;

@@ -49,6 +49,7 @@ prop_compose! {
     ) -> Packet {
         let syndromes = [AethSyndrome::Ack { credits: b as u8 }, AethSyndrome::ReceiverNotReady { timer: b as u8 }, AethSyndrome::Nak(Nak::RemoteAccess)];
         let packet = Packet {
+            eth: None,
             lrh: Lrh { vl: 0, sl: a as u8, dlid: 0, slid: b as u16 },
             grh: gids.map(|(sgid, dgid)| Grh { traffic_class: c as u8, flow_label: d, hop_limit: a as u8, sgid, dgid }),
             bth: Bth { opcode, solicited, migrated, pkey: c as u16, dest_qp: d | 2, ack_request, psn: a },
@@ -72,8 +73,48 @@ prop_compose! {
     }
 }
 
+prop_compose! {
+    /// RoCEv1, or RoCEv2 over IPv4 or IPv6.
+    fn any_roce_packet()(
+        packet in any_packet(),
+        [dmac, smac] in any::<[Mac; 2]>(),
+        addresses in any::<[std::net::Ipv4Addr; 2]>(),
+        tci: Option<u16>,
+        udp_sport: u16,
+        kind in 0..3,
+    ) -> Packet {
+        let [sgid, dgid] = addresses.map(|address| match kind {
+            0 => address.to_ipv6_mapped().octets(),
+            _ => address.to_ipv6_compatible().octets(),
+        });
+        let (version, udp_sport) = if kind < 2 { (RoceVersion::V2, udp_sport) } else { (RoceVersion::V1, 0) };
+        Packet {
+            eth: Some(EthHeader { dmac, smac, tci, version, udp_sport }),
+            grh: Some(Grh { traffic_class: smac[0], flow_label: 0, hop_limit: smac[1], sgid, dgid }),
+            lrh: Lrh::default(),
+            static_rate: None,
+            ..packet
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(1000))]
+
+    #[test]
+    fn a_frame_says_what_its_packet_did_whatever_pads_it(packet in any_roce_packet(), padding in 0..20usize) {
+        let mut frame = packet.clone().into_frame().unwrap();
+        frame.resize(frame.len() + padding, 0);
+        prop_assert_eq!(Packet::from_frame(&frame), Some(Ok(packet)));
+    }
+
+    #[test]
+    fn a_cut_or_changed_frame_is_not_accepted(packet in any_roce_packet(), place: prop::sample::Index) {
+        let mut frame = packet.into_frame().unwrap();
+        prop_assert!(!matches!(Packet::from_frame(&frame[..place.index(frame.len())]), Some(Ok(_))));
+        *frame.iter_mut().nth_back(4).unwrap() ^= 1;
+        prop_assert_eq!(Packet::from_frame(&frame), Some(Err(DecodeError::InvariantCrc)));
+    }
 
     #[test]
     fn what_arrives_is_what_the_bytes_say(packet in any_packet()) {

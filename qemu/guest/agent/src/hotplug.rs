@@ -9,7 +9,7 @@ use rustix::net::netlink::{SocketAddrNetlink, KOBJECT_UEVENT};
 use rustix::net::{bind, socket_with, sockopt, AddressFamily, SocketFlags, SocketType};
 
 /// Starting a shell for every other device would slow the guest down.
-const DEVICES: [&str; 2] = ["ib0", "issm0"];
+const DEVICES: [&str; 3] = ["eth0", "ib0", "issm0"];
 const KERNEL_GROUP: u32 = 1;
 
 pub fn watch() -> io::Result<()> {

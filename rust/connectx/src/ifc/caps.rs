@@ -47,13 +47,17 @@ crate::layouts! {
         END_PAD: bool = 0x160 + 1;
         CACHE_LINE_128BYTE: bool = 0x164 + 1;
         RTS2RTS_QP_COUNTERS_SET_ID: bool = 0x169 + 1;
+        QCAM_REG: bool = 0x16f + 1;
         GID_TABLE_SIZE: u16 = 0x170 + 16;
         OUT_OF_SEQ_CNT: bool = 0x180 + 1;
         VPORT_COUNTERS: bool = 0x181 + 1;
         RETRANSMISSION_Q_COUNTERS: bool = 0x182 + 1;
         MAX_QP_CNT: u16 = 0x186 + 10;
         PKEY_TABLE_SIZE: u16 = 0x190 + 16;
+        VPORT_GROUP_MANAGER: bool = 0x1a0 + 1;
         IB_VIRT: bool = 0x1a2 + 1;
+        NIC_FLOW_TABLE: bool = 0x1a6 + 1;
+        ESWITCH_MANAGER: bool = 0x1a7 + 1;
         DEVICE_MEMORY: bool = 0x1a8 + 1;
         MCAM_REG: bool = 0x1a9 + 1;
         LOCAL_CA_ACK_DELAY: u8 = 0x1ab + 5;
@@ -78,7 +82,9 @@ crate::layouts! {
         SCTR_DATA_CQE: bool = 0x215 + 1;
         SHO: bool = 0x217 + 1;
         DCT: bool = 0x21a + 1;
+        QOS: bool = 0x21b + 1;
         ETH_NET_OFFLOADS: bool = 0x21c + 1;
+        ROCE: bool = 0x21d + 1;
         ATOMIC: bool = 0x21e + 1;
         CQ_OI: bool = 0x220 + 1;
         CQ_RESIZE: bool = 0x221 + 1;
@@ -108,13 +114,23 @@ crate::layouts! {
         RELAXED_ORDERING_READ: bool = 0x32a + 1;
         LOG_MAX_PD: u8 = 0x32b + 5;
         LOG_MAX_XRCD: u8 = 0x33b + 5;
+        LOG_MAX_RQ: u8 = 0x363 + 5;
         LOG_MAX_SQ: u8 = 0x36b + 5;
+        LOG_MAX_TIR: u8 = 0x373 + 5;
+        LOG_MAX_TIS: u8 = 0x37b + 5;
         BASIC_CYCLIC_RCV_WQE: bool = 0x380 + 1;
         LOG_MAX_RMP: u8 = 0x383 + 5;
+        LOG_MAX_RQT: u8 = 0x38b + 5;
+        LOG_MAX_RQT_SIZE: u8 = 0x393 + 5;
         QP_LATENCY_SENSITIVE_DISABLE: bool = 0x3b2 + 1;
         LOG_MAX_WQ_SZ: u8 = 0x3db + 5;
+        LOG_MAX_VLAN_LIST: u8 = 0x3eb + 5;
+        LOG_MAX_CURRENT_MC_LIST: u8 = 0x3f3 + 5;
+        LOG_MAX_CURRENT_UC_LIST: u8 = 0x3fb + 5;
         SQ_TS_FORMAT: u8 = 0x440 + 2;
+        RQ_TS_FORMAT: u8 = 0x442 + 2;
         MAX_NUM_EQS: u16 = 0x470 + 16;
+        LOG_MAX_L2_TABLE: u8 = 0x483 + 5;
         LOG_UAR_PAGE_SZ: u16 = 0x490 + 16;
         DEVICE_FREQUENCY_MHZ: u32 = 0x4c0 + 32;
         DEVICE_FREQUENCY_KHZ: u32 = 0x4e0 + 32;
@@ -181,6 +197,14 @@ crate::layouts! {
     /// Writes the page of [`PAGE_SIZE`] bytes that follows. `OP_MOD` is twice its type.
     SetHcaCap[16] = "query_hca_cap_in" {
         OP_MOD: u16 = 0x30 + 16;
+    }
+}
+
+impl GeneralCaps {
+    /// Whether the port is in Ethernet mode, and not InfiniBand.
+    #[inline]
+    pub fn is_ethernet(&self) -> bool {
+        crate::Layout::get(self, Self::PORT_TYPE) == 1
     }
 }
 

@@ -28,6 +28,7 @@ crate::layouts! {
         MY_ADDR_INDEX: u8 = 0x168 + 8;
         HOP_LIMIT: u8 = 0x178 + 8;
         DC_ACCESS_KEY_VIOLATION_COUNT: u32 = 0x180 + 32;
+        ETH_PRIO: u8 = 0x1b5 + 3;
     }
 
     /// Makes a DCT, which takes requests at once.

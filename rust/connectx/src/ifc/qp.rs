@@ -21,8 +21,13 @@ crate::layouts! {
         TCLASS: u8 = 0x64 + 8;
         FLOW_LABEL: u32 = 0x6c + 20;
         RGID_RIP: [u8; 16] = 0x80 + 128;
+        DSCP: u8 = 0x10a + 6;
+        UDP_SPORT: u16 = 0x110 + 16;
+        ETH_PRIO: u8 = 0x121 + 3;
         SL: u8 = 0x124 + 4;
         VHCA_PORT_NUM: u8 = 0x128 + 8;
+        RMAC_47_32: u16 = 0x130 + 16;
+        RMAC_31_0: u32 = 0x140 + 32;
     }
 
     /// The context of a QP.
@@ -128,6 +133,17 @@ crate::commands! {
     QueryQp -> QueryQpOut;
     AttachToMcg -> MboxOut;
     DetachFromMcg -> MboxOut;
+}
+
+impl AddressPath {
+    /// Both parts of the destination MAC.
+    pub const RMAC: crate::layout::Field<Self, [u8; 6]> =
+        crate::layout::Field::new(Self::RMAC_47_32.byte_offset() * 8, 48);
+}
+
+impl Qpc {
+    /// The `ulp_stateless_offload_mode` of an underlay QP, whose packets pass through RQs and SQs.
+    pub const UNDERLAY: u8 = 2;
 }
 
 impl QueryQpOut {

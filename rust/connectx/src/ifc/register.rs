@@ -2,14 +2,23 @@
 
 //! Registers, which [`AccessReg`](super::AccessReg) reads and writes.
 
-use super::{Mcam, McqiVersion, Mcqs, Mtcap, Mtmp, Pmlp};
+use super::{Mcam, McqiVersion, Mcqs, Mtcap, Mtmp, Paos, Pfcc, Pmlp, Qcam, Qpdpm, Qpts};
 use crate::Layout;
 
 crate::layouts! {
     /// Link width and speed.
     Ptys[64] = "ptys_reg" {
+        AN_DISABLE_ADMIN: bool = 0x01 + 1;
+        AN_DISABLE_CAP: bool = 0x02 + 1;
         LOCAL_PORT: u8 = 0x08 + 8;
         PROTO_MASK: u8 = 0x1d + 3;
+        /// Where this is not zero, the three extended masks replace the other Ethernet ones.
+        EXT_ETH_PROTO_CAPABILITY: u32 = 0x40 + 32;
+        ETH_PROTO_CAPABILITY: u32 = 0x60 + 32;
+        EXT_ETH_PROTO_ADMIN: u32 = 0xa0 + 32;
+        ETH_PROTO_ADMIN: u32 = 0xc0 + 32;
+        EXT_ETH_PROTO_OPER: u32 = 0x100 + 32;
+        ETH_PROTO_OPER: u32 = 0x120 + 32;
         IB_LINK_WIDTH_CAPABILITY: u16 = 0x80 + 16;
         IB_PROTO_CAPABILITY: u16 = 0x90 + 16;
         IB_LINK_WIDTH_ADMIN: u16 = 0xe0 + 16;
@@ -39,6 +48,9 @@ crate::layouts! {
         LOCAL_PORT: u8 = 0x08 + 8;
         GRP: u8 = 0x1a + 6;
         CLR: bool = 0x20 + 1;
+        PRIO_TC: u8 = 0x3b + 5;
+        /// For the other groups, which have [layouts of their own](super::CounterGroup).
+        COUNTER_SET: [u8; 248] = 0x40 + 1984;
         SYMBOL_ERROR_COUNTER as "counter_set.ib_port_cntrs_grp_data_layout.symbol_error_counter": u16 = 0x40 + 16;
         LINK_ERROR_RECOVERY_COUNTER as "counter_set.ib_port_cntrs_grp_data_layout.link_error_recovery_counter": u8 = 0x50 + 8;
         LINK_DOWNED_COUNTER as "counter_set.ib_port_cntrs_grp_data_layout.link_downed_counter": u8 = 0x58 + 8;
@@ -70,6 +82,13 @@ crate::layouts! {
     }
 }
 
+impl Ptys {
+    /// A value of `PROTO_MASK`.
+    pub const INFINIBAND: u8 = 1;
+    /// Another.
+    pub const ETHERNET: u8 = 4;
+}
+
 /// A layout that is a register.
 pub trait Register: Layout {
     /// The register's number.
@@ -87,5 +106,6 @@ macro_rules! registers {
 registers! {
     Pcap = 0x5001, Pmlp = 0x5002, Pmtu = 0x5003, Ptys = 0x5004, Ppcnt = 0x5008, Pvlc = 0x500f,
     NodeDescription = 0x6001, HostEndianness = 0x7004, Mtcap = 0x9009, Mtmp = 0x900a, Mcqs = 0x9060,
-    McqiVersion = 0x9061, Mcam = 0x907f
+    McqiVersion = 0x9061, Mcam = 0x907f, Qpts = 0x4002, Qpdpm = 0x4013, Qcam = 0x4019,
+    Paos = 0x5006, Pfcc = 0x5007
 }

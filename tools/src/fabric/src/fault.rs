@@ -66,6 +66,8 @@ pub enum FaultKind {
     },
     /// The card reports once that its cable is damaged
     BadCable,
+    /// An Ethernet port receives one frame that is too short
+    Runt,
     /// Ends all faults
     Clear,
 }
@@ -92,6 +94,7 @@ impl From<FaultKind> for Fault {
             FaultKind::Corrupt { percent } => Self::Corrupt(percent),
             FaultKind::Temperature { celsius } => Self::Temperature(celsius),
             FaultKind::BadCable => Self::BadCable,
+            FaultKind::Runt => Self::Runt,
             FaultKind::Clear => Self::Clear,
         }
     }

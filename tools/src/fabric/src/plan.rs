@@ -7,6 +7,8 @@ use std::thread;
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
+use connectx::{ifc::GeneralCaps, Layout};
+use connectx_model::Profile;
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::{Arch, Kernel};
@@ -123,11 +125,44 @@ pub struct Node {
     pub ipoib: Driver,
     /// The model's numbers for the node's cards.
     pub cards: Vec<usize>,
+    #[serde(default)]
+    pub link: LinkLayer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkLayer {
+    #[default]
+    Infiniband,
+    Roce,
+    /// Ethernet without RDMA.
+    Nic,
+}
+
+impl LinkLayer {
+    /// The model explains a profile that it does not know.
+    fn of(profile: &str) -> Self {
+        let caps = profile.parse::<Profile>().map(|profile| profile.caps);
+        match caps {
+            Ok(caps) if caps.get(GeneralCaps::ROCE) && caps.is_ethernet() => Self::Roce,
+            Ok(caps) if caps.get(GeneralCaps::ETH_NET_OFFLOADS) && caps.is_ethernet() => Self::Nic,
+            _ => Self::Infiniband,
+        }
+    }
 }
 
 impl Node {
-    pub fn has_port(&self) -> bool {
+    fn has_card(&self) -> bool {
         self.driver != Driver::None && !self.cards.is_empty()
+    }
+
+    /// Whether it has an InfiniBand port.
+    pub fn has_port(&self) -> bool {
+        self.has_card() && self.link == LinkLayer::Infiniband
+    }
+
+    pub fn has_eth0(&self) -> bool {
+        self.has_card() && self.link != LinkLayer::Infiniband
     }
 
     fn has_ib0(&self) -> bool {
@@ -198,6 +233,7 @@ impl Plan {
                 driver: driver[index],
                 ipoib: ipoib[index],
                 cards: Vec::new(),
+                link: LinkLayer::of(&profile[index]),
             })
             .collect();
         // First cards come first, so that a second one changes no other node's GUID.
@@ -273,7 +309,8 @@ impl Plan {
             .iter()
             .filter(|peer| subnet(peer) == subnet(node));
         let first = peers.min_by_key(|peer| !peer.has_port());
-        self.is_managed() && first.is_some_and(|first| first.number == node.number)
+        let is_first = first.is_some_and(|first| first.number == node.number);
+        self.is_managed() && is_first && node.link == LinkLayer::Infiniband
     }
 
     pub fn managers(&self) -> impl Iterator<Item = &Node> {

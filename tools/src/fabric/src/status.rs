@@ -33,6 +33,7 @@ struct NodeStatus {
     ipoib: Driver,
     ports: Vec<Port>,
     ib0: Option<String>,
+    eth0: Option<String>,
     #[serde(flatten)]
     incidents: Incidents,
 }
@@ -54,6 +55,7 @@ impl NodeStatus {
             ipoib: Driver::None,
             ports: Vec::new(),
             ib0: None,
+            eth0: None,
             incidents: Incidents::of(node, answer.is_some(), model_log)?,
         };
         for line in answer.unwrap_or_default().lines() {
@@ -90,6 +92,7 @@ impl NodeStatus {
                 rate: rate.into(),
             }),
             ["ib0", state] => self.ib0 = Some(state.into()),
+            ["eth0", state] => self.eth0 = Some(state.into()),
             _ => {}
         }
     }
@@ -113,11 +116,13 @@ impl NodeStatus {
                     "{name} is {state} and {physical_state}, not ACTIVE"
                 ));
             }
-            if plan.expects_ib0(node) && self.ib0.as_deref() != Some("up") {
-                problems.push(format!(
-                    "ib0 is {}",
-                    self.ib0.as_deref().unwrap_or("missing")
-                ));
+            for (name, is_expected, state) in [
+                ("ib0", plan.expects_ib0(node), self.ib0.as_deref()),
+                ("eth0", node.has_eth0(), self.eth0.as_deref()),
+            ] {
+                if is_expected && state != Some("up") {
+                    problems.push(format!("{name} is {}", state.unwrap_or("missing")));
+                }
             }
         }
         let named = problems

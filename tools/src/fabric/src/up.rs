@@ -10,7 +10,7 @@ use std::{env, io};
 use anyhow::{ensure, Context, Result};
 
 use crate::kernel::Kernel;
-use crate::plan::{DeviceKind, Driver, Node, Options, Plan};
+use crate::plan::{DeviceKind, Driver, LinkLayer, Node, Options, Plan};
 use crate::show::View;
 use crate::supervisor::{self, Leash};
 use crate::{exec, out, state, subnet};
@@ -57,7 +57,8 @@ pub fn restart(number: usize, timeout: u32) -> Result<()> {
     let rejoin = || {
         startup.wait_for_boot(node)?;
         startup.check_driver(node)?;
-        if plan.is_managed() && node.has_port() && !View::running()?.is_cut_off(number) {
+        let has_link = node.has_port() || node.has_eth0();
+        if plan.is_managed() && has_link && !View::running()?.is_cut_off(number) {
             startup.wait_for_ports(node)?;
             startup.introduce_subnets()?;
         }
@@ -189,8 +190,11 @@ impl<'a> Startup<'a> {
     }
 
     fn check_driver(&self, node: &Node) -> Result<()> {
-        if node.has_port() && self.plan.root.is_none() {
-            let check = r#"set -- /sys/class/infiniband/*; [ -e "$1" ]"#;
+        if (node.has_port() || node.has_eth0()) && self.plan.root.is_none() {
+            let check = match node.link {
+                LinkLayer::Nic => "[ -e /sys/class/net/eth0 ]",
+                _ => r#"set -- /sys/class/infiniband/*; [ -e "$1" ]"#,
+            };
             self.run(node, &["sh", "-c", check])
                 .ok()
                 .context("the driver did not take the card")?;
@@ -210,6 +214,8 @@ impl<'a> Startup<'a> {
 
     fn wait_for_ports(&self, node: &Node) -> Result<()> {
         match (node.has_port(), self.plan.expects_ib0(node)) {
+            _ if node.has_eth0() && node.link == LinkLayer::Nic => self.wait(node, &["eth0"]),
+            _ if node.has_eth0() => self.wait(node, &["eth0", "active"]),
             (_, true) => self.wait(node, &["active", "ib0"]),
             (true, _) => self.wait(node, &["active"]),
             _ => Ok(()),

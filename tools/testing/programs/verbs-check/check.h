@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -36,6 +37,8 @@
 
 extern bool initiator;
 extern struct ibv_context *context;
+extern bool is_roce;
+extern int gid_index;
 
 void add_case(const char *name, void (*run)(void));
 _Noreturn void fail(const char *file, int line, const char *format, ...)

@@ -140,7 +140,8 @@ static void check_arrival(struct end *end, const struct message *message, uint64
 		EQUAL(wc.imm_data, message->immediate);
 	if (end->ah) {
 		EQUAL(wc.src_qp, end->remote.qpn);
-		EQUAL(wc.slid, end->remote.lid);
+		if (!is_roce)
+			EQUAL(wc.slid, end->remote.lid);
 		EQUAL(!!(wc.wc_flags & IBV_WC_GRH), end->options.global);
 	}
 }
@@ -153,12 +154,14 @@ static void predict(const struct end *end, const struct message *message, const 
 	uint8_t *at = stream;
 
 	if (end->ah) {
-		/* The space for a GRH is undefined, but for the two GIDs of one that came. */
+		/* The space for a GRH is undefined, but for the two addresses of one that came. */
 		for (const struct segment *segment = message->sink; at < stream + GRH_SIZE;
 		     segment++)
 			at = mempcpy(at, end->memory + segment->offset, segment->length);
 		at = stream + GRH_SIZE;
-		if (end->options.global)
+		if (IN6_IS_ADDR_V4MAPPED(&end->local.gid))
+			memcpy(mempcpy(at - 8, end->remote.gid.raw + 12, 4), end->local.gid.raw + 12, 4);
+		else if (end->options.global)
 			memcpy(mempcpy(stream + 8, &end->remote.gid, 16), &end->local.gid, 16);
 	}
 	for (int index = 0; index < message->source_count; index++)

@@ -13,7 +13,8 @@ static void start_dci(struct end *end)
 		.qp_state = IBV_QPS_INIT,
 		.port_num = PORT,
 		.path_mtu = end->options.mtu,
-		.ah_attr = { .port_num = PORT, .is_global = end->local.needs_grh },
+		.ah_attr = { .port_num = PORT, .is_global = end->local.needs_grh,
+			     .grh.sgid_index = gid_index },
 		.sq_psn = 0xffffff - 20,
 		.timeout = ACK_TIMEOUT,
 		.retry_cnt = 7,
@@ -38,7 +39,8 @@ static void start_dct(struct end *end)
 		.qp_access_flags = REMOTE_ACCESS,
 		.path_mtu = end->options.mtu,
 		.min_rnr_timer = 12,
-		.ah_attr = { .port_num = PORT, .is_global = true, .grh.hop_limit = 1 },
+		.ah_attr = { .port_num = PORT, .is_global = true,
+			     .grh = { .sgid_index = gid_index, .hop_limit = 1 } },
 	};
 
 	OK(ibv_modify_qp(end->dct, &attr,

@@ -121,8 +121,12 @@ struct end *create_end(struct options options)
 	struct end *end = MUST(calloc(1, sizeof(*end)));
 	struct ibv_port_attr port;
 
+	OK(ibv_query_port(context, PORT, &port));
 	options.type = options.type ?: IBV_QPT_RC;
 	options.mtu = options.mtu ?: IBV_MTU_4096;
+	if (is_roce && options.mtu > port.active_mtu)
+		options.mtu = port.active_mtu;
+	options.global |= is_roce;
 	options.size = options.size ?: 4 * PAGE;
 	end->options = options;
 	/* libmlx5 would copy a small message out of its CQE to the IOVA, as if it were an address. */
@@ -133,11 +137,10 @@ struct end *create_end(struct options options)
 	(options.make_mr ?: make_ordinary_mr)(end);
 	fill(end->memory, options.size, own_seed());
 	end->local.memory = options.iova ?: (uintptr_t)end->memory;
-	OK(ibv_query_port(context, PORT, &port));
-	end->local.needs_grh = port.flags & IBV_QPF_GRH_REQUIRED;
+	end->local.needs_grh = is_roce || port.flags & IBV_QPF_GRH_REQUIRED;
 	create_qp(end);
 
-	OK(ibv_query_gid(context, PORT, 0, &end->local.gid));
+	OK(ibv_query_gid(context, PORT, gid_index, &end->local.gid));
 	end->local.lid = port.lid;
 	end->local.rkey = end->mr->rkey;
 	end->local.qpn = (end->dct ?: end->qp)->qp_num;
@@ -152,7 +155,7 @@ struct ibv_ah_attr peer_ah_attr(const struct end *end)
 		.dlid = end->remote.lid,
 		.port_num = PORT,
 		.is_global = end->options.global || end->local.needs_grh || end->remote.needs_grh,
-		.grh = { .dgid = end->remote.gid, .hop_limit = 1 },
+		.grh = { .dgid = end->remote.gid, .sgid_index = gid_index, .hop_limit = 1 },
 	};
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Pairs two processes and runs the named cases in both. */
 
-#include <arpa/inet.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,6 +15,8 @@
 
 bool initiator;
 struct ibv_context *context;
+bool is_roce;
+int gid_index;
 
 static struct {
 	const char *name;
@@ -23,6 +25,7 @@ static struct {
 static size_t case_count;
 static const char *current = "start";
 static int peer;
+static struct in6_addr own_address;
 
 void add_case(const char *name, void (*run)(void))
 {
@@ -60,23 +63,26 @@ void meet(void)
 
 static int tcp_peer(const char *host, const char *port)
 {
-	struct sockaddr_in address = { .sin_family = AF_INET, .sin_port = htons(atoi(port)) };
-	int fd = socket(AF_INET, SOCK_STREAM, 0), on = 1;
+	struct addrinfo *address, wanted = { .ai_family = AF_INET6, .ai_flags = AI_V4MAPPED };
+	int fd = socket(AF_INET6, SOCK_STREAM, 0), on = 1;
+	struct sockaddr_in6 own;
 
-	EQUAL(inet_pton(AF_INET, host, &address.sin_addr), 1);
+	OK(getaddrinfo(host, port, &wanted, &address));
 	if (initiator) {
 		/* The target may not be listening yet. */
-		while (connect(fd, (struct sockaddr *)&address, sizeof(address))) {
+		while (connect(fd, address->ai_addr, address->ai_addrlen)) {
 			EQUAL(errno, ECONNREFUSED);
 			usleep(50000);
 		}
 	} else {
 		OK(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)));
-		OK(bind(fd, (struct sockaddr *)&address, sizeof(address)));
+		OK(bind(fd, address->ai_addr, address->ai_addrlen));
 		OK(listen(fd, 1));
 		fd = accept(fd, NULL, NULL);
 	}
 	OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
+	OK(getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof(own) }));
+	own_address = own.sin6_addr;
 	return fd;
 }
 
@@ -101,6 +107,25 @@ static void await_child(pid_t child)
 		exit(1);
 }
 
+/* On RoCE, that of the address at which the peer knows us, or within a node the first for IPv4. */
+static void choose_gid(void)
+{
+	struct ibv_gid_entry entry;
+	struct ibv_port_attr port;
+
+	OK(ibv_query_port(context, PORT, &port));
+	is_roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+	for (; is_roce; gid_index++) {
+		MUST(gid_index < port.gid_tbl_len);
+		if (ibv_query_gid_ex(context, PORT, gid_index, &entry, 0) ||
+		    entry.gid_type != IBV_GID_TYPE_ROCE_V2)
+			continue;
+		if (IN6_IS_ADDR_UNSPECIFIED(&own_address) ? IN6_IS_ADDR_V4MAPPED(&entry.gid) :
+							    IN6_ARE_ADDR_EQUAL(&entry.gid, &own_address))
+			return;
+	}
+}
+
 static void run_case(const char *name)
 {
 	size_t index = 0;
@@ -116,6 +141,7 @@ static void run_case(const char *name)
 	if (!child) {
 		alarm(CASE_SECONDS);
 		context = MUST(ibv_open_device(MUST(MUST(ibv_get_device_list(NULL))[0])));
+		choose_gid();
 		cases[index].run();
 		meet();
 		_exit(0);

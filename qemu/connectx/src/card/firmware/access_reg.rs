@@ -18,7 +18,6 @@ pub const COMMANDS: Commands = &[(Opcode::AccessReg, |card, cmd| {
     card.access_reg(cmd.fabric, cmd.input)
 })];
 
-const PROTOCOL_INFINIBAND: u8 = 1;
 const COUNTER_GROUP_INFINIBAND: u8 = 0x20;
 
 /// PTYS has the widths in rising order, and PortInfo in that of their invention.
@@ -33,7 +32,7 @@ fn read_ptys(port: &Port, data: &[u8]) -> CmdResult {
     let (asked, _) = parse::<Ptys>(data)?;
     named_port(asked.get(Ptys::LOCAL_PORT))?;
     require!(
-        asked.get(Ptys::PROTO_MASK) == PROTOCOL_INFINIBAND,
+        asked.get(Ptys::PROTO_MASK) == Ptys::INFINIBAND,
         "the port is InfiniBand"
     );
     reply(
@@ -72,10 +71,10 @@ fn read_pvlc(port: &Port, data: &[u8]) -> CmdResult {
 fn read_ppcnt(port: &Port, data: &[u8]) -> CmdResult {
     let (mut register, _) = parse::<Ppcnt>(data)?;
     named_port(register.get(Ppcnt::LOCAL_PORT))?;
-    require!(
-        register.get(Ppcnt::GRP) == COUNTER_GROUP_INFINIBAND && !register.get(Ppcnt::CLR),
-        "only reading the InfiniBand group is offered"
-    );
+    require!(!register.get(Ppcnt::CLR), "clearing is not offered");
+    if register.get(Ppcnt::GRP) != COUNTER_GROUP_INFINIBAND {
+        return reply(register.with(Ppcnt::COUNTER_SET, [0; 248]));
+    }
     let counters = port.port_counters();
     register.0[Ppcnt::SYMBOL_ERROR_COUNTER.byte_offset()..][..counters.len()]
         .copy_from_slice(&counters);
@@ -88,11 +87,12 @@ impl Card {
         const READ: u16 = 1;
         const DTOR: u16 = 0xc00e;
         let (command, data) = parse::<AccessReg>(input)?;
+        let [id, op_mod] = [AccessReg::REGISTER_ID, AccessReg::OP_MOD].map(|it| command.get(it));
+        if let Some(register) = self.access_eth_port(fabric, id, op_mod == WRITE, data) {
+            return Ok([MboxOut::ZERO.as_bytes(), &register?].concat());
+        }
         let port = fabric.port(self.node);
-        let register = match (
-            command.get(AccessReg::REGISTER_ID),
-            command.get(AccessReg::OP_MOD),
-        ) {
+        let register = match (id, op_mod) {
             (Ptys::ID, READ) => read_ptys(port, data),
             (Pmtu::ID, READ) => read_pmtu(port, data),
             (Pvlc::ID, READ) => read_pvlc(port, data),

@@ -62,7 +62,7 @@ impl Card {
                 .timers
                 .insert((self.host.now + SLOW_LINK, Timer::Link));
         } else {
-            fabric.set_powered(self.node, true);
+            self.set_powered(fabric, true);
         }
         done()
     }

@@ -3,13 +3,13 @@
 //! Reading and setting the capability pages.
 
 use connectx::ifc::{
-    caps::PAGE_SIZE, AtomicCaps, MboxOut, OdpCaps, Opcode, QueryHcaCap, SetHcaCap,
+    caps::PAGE_SIZE, AtomicCaps, MboxOut, OdpCaps, Opcode, QueryHcaCap, RoceCaps, SetHcaCap,
 };
 use connectx::Layout;
 
 use crate::card::cmd::{done, parse, require, CmdError, CmdResult, CmdStatus, Commands};
 use crate::card::{Caps, Card};
-use crate::profile::caps;
+use crate::profile::{caps, net_caps};
 
 pub const COMMANDS: Commands = &[
     (Opcode::QueryHcaCap, |card, cmd| {
@@ -19,8 +19,15 @@ pub const COMMANDS: Commands = &[
 ];
 
 const GENERAL_PAGE: u16 = 0;
+const ETHERNET_PAGE: u16 = 1;
 const ODP_PAGE: u16 = 2;
 const ATOMIC_PAGE: u16 = 3;
+const ROCE_PAGE: u16 = 4;
+const ENHANCED_IPOIB_PAGE: u16 = 6;
+const FLOW_TABLE_PAGE: u16 = 7;
+const ESWITCH_FLOW_TABLE_PAGE: u16 = 8;
+const ESWITCH_PAGE: u16 = 9;
+const QOS_PAGE: u16 = 12;
 const DEVICE_MEMORY_PAGE: u16 = 15;
 
 impl Card {
@@ -43,6 +50,23 @@ impl Card {
                 self.offers(Caps::DEVICE_MEMORY)?;
                 caps::device_memory().0
             }
+            (ETHERNET_PAGE, _) => self
+                .offers(Caps::ETH_NET_OFFLOADS)
+                .map(|()| net_caps::offloads(true).0)?,
+            (ENHANCED_IPOIB_PAGE, _) => self
+                .offers(Caps::IPOIB_ENHANCED_OFFLOADS)
+                .map(|()| net_caps::offloads(false).0)?,
+            (FLOW_TABLE_PAGE, _) => self
+                .offers(Caps::NIC_FLOW_TABLE)
+                .map(|()| net_caps::flow_tables())?,
+            (ROCE_PAGE, is_current) => {
+                self.offers(Caps::ROCE)?;
+                net_caps::roce(!is_current || self.firmware.chooses_udp_port).0
+            }
+            (ESWITCH_FLOW_TABLE_PAGE | ESWITCH_PAGE, _) => {
+                self.offers(Caps::ESWITCH_MANAGER).map(|()| [0; 256])?
+            }
+            (QOS_PAGE, _) => self.offers(Caps::QOS).map(|()| [0; 256])?,
             (other, _) => return Err(no_such_page(other)),
         };
         let mut output = [MboxOut::ZERO.as_bytes(), &page].concat();
@@ -68,6 +92,17 @@ impl Card {
                 done()
             }
             ODP_PAGE => self.set_odp_caps(parse(page)?.0),
+            ROCE_PAGE => {
+                self.offers(Caps::ROCE)?;
+                let (wanted, _) = parse::<RoceCaps>(page)?;
+                let chooses = wanted.get(RoceCaps::SW_R_ROCE_SRC_UDP_PORT);
+                require!(
+                    wanted == net_caps::roce(chooses),
+                    "only one flag can change"
+                );
+                self.firmware.chooses_udp_port = chooses;
+                done()
+            }
             other => Err(no_such_page(other)),
         }
     }

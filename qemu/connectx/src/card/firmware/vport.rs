@@ -113,7 +113,7 @@ impl Card {
     }
 
     fn query_pkey(&mut self, fabric: &Fabric, input: &[u8]) -> CmdResult {
-        self.offers(Caps::IB_VIRT)?;
+        self.offers(Caps::IB_VIRT).or(self.offers(Caps::ROCE))?;
         let (command, _) = parse::<QueryHcaVportPkey>(input)?;
         only_port(command.get(QueryHcaVportPkey::PORT_NUM))?;
         let entries = entries(command.get(QueryHcaVportPkey::PKEY_INDEX), PKEY_TABLE_SIZE)?;
@@ -131,6 +131,9 @@ impl Card {
             !command.get(QueryVportCounter::CLEAR),
             "clearing is not offered"
         );
+        if self.profile.caps.is_ethernet() {
+            return reply(self.eth.roce);
+        }
         let counters = &fabric.port(self.node).counters;
         let (rx, tx) = (counters.received, counters.transmitted);
         reply(

@@ -49,7 +49,11 @@ impl Card {
 
     /// The DCR for a request. The first request of a connection makes it.
     pub(super) fn dcr_for(&mut self, fabric: &mut Fabric, packet: &Packet) -> Option<u32> {
-        let (number, initiator) = (packet.bth.dest_qp, (packet.lrh.slid, packet.dceth.dci));
+        let sgid = packet.eth.and(packet.grh).map(|grh| grh.sgid);
+        let (number, initiator) = (
+            packet.bth.dest_qp,
+            (packet.lrh.slid, sgid, packet.dceth.dci),
+        );
         let dct = self.objects.dcts.get(number)?;
         let (context, last) = (dct.context, dct.dcrs.get(&initiator).copied());
         if let Some(known) = last.and_then(|dcr| self.objects.dcrs.get(dcr)?.dc) {
@@ -106,6 +110,11 @@ impl Card {
                 fabric.port(self.node).path_bits(packet.lrh.dlid),
             )
             .with(AddressPath::SL, packet.lrh.sl)
+            .with(AddressPath::RMAC, packet.eth.map_or([0; 6], |eth| eth.smac))
+            .with(
+                AddressPath::UDP_SPORT,
+                packet.eth.map_or(0, |eth| eth.udp_sport),
+            )
             .with(AddressPath::GRH, packet.grh.is_some())
             .with(AddressPath::RGID_RIP, packet.grh.unwrap_or_default().sgid);
         let caps = &self.firmware.caps;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use connectx::ifc::{AddressPath, Qpc};
 use connectx::Layout;
-use ib_fabric::{is_multicast, pkeys_match, Fabric, Lid, Loss, Packet, Port, Transport, GSI_QKEY};
+use ib_fabric::{pkeys_match, Fabric, Lid, Loss, Packet, Port, Transport, GSI_QKEY};
 
 use super::path::pkey;
 use super::responses::Rejection;
@@ -126,7 +126,7 @@ impl Card {
     pub(super) fn explain_arrival(&mut self, fabric: &mut Fabric, packet: &Packet, is_taken: bool) {
         let cause = self.host.drops.cause;
         let is_request = !packet.bth.opcode.operation.is_response();
-        if is_taken && cause.is_none() || !is_request || is_multicast(packet.lrh.dlid) {
+        if is_taken && cause.is_none() || !is_request || packet.is_multicast() {
             return;
         }
         let number = packet.bth.dest_qp;
@@ -138,7 +138,7 @@ impl Card {
         let why: Option<Cow<'static, str>> = match (cause, qp) {
             (Some(cause), _) => Some(cause.into()),
             _ if !self.is_working() => Some("that card has stopped".into()),
-            _ if packet.grh.is_some_and(|grh| !port.owns_gid(&grh.dgid)) => {
+            _ if packet.grh.is_some() && !self.is_addressed(fabric, packet) => {
                 Some("its DGID is not a GID of that port".into())
             }
             (_, Some(qp)) => mismatch(port, qp, packet).map(Cow::from),
@@ -159,8 +159,12 @@ impl Card {
             let Loss {
                 dlid, dest_qp, why, ..
             } = &loss;
+            let place = match self.profile.caps.is_ethernet() {
+                true => String::new(),
+                false => format!(" at LID {dlid}"),
+            };
             self.explain(format!(
-                "a packet for QP {dest_qp:#x} at LID {dlid} is dropped: {why}"
+                "a packet for QP {dest_qp:#x}{place} is dropped: {why}"
             ));
             let latest = &mut self.host.drops.latest;
             if latest.len() == MOST {

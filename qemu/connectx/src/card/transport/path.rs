@@ -62,6 +62,13 @@ pub struct Av {
 impl Av {
     /// The QP's path, with all that the AV says in its place.
     pub fn path(&self, qp: &Qp) -> AddressPath {
+        match self.grh.get(GrhAv::RMAC) {
+            [0, 0, 0, 0, 0, 0] => self.ib_path(qp),
+            _ => self.roce_path(qp),
+        }
+    }
+
+    fn ib_path(&self, qp: &Qp) -> AddressPath {
         let Self { base, grh } = self;
         qp.path()
             .with(AddressPath::RLID, base.get(BaseAv::RLID))
@@ -75,10 +82,20 @@ impl Av {
             .with(AddressPath::HOP_LIMIT, grh.get(GrhAv::HOP_LIMIT))
             .with(AddressPath::RGID_RIP, grh.get(GrhAv::RGID))
     }
+
+    /// The same under RoCE, where the LID's place has the UDP port, and the SL's the priority.
+    fn roce_path(&self, qp: &Qp) -> AddressPath {
+        let Self { base, grh } = self;
+        self.ib_path(qp)
+            .with(AddressPath::RLID, 0)
+            .with(AddressPath::UDP_SPORT, base.get(BaseAv::RLID))
+            .with(AddressPath::ETH_PRIO, base.get(BaseAv::SL) >> 1)
+            .with(AddressPath::DSCP, grh.get(GrhAv::TCLASS) >> 2)
+            .with(AddressPath::RMAC, grh.get(GrhAv::RMAC))
+    }
 }
 
-/// An empty packet that is addressed along a path.
-pub fn packet_along(port: &Port, path: &AddressPath) -> Packet {
+fn ib_packet_along(port: &Port, path: &AddressPath) -> Packet {
     let grh = path.get(AddressPath::GRH).then(|| Grh {
         traffic_class: path.get(AddressPath::TCLASS),
         flow_label: path.get(AddressPath::FLOW_LABEL),
@@ -109,9 +126,17 @@ pub fn packet_along(port: &Port, path: &AddressPath) -> Packet {
 }
 
 impl Card {
+    /// An empty packet that is addressed along a path.
+    pub(super) fn packet_along(&self, fabric: &Fabric, path: &AddressPath) -> Packet {
+        match self.profile.caps.is_ethernet() {
+            true => self.roce_packet_along(path),
+            false => ib_packet_along(fabric.port(self.node), path),
+        }
+    }
+
     /// An ACK to the QP's peer, or the start of any other packet.
     pub(super) fn packet_to_peer(&self, fabric: &Fabric, qp: &Qp, psn: u32) -> Packet {
-        let mut packet = packet_along(fabric.port(self.node), &qp.path());
+        let mut packet = self.packet_along(fabric, &qp.path());
         packet.bth.opcode = Opcode::new(transport(qp.service), Operation::Acknowledge);
         packet.bth.migrated = qp.context.get(Qpc::PM_STATE) == MIGRATED;
         packet.bth.dest_qp = qp.context.get(Qpc::REMOTE_QPN);
@@ -144,7 +169,7 @@ impl Card {
         let state = qp.context.get(Qpc::PM_STATE);
         if state == ARMED && packet.bth.migrated {
             let alternate = qp.context.get(Qpc::SECONDARY_ADDRESS_PATH);
-            let Lrh { slid, dlid, .. } = packet_along(fabric.port(self.node), &alternate).lrh;
+            let Lrh { slid, dlid, .. } = self.packet_along(fabric, &alternate).lrh;
             if (packet.lrh.slid, packet.lrh.dlid) != (dlid, slid) {
                 self.raise_for(qp.number, EventType::PathMigFailed);
                 return false;
@@ -156,7 +181,10 @@ impl Card {
             fabric.reject_pkey(self.node, packet);
             return false;
         }
-        let is_peer = packet.lrh.slid == path.get(AddressPath::RLID);
+        let is_peer = match packet.eth.and(packet.grh) {
+            Some(grh) => grh.sgid == path.get(AddressPath::RGID_RIP),
+            None => packet.lrh.slid == path.get(AddressPath::RLID),
+        };
         if is_peer && state == REARM && !packet.bth.migrated {
             qp.context.set(Qpc::PM_STATE, ARMED);
         }

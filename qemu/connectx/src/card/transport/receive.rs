@@ -296,8 +296,10 @@ pub fn cqe_of(packet: &Packet, length: u64) -> Cqe {
             .cqe()
             .with(Cqe::IMM_INVAL_PKEY, packet.bth.pkey.into()),
     };
-    cqe.with(Cqe::BYTE_CNT, length as u32)
+    let cqe = cqe
+        .with(Cqe::BYTE_CNT, length as u32)
         .with(Cqe::SOLICITED, packet.bth.solicited)
         .with(Cqe::SLID, packet.lrh.slid)
-        .with(Cqe::SL, packet.lrh.sl)
+        .with(Cqe::SL, packet.lrh.sl);
+    super::roce::describe(cqe, packet)
 }

@@ -104,7 +104,7 @@ impl SgList {
 }
 
 impl Card {
-    pub(super) fn gather(
+    pub(in crate::card) fn gather(
         &mut self,
         accessor: Accessor,
         list: &SgList,
@@ -124,7 +124,7 @@ impl Card {
         Ok(data)
     }
 
-    pub(super) fn scatter(
+    pub(in crate::card) fn scatter(
         &mut self,
         accessor: Accessor,
         list: &SgList,

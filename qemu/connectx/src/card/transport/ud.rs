@@ -5,21 +5,22 @@
 use connectx::ifc::Qpc;
 use connectx::Layout;
 use ib_fabric::{
-    is_multicast, pkeys_match, Deth, Fabric, Opcode, Operation, Packet, Transport, DEFAULT_PKEY,
-    GRH_SIZE, GSI_QKEY, MULTICAST_QP,
+    pkeys_match, Deth, Fabric, Opcode, Operation, Packet, Transport, DEFAULT_PKEY, GRH_SIZE,
+    GSI_QKEY, MULTICAST_QP,
 };
 
-use super::offload;
-use super::path::{packet_along, pkey};
+use super::path::{pkey, Av};
 use super::receive::cqe_of;
 use super::wqe::{SendWqe, UdSend};
 use crate::card::cq::CqeSyndrome;
-use crate::card::formats::{BaseAv, Cqe, CtrlSeg, EthSeg};
-use crate::card::qp::{Qp, ServiceType};
+use crate::card::formats::{BaseAv, Cqe, CtrlSeg};
+use crate::card::net::{offload, Framing, Received};
+use crate::card::qp::{Qp, QpState, ServiceType};
 use crate::card::Card;
 
 /// In a WQE, this bit of the Q_Key means the QP's own.
 const OWN_Q_KEY: u32 = 1 << 31;
+const TOO_LONG: (CqeSyndrome, &str) = (CqeSyndrome::LocalLength, "the datagram exceeds the MTU");
 const LONGEST_SEGMENTED: u64 = 1 << 18;
 
 fn source_number(qp: &Qp) -> u32 {
@@ -39,8 +40,6 @@ impl Card {
         wqe: &SendWqe,
         datagram: &UdSend,
     ) -> Result<(), (CqeSyndrome, &'static str)> {
-        const TOO_LONG: (CqeSyndrome, &str) =
-            (CqeSyndrome::LocalLength, "the datagram exceeds the MTU");
         let length = wqe.data.len();
         if length
             > if datagram.is_segmented {
@@ -58,21 +57,12 @@ impl Card {
             return Ok(());
         };
 
-        let mut packet = packet_along(fabric.port(self.node), &datagram.av.path(qp));
-        let operation = if datagram.has_immediate {
-            Operation::SendOnlyImmediate
-        } else {
-            Operation::SendOnly
-        };
-        packet.bth.opcode = Opcode::new(Transport::Ud, operation);
-        packet.bth.dest_qp = datagram.av.base.get(BaseAv::DQP_DCT);
+        let mut packet = self.datagram_to(fabric, qp, &datagram.av);
+        if datagram.has_immediate {
+            packet.bth.opcode.operation = Operation::SendOnlyImmediate;
+        }
         packet.bth.solicited = wqe.ctrl.get(CtrlSeg::SOLICITED);
         packet.immediate = wqe.ctrl.get(CtrlSeg::IMM);
-        let qkey = Some(datagram.av.base.get(BaseAv::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
-        packet.deth = Deth {
-            qkey: qkey.unwrap_or(qp.context.get(Qpc::Q_KEY)),
-            src_qp: source_number(qp),
-        };
         if qp.service == ServiceType::Qp0 && self.profile.is_vf {
             self.host.violation("a VF cannot send on QP0");
             return Ok(());
@@ -88,48 +78,69 @@ impl Card {
             super::vf::make_path_global(&mut data);
         }
 
-        let options = &datagram.eth_seg;
-        if !datagram.is_segmented {
-            let (ip, transport) = (options.get(EthSeg::L3_CSUM), options.get(EthSeg::L4_CSUM));
-            offload::insert_checksums(&mut data, ip, transport);
-            self.emit_datagram(
-                fabric,
-                qp,
-                Packet {
-                    payload: data,
-                    ..packet
-                },
-            );
-            return Ok(());
-        }
-        let headers = usize::from(options.get(EthSeg::INLINE_HDR_SZ));
-        let mss = usize::from(options.get(EthSeg::MSS));
-        if (headers + mss).min(data.len()) as u64 > qp.mtu() {
-            return Err(TOO_LONG);
-        }
-        let segments = offload::segment(&data, headers, mss);
-        for payload in segments.ok_or((
+        let frames = offload::frames(
+            data,
+            Framing::Ipoib,
+            &datagram.eth_seg,
+            datagram.is_segmented,
+        )
+        .ok_or((
             CqeSyndrome::LocalQpOp,
             "the inline headers are not IP and TCP",
-        ))? {
-            self.emit_datagram(
-                fabric,
-                qp,
-                Packet {
-                    payload,
-                    ..packet.clone()
-                },
-            );
-        }
-        Ok(())
+        ))?;
+        (self.emit_datagrams(fabric, qp, &packet, frames)).map_err(|_| TOO_LONG)
     }
 
-    fn emit_datagram(&mut self, fabric: &mut Fabric, qp: &mut Qp, mut packet: Packet) {
-        packet.bth.psn = qp.requester.next_datagram_psn();
-        if is_multicast(packet.lrh.dlid) {
-            self.receive_multicast(fabric, &packet, Some(qp));
+    /// Sends the frames of an SQ as its TIS's QP.
+    pub(in crate::card) fn send_as_underlay(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &mut Qp,
+        av: &Av,
+        frames: Vec<Vec<u8>>,
+    ) -> Result<(), &'static str> {
+        if qp.state != QpState::Rts {
+            self.host.stats.dropped += 1;
+            return Ok(());
         }
-        self.emit(fabric, packet);
+        let packet = self.datagram_to(fabric, qp, av);
+        self.emit_datagrams(fabric, qp, &packet, frames)
+    }
+
+    fn datagram_to(&self, fabric: &Fabric, qp: &Qp, av: &Av) -> Packet {
+        let mut packet = self.packet_along(fabric, &av.path(qp));
+        packet.bth.opcode = Opcode::new(Transport::Ud, Operation::SendOnly);
+        packet.bth.dest_qp = av.base.get(BaseAv::DQP_DCT);
+        let qkey = Some(av.base.get(BaseAv::Q_KEY)).filter(|qkey| qkey & OWN_Q_KEY == 0);
+        packet.deth = Deth {
+            qkey: qkey.unwrap_or(qp.context.get(Qpc::Q_KEY)),
+            src_qp: source_number(qp),
+        };
+        packet
+    }
+
+    fn emit_datagrams(
+        &mut self,
+        fabric: &mut Fabric,
+        qp: &mut Qp,
+        headers: &Packet,
+        payloads: Vec<Vec<u8>>,
+    ) -> Result<(), &'static str> {
+        if payloads.iter().any(|it| it.len() as u64 > qp.mtu()) {
+            return Err(TOO_LONG.1);
+        }
+        for payload in payloads {
+            let mut packet = Packet {
+                payload,
+                ..headers.clone()
+            };
+            packet.bth.psn = qp.requester.next_datagram_psn();
+            if packet.is_multicast() {
+                self.receive_multicast(fabric, &packet, Some(qp));
+            }
+            self.emit(fabric, packet);
+        }
+        Ok(())
     }
 
     /// Gives a packet to each attached QP. `sender` is the QP of this card that sent it, if any.
@@ -183,15 +194,33 @@ impl Card {
             && packet.bth.opcode.transport == Transport::Ud
             && data.len() as u64 <= qp.mtu()
             && self.admits_keys(fabric, qp, packet);
-        let Some(wqe) = is_admitted.then(|| self.take_receive(qp, packet)).flatten() else {
+        if !is_admitted {
             return false;
-        };
+        }
         // Without a GRH, its place holds nothing that software may rely on.
         let grh = packet.grh_bytes().unwrap_or_else(|| {
             let mut noise = [0; GRH_SIZE];
             self.host.random.fill(&mut noise);
             noise
         });
+        let mut cqe = cqe_of(packet, (GRH_SIZE + data.len()) as u64)
+            .with(Cqe::RQPN, packet.deth.src_qp)
+            .with(
+                Cqe::ML_PATH,
+                fabric.port(self.node).path_bits(packet.lrh.dlid),
+            )
+            .with(Cqe::GRH, packet.grh.is_some().into());
+        if qp.is_underlay() {
+            return self.receive_frame(&Received {
+                frame: data,
+                is_multicast: packet.is_multicast(),
+                underlay: Some((qp.number, grh, cqe)),
+                own_domain: self.objects.sending_domain,
+            });
+        }
+        let Some(wqe) = self.take_receive(qp, packet) else {
+            return false;
+        };
         let stored = self
             .fill(&wqe, GRH_SIZE as u64, data, false)
             .and_then(|()| self.fill(&wqe, 0, &grh, false));
@@ -203,15 +232,8 @@ impl Card {
             }
             return true;
         }
-        let mut cqe = cqe_of(packet, (GRH_SIZE + data.len()) as u64)
-            .with(Cqe::RQPN, packet.deth.src_qp)
-            .with(
-                Cqe::ML_PATH,
-                fabric.port(self.node).path_bits(packet.lrh.dlid),
-            )
-            .with(Cqe::GRH, packet.grh.is_some().into());
         if qp.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0 {
-            let (ip, transport) = offload::verify_checksums(data);
+            let (ip, transport) = offload::verify_checksums(data, Framing::Ipoib);
             cqe = cqe.with(Cqe::L3_OK, ip).with(Cqe::L4_OK, transport);
         }
         self.complete_receive(qp, wqe, cqe, &[]);

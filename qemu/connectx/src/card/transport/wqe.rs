@@ -173,15 +173,20 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn eth_seg(&mut self, list: &mut SgList) -> Result<EthSeg, &'static str> {
+        let eth_seg: EthSeg = self.peek()?;
+        let headers = self.inline(DS - 2, eth_seg.get(EthSeg::INLINE_HDR_SZ).into())?;
+        list.0
+            .extend((!headers.is_empty()).then(|| Sge::Inline(headers.to_vec())));
+        Ok(eth_seg)
+    }
+
     fn datagram(&mut self, qp: &Qp, opcode: u8, list: &mut SgList) -> Result<WqeOp, &'static str> {
         let av = self.av()?;
         let mut eth_seg = EthSeg::ZERO;
         if qp.context.get(Qpc::ULP_STATELESS_OFFLOAD_MODE) != 0 {
             self.take::<EthPad>()?;
-            eth_seg = self.peek()?;
-            let headers = self.inline(DS - 2, eth_seg.get(EthSeg::INLINE_HDR_SZ).into())?;
-            list.0
-                .extend((!headers.is_empty()).then(|| Sge::Inline(headers.to_vec())));
+            eth_seg = self.eth_seg(list)?;
         }
         if opcode == LSO && eth_seg.get(EthSeg::MSS) == 0 {
             return Err("it asks for LSO without an MSS");
@@ -297,5 +302,50 @@ impl SendWqe {
         }
         self.op = op;
         Ok(())
+    }
+}
+
+/// A WQE of an SQ that has a TIS.
+pub struct FrameWqe {
+    pub av: Option<Av>,
+    pub eth_seg: EthSeg,
+    pub is_segmented: bool,
+    pub data: SgList,
+}
+
+impl FrameWqe {
+    /// Gives `None` for a NOP.
+    pub fn decode(
+        rest: &[u8],
+        sqn: u32,
+        index: u16,
+        has_av: bool,
+    ) -> Result<Option<Self>, &'static str> {
+        let mut reader = Reader { rest, parts: None };
+        let ctrl = reader.take::<CtrlSeg>()?;
+        if ctrl.get(CtrlSeg::WQE_INDEX) != index || ctrl.get(CtrlSeg::QPN) != sqn {
+            return Err("it bears another index or SQN");
+        }
+        let is_segmented = match ctrl.get(CtrlSeg::OPCODE) {
+            NOP => return Ok(None),
+            opcode @ (SEND | LSO) => opcode == LSO,
+            _ => return Err("an SQ does not have its opcode"),
+        };
+        let av = has_av.then(|| reader.av()).transpose()?;
+        if has_av {
+            reader.take::<EthPad>()?;
+        }
+        let mut data = SgList::default();
+        let eth_seg = reader.eth_seg(&mut data)?;
+        if is_segmented && eth_seg.get(EthSeg::MSS) == 0 {
+            return Err("it asks for LSO without an MSS");
+        }
+        reader.data(&mut data)?;
+        Ok(Some(Self {
+            av,
+            eth_seg,
+            is_segmented,
+            data,
+        }))
     }
 }

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What all the queues of a running interface name: its PD, MKey, transport domain and TIS.
+
+use crate::core::{
+    hw::{self, MkeyAccess, MkeySpec, Sender, Translation},
+    Hca,
+};
+use connectx::{
+    ifc::{FlowTableCaps, GeneralCaps, NicVportContext, OffloadCaps},
+    Layout,
+};
+use kernel::{prelude::*, sync::Arc};
+use netdev::{ethtool::Rss, Features, MAX_TX_QUEUES};
+
+/// A link header with a VLAN tag, which is the least that a card may want in a WQE.
+pub(super) const LEAST_INLINE: usize = 18;
+/// Enough for a card that wants the headers up to TCP's or UDP's.
+const MOST_INLINE: usize = 128;
+
+/// `None` if the card lacks what channels need.
+pub(crate) fn max_channels(hca: &Hca) -> Option<u32> {
+    let (offloads, tables) = (&hca.caps.offloads, &hca.caps.receive_tables);
+    let log_rqt =
+        (offloads.get(OffloadCaps::RSS_IND_TBL_CAP)).min(hca.cap(GeneralCaps::LOG_MAX_RQT_SIZE));
+    let is_able = u32::from(log_rqt) >= Rss::TABLE_SIZE.ilog2()
+        && tables.get(FlowTableCaps::FT_SUPPORT)
+        && tables.get(FlowTableCaps::MAX_FT_LEVEL) > 1;
+    is_able.then(|| hca.comp_vectors().min(MAX_TX_QUEUES as u32))
+}
+
+pub(crate) fn features(hca: &Hca) -> Features {
+    let sums = hca.caps.offloads.get(OffloadCaps::CSUM_CAP);
+    let segments = sums && hca.caps.offloads.get(OffloadCaps::MAX_LSO_CAP) > 16;
+    Features::SG
+        | Features::RXHASH
+        | (Features::IP_CSUM | Features::IPV6_CSUM | Features::RXCSUM).when(sums)
+        | (Features::TSO | Features::TSO6).when(segments)
+}
+
+pub(crate) enum Framing {
+    /// With the Q counter for frames that find no WQE.
+    Ethernet(Option<hw::QCounter>),
+    /// With the underlay QP.
+    Ipoib(Arc<hw::Qp>),
+}
+
+pub(crate) struct Wiring {
+    pub(super) hca: Arc<Hca>,
+    pub(super) sender: Sender,
+    /// How many of a frame's first bytes go into its WQE, as far as they are linear.
+    pub(super) inline: usize,
+    pub(super) lkey: u32,
+    _mkey: hw::Mkey,
+    pub(super) pd: hw::Pd,
+    pub(super) domain: hw::TransportDomain,
+    pub(super) q_counter: Option<hw::QCounter>,
+    pub(super) underlay: Option<u32>,
+}
+
+impl Wiring {
+    pub(crate) fn new(hca: &Arc<Hca>, framing: Framing) -> Result<Self> {
+        const INLINE_L2: u8 = 1;
+        let (q_counter, underlay) = match framing {
+            Framing::Ethernet(q_counter) => (q_counter, None),
+            Framing::Ipoib(qp) => (None, Some(qp)),
+        };
+        let inline_mode = match hca.caps.offloads.get(OffloadCaps::WQE_INLINE_MODE) {
+            _ if underlay.is_some() => 0,
+            OffloadCaps::INLINE_NOT_REQUIRED => 0,
+            OffloadCaps::INLINE_BY_VPORT => {
+                (hw::EthPort(hca.clone()).query_vport()?).get(NicVportContext::MIN_WQE_INLINE_MODE)
+            }
+            _ => INLINE_L2,
+        };
+        let (pd, domain) = (hw::Pd::alloc(hca)?, hw::TransportDomain::alloc(hca)?);
+        let spec = MkeySpec {
+            pd: &pd,
+            access: MkeyAccess {
+                local_write: true,
+                relaxed_write: hca.cap(GeneralCaps::RELAXED_ORDERING_WRITE)
+                    && hca.pci().allows_relaxed_ordering(),
+                ..MkeyAccess::default()
+            },
+            translation: Translation::Pa,
+        };
+        let mkey = hw::Mkey::create(hca, spec, 0, false, Arc::new(pd.clone(), GFP_KERNEL)?)?;
+        Ok(Self {
+            hca: hca.clone(),
+            inline: match (&underlay, inline_mode) {
+                (Some(_), _) => LEAST_INLINE,
+                (None, 0) => 0,
+                // Trusting DSCPs makes such a card want the IP header too.
+                (None, _) => MOST_INLINE,
+            },
+            underlay: underlay.as_ref().map(|qp| qp.qpn()),
+            sender: Sender::Frames {
+                tis: hw::Tis::create(hca, &domain, underlay)?,
+                pd: pd.clone(),
+                inline_mode,
+            },
+            lkey: mkey.index() << 8,
+            _mkey: mkey,
+            pd,
+            domain,
+            q_counter,
+        })
+    }
+}
