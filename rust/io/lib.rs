@@ -30,6 +30,8 @@ pub mod work;
 
 pub use kernel::sync::barrier;
 
+#[allow(unused_imports, reason = "an older series has some methods in traits")]
+use kernel::prelude::*;
 use kernel::time::{msecs_to_jiffies, Delta, Jiffies};
 
 /// For the `kernel` crate's `pr_*` macros.
