@@ -204,6 +204,7 @@ unsafe extern "C" fn get_drvinfo<L: Locator, O: EthtoolOps<L::Data>>(
     // SAFETY: The callback contract.
     let (data, out) = unsafe { (L::data(raw), &mut *out) };
     copy_text(&mut out.driver, O::DRIVER.to_bytes());
+    copy_text(&mut out.version, io::module::version().to_bytes());
     copy_text(&mut out.fw_version, &O::fw_version(data));
     if let Some(card) = O::bus_device(data) {
         copy_text(&mut out.bus_info, card.name().to_bytes());

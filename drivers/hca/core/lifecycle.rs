@@ -28,7 +28,8 @@ use kernel::{prelude::*, sync::Arc};
 
 /// The revision of the command set that the driver speaks.
 const ISSI: u16 = 1;
-const DRIVER_VERSION: &[u8] = b"Linux,mlx5_rs,0.1.0";
+/// What precedes the version in `SET_DRIVER_VERSION`.
+const DRIVER_NAME: &[u8] = b"Linux,mlx5_rs,";
 
 /// A function that has been started. End it with [`Running::stop`].
 pub(crate) struct Running {
@@ -158,7 +159,8 @@ impl FunctionSetup {
 
         if caps.get(GeneralCaps::DRIVER_VERSION) {
             let mut text = [0; 64];
-            text[..DRIVER_VERSION.len()].copy_from_slice(DRIVER_VERSION);
+            let name = [DRIVER_NAME, io::module::version().to_bytes()];
+            (text.iter_mut().zip(name.into_iter().flatten())).for_each(|(to, &byte)| *to = byte);
             // It only serves the card's management interface.
             let _ =
                 cmd.exec(&SetDriverVersion::default().with(SetDriverVersion::DRIVER_VERSION, text));

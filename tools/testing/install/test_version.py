@@ -55,6 +55,7 @@ def test_the_modules_and_the_command_name_the_build(node):
     for module in "mlx5_rs", "ipoib_rs":
         assert node.read(f"/sys/module/{module}/version") == version
         assert node.run(f"modinfo -F version {module}").stdout.strip() == version
+    assert f"version: {version}" in node.run("ethtool -i ib0").stdout.splitlines()
     # A node has no git, so there the checkout's command knows only the release.
     assert node.run("/src/tools/install/ibrs --version").stdout.splitlines() == [
         f"ibrs {output(CHECKOUT / SCRIPT, '--release')}",
