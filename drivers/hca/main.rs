@@ -33,7 +33,7 @@ struct Adapter {
 struct Loaded {
     ib: Option<ib::Registration>,
     ethernet: Option<net::Attachment>,
-    firmware: Running,
+    firmware: KBox<Running>,
 }
 
 impl Adapter {
@@ -47,12 +47,12 @@ impl Adapter {
         if !hca.caps.general.is_ethernet() {
             self.ethernet = None;
         } else if self.ethernet.is_none() {
-            self.ethernet = Some(net::Registration::new(hca)?);
+            self.ethernet = Some(io::in_own_frame(|| net::Registration::new(hca))?);
         }
         let attachment = self
             .ethernet
             .as_ref()
-            .map(|it| it.attach(hca))
+            .map(|it| io::in_own_frame(|| it.attach(hca)))
             .transpose()?;
         let netdev = self.ethernet.as_ref().map(net::Registration::netdev);
         Ok((
@@ -61,9 +61,8 @@ impl Adapter {
         ))
     }
 
-    fn load(&mut self, function: &Function<'_>) -> Result<Loaded> {
-        let firmware = Running::start(&self.device, function)?;
-        let hca = firmware.hca();
+    #[inline(never)]
+    fn greet(&mut self, hca: &Arc<Hca>, function: &Function<'_>) {
         let seconds = hca.cmd_timeout().as_millis() / 1000;
         dev_info!(
             function,
@@ -74,6 +73,14 @@ impl Adapter {
         if let Err(error) = Hwmon::start(&mut self.hwmon, &self.device, hca) {
             dev_warn!(function, "cannot read the temperature sensors: {error:?}\n");
         }
+    }
+
+    fn load(&mut self, function: &Function<'_>) -> Result<Loaded> {
+        let room = KBox::new_uninit(GFP_KERNEL)?;
+        let start = || Running::start(&self.device, function).map(|it| room.write(it));
+        let firmware = io::in_own_frame(start)?;
+        let hca = firmware.hca();
+        self.greet(hca, function);
         match self.offer(hca) {
             Ok((ib, ethernet)) => Ok(Loaded {
                 ib,
@@ -81,7 +88,7 @@ impl Adapter {
                 firmware,
             }),
             Err(error) => {
-                firmware.stop(function);
+                io::in_own_frame(|| KBox::into_inner(firmware).stop(function));
                 Err(error)
             }
         }
@@ -113,8 +120,8 @@ impl io::pci::Driver for Adapter {
 
     fn start(&mut self, function: &Function<'_>) -> Result<Loaded> {
         let loaded = self.load(function);
-        self.device
-            .report_start(loaded.as_ref().map(drop).map_err(|&error| error));
+        let outcome = loaded.as_ref().map(drop).map_err(|&error| error);
+        io::in_own_frame(|| self.device.report_start(outcome));
         loaded
     }
 
@@ -131,7 +138,7 @@ impl io::pci::Driver for Adapter {
         // Users of a card that is gone must hear so, or they would wait for their WRs to end.
         firmware.expect_stop();
         drop((ib, ethernet));
-        firmware.stop(function);
+        KBox::into_inner(firmware).stop(function);
     }
 
     fn shut_down(&mut self, loaded: &mut Loaded, function: &Function<'_>) {
@@ -149,5 +156,6 @@ io::module_pci_driver! {
 
 io::parameters! {
     chosen_only: bool = false, "Take only the functions whose driver_override names this driver";
+    enhanced_ipoib: bool = true, "Offer IPoIB a channel for each CPU, on cards that can";
     command_timeout: u16 = 0, "Seconds to wait for a firmware command (0: 60, or more if the card asks)";
 }

@@ -109,16 +109,18 @@ impl Interface {
         guid: Option<[u8; 8]>,
     ) -> Result<Pin<KBox<Self>>> {
         let pd = Pd::alloc(port.ib.device())?;
-        let works = Works::new(&port.resolver_queue)?;
+        let works = io::in_own_frame(|| Works::new(&port.resolver_queue))?;
         let vector = NEXT_VECTOR.fetch_add(1, Relaxed);
         let mut tx_rings = KVec::new();
         for index in 0..port.caps.tx_rings {
             let napi = Napi::new(NAPI_FIRST_TX + index as usize)?;
-            let ring = TxRing::new(port, vector.wrapping_add(index), napi, &works)?;
+            let vector = vector.wrapping_add(index);
+            let ring = io::in_own_frame(|| TxRing::new(port, vector, napi, &works))?;
             tx_rings.push(ring, GFP_KERNEL)?;
         }
         let send_cqs = tx_rings.iter().map(|ring| &ring.cq);
-        let datagrams = match RdmaNetdev::lend(&port.ib, new, port.caps.rings)? {
+        let datagrams = match io::in_own_frame(|| RdmaNetdev::lend(&port.ib, new, port.caps.rings))?
+        {
             Some(address) => {
                 Datagrams::Enhanced(Enhanced::new(HwAddr::parse(&address).destination.qpn))
             }
@@ -127,39 +129,42 @@ impl Interface {
                 Datagrams::Verbs(UdTransport::new(port, &pd, send_cqs, vector, napi, &works)?)
             }
         };
-        let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
-        let neigh = NeighTables::new(&works)?;
-        let settings = Settings {
-            pkey,
-            scope: BroadcastDomain::LINK_LOCAL,
-            port_gid: port.ib.query_gid(0)?.0,
-            guid,
-            umcast: false,
-            mtu: MtuPolicy::new(port.caps.ud_mtu, port.caps.cm_mtu),
-            rings: port.caps.rings,
-            coalesce: Coalesce::default(),
-            reason: Some(NoCarrier::Down),
-            published: Some(NoCarrier::Down),
-            children_up: None,
-        };
-        let interface = pin_init!(Self {
-            port: port.clone(),
-            origin,
-            children <- new_mutex!(KVec::new()),
-            pd,
-            works,
-            neigh,
-            datagrams,
-            cm_rx,
-            tx_rings,
-            poll_batch: PollBatch::new(),
-            counters: Counters::new(),
-            connected: AtomicFlag::new(false),
-            settings <- new_bh_lock!(settings),
-            mcast_list <- new_mutex!(KVec::new()),
-            worker <- new_mutex!(None),
-        });
-        KBox::pin_init(interface, GFP_KERNEL)
+        // This frame is not to lie under the provider's verbs.
+        io::in_own_frame(|| {
+            let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
+            let neigh = NeighTables::new(&works)?;
+            let settings = Settings {
+                pkey,
+                scope: BroadcastDomain::LINK_LOCAL,
+                port_gid: port.ib.query_gid(0)?.0,
+                guid,
+                umcast: false,
+                mtu: MtuPolicy::new(port.caps.ud_mtu, port.caps.cm_mtu),
+                rings: port.caps.rings,
+                coalesce: Coalesce::default(),
+                reason: Some(NoCarrier::Down),
+                published: Some(NoCarrier::Down),
+                children_up: None,
+            };
+            let interface = pin_init!(Self {
+                port: port.clone(),
+                origin,
+                children <- new_mutex!(KVec::new()),
+                pd,
+                works,
+                neigh,
+                datagrams,
+                cm_rx,
+                tx_rings,
+                poll_batch: PollBatch::new(),
+                counters: Counters::new(),
+                connected: AtomicFlag::new(false),
+                settings <- new_bh_lock!(settings),
+                mcast_list <- new_mutex!(KVec::new()),
+                worker <- new_mutex!(None),
+            });
+            KBox::pin_init(interface, GFP_KERNEL)
+        })
     }
 
     /// Registers the netdev, and adds a P_Key child to its parent's list.

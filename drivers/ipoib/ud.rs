@@ -65,7 +65,7 @@ impl UdTransport {
         napi: Arc<Napi>,
         works: &Arc<Works>,
     ) -> Result<Self> {
-        let rx = UdRx::new(port, comp_vector, napi)?;
+        let rx = io::in_own_frame(|| UdRx::new(port, comp_vector, napi))?;
         let has = port.ib.device().attributes().kernel_cap_flags;
         let flags = QpCreateFlags::IPOIB_UD_LSO.when(has.contains(KernelCaps::UD_TSO))
             | QpCreateFlags::BLOCK_MULTICAST_LOOPBACK

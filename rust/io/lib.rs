@@ -60,6 +60,15 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// Runs `work` in a stack frame of its own, whose room is free again for what the caller does next.
+///
+/// An inlined function keeps its share of the frame to the end. Registering an RDMA device calls
+/// the core's clients, which call the driver again, and all that must fit into 16 KiB.
+#[inline(never)]
+pub fn in_own_frame<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
 /// Rounds a span up to whole ticks. A negative one counts as none.
 fn jiffies(span: Delta) -> Jiffies {
     msecs_to_jiffies(span.as_millis_ceil().clamp(0, i32::MAX.into()) as u32)

@@ -57,7 +57,7 @@ pub(crate) use self::{
     cq::{Cq, CqSpec, CqeFormat, MiniCqeFormat},
     dct::{Dct, DctParams, DctSpec},
     dev_resources::DevResources,
-    eth_port::{EthPort, L2Entry, VportList},
+    eth_port::{unless_refused, EthPort, L2Entry, VportList},
     flow_table::{FlowTable, Forward},
     management::Sensor,
     memic::{Memic, MemicWindow},

@@ -32,6 +32,7 @@ use rdma::{
 
 /// That of a broadcast group for which the SM has been told no other.
 const DEFAULT_QKEY: u32 = 0x0b1b;
+const CHILD_CHANNELS: u32 = 4;
 const ENCAPSULATION: u32 = 4;
 const MAX_MTU: u32 = 4096 - ENCAPSULATION;
 
@@ -46,6 +47,7 @@ struct Underlay {
 pub(crate) struct Ipoib {
     port: Arc<Port>,
     channels: Arc<Channels>,
+    is_parent: bool,
     qpn: u32,
     qkey: Atomic<u32>,
     /// `None` once the interface is gone.
@@ -79,7 +81,8 @@ impl IpoibNetdev<IbDev> for Ipoib {
     type EthtoolOps = net::Ethtool;
 
     fn params(device: &IbDev) -> Option<IpoibParams> {
-        net::max_channels(&device.hca).map(|queues| IpoibParams {
+        let is_wanted = crate::parameters::enhanced_ipoib.value();
+        (net::max_channels(&device.hca).filter(|_| is_wanted)).map(|queues| IpoibParams {
             queues,
             features: net::features(&device.hca),
         })
@@ -92,14 +95,26 @@ impl IpoibNetdev<IbDev> for Ipoib {
             device.quota.create(Resource::Qp, Owner::Kernel, create)?,
             GFP_KERNEL,
         )?;
+        // The parent comes first. A node of containers has many children, and rings cost memory.
+        let is_parent = !port.has_ipoib.load(Relaxed);
+        let in_use = if is_parent {
+            queues
+        } else {
+            queues.min(CHILD_CHANNELS)
+        };
         let this = try_pin_init!(Self {
             port,
-            channels: Channels::new(queues)?,
+            is_parent,
+            channels: Channels::new(queues, in_use)?,
             qpn: qp.qpn(),
             qkey: Atomic::new(DEFAULT_QKEY),
             underlay <- new_mutex!(Some(Underlay { qp, is_open: false, groups: RBTree::new() })),
         });
-        Arc::pin_init(this, GFP_KERNEL)
+        Arc::pin_init(this, GFP_KERNEL).inspect(|this| this.port.has_ipoib.store(true, Relaxed))
+    }
+
+    fn queues(&self) -> u32 {
+        self.channels.in_use() as u32
     }
 
     fn qpn(&self) -> u32 {
@@ -108,6 +123,9 @@ impl IpoibNetdev<IbDev> for Ipoib {
 
     fn uninit(&self, device: &IbDev) {
         if let Some(Underlay { qp, groups, .. }) = self.underlay.lock().take() {
+            if self.is_parent {
+                self.port.has_ipoib.store(false, Relaxed);
+            }
             self.channels.close();
             groups
                 .keys()
@@ -165,7 +183,8 @@ impl IpoibNetdev<IbDev> for Ipoib {
                     q_key,
                     ..QpParams::default()
                 };
-                qp.modify(Opcode::Rts2RtsQp, optpar::Q_KEY, &params)?;
+                // Stock leaves the QP's Q_Key alone, so a card that refuses this does not need it.
+                hw::unless_refused(qp.modify(Opcode::Rts2RtsQp, optpar::Q_KEY, &params))?;
             }
             self.qkey.store(q_key, Relaxed);
         }

@@ -88,6 +88,8 @@ struct PkeyCache {
 pub(super) struct Port {
     pub(super) hw: hw::Port,
     pub(super) constants: PortConstants,
+    /// Whether its parent interface for enhanced IPoIB exists. The RTNL orders the accesses.
+    pub(super) has_ipoib: AtomicFlag,
     access: &'static dyn PortAccess,
     pkeys_are_stale: AtomicFlag,
     /// The fastest link that has been compared with the slot, in Mbit/s.
@@ -111,6 +113,7 @@ impl Port {
             hw,
             constants,
             access,
+            has_ipoib: AtomicFlag::new(false),
             pkeys_are_stale: AtomicFlag::new(true),
             checked_rate: Atomic::new(0),
             pkeys <- new_mutex!(cache),

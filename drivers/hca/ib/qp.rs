@@ -186,7 +186,8 @@ impl provider::Qp<IbDev> for Qp {
             match request.flags & DC_FLAGS {
                 abi::MLX5_QP_FLAG_TYPE_DCI => {}
                 abi::MLX5_QP_FLAG_TYPE_DCT => {
-                    return Ok(Self(QpKind::Dct(Dct::new(device, &init, request, user)?)))
+                    let dct = io::in_own_frame(|| Dct::new(device, &init, request, user));
+                    return Ok(Self(QpKind::Dct(dct?)));
                 }
                 _ => return Err(EINVAL),
             }

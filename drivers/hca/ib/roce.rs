@@ -70,6 +70,10 @@ impl Roce {
         let is_ipv4 = is_v2 && Ipv6Addr::from(entry.gid.0).to_ipv4_mapped().is_some();
         let mut command = SetRoceAddress::default()
             .with(SetRoceAddress::ROCE_ADDRESS_INDEX, entry.index)
+            .with(
+                SetRoceAddress::VHCA_PORT_NUM,
+                self.port.0.cap(GeneralCaps::NUM_VHCA_PORTS).min(1),
+            )
             .with(SetRoceAddress::ROCE_VERSION, 2 * u8::from(is_v2));
         if let Some((mac, vlan)) = entry.source {
             command = command

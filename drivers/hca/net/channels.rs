@@ -80,7 +80,7 @@ fn rqs_of(rings: &Rings) -> Result<(KVec<u32>, KVec<hw::Cq>)> {
 }
 
 impl Channels {
-    pub(crate) fn new(count: u32) -> Result<Arc<Self>> {
+    pub(crate) fn new(count: u32, in_use: u32) -> Result<Arc<Self>> {
         let repair = Work::with_class(&Queue::system(), kernel::static_lock_class!())?;
         let (first, mut all) = (NEXT_VECTOR.fetch_add(1, Relaxed), KVec::new());
         for index in 0..count {
@@ -90,14 +90,14 @@ impl Channels {
             )?;
         }
         let params = Params {
-            channels: all.len(),
+            channels: in_use as usize,
             rings: RingSizes { rx: 512, tx: 512 },
             frame_len: 0,
             coalesce: Coalesce {
                 frames: 32,
                 usecs: 8,
             },
-            rss: Rss::new(count),
+            rss: Rss::new(in_use),
         };
         let state = State {
             params,
@@ -182,6 +182,10 @@ impl Channels {
             self.install(Rings::new(), &queues);
             drop((_napis, wiring));
         }
+    }
+
+    pub(crate) fn in_use(&self) -> usize {
+        self.params().channels
     }
 
     pub(super) fn params(&self) -> Params {

@@ -115,7 +115,7 @@ impl<T: HasChannels> EthtoolOps<T> for Ethtool {
     }
 
     fn get_channels(data: &T, _: &NetDevice) -> (ethtool::Channels, ethtool::Channels) {
-        let counts = [data.channels().params().channels, data.channels().all.len()];
+        let counts = [data.channels().in_use(), data.channels().all.len()];
         let combined = |count| ethtool::Channels {
             combined: count as u32,
             ..Default::default()

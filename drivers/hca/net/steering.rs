@@ -76,7 +76,8 @@ impl Steering {
             (Headers::ZERO, 1),
         ];
         let (rqt, mut tirs) = (Rqt::create(hca, &spread(rss, rqns)?)?, KVec::new());
-        let mut table = FlowTable::create(hca, wiring.underlay.is_none().into(), &groups)?;
+        // A table of level 0 would become the root for all.
+        let mut table = FlowTable::create(hca, 1, &groups)?;
         for (index, class) in CLASSES.into_iter().enumerate() {
             let tir = Tir::create(hca, &wiring.domain, &rqt, hash(class, rss))?;
             // As on stock, a TIR hears this only once the TIS of its domain exists.

@@ -20,10 +20,8 @@ const MOST_INLINE: usize = 128;
 
 /// `None` if the card lacks what channels need.
 pub(crate) fn max_channels(hca: &Hca) -> Option<u32> {
-    let (offloads, tables) = (&hca.caps.offloads, &hca.caps.receive_tables);
-    let log_rqt =
-        (offloads.get(OffloadCaps::RSS_IND_TBL_CAP)).min(hca.cap(GeneralCaps::LOG_MAX_RQT_SIZE));
-    let is_able = u32::from(log_rqt) >= Rss::TABLE_SIZE.ilog2()
+    let tables = &hca.caps.receive_tables;
+    let is_able = u32::from(hca.cap(GeneralCaps::LOG_MAX_RQT_SIZE)) >= Rss::TABLE_SIZE.ilog2()
         && tables.get(FlowTableCaps::FT_SUPPORT)
         && tables.get(FlowTableCaps::MAX_FT_LEVEL) > 1;
     is_able.then(|| hca.comp_vectors().min(MAX_TX_QUEUES as u32))
@@ -60,18 +58,21 @@ pub(crate) struct Wiring {
 
 impl Wiring {
     pub(crate) fn new(hca: &Arc<Hca>, framing: Framing) -> Result<Self> {
-        const INLINE_L2: u8 = 1;
         let (q_counter, underlay) = match framing {
             Framing::Ethernet(q_counter) => (q_counter, None),
             Framing::Ipoib(qp) => (None, Some(qp)),
         };
-        let inline_mode = match hca.caps.offloads.get(OffloadCaps::WQE_INLINE_MODE) {
-            _ if underlay.is_some() => 0,
-            OffloadCaps::INLINE_NOT_REQUIRED => 0,
+        // An SQ names its mode only where that is up to the vport. Trusting DSCPs makes a card that
+        // wants the link header want the IP header too.
+        let (inline_mode, inline) = match hca.caps.offloads.get(OffloadCaps::WQE_INLINE_MODE) {
+            _ if underlay.is_some() => (0, LEAST_INLINE),
+            OffloadCaps::INLINE_NOT_REQUIRED => (0, 0),
             OffloadCaps::INLINE_BY_VPORT => {
-                (hw::EthPort(hca.clone()).query_vport()?).get(NicVportContext::MIN_WQE_INLINE_MODE)
+                let vport = hw::EthPort(hca.clone()).query_vport()?;
+                let mode = vport.get(NicVportContext::MIN_WQE_INLINE_MODE);
+                (mode, if mode == 0 { 0 } else { MOST_INLINE })
             }
-            _ => INLINE_L2,
+            _ => (0, MOST_INLINE),
         };
         let (pd, domain) = (hw::Pd::alloc(hca)?, hw::TransportDomain::alloc(hca)?);
         let spec = MkeySpec {
@@ -87,12 +88,7 @@ impl Wiring {
         let mkey = hw::Mkey::create(hca, spec, 0, false, Arc::new(pd.clone(), GFP_KERNEL)?)?;
         Ok(Self {
             hca: hca.clone(),
-            inline: match (&underlay, inline_mode) {
-                (Some(_), _) => LEAST_INLINE,
-                (None, 0) => 0,
-                // Trusting DSCPs makes such a card want the IP header too.
-                (None, _) => MOST_INLINE,
-            },
+            inline,
             underlay: underlay.as_ref().map(|qp| qp.qpn()),
             sender: Sender::Frames {
                 tis: hw::Tis::create(hca, &domain, underlay)?,

@@ -100,7 +100,9 @@ impl<T: Driver> Binding<T> {
     }
 
     pub(super) fn probe(&mut self) -> Result {
-        self.driver = Some(T::probe(&Self::function(&self.device))?);
+        crate::in_own_frame(|| {
+            T::probe(&Self::function(&self.device)).map(|driver| self.driver = Some(driver))
+        })?;
         self.start()
     }
 

@@ -130,8 +130,10 @@ impl<T: Driver> Adapter<T> {
 
     extern "C" fn probe(raw: *mut sys::pci_dev, _: *const sys::pci_device_id) -> c_int {
         from_result(|| {
-            // SAFETY: This is the probe, and the binding becomes the driver data.
-            let mut binding = KBox::new(unsafe { Binding::<T>::new(raw) }?, GFP_KERNEL)?;
+            let mut binding = crate::in_own_frame(|| -> Result<_> {
+                // SAFETY: This is the probe, and the binding becomes the driver data.
+                Ok(KBox::new(unsafe { Binding::<T>::new(raw) }?, GFP_KERNEL)?)
+            })?;
             binding.probe()?;
             // SAFETY: The driver data is ours while we are bound.
             unsafe { sys::dev_set_drvdata(&raw mut (*raw).dev, KBox::into_raw(binding).cast()) };

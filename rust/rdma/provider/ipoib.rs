@@ -44,6 +44,9 @@ pub trait IpoibNetdev<D: DeviceOps>: Sized + Send + Sync + 'static {
     /// That number.
     fn qpn(&self) -> u32;
 
+    /// How many of the queues it uses to begin with.
+    fn queues(&self) -> u32;
+
     /// Lets go of the card for good.
     fn uninit(&self, device: &D);
 
@@ -192,7 +195,7 @@ impl<D: DeviceOps> Vtable<D> {
             (*raw).hw_features |= features.bits();
             (*raw).features |= features.bits();
             sys::rs_netdev_disable_netpoll(raw);
-            // ib_ipoib opens a child under its parent's lock.
+            // Lockdep must tell a child's locks from its parent's.
             sys::rs_netdev_nest_locks(raw);
             Ok(())
         })
@@ -203,6 +206,9 @@ impl<D: DeviceOps> Vtable<D> {
         status(|| unsafe {
             let (port, queues) = ((*area(raw)).rn.port_num, (*raw).real_num_tx_queues);
             let data = D::Ipoib::init(Self::device(raw), port, queues)?;
+            let used = data.queues();
+            to_result(sys::netif_set_real_num_queues(raw, used, used))
+                .inspect_err(|_| data.uninit(Self::device(raw)))?;
             let [_, qpn @ ..] = data.qpn().to_be_bytes();
             sys::dev_addr_mod(raw, 1, qpn.as_ptr().cast(), qpn.len());
             (*area(raw))

@@ -52,6 +52,48 @@ impl<D: DeviceOps> Registration<D> {
         create: impl FnOnce(PortEvents) -> I,
     ) -> Result<Self> {
         let (_bound, _module) = (parent.keep_bound()?, Hold::new()?);
+        let (device, has_roce) = Self::describe(module, parent, create)?;
+        let (raw, data) = (device.raw.as_ptr(), device.data());
+        // SAFETY: The device is new, and the registration keeps the result.
+        let attach = |pools: &FrmrPools| unsafe { pools.attach(device.raw) };
+        let _frmr_pools = data.driver.frmr_pools().map(attach).transpose()?;
+        // SAFETY: The device is filled in. On every path the tie is dropped first.
+        let tie = || unsafe { NetdevTie::new::<D>(raw) };
+        let tie = has_roce.then(tie).transpose()?;
+        let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
+        // SAFETY: The device is filled in, and each name is a format that takes at most one
+        // integer. The core has done nothing with a device that it has not named.
+        to_result(unsafe {
+            let register =
+                |name: &CStr| sys::ib_register_device(raw, name.as_char_ptr(), parent.as_raw());
+            match name.map(register) {
+                Some(status) if status == 0 || (*raw).name[0] != 0 => status,
+                _ => register(D::NAME),
+            }
+        })
+        .inspect_err(|_| {
+            // An event may have queued work that would call the driver after it is dropped.
+            device.data().events.cut();
+            // SAFETY: The queue lives as long as the core's module.
+            unsafe { sys::__flush_workqueue(sys::ib_wq) };
+        })?;
+        Ok(Self {
+            device,
+            tie,
+            _frmr_pools,
+            _bound,
+            _module,
+        })
+    }
+
+    /// Builds the device, and tells whether a port has RoCE. Its frame is not to lie under the
+    /// core's clients.
+    #[inline(never)]
+    fn describe<I: PinInit<D, Error>>(
+        module: &'static ThisModule,
+        parent: &io::pci::PciDev,
+        create: impl FnOnce(PortEvents) -> I,
+    ) -> Result<(IbDevice<D>, bool)> {
         // SAFETY: The link starts out cut.
         let events = unsafe { EventGuard::new(core::ptr::null_mut()) }?;
         let driver = create(PortEvents(events.0.clone()));
@@ -110,36 +152,7 @@ impl<D: DeviceOps> Registration<D> {
             (*generic_device(raw)).parent = parent.as_raw();
             sys::ib_set_device_ops(raw, &*ops);
         }
-        // SAFETY: The device is new, and the registration keeps the result.
-        let attach = |pools: &FrmrPools| unsafe { pools.attach(device.raw) };
-        let _frmr_pools = data.driver.frmr_pools().map(attach).transpose()?;
-        // SAFETY: The device is filled in. On every path the tie is dropped first.
-        let tie = || unsafe { NetdevTie::new::<D>(raw) };
-        let tie = has_roce.then(tie).transpose()?;
-        let name = name.filter(|name| !name.is_empty() && !name.to_bytes().contains(&b'%'));
-        // SAFETY: The device is filled in, and each name is a format that takes at most one
-        // integer. The core has done nothing with a device that it has not named.
-        to_result(unsafe {
-            let register =
-                |name: &CStr| sys::ib_register_device(raw, name.as_char_ptr(), parent.as_raw());
-            match name.map(register) {
-                Some(status) if status == 0 || (*raw).name[0] != 0 => status,
-                _ => register(D::NAME),
-            }
-        })
-        .inspect_err(|_| {
-            // An event may have queued work that would call the driver after it is dropped.
-            device.data().events.cut();
-            // SAFETY: The queue lives as long as the core's module.
-            unsafe { sys::__flush_workqueue(sys::ib_wq) };
-        })?;
-        Ok(Self {
-            device,
-            tie,
-            _frmr_pools,
-            _bound,
-            _module,
-        })
+        Ok((device, has_roce))
     }
 
     /// The device's present name. The operator can change it.

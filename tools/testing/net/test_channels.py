@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import Pair, Setup
-from harness.ipoib import MIB, counters, grown, reach, transfer
+from harness.ipoib import MIB, counters, forget_neighbours, grown, reach, transfer
 from harness.marks import on
 
 CPUS = 4
@@ -167,3 +167,18 @@ def test_256_mib_arrive_whole(pair, off):
     assert (change["rx_csum_offload"] > 1000) == (off != "rx")
     assert (change["tx_csum_offload"] > 1000) == (off != "tx")
     assert (change["tx_tso_packets"] > 100) == (off not in ("tx", "sg", "tso"))
+
+
+@on(_setups("rust,stock")[0])
+def test_enhanced_ipoib_can_be_turned_off(pair):
+    node, peer = pair
+
+    def load(options):
+        node.run(f"rmmod mlx5_rs; modprobe mlx5_rs {options}")
+        node.wait_ib0()
+        forget_neighbours(peer)
+        reach(node, peer.ip)
+        return node.succeeds("ethtool -x ib0")
+
+    assert not load("enhanced_ipoib=0")
+    assert load("")

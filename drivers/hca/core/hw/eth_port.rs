@@ -100,7 +100,7 @@ impl EthPort {
         let register = Paos::ZERO
             .with(Paos::LOCAL_PORT, PORT)
             .with(Paos::ASE, true);
-        self.write(register.with(Paos::ADMIN_STATUS, if is_on { 1 } else { 2 }))
+        unless_refused(self.write(register.with(Paos::ADMIN_STATUS, if is_on { 1 } else { 2 })))
     }
 
     /// The longest frame that the port can have, with its FCS.
@@ -111,12 +111,13 @@ impl EthPort {
     }
 
     pub(crate) fn set_mtu(&self, mtu: u16) -> Result {
-        self.write(
-            Pmtu::ZERO
-                .with(Pmtu::LOCAL_PORT, PORT)
-                .with(Pmtu::ADMIN_MTU, mtu),
-        )?;
-        self.modify_vport(Modify::MTU, &Vport::ZERO.with(Vport::MTU, mtu), Tail::NONE)
+        let register = Pmtu::ZERO.with(Pmtu::LOCAL_PORT, PORT);
+        unless_refused(self.write(register.with(Pmtu::ADMIN_MTU, mtu)))?;
+        unless_refused(self.modify_vport(
+            Modify::MTU,
+            &Vport::ZERO.with(Vport::MTU, mtu),
+            Tail::NONE,
+        ))
     }
 
     pub(crate) fn query_ptys(&self) -> Result<Ptys> {
@@ -196,4 +197,10 @@ impl Drop for L2Entry {
         (self.0)
             .release(&DeleteL2TableEntry::default().with(DeleteL2TableEntry::TABLE_INDEX, self.1));
     }
+}
+
+/// For a setting that firmware may keep to another function, and that the driver can do without.
+/// The refusal has been logged.
+pub(crate) fn unless_refused(result: Result) -> Result {
+    result.or_else(|error| if error == EINVAL { Ok(()) } else { Err(error) })
 }

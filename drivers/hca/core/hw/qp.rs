@@ -181,7 +181,11 @@ impl Qp {
             false => 0,
         };
         // A card that is set to real time has no free-running time stamps, so it gets to choose.
-        let card_picks_ts = uar.is_none() && hca.cap(GeneralCaps::SQ_TS_FORMAT) != 0;
+        let ts_formats = match hca.cap(GeneralCaps::ROCE) {
+            true => hca.caps.roce.get(connectx::ifc::RoceCaps::QP_TS_FORMAT),
+            false => hca.cap(GeneralCaps::SQ_TS_FORMAT),
+        };
+        let card_picks_ts = uar.is_none() && ts_formats != 0;
         // The card itself sends the RDMA reads of a rendezvous, so the QP must have no SQ.
         let offloads_rendezvous = sq.is_none() && matches!(srq.kind(), SrqKind::TagMatching { .. });
         let has_index = hca.cap(GeneralCaps::CQE_VERSION) > 0;

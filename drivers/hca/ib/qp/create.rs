@@ -294,7 +294,12 @@ impl BaseQp {
         let mut qp = Self::new(device, &plan, spec, &sizes, Owner::Kernel)?;
 
         let qpn = qp.hw.qpn();
-        let kernel = Arc::new(plan.kernel_qp(device, qpn, &sizes, &buffer)?, GFP_KERNEL)?;
+        let kernel = io::in_own_frame(|| -> Result<_> {
+            Ok(Arc::new(
+                plan.kernel_qp(device, qpn, &sizes, &buffer)?,
+                GFP_KERNEL,
+            )?)
+        })?;
         let repairer = Repairer {
             hw: qp.hw.clone(),
             is_datagram: plan.st.is_datagram(),
@@ -310,6 +315,7 @@ impl BaseQp {
         Ok(qp)
     }
 
+    #[inline(never)]
     pub(super) fn for_user(
         device: &IbDev,
         plan: QpPlan,

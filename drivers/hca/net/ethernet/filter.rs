@@ -4,7 +4,7 @@
 //!
 //! Addresses beyond what those hold are received by taking all of their kind.
 
-use crate::core::hw::{EthPort, FlowTable, Forward, L2Entry, VportList};
+use crate::core::hw::{unless_refused, EthPort, FlowTable, Forward, L2Entry, VportList};
 use connectx::{ifc::OuterHeaders, Layout};
 use kernel::{prelude::*, sync::Arc};
 use netdev::{ethernet::Mac, RxMode};
@@ -95,7 +95,7 @@ impl List {
             (*slot, self.is_published) = (Some((mac, l2_entry)), false);
         }
         if !self.is_published {
-            port.set_list(self.kind, &wanted)?;
+            unless_refused(port.set_list(self.kind, &wanted))?;
             self.is_published = true;
         }
         Ok(all.next().is_none())
@@ -166,7 +166,7 @@ impl Filter {
             }
         }
         if self.promiscuity != Some((all_multicast, all)) {
-            port.set_promiscuous(all_multicast, all)?;
+            unless_refused(port.set_promiscuous(all_multicast, all))?;
             self.promiscuity = Some((all_multicast, all));
         }
         Ok(())

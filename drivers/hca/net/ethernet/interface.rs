@@ -22,6 +22,7 @@ use io::{
 use kernel::{
     prelude::*,
     sync::{new_mutex, Arc, Mutex},
+    time::Delta,
 };
 use netdev::{ethernet::Mac, ethtool::Pause, Driver, Hardware, RxMode, MAX_TX_QUEUES};
 
@@ -113,7 +114,7 @@ impl Ethernet {
     pub(super) fn new(pci: &PciDev, queues: u32) -> Result<Pin<KBox<Self>>> {
         let this = try_pin_init!(Self {
             pci: pci.clone(),
-            channels: Channels::new(queues)?,
+            channels: Channels::new(queues, queues)?,
             refresh: Work::with_class(&Queue::system(), kernel::static_lock_class!())?,
             errors: PortErrors::new(),
             state <- new_mutex!(State::default()),
@@ -130,10 +131,15 @@ impl Ethernet {
                 .transpose()?,
         };
         let state = &mut *device.data().state.lock();
-        state.chosen.restore(&card.port)?;
+        if let Err(error) = state.chosen.restore(&card.port) {
+            // New firmware may refuse them, which must not cost the node its card.
+            device.warn(fmt!("the port has lost its settings: {error:?}"));
+            state.chosen = PortSettings::default();
+        }
         card.port.set_enabled(false)?;
         state.card = Some(card);
-        Self::start(device, state)
+        device.data().refresh.schedule();
+        Ok(())
     }
 
     pub(super) fn detach(device: &EthernetDevice) {
@@ -183,25 +189,30 @@ impl Ethernet {
         Ok(())
     }
 
+    /// Follows the link. After a reset it also starts the interface, for as long as that fails.
     pub(super) fn refresh(device: &EthernetDevice) {
-        let state = device.data().state.lock();
-        let Some(card) = state.card.as_ref().filter(|_| state.filter.is_some()) else {
-            return;
-        };
-        let is_dead = card.port.0.is_dead();
-        match if is_dead {
-            Ok(false)
-        } else {
-            card.port.has_link()
-        } {
-            Ok(has_link) if has_link == device.has_carrier() => (),
-            Ok(has_link) => {
-                device.info(fmt!("link {}", if has_link { "up" } else { "down" }));
-                device.set_carrier(has_link);
-            }
-            Err(_) => (device.data().refresh).schedule_after(kernel::time::Delta::from_secs(1)),
+        let (this, state) = (device.data(), &mut *device.data().state.lock());
+        if state.card.as_ref().is_none_or(|card| card.port.0.is_dead()) {
+            return device.set_carrier(false);
         }
-        // The old counts stay until the next try.
-        let _ = (!is_dead).then(|| device.data().errors.update(card));
+        let started = match state.filter {
+            Some(_) => Ok(()),
+            None => io::reclaim::without_io(|| Self::start(device, state)),
+        };
+        let followed = started.and_then(|()| match (&state.card, &state.filter) {
+            (Some(card), Some(_)) => {
+                let has_link = card.port.has_link()?;
+                if has_link != device.has_carrier() {
+                    device.info(fmt!("link {}", if has_link { "up" } else { "down" }));
+                    device.set_carrier(has_link);
+                }
+                // The old counts stay until the next try.
+                this.errors.update(card).or(Ok(()))
+            }
+            _ => Ok(()),
+        });
+        if followed.is_err() {
+            this.refresh.schedule_after(Delta::from_secs(1));
+        }
     }
 }

@@ -144,6 +144,7 @@ crate::layouts! {
         RNDV_OFFLOAD_RC: bool = 0x5f1 + 1;
         LOG_TAG_MATCHING_LIST_SZ: u8 = 0x5f3 + 5;
         LOG_MAX_XRQ: u8 = 0x5fb + 5;
+        NUM_VHCA_PORTS: u8 = 0x610 + 8;
         SW_OWNER_ID: bool = 0x61e + 1;
     }
 

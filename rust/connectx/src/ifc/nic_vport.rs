@@ -59,6 +59,7 @@ crate::layouts! {
     /// Fills an entry of the GID table. One whose GID is zero is empty.
     SetRoceAddress[48] = "set_roce_address_in" {
         ROCE_ADDRESS_INDEX: u16 = 0x40 + 16;
+        VHCA_PORT_NUM: u8 = 0x5c + 4;
         GID as "roce_address.source_l3_address": [u8; 16] = 0x80 + 128;
         VLAN_VALID as "roce_address.vlan_valid": bool = 0x103 + 1;
         VLAN_ID as "roce_address.vlan_id": u16 = 0x104 + 12;
