@@ -24,6 +24,7 @@ from .roots import (
     connect,
     copy_root,
     driver,
+    finish_booting,
     ipoib,
     run,
 )
@@ -179,15 +180,15 @@ def test_one_image_serves_nodes_with_different_cards(root):
     image = root.with_name("image")
     shutil.rmtree(image, ignore_errors=True)
     run("cp", "-al", root, image)
-    chroot(
-        image,
-        "for words in 'stock all' 'rust all' 'stock mlx5_1'; do ibrs use --next-boot $words; done",
-    )
-    setup = Setup("none,none", cards="2,1", profile="cx6,ethernet")
+    for words in "stock all", "rust all", "--ethernet rust mlx5_1":
+        chroot(image, f"ibrs use --next-boot {words}")
+    setup = Setup("none,none", cards="1,2", profile="cx6,cx6-eth")
     with booted(FOLDER / "image-fabric", setup, f"--root={image}") as fabric:
         node, other = fabric.nodes
         for each in fabric.nodes:
-            each.run("udevadm settle", SLOW)
-        assert (driver(node, OURS), driver(node, OTHER)) == ("mlx5_rs", "mlx5_core")
-        assert (ipoib(node), driver(other, OURS)) == ("ipoib_rs", "mlx5_core")
+            finish_booting(each)
+        node.wait_until("test -d /sys/module/ipoib_rs")
+        assert driver(node, OURS) == "mlx5_rs"
+        assert (driver(other, OURS), driver(other, OTHER)) == ("mlx5_core", "mlx5_rs")
+        other.wait_until("test -d /sys/module/ib_ipoib")
     shutil.rmtree(image)

@@ -170,19 +170,13 @@ class TestOnABootedNode:
 
 
 def test_a_function_in_ethernet_mode_goes_to_the_stock_driver(root):
-    with booted(FOLDER / "ethernet", Setup("none", profile="ethernet"), f"--root={root}") as fabric:
+    with booted(FOLDER / "ethernet", Setup("none", profile="cx6-eth"), f"--root={root}") as fabric:
         (node,) = fabric.nodes
         finish_booting(node)
         assert driver(node, OURS) == "mlx5_core"
-        log = node.dmesg()
-        assert "the port is in Ethernet mode" in log
-        assert f"mlx5_rs did not take {OURS}, so it goes to mlx5_core" in log
-        commands = node.stats()["commands"]
-        # Only mlx5_core has initialised it, and we have disabled it after each look.
-        assert commands["INIT_HCA"] == 1
-        assert commands["ENABLE_HCA"] - 1 == commands["DISABLE_HCA"] > 0
-        # mlx5_ib asks for the port's Ethernet side, which the model lacks.
-        fabric.expect_violation("0x754: no capability offers it")
+        assert f"{OURS} stays with mlx5_core: it is in Ethernet mode" in node.dmesg()
+        # We have not even looked at it.
+        assert node.stats()["commands"]["ENABLE_HCA"] == 1
 
 
 def test_the_stock_driver_is_back_after_removal(root):

@@ -241,3 +241,49 @@ def test_the_readmes_commands_ask_for_a_card_and_give_it_back(fabric):
         forget_neighbours(peer)
         reach(node, peer.ip)
         Pair(peer, node).run("ibv_rc_pingpong -e -n 10 -p {port}")
+
+
+CONFIGURE_ETHERNET = """
+ip link set eth0 down; ip link set eth0 name uplink address 02:00:00:00:07:07 mtu 4000 up
+ip link add link uplink name storage type vlan id 7; ip link set storage mtu 3000 up
+ip address add 10.7.0.2/24 dev storage
+ip route add 198.51.100.0/24 via 192.0.2.1; ip route add 203.0.113.0/24 via 10.7.0.1
+"""
+ETHERNET_SETTINGS = """
+cd /sys/class/net; grep . uplink/address uplink/mtu uplink/flags storage/mtu storage/flags
+ip -d link show storage | grep -o 'storage@uplink\\|802.1Q id 7'
+ip -o address show scope global | cut -d' ' -f2- | sort; ip route | sed 's/ linkdown//'
+ls -d /sys/module/*ipoib* || true
+"""
+
+
+@pytest.mark.full
+@on(Setup("stock,stock", profile="cx6-eth"))
+def test_ethernet_moves_only_when_asked_and_keeps_its_settings(fabric, pair):
+    peer, node = pair
+    fabric.spent = True
+    node.run("mount --bind /usr/bin/true /usr/local/sbin/fabric-hotplug")
+    node.run(CONFIGURE_ETHERNET)
+    before, index = node.run(ETHERNET_SETTINGS).stdout, node.read("/sys/class/net/uplink/ifindex")
+    for words, complaint in (
+        ("--yes rust uplink", "is taken only with --ethernet"),
+        ("--yes rust all", "matches no function"),
+        ("--ethernet rust all", "is in use by: storage, uplink."),
+    ):
+        assert complaint in node.run(f"{IBRS} use {words}", check=False).stderr
+    assert node.read("/sys/class/net/uplink/ifindex") == index
+
+    for words, module, rules in (
+        ("--ethernet rust all", "mlx5_rs", "/etc/ibrs/cards/all:ethernet\n"),
+        ("stock all", "mlx5_core", ""),
+    ):
+        node.run(f"{IBRS} use --yes {words}", 300)
+        assert driver(node) == module
+        assert node.run("grep -r . /etc/ibrs/cards", check=False).stdout == rules
+        assert node.run(ETHERNET_SETTINGS).stdout == before
+        node.wait_until(f"ping -c 1 -W 2 {peer.ip}")
+
+    # As at a boot where the PCI class has hidden the mode.
+    assert not node.succeeds(f"{IBRS} boot {FUNCTION}")
+    assert driver(node) == "mlx5_core"
+    assert "was not chosen with --ethernet" in node.dmesg()
