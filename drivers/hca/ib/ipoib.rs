@@ -13,7 +13,7 @@ use crate::{
 };
 use connectx::{
     ifc::Opcode,
-    qp::{optpar, QpcState, PM_MIGRATED},
+    qp::{optpar, PM_MIGRATED},
 };
 use io::pci::PciDev;
 use kernel::{
@@ -71,7 +71,7 @@ impl Ipoib {
             q_key: self.qkey.load(Relaxed),
             ..QpParams::default()
         };
-        qp.bring_up(QpcState::Rts, &params)?;
+        qp.bring_up_underlay(&params)?;
         let wiring = Wiring::new(&self.port.hw.hca, Framing::Ipoib(qp.clone()))?;
         Channels::open(&self.channels, wiring, queues, frame_len(mtu)).map(drop)
     }

@@ -79,9 +79,7 @@ impl Wiring {
             pd: &pd,
             access: MkeyAccess {
                 local_write: true,
-                relaxed_write: hca.cap(GeneralCaps::RELAXED_ORDERING_WRITE)
-                    && hca.pci().allows_relaxed_ordering(),
-                ..MkeyAccess::default()
+                ..MkeyAccess::default().relaxed(hca)
             },
             translation: Translation::Pa,
         };

@@ -9,10 +9,11 @@ from harness.ipoib import enhanced, forget_neighbours, reach
 from harness.marks import on
 from harness.programs import program
 
-ROOM = 12 * 1024
+ROOM = 11 * 1024
 """Of 16 KiB. The rest is for reclaim, which any allocation may enter, and for debug options."""
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "load", [f"{UNBIND}; {BIND}", "rmmod mlx5_rs; modprobe mlx5_rs"], ids=["bind", "load"]
 )
@@ -32,5 +33,4 @@ def test_starting_under_clients_and_the_verbs_leave_room(pair, load):
     reach(node, peer.ip)
     node.run(program("verbs-tour"))
     deepest = int(node.read("/mnt/stack_max_size"))
-    print(f"{deepest} bytes")
     assert 4096 < deepest < ROOM, node.read("/mnt/stack_trace")

@@ -9,7 +9,7 @@ from .process import CommandError
 from .setup import Setup
 
 # libibverbs loads every provider that is listed there, which is half of a short program's time.
-FEWER_PROVIDERS = "cd /etc/libibverbs.d; rm $(ls | grep -v 'mlx5\\|vmw_pvrdma')"
+FEWER_PROVIDERS = "cd /etc/libibverbs.d; rm $(ls | grep -v 'mlx5\\|rxe\\|vmw_pvrdma')"
 
 
 class Pool:

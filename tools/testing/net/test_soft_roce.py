@@ -19,7 +19,7 @@ pytestmark = [
 def soft_roce(fabric):
     fabric.nodes[1].run("""
         [ ! -e /sys/class/infiniband/rxe0 ] || exit 0
-        modprobe rdma_rxe; rdma link add rxe0 type rxe netdev eth0
+        rmmod mlx5_ib; modprobe rdma_rxe; rdma link add rxe0 type rxe netdev eth0
     """)
     fabric.nodes[1].wait_active()
 

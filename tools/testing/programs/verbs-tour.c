@@ -220,7 +220,7 @@ static void visit_xrq(struct ibv_pd *pd)
 	DO(ibv_destroy_cq(cq));
 }
 
-/* In the model, a card has all of these or none. */
+/* In the model, a card has all of these or none, but for tag matching under RoCE. */
 static void visit_extensions(struct ibv_pd *pd, struct ibv_cq *cq)
 {
 	struct ibv_device_attr_ex device;
@@ -232,7 +232,8 @@ static void visit_extensions(struct ibv_pd *pd, struct ibv_cq *cq)
 	visit_dma_buf(pd);
 	visit_device_memory(pd);
 	visit_dct(pd, cq);
-	visit_xrq(pd);
+	if (device.tm_caps.max_num_tags)
+		visit_xrq(pd);
 }
 
 /* libmlx5 opens a context even without a UAR, but then cannot create a CQ or a QP. */

@@ -6,6 +6,7 @@ from run to run. Shapes are grouped by kind, such as `INIT2RTR_QP user RC`. One 
 driver never sent is compared with the nearest of its kind that it did send.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -49,6 +50,8 @@ ARBITRARY = {
     *("number", "qpn", "remote_qpn", "immediate", "key", "next_send_psn", "next_rcv_psn"),
     *("dlid", "dgid", "multicast_gid", "length", "mad", "driver_version"),
     *("fault_token", "wq_number", "mkey_index", "xrqn", "memic_start_addr", "range_start_addr"),
+    *("table_id", "table_miss_id", "rqn", "sqn", "rqtn", "tirn", "indirect_table"),
+    *("rx_hash_toeplitz_key", "tis_num_0", "tis", "transport_domain", "underlay_qpn"),
 }
 # These follow from a region's length and from how its pages happen to lie.
 REGION_SHAPE = {
@@ -57,6 +60,13 @@ REGION_SHAPE = {
 }
 # Like the arbitrary ones, but they can be zero by chance.
 IGNORED = {"mkey_7_0", "db_record_addr_h", "index", "offset_low", "offset_high"}
+# How each driver lays out its flow tables and sizes its rings. The model checks that they fit.
+LAYOUT = {
+    *("level", "log_size", "group_id", "flow_index", "start_flow_index", "end_flow_index"),
+    *("table_index", "log_wq_sz", "log_wq_stride", "rqt_actual_size", "rqt_max_size"),
+    *("entries", "low_bits", "input_length"),
+}
+LAID_OUT = re.compile(r"FLOW_|L2_TABLE|_RQT?\b|_SQ\b")
 
 
 def _flatten(fields: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -92,7 +102,7 @@ class _Reader:
         shape = [
             (path, self._text(kind, name, value))
             for path, name, value in named
-            if value and name not in IGNORED
+            if value and name not in IGNORED and not (name in LAYOUT and LAID_OUT.search(kind))
         ]
         self.shapes[kind].add(tuple(sorted(shape)))
 

@@ -45,6 +45,19 @@ context_fields! {
 }
 
 impl MkeyAccess {
+    /// Adds as much relaxed ordering as the card allows.
+    pub(crate) fn relaxed(self, hca: &Hca) -> Self {
+        use connectx::ifc::GeneralCaps as Caps;
+        Self {
+            relaxed_write: hca.cap(Caps::RELAXED_ORDERING_WRITE),
+            // With only the older capability, PCIe must allow it as well.
+            relaxed_read: hca.cap(Caps::RELAXED_ORDERING_READ)
+                || (hca.cap(Caps::RELAXED_ORDERING_READ_PCI_ENABLED)
+                    && hca.pci().allows_relaxed_ordering()),
+            ..self
+        }
+    }
+
     /// The start of a context, for a command or a UMR.
     pub(crate) fn mkc(self, variant: u8) -> Mkc {
         Mkc::from(self)

@@ -280,6 +280,13 @@ impl Qp {
         })
     }
 
+    /// Takes an underlay QP to RTS. Only its first transition has a context.
+    pub(crate) fn bring_up_underlay(&self, params: &QpParams) -> Result {
+        self.exec(Opcode::Rst2InitQp, 0, &Qpc::from(*params))?;
+        self.exec(Opcode::Init2RtrQp, 0, &Qpc::ZERO)?;
+        self.exec(Opcode::Rtr2RtsQp, 0, &Qpc::ZERO)
+    }
+
     #[inline]
     pub(crate) fn qpn(&self) -> u32 {
         self.object.number

@@ -28,8 +28,11 @@ impl Rq {
         pd: Pd,
         counter: Option<QCounter>,
     ) -> Result<Self> {
+        /// A frame is padded to a cache line, which spares the host a read for the last one.
+        const ALIGN: u8 = 1;
+        let wq = wq::cyclic(size, &memory).with(Wq::END_PADDING_MODE, ALIGN);
         let command = CreateRq::default()
-            .with(CreateRq::VSD, true)
+            .with(CreateRq::VSD, hca.caps.general.is_ethernet())
             .with(
                 CreateRq::TS_FORMAT,
                 wq::ts_format(hca.cap(GeneralCaps::RQ_TS_FORMAT)),
@@ -39,10 +42,7 @@ impl Rq {
                 CreateRq::COUNTER_SET_ID,
                 counter.as_ref().map_or(0, QCounter::id),
             )
-            .with(
-                CreateRq::WQ,
-                wq::cyclic(size, &memory).with(Wq::PD, pd.pdn()),
-            );
+            .with(CreateRq::WQ, wq.with(Wq::PD, pd.pdn()));
         let (pas, holds) = (memory.pas.clone(), (memory, cq, pd, counter));
         let kind = ObjectType::plain(Opcode::DestroyRq);
         let object = Object::create(&hca.firmware, kind, &command, pas.as_deref(), holds)?;

@@ -29,17 +29,9 @@ use rdma::Access;
 
 /// The rights in `access`, and as much relaxed ordering as it and the card allow.
 pub(super) fn access(hca: &Hca, access: Access) -> MkeyAccess {
-    let is_relaxed = access.contains(Access::RELAXED_ORDERING);
-    // With only the older capability, PCIe must allow it as well.
-    let can_relax_reads = || {
-        hca.cap(GeneralCaps::RELAXED_ORDERING_READ)
-            || (hca.cap(GeneralCaps::RELAXED_ORDERING_READ_PCI_ENABLED)
-                && hca.pci().allows_relaxed_ordering())
-    };
-    MkeyAccess {
-        relaxed_write: is_relaxed && hca.cap(GeneralCaps::RELAXED_ORDERING_WRITE),
-        relaxed_read: is_relaxed && can_relax_reads(),
-        ..wq::mkey_access(access)
+    match access.contains(Access::RELAXED_ORDERING) {
+        true => wq::mkey_access(access).relaxed(hca),
+        false => wq::mkey_access(access),
     }
 }
 

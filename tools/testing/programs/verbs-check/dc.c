@@ -193,6 +193,6 @@ CASE(dc_query)
 	EQUAL(attr.qp_access_flags, REMOTE_ACCESS);
 	EQUAL(attr.port_num, PORT);
 	EQUAL(attr.min_rnr_timer, 12);
-	EQUAL(attr.path_mtu, IBV_MTU_2048);
+	EQUAL(attr.path_mtu, end->options.mtu);
 	EQUAL(query(end).qp_state, IBV_QPS_RTS);
 }

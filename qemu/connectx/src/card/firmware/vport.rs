@@ -113,7 +113,7 @@ impl Card {
     }
 
     fn query_pkey(&mut self, fabric: &Fabric, input: &[u8]) -> CmdResult {
-        self.offers(Caps::IB_VIRT).or(self.offers(Caps::ROCE))?;
+        self.offers(Caps::IB_VIRT).or(self.needs_ethernet())?;
         let (command, _) = parse::<QueryHcaVportPkey>(input)?;
         only_port(command.get(QueryHcaVportPkey::PORT_NUM))?;
         let entries = entries(command.get(QueryHcaVportPkey::PKEY_INDEX), PKEY_TABLE_SIZE)?;
