@@ -98,6 +98,10 @@ impl CmdQueue {
         init_seg
             .wait_until_ready(BOOT_TIMEOUT)
             .inspect_err(|error| dev_err!(pci, "the firmware has not booted: {error:?}\n"))?;
+        if init_seg.is_embedded_cpu() {
+            dev_err!(pci, "a BlueField's own CPU needs mlx5_core\n");
+            return Err(ENODEV);
+        }
         let size = init_seg.cmdq().slots_and_stride();
         let (Some(size), CMDIF_REV) = (size, init_seg.cmdif_rev()) else {
             dev_err!(pci, "the firmware has an unknown command interface\n");

@@ -5,8 +5,8 @@
 use io::pci::PciDev;
 use kernel::pci::{DeviceId, IdTable, Vendor};
 
-/// The virtual functions of ConnectX-4, -4 Lx, -5, -5 Ex and -6, and of all later cards.
-const VF_IDS: [u16; 6] = [0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e];
+/// The virtual functions of ConnectX-4, -4 Lx, -5, -5 Ex and -6, of all later cards, and of BlueField.
+const VF_IDS: [u16; 7] = [0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e, 0xa2d3];
 
 const fn id(device: u16) -> DeviceId {
     DeviceId::from_id(Vendor::MELLANOX, device as u32)
@@ -24,12 +24,17 @@ kernel::pci_device_table!(
         (id(0x101d), ()), // ConnectX-6 Dx
         (id(0x101f), ()), // ConnectX-6 Lx
         (id(0x1021), ()), // ConnectX-7
+        (id(0x1023), ()), // ConnectX-8
+        (id(0xa2d2), ()), // BlueField
+        (id(0xa2d6), ()), // BlueField-2
+        (id(0xa2dc), ()), // BlueField-3
         (id(VF_IDS[0]), ()),
         (id(VF_IDS[1]), ()),
         (id(VF_IDS[2]), ()),
         (id(VF_IDS[3]), ()),
         (id(VF_IDS[4]), ()),
         (id(VF_IDS[5]), ()),
+        (id(VF_IDS[6]), ()),
     ]
 );
 

@@ -165,6 +165,11 @@ impl InitSeg {
         Ok(())
     }
 
+    /// Whether this is a BlueField's own CPU, which must serve the host's functions.
+    pub(super) fn is_embedded_cpu(&self) -> bool {
+        Initializing(self.read(init_seg::INITIALIZING)).get(Initializing::EMBEDDED_CPU)
+    }
+
     pub(super) fn set_cmdq_address(&self, address: u64) -> Result {
         let registers = &self.registers;
         registers.write_be32(init_seg::CMDQ_ADDR_H, (address >> 32) as u32)?;

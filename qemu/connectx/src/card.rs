@@ -59,7 +59,9 @@ const MASK_24: u32 = 0xff_ffff;
 
 /// The rate of the card's port, where the other end keeps up.
 pub(crate) fn full_rate(profile: &Profile) -> Rate {
-    Rate::x4(Speed::best(profile.speed as u8).unwrap_or(Speed::Edr))
+    Rate::x4(
+        Speed::best(u8::try_from(profile.speed as u16).unwrap_or(u8::MAX)).unwrap_or(Speed::Edr),
+    )
 }
 
 pub struct Card {

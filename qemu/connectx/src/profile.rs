@@ -24,8 +24,8 @@ pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx6-eth, cx6-nic, cx7, minimal, small, everything, \
-    slow, one-vector, uncombined, stuck-umr, ethernet and report:FILE";
+const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx6-eth, cx6-nic, cx7, cx8, minimal, small, \
+    everything, slow, one-vector, uncombined, stuck-umr, ethernet and report:FILE";
 
 /// A link speed, as its bit in the PTYS register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub enum PtysSpeed {
     Edr = 0x20,
     Hdr = 0x40,
     Ndr = 0x80,
+    /// Only that register knows it. To the subnet manager the link is NDR.
+    Xdr = 0x100,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -195,6 +197,10 @@ impl FromStr for Profile {
             "cx7" => Self {
                 caps: caps::cx7(),
                 ..Self::later(7, 0x1021, [28, 39, 1002], PtysSpeed::Ndr)
+            },
+            "cx8" => Self {
+                caps: caps::cx7(),
+                ..Self::later(8, 0x1023, [40, 44, 1036], PtysSpeed::Xdr)
             },
             _ => return Err(format!("the profiles are {NAMES}")),
         })

@@ -66,6 +66,7 @@ crate::layouts! {
     Initializing[4] {
         INITIALIZING: bool = 0x00 + 1;
         SW_RESET_SUPPORTED: bool = 0x01 + 1;
+        EMBEDDED_CPU: bool = 0x08 + 1;
     }
 
     /// How bad the firmware's last error was.

@@ -45,6 +45,7 @@ profiles = pytest.mark.parametrize(
         pytest.param(replace(GUARDED, profile="cx4,minimal"), id="minimal", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx4,cx6"), id="cx6", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx4,cx7"), id="cx7", marks=pytest.mark.full),
+        pytest.param(replace(GUARDED, profile="cx4,cx8"), id="cx8", marks=pytest.mark.full),
         pytest.param(replace(GUARDED, profile="cx6-eth"), id="cx6-eth", marks=pytest.mark.full),
     ],
 )

@@ -14,6 +14,12 @@ from .rdma_core import assert_section_passes
     [
         pytest.param(Setup("stock,stock"), id="stock", marks=pytest.mark.full),
         pytest.param(Setup("rust,stock"), id="rust"),
+        *(
+            pytest.param(
+                Setup(f"{name},{name}", profile="cx8,cx8"), id=f"{name}-cx8", marks=pytest.mark.full
+            )
+            for name in ("stock", "rust")
+        ),
     ],
 )
 def test_every_listed_test_passes(node):

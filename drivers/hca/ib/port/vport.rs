@@ -46,7 +46,9 @@ impl PortAccess for Vport {
         Ok(PortConstants {
             gid_tbl_len: 8 << port.hca.cap(GeneralCaps::GID_TABLE_SIZE).min(4),
             grh_required: context.get(HcaVportContext::GRH_REQUIRED),
-            has_smi: context.get(HcaVportContext::HAS_SMI),
+            // A port of several planes has a QP0 in each, and none of its own.
+            has_smi: context.get(HcaVportContext::HAS_SMI)
+                && context.get(HcaVportContext::NUM_PORT_PLANE) == 0,
         })
     }
 

@@ -31,13 +31,18 @@ impl Identity {
             ..0x1017 => 4,
             0x1017..0x101b => 5,
             0x101b..0x1021 => 6,
-            0x1021.. => 7,
+            0x1021..0x1023 => 7,
+            0x1023.. => 8,
         };
         // The model has no slower link than EDR.
-        let speed = [("HDR", PtysSpeed::Hdr), ("NDR", PtysSpeed::Ndr)]
-            .into_iter()
-            .find(|(name, _)| self.rate.contains(name))
-            .map_or(PtysSpeed::Edr, |(_, speed)| speed);
+        let speed = [
+            ("HDR", PtysSpeed::Hdr),
+            ("NDR", PtysSpeed::Ndr),
+            ("XDR", PtysSpeed::Xdr),
+        ]
+        .into_iter()
+        .find(|(name, _)| self.rate.contains(name))
+        .map_or(PtysSpeed::Edr, |(_, speed)| speed);
         Some(Profile::later(generation, device_id, firmware, speed))
     }
 }

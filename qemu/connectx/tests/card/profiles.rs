@@ -29,6 +29,7 @@ fn each_generation_has_its_id_and_speed() {
         ("cx5", 0x17, 0x20),
         ("cx6", 0x1b, 0x40),
         ("cx7", 0x21, 0x80),
+        ("cx8", 0x23, 0x100),
     ] {
         let [host, _] = running(named(name));
         assert_eq!(config(&host, 0), [0xb3, 0x15, id, 0x10]);

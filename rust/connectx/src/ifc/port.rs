@@ -25,6 +25,7 @@ crate::layouts! {
         HAS_SMI: bool = 0x101 + 1;
         HAS_RAW: bool = 0x102 + 1;
         GRH_REQUIRED: bool = 0x103 + 1;
+        NUM_PORT_PLANE: u8 = 0x108 + 8;
         PORT_PHYSICAL_STATE: u8 = 0x110 + 4;
         VPORT_STATE_POLICY: u8 = 0x114 + 4;
         PORT_STATE: u8 = 0x118 + 4;

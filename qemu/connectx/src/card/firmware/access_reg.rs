@@ -13,6 +13,7 @@ use ib_fabric::{Fabric, Port};
 use super::port::named_port;
 use crate::card::cmd::{parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
 use crate::card::Card;
+use crate::profile::PtysSpeed;
 
 pub const COMMANDS: Commands = &[(Opcode::AccessReg, |card, cmd| {
     card.access_reg(cmd.fabric, cmd.input)
@@ -27,7 +28,11 @@ fn widths(mask: u8) -> u16 {
         .sum()
 }
 
-fn read_ptys(port: &Port, data: &[u8]) -> CmdResult {
+fn read_ptys(port: &Port, top: PtysSpeed, data: &[u8]) -> CmdResult {
+    let speeds = |mask: u8| match top {
+        PtysSpeed::Xdr if mask & PtysSpeed::Ndr as u8 != 0 => u16::from(mask) | top as u16,
+        _ => mask.into(),
+    };
     let (able, enabled) = (port.abilities.rates, port.enabled);
     let (asked, _) = parse::<Ptys>(data)?;
     named_port(asked.get(Ptys::LOCAL_PORT))?;
@@ -40,9 +45,12 @@ fn read_ptys(port: &Port, data: &[u8]) -> CmdResult {
             .with(Ptys::IB_LINK_WIDTH_CAPABILITY, widths(able.widths))
             .with(Ptys::IB_LINK_WIDTH_ADMIN, widths(enabled.widths))
             .with(Ptys::IB_LINK_WIDTH_OPER, widths(port.rate.width.bit()))
-            .with(Ptys::IB_PROTO_CAPABILITY, able.speeds.into())
-            .with(Ptys::IB_PROTO_ADMIN, enabled.speeds.into())
-            .with(Ptys::IB_PROTO_OPER, port.rate.speed as u16),
+            .with(Ptys::IB_PROTO_CAPABILITY, speeds(able.speeds))
+            .with(Ptys::IB_PROTO_ADMIN, speeds(enabled.speeds))
+            .with(
+                Ptys::IB_PROTO_OPER,
+                1 << speeds(port.rate.speed as u8).ilog2(),
+            ),
     )
 }
 
@@ -93,7 +101,7 @@ impl Card {
         }
         let port = fabric.port(self.node);
         let register = match (id, op_mod) {
-            (Ptys::ID, READ) => read_ptys(port, data),
+            (Ptys::ID, READ) => read_ptys(port, self.profile.speed, data),
             (Pmtu::ID, READ) => read_pmtu(port, data),
             (Pvlc::ID, READ) => read_pvlc(port, data),
             (Ppcnt::ID, READ) => read_ppcnt(port, data),
