@@ -124,9 +124,10 @@ impl QueuePair {
     ) -> Result<Self> {
         let plan = QpPlan::new(device, init)?;
         let may_send = plan.qp_type != QpType::Smi || device.port(plan.port)?.constants.has_smi;
+        let has_partitions = device.roce.is_none() && device.hca.cap(GeneralCaps::SET_DETH_SQPN);
         let (base, gsi_tx) = match user {
             Some((user, request)) => (BaseQp::for_user(device, plan, &request, &user)?, None),
-            None if plan.qp_type == QpType::Gsi && device.hca.cap(GeneralCaps::SET_DETH_SQPN) => {
+            None if plan.qp_type == QpType::Gsi && has_partitions => {
                 gsi::create(device, plan).map(|(base, tx)| (base, Some(tx)))?
             }
             None => (BaseQp::for_kernel(device, plan)?, None),

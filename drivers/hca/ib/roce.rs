@@ -74,11 +74,14 @@ impl Roce {
                 SetRoceAddress::VHCA_PORT_NUM,
                 self.port.0.cap(GeneralCaps::NUM_VHCA_PORTS).min(1),
             )
+            .with(
+                SetRoceAddress::IS_IPV6,
+                (is_v2 && !(is_ipv4 && entry.source.is_some())).into(),
+            )
             .with(SetRoceAddress::ROCE_VERSION, 2 * u8::from(is_v2));
         if let Some((mac, vlan)) = entry.source {
             command = command
                 .with(SetRoceAddress::GID, entry.gid.0)
-                .with(SetRoceAddress::IS_IPV6, (is_v2 && !is_ipv4).into())
                 .with(SetRoceAddress::SOURCE_MAC, mac)
                 .with(SetRoceAddress::VLAN_VALID, vlan.is_some())
                 .with(SetRoceAddress::VLAN_ID, vlan.unwrap_or(0));

@@ -8,6 +8,7 @@ from harness.ipoib import (
     add_child,
     against_stock,
     attribute,
+    enhanced,
     guid,
     on_three_nodes,
     reach,
@@ -16,6 +17,7 @@ from harness.ipoib import (
     wait_carrier,
     wait_reason,
 )
+from harness.marks import on
 
 
 def pkey_index(node, pkey):
@@ -121,13 +123,14 @@ def test_a_child_follows_the_pkey_table(fabric):
     reach(node, peer.ip)
 
 
-@against_stock()
+# With stock's enhanced IPoIB, a child receives no more than fits its parent's MTU.
+@on("rust,stock", full=("stock,stock", enhanced("rust,rust")))
 def test_the_broadcast_group_sets_the_mtu_and_may_refuse(pair):
     node = pair.server
     set_partitions(
         node,
         "Large=0x0140,ipoib,mtu=5:ALL=full",
-        "Fast=0x0141,ipoib,rate=17:ALL=full",
+        "Fast=0x0141,ipoib,rate=21:ALL=full",
         "Bare=0x0142:ALL=full",
     )
     add_children(pair, "large", 0x8140, "10.1.40")
@@ -137,7 +140,7 @@ def test_the_broadcast_group_sets_the_mtu_and_may_refuse(pair):
 
     add_child(node, "fast", 0x8141, "10.1.41.1/24")
     add_child(node, "bare", 0x8142, "10.1.42.1/24")
-    wait_reason(node, "fast", "join refused: the group.s rate is 2")
+    wait_reason(node, "fast", "join refused: the group.s rate is 4")
     wait_reason(node, "bare", "join refused: partition 0x8142 has no broadcast group")
     assert attribute(node, "carrier", "fast") == attribute(node, "carrier", "bare") == "0"
 

@@ -52,6 +52,7 @@ ARBITRARY = {
     *("fault_token", "wq_number", "mkey_index", "xrqn", "memic_start_addr", "range_start_addr"),
     *("table_id", "table_miss_id", "rqn", "sqn", "rqtn", "tirn", "indirect_table"),
     *("rx_hash_toeplitz_key", "tis_num_0", "tis", "transport_domain", "underlay_qpn"),
+    *("flow_label", "udp_sport"),
 }
 # These follow from a region's length and from how its pages happen to lie.
 REGION_SHAPE = {
@@ -224,10 +225,12 @@ def explained() -> dict[str, set[str]]:
 
 
 def complaint(found: set[str], profile: str) -> str:
-    """What to change in the list, if anything. Those of `cx4` hold for the other profiles too."""
+    """What to change in the list, if anything. Those of `cx4` hold for the other profiles too, and
+    those of `channels` for all that have enhanced IPoIB or Ethernet."""
     listed = explained()
-    new = sorted(found - listed["cx4"] - listed[profile])
-    gone = sorted(listed[profile] - found)
+    channels = listed["channels"] if profile not in ("cx4", "minimal") else set()
+    new = sorted(found - listed["cx4"] - channels - listed[profile])
+    gone = sorted((listed[profile] | (channels if profile == "cx6" else set())) - found)
     where = f"section [{profile}] of tools/testing/verbs/{EXPLAINED.name}"
     advice = {
         f"Remove these differences, or add them to {where}, under a comment that says why "

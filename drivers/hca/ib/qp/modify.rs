@@ -202,9 +202,11 @@ impl BaseQp {
         );
         let mut path = complete(device, ah, port, pkey_index, attr.timeout.unwrap_or(0))?;
         // Without a flow label, each connection still gets a UDP port of its own.
-        if let Some(remote) = attr.dest_qp_num.filter(|_| path.udp_sport != 0) {
-            path.udp_sport = rdma::provider::udp_sport(path.flow_label, self.hw.qpn(), remote);
-        }
+        let own = |remote| rdma::provider::udp_sport(path.flow_label, self.hw.qpn(), remote);
+        path.udp_sport = attr
+            .dest_qp_num
+            .filter(|_| path.udp_sport != 0)
+            .map_or(0, own);
         if attr.port_num.is_none() && attr.ah_attr.is_none() && !is_special {
             path.port = 0;
         }

@@ -11,6 +11,7 @@ connectx::layouts! {
     }
 
     Pcam[80] = "pcam_reg" {
+        PPCNT as "port_access_reg_cap_mask.regs_5000_to_507f.ppcnt": bool = 0xb7 + 1;
         PTYS_EXTENDED_ETHERNET as "feature_cap_mask.enhanced_features.ptys_extended_ethernet": bool = 0x1b2 + 1;
     }
 

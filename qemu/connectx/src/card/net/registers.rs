@@ -137,7 +137,11 @@ impl Card {
             Qpdpm::ID => parse(data).and_then(|it| port.qpdpm(it.0, is_write)),
             Ppcnt::ID => parse(data).and_then(|it| port.ppcnt(it.0)),
             Qcam::ID => reply(Qcam::ZERO.with(Qcam::QPTS, true).with(Qcam::QPDPM, true)),
-            PCAM => reply(Pcam::ZERO.with(Pcam::PTYS_EXTENDED_ETHERNET, true)),
+            PCAM => reply(
+                Pcam::ZERO
+                    .with(Pcam::PPCNT, true)
+                    .with(Pcam::PTYS_EXTENDED_ETHERNET, true),
+            ),
             Paos::ID => parse::<Paos>(data).and_then(|(asked, _)| {
                 if is_write && asked.get(Paos::ASE) {
                     self.eth.is_enabled = asked.get(Paos::ADMIN_STATUS) == UP;
