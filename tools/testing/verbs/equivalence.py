@@ -61,13 +61,13 @@ REGION_SHAPE = {
 }
 # Like the arbitrary ones, but they can be zero by chance.
 IGNORED = {"mkey_7_0", "db_record_addr_h", "index", "offset_low", "offset_high"}
-# How each driver lays out its flow tables and sizes its rings. The model checks that they fit.
+# How each driver lays out its flow tables and lists, and sizes its rings. The model checks that they fit.
 LAYOUT = {
     *("level", "log_size", "group_id", "flow_index", "start_flow_index", "end_flow_index"),
     *("table_index", "log_wq_sz", "log_wq_stride", "rqt_actual_size", "rqt_max_size"),
-    *("entries", "low_bits", "input_length"),
+    *("entries", "low_bits", "input_length", "allowed_list_size"),
 }
-LAID_OUT = re.compile(r"FLOW_|L2_TABLE|_RQT?\b|_SQ\b")
+LAID_OUT = re.compile(r"FLOW_|L2_TABLE|NIC_VPORT|_RQT?\b|_SQ\b")
 
 
 def _flatten(fields: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
