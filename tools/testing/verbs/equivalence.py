@@ -26,6 +26,7 @@ END_OF_LIST = 0x100
 PKEYS = 128
 NVME_PAGES = 260
 TRAP_REPRESS = 7
+PERIOD_MODE = 0x10
 LONGEST_ADAPTIVE_PERIOD = 32
 
 # The fields that hold an object's number, and the commands that make such an object.
@@ -142,6 +143,9 @@ class _Reader:
         period = fields.get("context", {}).get("cq_period", 0)
         if name == "MODIFY_CQ" and 0 < period <= LONGEST_ADAPTIVE_PERIOD:
             # The core adapts moderation by the clock. The work also sets a longer period itself.
+            return
+        if name == "MODIFY_CQ" and fields.get("field_select", 0) & PERIOD_MODE:
+            # So does stock's netdev.
             return
         subject = self._subject(name, op_mod, fields)
         fields |= {key: line[key] for key in ("op_mod", "status", "input_length", "output_length")}

@@ -220,8 +220,10 @@ impl Card {
         match command.get(ModifyCq::OP_MOD) {
             0 => {
                 self.offers(Caps::CQ_MODERATION)?;
+                // The mode says when a period starts, which the model does not tell apart.
+                let mode = u32::from(self.profile.caps.get(Caps::CQ_PERIOD_MODE_MODIFY)) << 4;
                 require!(
-                    fields & !0b11 == 0,
+                    fields & !(0b11 | mode) == 0,
                     "only the period and the count can change"
                 );
                 let context = &mut self.objects.cqs.find(number)?.context;

@@ -14,6 +14,7 @@ pub const LINK_MODES: u32 = 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 9 | 1 << 12
 
 fn with_queues(caps: Caps) -> Caps {
     caps.with(Caps::NIC_FLOW_TABLE, true)
+        .with(Caps::CQ_PERIOD_MODE_MODIFY, true)
         .with(Caps::LOG_MAX_TRANSPORT_DOMAIN, 16)
         .with(Caps::LOG_MAX_RQ, 23)
         .with(Caps::LOG_MAX_TIR, 16)

@@ -89,6 +89,7 @@ crate::layouts! {
         CQ_OI: bool = 0x220 + 1;
         CQ_RESIZE: bool = 0x221 + 1;
         CQ_MODERATION: bool = 0x222 + 1;
+        CQ_PERIOD_MODE_MODIFY: bool = 0x223 + 1;
         PG: bool = 0x227 + 1;
         BLOCK_LB_MC: bool = 0x228 + 1;
         APM: bool = 0x22e + 1;
