@@ -125,7 +125,7 @@ DEBUG = Lane(
         "firmware": "firmware",
         "reload": "reload",
         "power": "power",
-        "allocations-verbs": "sweeps::*allocation_during_a_verb*",
+        "allocations-verbs": "sweeps::*allocation_during_a_verb* sweeps::*channels_open*",
         "allocations-load-rust": "sweeps::*allocation_during_load?rust-*",
         "allocations-load": "sweeps::*allocation_during_load*",
         "sweeps": "sweeps",

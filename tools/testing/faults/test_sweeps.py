@@ -153,3 +153,30 @@ def test_a_failed_allocation_during_load(unbound, owner):
     print(f"{nth - 1} allocations failed, and {refusals} of them ended the load")
     assert refusals > 10
     unbound.run(f"{BIND}; {program('verbs-tour')}; test -e /sys/class/net/ib0")
+
+
+@pytest.mark.full
+@pytest.mark.debug_only
+@on(dataclasses.replace(DEBUG, profile="cx6-eth"))
+@pytest.mark.parametrize("owner", ["rust", "mlx5_rs"])
+def test_a_failed_allocation_while_channels_open(node, owner):
+    """Enhanced IPoIB has the same code, but opens them from a work, which fail-nth cannot reach."""
+    node.run("ip link set eth0 down; ethtool -L eth0 combined 1; ethtool -G eth0 rx 16 tx 16")
+    node.run("echo 1 >/sys/kernel/rcu_expedited")
+    before = node.stats()["objects"]
+    aim_allocation_failures(node, owner)
+    refusals = 0
+    for nth in itertools.count(1):
+        left, status = node.run(f"""
+            cd /sys/class/net/eth0; status=0
+            echo {nth} >/proc/self/fail-nth; echo 0x1003 >flags || status=1
+            read left </proc/self/fail-nth; echo 0 >/proc/self/fail-nth
+            echo 0x1002 >flags; echo $left $status
+        """).stdout.split()
+        refusals += int(status)
+        assert node.stats()["objects"] == before, f"allocation {nth}"
+        if int(left):
+            break
+    assert refusals > 5
+    node.run("ip link set eth0 up")
+    node.wait_ib0()
