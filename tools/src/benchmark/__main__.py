@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -51,6 +51,11 @@ def parse_arguments() -> argparse.Namespace:
         default=100,
         metavar="MICROSECONDS",
         help="what each firmware command takes in the second pass (default 100); 0 leaves it out",
+    )
+    parser.add_argument(
+        "--against-itself",
+        action="store_true",
+        help="put the stock drivers on both sides, to see what noise alone gives",
     )
     parser.add_argument(
         "--json",
@@ -101,23 +106,29 @@ def compare_runs(folder: Path, arguments: argparse.Namespace) -> dict[str, Compa
     return alternate(turn, [*NODES], arguments, "whole runs")
 
 
+def turns(arguments: argparse.Namespace, rounds: int, label: str) -> Iterator[tuple[int, str, str]]:
+    """Gives the round, the side, and the driver that plays it."""
+    for number in range(1, rounds + 1):
+        # Who goes first alternates too, so that a drift in the host's speed favours neither.
+        for side in sorted(DRIVERS, reverse=number % 2 == 0):
+            print(f"Round {number} of {rounds}, {label}: {side}", file=sys.stderr)
+            yield number, side, "stock" if arguments.against_itself else side
+
+
 def alternate(
     turn: Turn, names: list[str], arguments: argparse.Namespace, label: str
 ) -> dict[str, Comparison]:
     wanted = [*arguments.only, "module_load"] if arguments.only else names
     rows = {name: ROWS[name] for name in names if name in wanted}
     samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    for number in range(1, arguments.rounds + 1):
+    for number, side, driver in turns(arguments, arguments.rounds, label):
         due = [
             name
             for name, row in rows.items()
             if not arguments.limits_rounds or number <= (row.rounds or number)
         ]
-        # Who goes first alternates too, so that a drift in the host's speed favours neither.
-        for driver in sorted(DRIVERS, reverse=number % 2 == 0):
-            print(f"Round {number} of {arguments.rounds}, {label}: {driver}", file=sys.stderr)
-            for name, sample in turn(driver, due).items():
-                samples[name, driver].append(sample)
+        for name, sample in turn(driver, due).items():
+            samples[name, side].append(sample)
 
     def summary(name: str, driver: str) -> Summary:
         return Summary.of(samples[name, driver])
@@ -157,6 +168,7 @@ def main() -> None:
         "host_cpus": os.cpu_count(),
         "rounds": arguments.rounds,
         "quick": arguments.quick,
+        "against_itself": arguments.against_itself,
         "divisor": arguments.divide,
         "seconds": round(time.monotonic() - start),
         "results": {name: asdict(result) for name, result in results.items()},

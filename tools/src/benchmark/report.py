@@ -1,14 +1,34 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """Turns samples into medians, and those into tables."""
 
+import math
 from dataclasses import dataclass
-from statistics import median, median_low
+from statistics import fmean, median, median_low, stdev
 
 from .plan import Target
 from .run import COUNTS, Sample
 
 SHOWN_COUNTS = "commands", "doorbells", "interrupts"
 MET, MISSED, UNDECIDED = "met", "missed", "undecided"
+# Student's t for 95%, by the degrees of freedom. The last is a little too wide for all after it.
+_T = 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14
+
+Interval = tuple[float, float]
+
+
+def confidence(tops: list[float], bottoms: list[float]) -> Interval | None:
+    """The 95% interval of a ratio, from its value in each round. All must be above 0."""
+    if len(tops) < 2 or min(*tops, *bottoms) <= 0:
+        return None
+    logs = [math.log(top / bottom) for top, bottom in zip(tops, bottoms, strict=True)]
+    if min(logs) == max(logs):
+        return tops[0] / bottoms[0], tops[0] / bottoms[0]
+    half = _T[min(len(logs) - 2, len(_T) - 1)] * stdev(logs) / math.sqrt(len(logs))
+    return math.exp(fmean(logs) - half), math.exp(fmean(logs) + half)
+
+
+def _outcome(*ends: bool) -> str:
+    return MET if all(ends) else UNDECIDED if any(ends) else MISSED
 
 
 @dataclass(frozen=True)
@@ -46,7 +66,9 @@ class Comparison:
     target: Target | None
     met: bool | None
     outcome: str | None
-    """Undecided if some rounds meet the target and others miss it."""
+    """Undecided if the rounds disagree, or the interval has the target in it."""
+    interval: Interval | None
+    """For `speed`."""
 
     @staticmethod
     def of(unit: str, rust: Summary, stock: Summary, target: Target | None = None) -> "Comparison":
@@ -55,27 +77,36 @@ class Comparison:
         top, bottom = (rust, stock) if more_is_better else (stock, rust)
         over, under = top.median, bottom.median
         speed = over / under if min(over, under) > 0 else None
+        interval = confidence(top.samples, bottom.samples)
         is_level = rust.min <= stock.max and stock.min <= rust.max
+        is_level |= interval is not None and interval[0] <= 1 <= interval[1]
         words = (
             ("slower", "faster") if is_rate or unit in ("us", "ms", "s") else ("worse", "better")
         )
         verdict = "level" if is_level else words[over > under]
 
-        outcome = _judge(target, rust, top, bottom) if target else None
+        outcome = _judge(target, rust, top, bottom, interval) if target else None
         met = outcome == MET if target else None
-        return Comparison(unit, rust, stock, speed, verdict, target, met, outcome)
+        return Comparison(unit, rust, stock, speed, verdict, target, met, outcome, interval)
 
 
-def _judge(target: Target, rust: Summary, top: Summary, bottom: Summary) -> str:
+def _judge(
+    target: Target, rust: Summary, top: Summary, bottom: Summary, interval: Interval | None
+) -> str:
     """`top` over `bottom` is how many times better Rust is."""
-    if target.speed is not None:
-        ends = top.min >= target.speed * bottom.max, top.max >= target.speed * bottom.min
-    elif target.least is not None:
-        ends = rust.min >= target.least, rust.max >= target.least
-    else:
-        assert target.most is not None
-        ends = rust.min <= target.most, rust.max <= target.most
-    return MET if all(ends) else UNDECIDED if any(ends) else MISSED
+    if (speed := target.speed) is not None:
+        rounds = top.min >= speed * bottom.max, top.max >= speed * bottom.min
+        return _outcome(*rounds, *(end >= speed for end in interval or ()))
+    if target.least is not None:
+        return _outcome(rust.min >= target.least, rust.max >= target.least)
+    assert target.most is not None
+    return _outcome(rust.min <= target.most, rust.max <= target.most)
+
+
+def _ratio(ratio: float | None, interval: Interval | None) -> str:
+    is_spread = interval and interval[0] != interval[1]
+    spread = f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval and is_spread else ""
+    return f"{ratio:.2f}x{spread}" if ratio else ""
 
 
 def _table(rows: list[list[str]]) -> str:
@@ -88,7 +119,7 @@ def figures(results: dict[str, Comparison]) -> str:
     """Each row against its target, in Markdown."""
     rows = [["Workload", "Unit", "Rust", "Stock", "Rust against stock", "Target", "Outcome"]]
     for name, result in results.items():
-        speed = f"{result.speed:.2f}x, " if result.speed else ""
+        speed = f"{_ratio(result.speed, result.interval)}, " if result.speed else ""
         cells = result.unit, result.rust, result.stock, speed + result.verdict, result.target or ""
         rows.append([name, *map(str, cells), result.outcome or ""])
     return _table(rows)
