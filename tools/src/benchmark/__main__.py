@@ -9,15 +9,16 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from harness import CHECKOUT, Fabric, Setup
 
+from . import counting
 from .chart import chart
 from .plan import ROWS
-from .report import Comparison, Summary, counts, figures
+from .report import Comparison, Instructions, Summary, counts, figures, work
 from .run import COUNTS, UNITS, Sample, prepare, take_turn
 from .startup import NODES, time_run
 from .workloads import NoResult
@@ -25,6 +26,7 @@ from .workloads import NoResult
 QUICK_DIVISOR = 4
 DRIVERS = "rust", "stock"
 PROFILES = "cx4", "cx6"
+COUNTED_ROUNDS = 3
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,6 +55,16 @@ def parse_arguments() -> argparse.Namespace:
         help="what each firmware command takes in the second pass (default 100); 0 leaves it out",
     )
     parser.add_argument(
+        "--instructions", action="store_true", help="also count the kernels' work, in a third pass"
+    )
+    parser.add_argument(
+        "--hottest",
+        type=int,
+        default=0,
+        metavar="N",
+        help="count as --instructions does, and list each row's N busiest functions",
+    )
+    parser.add_argument(
         "--against-itself",
         action="store_true",
         help="put the stock drivers on both sides, to see what noise alone gives",
@@ -76,6 +88,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--divide takes 1 to 100")
     if arguments.profile == "cx4" and any(ROWS[name].needs_odp for name in arguments.only or ()):
         parser.error("on-demand paging takes --profile cx6")
+    if arguments.hottest < 0:
+        parser.error("--hottest takes a number of functions")
+    arguments.instructions |= arguments.hottest > 0
+    if arguments.instructions and not counting.ROWS.keys() & set(arguments.only or ROWS):
+        parser.error(f"instructions are counted for these rows: {', '.join(counting.ROWS)}")
     if arguments.delay < 0:
         parser.error("a delay cannot be negative")
     if arguments.json.suffix == ".svg":
@@ -113,6 +130,25 @@ def turns(arguments: argparse.Namespace, rounds: int, label: str) -> Iterator[tu
         for side in sorted(DRIVERS, reverse=number % 2 == 0):
             print(f"Round {number} of {rounds}, {label}: {side}", file=sys.stderr)
             yield number, side, "stock" if arguments.against_itself else side
+
+
+def count_work(folder: Path, arguments: argparse.Namespace) -> dict[str, Instructions]:
+    """Counting slows the nodes, so it has a boot of its own."""
+    names = [name for name in counting.ROWS if name in (arguments.only or ROWS)]
+    rounds = min(COUNTED_ROUNDS, arguments.rounds) if arguments.limits_rounds else arguments.rounds
+    samples: dict[tuple[str, str], list[counting.Work]] = defaultdict(list)
+    fabric = Fabric(folder, counting.setup(arguments.profile))
+    fabric.up()
+    for _, side, driver in turns(arguments, rounds, "instructions"):
+        turn = counting.take_turn(fabric, driver, names, arguments.divide, arguments.hottest > 0)
+        for name, sample in turn.items():
+            samples[name, side].append(sample)
+    fabric.down()
+    for name, side in sorted(samples) if arguments.hottest else ():
+        print(f"\n{name}, {side}: instructions for each {counting.ROWS[name].operation}")
+        for function, count in counting.hottest(samples[name, side], arguments.hottest):
+            print(f"{count:10} {function}")
+    return {n: Instructions.of(n, samples[n, "rust"], samples[n, "stock"]) for n in names}
 
 
 def alternate(
@@ -154,6 +190,8 @@ def main() -> None:
         results = compare(fabric, arguments, delay=0)
         delayed = compare(fabric, arguments, arguments.delay) if arguments.delay else {}
         fabric.down()
+        counted = count_work(folder, arguments) if arguments.instructions else {}
+        results |= {name: replace(results[name], instructions=counted[name]) for name in counted}
         results |= compare_runs(folder.with_name("bench-run"), arguments)
     except (AssertionError, NoResult) as error:
         sys.exit(f"bench: {error}")
@@ -186,6 +224,8 @@ def main() -> None:
     for heading, section in sections.items():
         print(f"\n{heading}:\n\n{figures(section)}")
     print(f"\n{counts(results)}")
+    if counted:
+        print(f"\n{work(counted)}")
     print("\nTimes on the model compare the drivers. They predict nothing about a card.")
     print(f"This took {report['seconds']} s. See {arguments.json} and {picture}")
 

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median, median_low, stdev
 
+from .counting import ROWS as COUNTED
+from .counting import TOTALS, Work
 from .plan import Target
 from .run import COUNTS, Sample
 
@@ -29,6 +31,36 @@ def confidence(tops: list[float], bottoms: list[float]) -> Interval | None:
 
 def _outcome(*ends: bool) -> str:
     return MET if all(ends) else UNDECIDED if any(ends) else MISSED
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """The kernels' instructions for one operation."""
+
+    operation: str
+    rust: float
+    stock: float
+    ratio: float | None
+    """Stock's over Rust's."""
+    interval: Interval | None
+    target: float
+    outcome: str
+    samples: dict[str, list[Work]]
+    """The TOTALS of each round, for each driver."""
+
+    @staticmethod
+    def of(name: str, rust: list[Work], stock: list[Work]) -> "Instructions":
+        row = COUNTED[name]
+        ours, theirs = ([work["kernel"] for work in rounds] for rounds in (rust, stock))
+        ratio = median(theirs) / median(ours) if min(*ours, *theirs) > 0 else None
+        interval = confidence(theirs, ours)
+        outcome = _outcome(*(end >= row.target for end in interval)) if interval else UNDECIDED
+        samples = {
+            driver: [{key: round(work[key], 2) for key in TOTALS} for work in rounds]
+            for driver, rounds in (("rust", rust), ("stock", stock))
+        }
+        figures = round(median(ours)), round(median(theirs)), ratio, interval
+        return Instructions(row.operation, *figures, row.target, outcome, samples)
 
 
 @dataclass(frozen=True)
@@ -69,6 +101,7 @@ class Comparison:
     """Undecided if the rounds disagree, or the interval has the target in it."""
     interval: Interval | None
     """For `speed`."""
+    instructions: Instructions | None = None
 
     @staticmethod
     def of(unit: str, rust: Summary, stock: Summary, target: Target | None = None) -> "Comparison":
@@ -132,4 +165,17 @@ def counts(results: dict[str, Comparison]) -> str:
         rust, stock = result.rust.counts, result.stock.counts
         if any(stock.values()):
             rows.append([name, *(f"{rust[count]} / {stock[count]}" for count in SHOWN_COUNTS)])
+    return _table(rows)
+
+
+def work(results: dict[str, Instructions]) -> str:
+    """The counts for one operation, in Markdown."""
+    rows = [["Rust / stock", "For each", *TOTALS, "Stock over Rust", "Target", "Outcome"]]
+    for name, result in results.items():
+        cells = []
+        for key in TOTALS:
+            both = [median(each[key] for each in rounds) for rounds in result.samples.values()]
+            cells.append(" / ".join(f"{value:.{0 if value >= 100 else 1}f}" for value in both))
+        verdict = _ratio(result.ratio, result.interval), f"{result.target:g}x", result.outcome
+        rows.append([name, result.operation, *cells, *verdict])
     return _table(rows)

@@ -14,7 +14,7 @@ from .probes import PROBES, QUOTIENTS, Probe, Quotient
 from .startup import NODES
 from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload
 
-COUNTS = "commands", "doorbells", "interrupts", "mmio_writes", "tx_packets"
+COUNTS = "commands", "doorbells", "interrupts", "mmio_reads", "mmio_writes", "tx_packets"
 ATTEMPTS = 8
 OFFLOADS = "rx-checksumming", "tx-checksumming", "tcp-segmentation-offload"
 _MEASURED: list[Workload | Probe | Quotient] = [*WORKLOADS, *PROBES, *QUOTIENTS]

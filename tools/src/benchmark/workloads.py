@@ -97,6 +97,14 @@ def small_datagrams(pair: Pair, seconds: int) -> float:
     return _iperf3(pair, f"-u -b 0 -l 64 -t {max(1, seconds)}") / (8 * 64)
 
 
+def tcp_amount(streams: int) -> Measure:
+    return lambda pair, mib: _iperf3(pair, f"-P {streams} -n {mib}M")
+
+
+def udp_amount(pair: Pair, datagrams: int) -> float:
+    return _iperf3(pair, f"-u -b 0 -l 64 -k {datagrams}")
+
+
 def ping(pair: Pair, count: int) -> float:
     output = pair.client.run(f"ping -n -A -c {count} {pair.server.ip}").stdout
     return 1000 * statistics.median(map(float, re.findall(r"time=([\d.]+) ms", output)))

@@ -30,6 +30,7 @@ class Setup:
     """A folder with OpenSM's opensm.conf, partitions.conf and qos-policy.conf."""
     kernel: str = "debian"
     arch: str = "amd64"
+    count: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -53,6 +54,7 @@ class Setup:
             f"cpus_{self.cpus}": self.cpus != 2,
             "iommu": self.iommu,
             "no_sm": not self.sm,
+            "count": self.count,
             "pcap": self.pcap,
             "trace": self.trace,
             self.append: bool(self.append),
@@ -84,6 +86,7 @@ class Setup:
             f"--device={self.device}",
             f"--arch={self.arch}",
             f"--kernel={self.kernel}",
+            *(["--count"] if self.count else []),
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
             *([f"--topology={self.topology}"] if self.topology else []),

@@ -6,9 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmark import counting
+from benchmark.blocks import RECORD, Blocks, Symbols
 from benchmark.chart import chart
 from benchmark.plan import ROWS, Target
-from benchmark.report import Comparison, Summary, confidence, figures
+from benchmark.report import Comparison, Instructions, Summary, confidence, figures, work
 from benchmark.run import COUNTS, UNITS, Sample
 
 
@@ -61,6 +63,7 @@ def test_a_target_is_met_only_if_every_round_meets_it(unit, rust, stock, target,
 
 def test_every_figure_has_a_row():
     assert ROWS.keys() == UNITS.keys()
+    assert counting.ROWS.keys() <= ROWS.keys()
 
 
 def noise(generator, rounds):
@@ -80,3 +83,33 @@ def test_noise_alone_seldom_gets_a_verdict():
     generator = random.Random(1)
     pairs = [(summary(*noise(generator, 5)), summary(*noise(generator, 5))) for _ in range(1000)]
     assert sum(Comparison.of("us", *pair).verdict != "level" for pair in pairs) < 10
+
+
+def test_instructions_go_to_the_function_that_holds_their_block():
+    symbols = Symbols("1000 T read\n1100 d data\n2000 t post\t[mlx5_rs]\n")
+    first = RECORD.pack(0x1200, 1, 5, 1)
+    later = (
+        RECORD.pack(0x1200, 3, 5, 1) + RECORD.pack(0x2000, 2, 7, 0) + RECORD.pack(0x2000, 1, 1, 1)
+    )
+    ran = Blocks.parse(later) - Blocks.parse(first)
+    assert symbols.attribute(ran) == {("vmlinux", "read"): 10, ("mlx5_rs", "post"): 15}
+    assert ran.atomics == 3
+
+
+def test_a_count_has_neither_the_start_nor_the_idling_in_it():
+    def run(operations, seconds):
+        return {"kernel": 5000 + 70 * operations + 300 * seconds, "seconds": seconds}
+
+    idle = {"kernel": 600, "seconds": 2}
+    assert counting.per_operation(run(10, 1), run(50, 4), idle, 40) == {"kernel": 70}
+
+
+@pytest.mark.parametrize(
+    ("stock", "outcome"),
+    [((210, 211, 212), "met"), ((190, 205, 220), "undecided"), ((150, 151, 152), "missed")],
+)
+def test_a_count_is_judged_by_its_interval(stock, outcome):
+    rust, stock = ([dict.fromkeys(counting.TOTALS, n) for n in side] for side in ([100] * 3, stock))
+    result = Instructions.of("reg_mr_4k", rust, stock)
+    assert (result.rust, result.ratio, result.outcome) == (100, result.stock / 100, outcome)
+    assert work({"reg_mr_4k": result}).split()[-2] == outcome

@@ -81,6 +81,9 @@ pub struct Options {
     /// Write the firmware commands to a file, as JSON lines
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Count the kernels' instructions, for tools/bench. It needs emulation, and slows the nodes
+    #[arg(long)]
+    count: bool,
     /// Boot this changed copy of the guest root under its own systemd, which loads the drivers
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["driver", "ipoib", "arch", "kernel", "packages"])]
     root: Option<PathBuf>,
@@ -185,6 +188,8 @@ pub struct Plan {
     pub cpus: u8,
     pub append: Vec<String>,
     pub iommu: bool,
+    #[serde(default)]
+    pub count: bool,
     pub pcap: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub root: Option<PathBuf>,
@@ -217,6 +222,10 @@ impl Plan {
         ensure!(
             options.arch != Arch::Arm64 || !options.iommu,
             "an arm64 node has no IOMMU"
+        );
+        ensure!(
+            !options.count || (options.arch, options.device) == (Arch::Amd64, DeviceKind::Connectx),
+            "--count is for amd64 nodes with the model's cards"
         );
         options.software.check()?;
         let count = options
@@ -256,6 +265,7 @@ impl Plan {
             cpus: options.cpus,
             append: options.append.clone(),
             iommu: options.iommu,
+            count: options.count,
             pcap: options.pcap.as_ref().map(path::absolute).transpose()?,
             root: options.root.as_ref().map(path::absolute).transpose()?,
             trace: options.trace.as_ref().map(path::absolute).transpose()?,

@@ -87,6 +87,11 @@ pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     for mount in plan.software.mounts() {
         qemu.arg("--mount").args([&mount.host, &mount.guest]);
     }
+    if plan.count {
+        let socket = state::count_socket(node.number);
+        qemu.env("FABRIC_ACCEL", "tcg");
+        qemu.args(["-plugin", &format!("./boot/count.so,socket={socket}")]);
+    }
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };

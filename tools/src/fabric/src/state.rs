@@ -46,6 +46,11 @@ pub fn gdb_socket(node: usize) -> String {
     format!("gdb{node}.sock")
 }
 
+/// Where the plug-in of `--count` answers.
+pub fn count_socket(node: usize) -> String {
+    format!("count{node}.sock")
+}
+
 /// A log that does not exist is empty.
 pub fn read_log(name: &str) -> String {
     String::from_utf8_lossy(&fs::read(name).unwrap_or_default()).into()
@@ -151,7 +156,8 @@ pub fn remove_sockets() {
         control_socket(here),
     ];
     for node in 1..=nodes {
-        sockets.extend([agent_socket, exec_socket, gdb_socket].map(|name| name(node).into()));
+        let names = [agent_socket, exec_socket, gdb_socket, count_socket];
+        sockets.extend(names.map(|name| name(node).into()));
     }
     sockets.extend((1..=nodes * usize::from(MOST_CARDS)).map(|card| card_socket(here, card)));
     for socket in sockets {

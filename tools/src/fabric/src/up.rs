@@ -92,7 +92,11 @@ fn build(plan: &Plan) -> Result<()> {
     let boot = std::path::absolute("boot")?;
     let mut arguments = vec![boot.as_os_str(), agent.as_os_str()];
     arguments.extend(plan.software.packages.iter().map(OsStr::new));
-    script(plan, "qemu/guest/prepare-boot", &arguments)
+    script(plan, "qemu/guest/prepare-boot", &arguments)?;
+    if plan.count {
+        script(plan, "qemu/guest/build-counter", &[boot.as_os_str()])?;
+    }
+    Ok(())
 }
 
 fn script(plan: &Plan, path: &str, arguments: &[&OsStr]) -> Result<()> {
