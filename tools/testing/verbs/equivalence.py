@@ -62,7 +62,7 @@ REGION_SHAPE = {
 }
 # Like the arbitrary ones, but they can be zero by chance.
 IGNORED = {"mkey_7_0", "db_record_addr_h", "index", "offset_low", "offset_high"}
-# How each driver lays out its flow tables and lists, and sizes its rings. The model checks that they fit.
+# How each driver lays out its tables and lists, and sizes its rings. The model checks them.
 LAYOUT = {
     *("level", "log_size", "group_id", "flow_index", "start_flow_index", "end_flow_index"),
     *("table_index", "log_wq_sz", "log_wq_stride", "rqt_actual_size", "rqt_max_size"),
