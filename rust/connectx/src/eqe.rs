@@ -106,6 +106,11 @@ pub const TEMP_WARN_MASK: u64 = 1 << TEMP_WARN;
 /// The event mask of the async EQ: all else that [`Eqe::decode`] knows.
 pub const ASYNC_MASK: u64 = QpEvent::MASK | SrqEvent::MASK | (1 << CQ_ERROR) | (1 << PORT_CHANGE);
 
+/// The types of the events of a CQ.
+pub const CQ_MASK: u64 = (1 << COMP) | (1 << CQ_ERROR);
+/// The type of the events of a port.
+pub const PORT_CHANGE_MASK: u64 = 1 << PORT_CHANGE;
+
 /// A decoded EQE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -140,6 +145,23 @@ impl Eqe {
     #[inline]
     pub fn is_ready(last_byte: u8, index: u32, log_size: u8) -> bool {
         u32::from(last_byte) & 1 == (index >> log_size) & 1
+    }
+
+    /// The EQE of an event that concerns a queue or a port.
+    pub fn encode(event: Event) -> Option<Self> {
+        let of_type = |code| Self::ZERO.with(Self::TYPE, code);
+        Some(match event {
+            Event::Comp(cqn) => of_type(COMP).with(Self::QUEUE_NUMBER, cqn),
+            Event::CqError(cqn, syndrome) => of_type(CQ_ERROR)
+                .with(Self::CQ_ERR_CQN, cqn)
+                .with(Self::CQ_ERR_SYNDROME, syndrome),
+            Event::Qp(qpn, event) => of_type(event as u8).with(Self::QUEUE_NUMBER, qpn),
+            Event::Srq(srqn, event) => of_type(event as u8).with(Self::QUEUE_NUMBER, srqn),
+            Event::PortChange(port, event) => of_type(PORT_CHANGE)
+                .with(Self::PORT, port)
+                .with(Self::SUB_TYPE, event as u8),
+            _ => return None,
+        })
     }
 
     /// Decodes the EQE, if it is of a known type.

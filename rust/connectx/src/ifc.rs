@@ -24,6 +24,7 @@ pub mod common;
 pub mod counters;
 pub mod cq;
 pub mod dct;
+pub mod devx;
 pub mod eq;
 pub mod eth_port;
 pub mod flow_table;
@@ -43,8 +44,8 @@ pub mod tir;
 pub mod xrq;
 
 modules!(
-    caps, common, counters, cq, dct, eq, function, management, memic, mkey, port, qp, register, sq,
-    srq, xrq, eth_port, flow_table, net_caps, nic_vport, rq, tir
+    caps, common, counters, cq, dct, devx, eq, function, management, memic, mkey, port, qp,
+    register, sq, srq, xrq, eth_port, flow_table, net_caps, nic_vport, rq, tir
 );
 
 /// A layout that starts with a [`MboxIn`] and that the card answers.

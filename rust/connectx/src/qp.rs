@@ -86,6 +86,8 @@ pub mod optpar {
     pub const Q_KEY: u32 = 1 << 5;
     pub const RNR_TIMEOUT: u32 = 1 << 6;
     pub const PM_STATE: u32 = 1 << 10;
+    /// Only in `INIT2INIT_QP`.
+    pub const DRAIN_SIGERR: u32 = 1 << 11;
     pub const PRI_PORT: u32 = 1 << 16;
     pub const COUNTER_SET_ID: u32 = 1 << 25;
 

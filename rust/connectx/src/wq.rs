@@ -104,6 +104,18 @@ pub struct SqCaps {
     pub max_inline_data: u32,
 }
 
+impl SqCaps {
+    /// Widens the WQEs, for a QP that registers MRs with signatures. That takes nine WQEBBs, and
+    /// ULPs allow three WRs for it, the WR that uses the MR, and the invalidation.
+    pub fn with_signatures(self) -> Self {
+        let least = 6 * WQEBB - CtrlSeg::SIZE - RaddrSeg::SIZE - InlineSeg::SIZE;
+        Self {
+            max_inline_data: self.max_inline_data.max(least as u32),
+            ..self
+        }
+    }
+}
+
 impl WqLimits {
     /// Reads the limits from the capabilities.
     pub fn new(caps: &GeneralCaps) -> Self {

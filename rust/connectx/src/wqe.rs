@@ -92,6 +92,8 @@ crate::layouts! {
         XLT_OCTOWORDS: u16 = 0x20 + 16;
         /// Where in the MKey's table the entries go, in octowords.
         XLT_OFFSET: u16 = 0x30 + 16;
+        /// Without `TRANSLATION_OFFSET_EN`, the size of the BSF that follows the entries.
+        BSF_OCTOWORDS: u16 = 0x30 + 16;
         /// Which fields of the MKey context to take: see [`mkey_mask`].
         MKEY_MASK: u64 = 0x40 + 64;
         XLT_OFFSET_47_16: u32 = 0x80 + 32;
@@ -138,6 +140,8 @@ pub mod mkey_mask {
     pub const START_ADDR: u64 = 1 << 6;
     pub const PD: u64 = 1 << 7;
     pub const EN_RINVAL: u64 = 1 << 8;
+    pub const SIG_ERR: u64 = 1 << 9;
+    pub const BSF_EN: u64 = 1 << 12;
     pub const KEY: u64 = 1 << 13;
     /// Local and remote read and write.
     pub const READ_WRITE: u64 = 0xf << 17;
@@ -164,6 +168,7 @@ pub enum WqeOpcode {
     AtomicFa = 0x12,
     AtomicMaskedCs = 0x14,
     AtomicMaskedFa = 0x15,
+    SetPsv = 0x20,
     Umr = 0x25,
 }
 
@@ -289,6 +294,15 @@ impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
         if filled > 0 {
             self.push_ds(&ds)?;
         }
+        Ok(())
+    }
+
+    /// Finishes this WQE like [`Self::finish`], and starts another behind it.
+    pub fn chain(&mut self, ctrl: CtrlSeg) -> Result<(), NoRoom> {
+        let wqebbs = self.ds_count.div_ceil(WQEBB / DS);
+        let room = (self.room * DS).saturating_sub(wqebbs * WQEBB);
+        let next = Self::new(self.sq, self.wqebb.wrapping_add(wqebbs as u16), room)?;
+        core::mem::replace(self, next).finish(ctrl);
         Ok(())
     }
 

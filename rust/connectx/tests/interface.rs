@@ -6,14 +6,15 @@ use connectx::{
     cmd::{self, status, CmdMsg, CmdQueueEntry, MailboxTrailer},
     eqe::{self, Eqe, Event, PortEvent, QpEvent, SrqEvent},
     init_seg::{self, CmdqAddrLSz},
+    layout::Field,
     Layout,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use std::{path::Path, process::Command};
 
-/// Has the C compiler assert `conditions` under the kernel's `mlx5/device.h`.
+/// Has the C compiler assert `conditions` under the kernel's `mlx5/qp.h` and `mlx5/device.h`.
 fn assert_in_c(conditions: impl IntoIterator<Item = String>) {
-    let mut program = String::from("#include <linux/mlx5/device.h>\n");
+    let mut program = String::from("#include <linux/mlx5/qp.h>\n");
     for condition in conditions {
         program += &format!("_Static_assert({condition}, {condition:?});\n");
     }
@@ -98,6 +99,52 @@ fn the_eqe_matches_the_header() {
             ("data.qp_srq.qp_srq_n", Eqe::QUEUE_NUMBER.byte_offset() - 1),
             ("data.comp.cqn", Eqe::QUEUE_NUMBER.byte_offset() - 1),
             ("owner", Eqe::OWNER.byte_offset()),
+        ],
+    );
+}
+
+#[test]
+fn signature_formats_match_the_headers() {
+    use connectx::signature::*;
+    let at = |field: Field<Bsf, u8>| field.byte_offset();
+    same_offsets(
+        "mlx5_bsf",
+        &[
+            ("basic.check_byte_mask", at(Bsf::CHECK_MASK)),
+            ("basic.wire", at(Bsf::COPY_MASK)),
+            ("basic.mem", at(Bsf::MEM_BLOCK_SIZE)),
+            ("basic.raw_data_size", Bsf::RAW_DATA_SIZE.byte_offset()),
+            ("basic.w_bfs_psv", Bsf::WIRE_PSV.byte_offset() - 1),
+            ("basic.m_bfs_psv", Bsf::MEM_PSV.byte_offset() - 1),
+            ("w_inl", Bsf::WIRE_DIF.byte_offset()),
+            ("m_inl", Bsf::MEM_DIF.byte_offset()),
+            ("m_inl.dif_apptag", 48 + BsfDif::APP_TAG.byte_offset()),
+            ("m_inl.dif_reftag", 48 + BsfDif::REF_TAG.byte_offset()),
+            ("m_inl.sig_type", 48 + BsfDif::GUARD_TYPE.byte_offset()),
+            ("m_inl.rp_inv_seed", 48 + BsfDif::SEED.byte_offset()),
+            (
+                "m_inl.dif_inc_ref_guard_check",
+                48 + BsfDif::APP_ESCAPE.byte_offset(),
+            ),
+            (
+                "m_inl.dif_app_bitmask_check",
+                48 + BsfDif::APP_TAG_MASK.byte_offset(),
+            ),
+        ],
+    );
+    same_offsets(
+        "mlx5_sig_err_cqe",
+        &[
+            (
+                "expected_trans_sig",
+                SigErrCqe::EXPECTED_GUARD.byte_offset(),
+            ),
+            ("actual_trans_sig", SigErrCqe::ACTUAL_GUARD.byte_offset()),
+            ("expected_reftag", SigErrCqe::EXPECTED_REF_TAG.byte_offset()),
+            ("actual_reftag", SigErrCqe::ACTUAL_REF_TAG.byte_offset()),
+            ("syndrome", SigErrCqe::BAD_GUARD.byte_offset()),
+            ("mkey", SigErrCqe::MKEY.byte_offset()),
+            ("err_offset", SigErrCqe::ERR_OFFSET.byte_offset()),
         ],
     );
 }

@@ -77,6 +77,7 @@ crate::layouts! {
         UMR_INDIRECT_MKEY_DISABLED: bool = 0x209 + 1;
         UMR_FENCE: u8 = 0x20a + 2;
         DC_REQ_SCAT_DATA_CQE: bool = 0x20c + 1;
+        DRAIN_SIGERR: bool = 0x20f + 1;
         CMDIF_CHECKSUM: u8 = 0x210 + 2;
         WQ_SIGNATURE: bool = 0x214 + 1;
         SCTR_DATA_CQE: bool = 0x215 + 1;
@@ -130,6 +131,8 @@ crate::layouts! {
         LOG_MAX_CURRENT_UC_LIST: u8 = 0x3fb + 5;
         SQ_TS_FORMAT: u8 = 0x440 + 2;
         RQ_TS_FORMAT: u8 = 0x442 + 2;
+        LOG_MAX_UCTX: u8 = 0x463 + 5;
+        LOG_MAX_UMEM: u8 = 0x46b + 5;
         MAX_NUM_EQS: u16 = 0x470 + 16;
         LOG_MAX_L2_TABLE: u8 = 0x483 + 5;
         LOG_UAR_PAGE_SZ: u16 = 0x490 + 16;

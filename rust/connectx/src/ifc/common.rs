@@ -3,7 +3,7 @@
 //! Layouts that many commands share.
 
 use super::Opcode;
-use crate::{Command, Layout};
+use crate::{layout::Field, Command, Layout};
 
 crate::layouts! {
     /// The start of every command.
@@ -33,6 +33,15 @@ crate::layouts! {
     ObjCmd[16] = "destroy_qp_in" {
         OPCODE: u16 = 0x00 + 16;
         NUMBER as "qpn": u32 = 0x48 + 24;
+    }
+}
+
+impl MboxIn {
+    /// Has the firmware run `command` for the user context `uid`. The kernel's is 0.
+    #[inline]
+    pub fn stamp<C: Command>(mut command: C, uid: u16) -> C {
+        command.set(const { Field::new(0x10, 16) }, uid);
+        command
     }
 }
 

@@ -8,6 +8,7 @@ crate::layouts! {
     /// The context of a CQ.
     Cqc[64] = "cqc" {
         STATUS: u8 = 0x00 + 4;
+        DBR_UMEM_VALID: bool = 0x06 + 1;
         CQE_SZ: u8 = 0x08 + 3;
         CC: bool = 0x0b + 1;
         OI: bool = 0x0e + 1;
@@ -29,6 +30,12 @@ crate::layouts! {
 
     /// Followed by the PAS: the DMA addresses of the CQ's pages.
     CreateCq[272] = "create_cq_in" {
+        CONTEXT as "cq_context": Cqc = 0x80 + 512;
+        CQ_UMEM_VALID: bool = 0x2e0 + 1;
+    }
+
+    /// A context as the card holds it.
+    QueryCqOut[272] = "query_cq_out" {
         CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }
 

@@ -37,6 +37,8 @@ crate::layouts! {
         MKEY_7_0: u8 = 0x38 + 8;
         LENGTH64: bool = 0x60 + 1;
         BSF_EN: bool = 0x61 + 1;
+        /// The card reports a signature error only while its own count, of one bit, differs.
+        EXPECTED_SIGERR_COUNT: bool = 0x65 + 1;
         EN_RINVAL: bool = 0x67 + 1;
         PD: u32 = 0x68 + 24;
         START_ADDR: u64 = 0x80 + 64;
@@ -63,6 +65,20 @@ crate::layouts! {
     QueryMkeyOut[304] = "query_mkey_out" {
         CONTEXT as "memory_key_mkey_entry": Mkc = 0x80 + 512;
         FIRST_ENTRY as "bsf0_klm0_pas_mtt0_1": [u8; 16] = 0x880 + 128;
+    }
+
+    /// Makes protection signature values (PSVs), in which the card keeps a running signature.
+    CreatePsv[16] = "create_psv_in" {
+        NUM_PSV: u8 = 0x40 + 4;
+        PD: u32 = 0x48 + 24;
+    }
+
+    /// The numbers of the new PSVs.
+    CreatePsvOut[32] = "create_psv_out" {
+        PSV0_INDEX: u32 = 0x88 + 24;
+        PSV1_INDEX: u32 = 0xa8 + 24;
+        PSV2_INDEX: u32 = 0xc8 + 24;
+        PSV3_INDEX: u32 = 0xe8 + 24;
     }
 
     /// Asks for the MKeys that the card has of itself.
@@ -93,6 +109,7 @@ crate::layouts! {
 crate::commands! {
     CreateMkey -> CreateOut;
     QueryMkey -> QueryMkeyOut;
+    CreatePsv -> CreatePsvOut;
     QuerySpecialContexts -> QuerySpecialContextsOut;
     PageFaultResume -> MboxOut;
 }

@@ -88,6 +88,8 @@ crate::layouts! {
         SW_RQ_COUNTER: u32 = 0x5e0 + 32;
         CS_REQ: u8 = 0x630 + 8;
         CS_RES: u8 = 0x638 + 8;
+        DC_ACCESS_KEY: u64 = 0x640 + 64;
+        DBR_UMEM_VALID: bool = 0x683 + 1;
     }
 
     /// Followed by the PAS: the DMA addresses of the pages of the RQ and SQ.
@@ -95,6 +97,9 @@ crate::layouts! {
         INPUT_QPN: u32 = 0x48 + 24;
         OPT_PARAM_MASK: u32 = 0x80 + 32;
         QPC: Qpc = 0xc0 + 1856;
+        WQ_UMEM_OFFSET: u64 = 0x800 + 64;
+        WQ_UMEM_ID: u32 = 0x840 + 32;
+        WQ_UMEM_VALID: bool = 0x860 + 1;
     }
 
     /// Any transition that takes a context, as the opcode says.

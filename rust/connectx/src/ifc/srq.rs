@@ -20,6 +20,11 @@ crate::layouts! {
         LOG_WQ_STRIDE: u8 = 0x10c + 4;
         LOG_WQ_PG_SZ: u8 = 0x113 + 5;
         LOG_WQ_SZ: u8 = 0x11b + 5;
+        DBR_UMEM_VALID: bool = 0x120 + 1;
+        WQ_UMEM_VALID: bool = 0x121 + 1;
+        DBR_UMEM_ID: u32 = 0x140 + 32;
+        WQ_UMEM_ID: u32 = 0x160 + 32;
+        WQ_UMEM_OFFSET: u64 = 0x180 + 64;
     }
 
     /// The context of an RMP.
