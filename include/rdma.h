@@ -3,9 +3,11 @@
 #define IBRS_RDMA_H
 
 #include <linux/dma-buf.h>
+#include <linux/eventfd.h>
 #include <linux/hmm.h>
 #include <linux/hugetlb.h>
 #include <linux/mmu_notifier.h>
+#include <linux/poll.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
 #include <rdma/ib_mad.h>
@@ -23,5 +25,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 static const unsigned int RS_HPAGE_SHIFT = HPAGE_SHIFT;
+static const __poll_t RS_EPOLL_READABLE = EPOLLIN | EPOLLRDNORM;
+static const __poll_t RS_EPOLLRDHUP = EPOLLRDHUP;
 
 #endif

@@ -143,3 +143,39 @@ void *rs_page_address(const struct page *page)
 {
 	return page_address(page);
 }
+
+u32 rs_uobj_get_object_id(struct ib_uobject *uobject)
+{
+	return uobj_get_object_id(uobject);
+}
+
+int rs_uverbs_get_raw_fd(int *to, const struct uverbs_attr_bundle *attrs, u16 id)
+{
+	return uverbs_get_raw_fd(to, attrs, id);
+}
+
+void rs_eventfd_signal(struct eventfd_ctx *eventfd)
+{
+	eventfd_signal(eventfd);
+}
+
+void rs_init_waitqueue_head(struct wait_queue_head *queue)
+{
+	init_waitqueue_head(queue);
+}
+
+void rs_wake_up_interruptible(struct wait_queue_head *queue)
+{
+	wake_up_interruptible(queue);
+}
+
+int rs_wait_event_interruptible(struct wait_queue_head *queue, bool (*is_over)(const void *),
+				const void *argument)
+{
+	return wait_event_interruptible(*queue, is_over(argument));
+}
+
+void rs_poll_wait(struct file *file, struct wait_queue_head *queue, struct poll_table_struct *table)
+{
+	poll_wait(file, queue, table);
+}

@@ -89,12 +89,38 @@ impl Umem {
         }
     }
 
+    /// Like [`Self::new`], for a part of the dma-buf `fd`. Its exporter cannot move it meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// `device` must be registered, below `parent`.
+    pub(crate) unsafe fn pin_dmabuf(
+        device: *mut sys::ib_device,
+        parent: &io::pci::PciDev,
+        fd: i32,
+        (offset, length): (u64, u64),
+        access: Access,
+    ) -> Result<Self> {
+        let (offset, length, access) = (offset.try_into()?, length.try_into()?, access.0 as c_int);
+        // SAFETY: The device is registered, with a DMA device. The call checks the rest, and
+        // `ib_umem_release` takes this type too.
+        unsafe {
+            let raw = sys::ib_umem_dmabuf_get_pinned(device, offset, length, fd, access);
+            Ok(Self {
+                raw: NonNull::new(&raw mut (*from_err_ptr(raw)?).umem).ok_or(EINVAL)?,
+                log_page_size: None,
+                _device: Device::get_device(generic_device(device)),
+                parent: parent.clone(),
+            })
+        }
+    }
+
     fn raw(&self) -> &sys::ib_umem {
         // SAFETY: By the invariant. Only `find_best_page_shift` changes it.
         unsafe { self.raw.as_ref() }
     }
 
-    /// The address in the process.
+    /// The address in the process, or the offset in a dma-buf.
     pub fn address(&self) -> u64 {
         self.raw().address as u64
     }
@@ -132,6 +158,10 @@ impl Umem {
 
     /// Copies from `offset` bytes into the memory. The process may be changing it.
     pub fn copy_from(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        // Only its exporter may touch the pages of a dma-buf.
+        if self.raw().is_dmabuf() != 0 {
+            return Err(EOPNOTSUPP);
+        }
         let to = bytes.as_mut_ptr().cast();
         // SAFETY: The pages are pinned, and `to` has that room. The call checks the range.
         to_result(unsafe { sys::ib_umem_copy_from(to, self.raw.as_ptr(), offset, bytes.len()) })

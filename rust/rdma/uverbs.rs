@@ -6,11 +6,15 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod event_file;
+mod eventfd;
 pub mod ioctl;
 pub(crate) mod mmap;
 pub(crate) mod ucontext;
 mod udata;
 
+pub use event_file::{EventFile, Notice};
+pub use eventfd::Eventfd;
 pub use mmap::{InfoPage, MmapEntry, MmapHandle, MmapRequest};
 pub use ucontext::{Ucontext, User};
 pub use udata::Udata;

@@ -28,7 +28,10 @@ mod bundle;
 mod definition;
 pub mod kind;
 
-pub use attr::{Attr, AttrSpec, BytesIn, BytesOut, Const, Flags, Handle, In, NewHandle, Out};
+pub use attr::{
+    AnyHandle, Attr, AttrSpec, BytesIn, BytesOut, Const, FileHandle, Flags, Handle, In, NewFile,
+    NewHandle, Out, RawFd,
+};
 pub use bundle::Attrs;
 pub use definition::{Definition, Method};
 pub use kind::Uobject;

@@ -95,6 +95,22 @@ impl<D: DeviceOps> User<'_, D> {
         }
     }
 
+    /// Pins `length` bytes of the process's dma-buf `fd`, from `offset`, and maps them.
+    pub fn umem_dmabuf_get_pinned(
+        &self,
+        fd: i32,
+        offset: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<Umem> {
+        // SAFETY: By the invariant. The device is registered while its verb runs.
+        unsafe {
+            let device = (*self.raw).device;
+            let parent = &DeviceObject::<D>::get(device).parent;
+            Umem::pin_dmabuf(device, parent, fd, (offset, length), access)
+        }
+    }
+
     /// Attaches the device to `length` bytes of the process's dma-buf `fd`, from `offset`.
     pub fn umem_dmabuf_get(
         &self,

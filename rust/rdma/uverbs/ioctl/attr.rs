@@ -4,7 +4,7 @@
 
 use super::{
     is_driver_id,
-    kind::{HandleKind, Kind, Uobject},
+    kind::{File, HandleKind, Kind, Uobject},
 };
 use core::marker::PhantomData;
 
@@ -30,6 +30,14 @@ pub enum Flags {}
 pub struct Handle<K>(PhantomData<K>);
 /// The handle of the object that the method creates. A method has at most one, and it is mandatory.
 pub struct NewHandle<T>(PhantomData<T>);
+/// Like a [`Handle`], of any kind.
+pub enum AnyHandle {}
+/// The descriptor of an [`EventFile`](crate::uverbs::EventFile) of the ucontext.
+pub enum FileHandle {}
+/// The descriptor of the file that the method creates. The rules of a [`NewHandle`] hold for it.
+pub enum NewFile {}
+/// The number of any descriptor.
+pub enum RawFd {}
 
 /// An [`Attr`] without its type, as a method lists it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +62,11 @@ enum AttrForm {
         object_id: u16,
         access: sys::uverbs_obj_access,
     },
+    Fd {
+        object_id: u16,
+        access: sys::uverbs_obj_access,
+    },
+    RawFd,
 }
 
 /// The core keeps numbers and lengths in 16 bits. In a constant, a larger one fails the build.
@@ -181,16 +194,59 @@ impl<T: Uobject> Attr<NewHandle<T>> {
     }
 }
 
+impl Attr<AnyHandle> {
+    /// The process names one of its objects.
+    pub const fn any_handle(id: u32) -> Self {
+        let form = AttrForm::Idr {
+            object_id: sys::UVERBS_IDR_ANY_OBJECT as u16,
+            access: sys::uverbs_obj_access_UVERBS_ACCESS_READ,
+        };
+        Self::new(id, form)
+    }
+}
+
+const fn fd<const KIND: u32>(access: sys::uverbs_obj_access) -> AttrForm {
+    AttrForm::Fd {
+        object_id: File::<KIND>::OBJECT_ID,
+        access,
+    }
+}
+
+impl Attr<FileHandle> {
+    /// The process names one of its files of that [kind](File).
+    pub const fn file<const KIND: u32>(id: u32) -> Self {
+        Self::new(id, fd::<KIND>(sys::uverbs_obj_access_UVERBS_ACCESS_READ))
+    }
+}
+
+impl Attr<NewFile> {
+    /// The process gets a file of that [kind](File) if the method succeeds.
+    pub const fn new_file<const KIND: u32>(id: u32) -> Self {
+        Self::new(id, fd::<KIND>(sys::uverbs_obj_access_UVERBS_ACCESS_NEW))
+    }
+}
+
+impl Attr<RawFd> {
+    /// The process passes a number, which the core does not look up.
+    pub const fn raw_fd(id: u32) -> Self {
+        Self::new(id, AttrForm::RawFd)
+    }
+}
+
 impl AttrSpec {
     pub(super) const fn destroy_handle<T: Uobject>() -> Self {
         let form = idr::<T>(sys::uverbs_obj_access_UVERBS_ACCESS_DESTROY);
         Attr::<()>::new(T::DESTROY_HANDLE, form).spec
     }
 
-    /// The number of the driver's kind of object, if this is the handle of one.
-    pub(super) fn uobject_id(self) -> Option<u16> {
+    /// The number of the driver's kind of object, if this is the handle of one, and whether that
+    /// is a file.
+    pub(super) fn uobject_id(self) -> Option<(u16, bool)> {
         match self.form {
-            AttrForm::Idr { object_id, .. } if is_driver_id(object_id.into()) => Some(object_id),
+            AttrForm::Idr { object_id, .. } if is_driver_id(object_id.into()) => {
+                Some((object_id, false))
+            }
+            AttrForm::Fd { object_id, .. } => Some((object_id, true)),
             _ => None,
         }
     }
@@ -220,6 +276,11 @@ impl AttrSpec {
                 (spec.u.obj.obj_type, spec.u.obj.access) = (object_id, access as u8);
                 sys::uverbs_attr_type_UVERBS_ATTR_TYPE_IDR
             }
+            AttrForm::Fd { object_id, access } => {
+                (spec.u.obj.obj_type, spec.u.obj.access) = (object_id, access as u8);
+                sys::uverbs_attr_type_UVERBS_ATTR_TYPE_FD
+            }
+            AttrForm::RawFd => sys::uverbs_attr_type_UVERBS_ATTR_TYPE_RAW_FD,
         } as u8;
         raw
     }

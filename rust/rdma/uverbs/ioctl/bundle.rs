@@ -4,11 +4,16 @@
 
 use super::{
     kind::{free_object, new_object, Lookup},
-    Attr, AttrSpec, BytesIn, BytesOut, Const, Flags, Handle, In, NewHandle, Out, Uobject,
+    AnyHandle, Attr, AttrSpec, BytesIn, BytesOut, Const, FileHandle, Flags, Handle, In, NewFile,
+    NewHandle, Out, RawFd, Uobject,
 };
-use crate::provider::DeviceOps;
+use crate::{
+    provider::DeviceOps,
+    uverbs::{event_file::FileObject, EventFile},
+    Access,
+};
 use core::{marker::PhantomData, ptr};
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 use zerocopy::Immutable;
 
 /// The attributes with which a process has called a method.
@@ -95,6 +100,11 @@ impl<'a, D: DeviceOps> Attrs<'a, D> {
         Ok(flags)
     }
 
+    /// Like [`Self::flags`], for access flags.
+    pub fn access(&self, attr: Attr<Flags>, allowed: Access) -> Result<Access> {
+        Ok(Access(self.flags(attr, allowed.0.into())? as u32))
+    }
+
     /// Copies a value out, and clears the rest of the buffer.
     pub fn output<T: IntoBytes + Immutable>(&self, attr: Attr<Out<T>>, value: &T) -> Result {
         self.copy_to(attr.spec(), value.as_bytes())
@@ -124,16 +134,52 @@ impl<'a, D: DeviceOps> Attrs<'a, D> {
 
     /// The object that a handle names.
     pub fn object<K: Lookup<D>>(&self, attr: Attr<Handle<K>>) -> Result<&K::Value> {
-        let id = self.find(attr.spec())?;
-        // SAFETY: This is a handle of that kind, whose uobject the core has locked for the call.
+        self.lookup::<K>(attr.spec())?.ok_or(EINVAL)
+    }
+
+    /// The object that a handle names, if it is of the kind `K`.
+    pub fn object_as<K: Lookup<D>>(&self, attr: Attr<AnyHandle>) -> Result<Option<&K::Value>> {
+        self.lookup::<K>(attr.spec())
+    }
+
+    /// `spec` is that of a handle.
+    fn lookup<K: Lookup<D>>(&self, spec: AttrSpec) -> Result<Option<&K::Value>> {
+        let id = self.find(spec)?;
+        // SAFETY: This is a handle, whose uobject the core has locked for the call.
         unsafe {
-            let object = (*sys::rs_uverbs_attr_get_uobject(self.raw, id)).object;
+            let uobject = sys::rs_uverbs_attr_get_uobject(self.raw, id);
+            let is_of_kind = sys::rs_uobj_get_object_id(uobject) == K::OBJECT_ID.into();
             // A method can succeed without having created its object.
-            (!object.is_null())
-                .then(|| K::value(object))
-                .flatten()
-                .ok_or(EINVAL)
+            let object = Some((*uobject).object).filter(|it| is_of_kind && !it.is_null());
+            Ok(object.and_then(|object| K::value(object)))
         }
+    }
+
+    /// Reads the number of a descriptor.
+    pub fn raw_fd(&self, attr: Attr<RawFd>) -> Result<i32> {
+        let (id, mut fd) = (self.find(attr.spec())?, 0);
+        // SAFETY: This is such a number.
+        to_result(unsafe { sys::rs_uverbs_get_raw_fd(&mut fd, self.raw, id) })?;
+        Ok(fd)
+    }
+
+    /// The file that a descriptor names.
+    pub fn file(&self, attr: Attr<FileHandle>) -> Result<Arc<EventFile>> {
+        let id = self.find(attr.spec())?;
+        // SAFETY: The definition has made sure of the type, and the core holds the file.
+        unsafe { FileObject::get(sys::rs_uverbs_attr_get_uobject(self.raw, id)) }.map(Arc::from)
+    }
+
+    /// Puts `file` behind a new descriptor. It is closed again if the method then fails.
+    pub fn create_file(&self, attr: Attr<NewFile>, file: Arc<EventFile>) -> Result {
+        let id = self.find(attr.spec())?;
+        // SAFETY: The definition has made sure of the type, and no other task sees the uobject
+        // before the method has returned.
+        unsafe {
+            FileObject::set(sys::rs_uverbs_attr_get_uobject(self.raw, id), file)?;
+            sys::uverbs_finalize_uobj_create(self.raw, id);
+        }
+        Ok(())
     }
 
     /// Creates the object of a new handle. It is dropped again if the method then fails.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     provider::{device::driver, object::status, DeviceOps, Dm},
-    uverbs::{Ucontext, User},
+    uverbs::{event_file::FILE_TYPE, Ucontext, User},
 };
 use core::{marker::PhantomData, ptr};
 use kernel::{error::from_err_ptr, prelude::*};
@@ -106,6 +106,14 @@ impl<D: DeviceOps> Definition<D> {
         Ok(())
     }
 
+    /// Declares a kind of file, with the method that creates one.
+    pub fn file<const ID: u32, M: Method<D, Object = kind::File<ID>>>(&mut self) -> Result {
+        self.method::<M>()?;
+        let tree = self.trees.trees.last_mut().ok_or(EINVAL)?;
+        tree.object.type_attrs = &raw const FILE_TYPE.0.type_;
+        Ok(())
+    }
+
     /// What the core reads. It is valid for as long as `self`.
     pub(crate) fn as_raw(&self) -> *const sys::uapi_definition {
         self.trees.chain.as_ptr()
@@ -142,9 +150,11 @@ impl ObjectTrees {
     }
 
     fn finish(&mut self) -> Result {
-        let has_class = |id| {
-            let mut objects = self.trees.iter().map(|tree| &tree.object);
-            objects.any(|object| object.id == id && !object.type_attrs.is_null())
+        // The core refuses a second class for one number.
+        let has_class = |(id, is_file)| {
+            let objects = self.trees.iter().map(|tree| &tree.object);
+            let mut classes = objects.filter(|it| it.id == id).map(|it| it.type_attrs);
+            classes.any(|it| !it.is_null() && ptr::eq(it, &FILE_TYPE.0.type_) == is_file)
         };
         for tree in &self.trees {
             // The core would follow a null pointer to the class of such a handle.
@@ -189,10 +199,16 @@ unsafe extern "C" fn handle<D: DeviceOps, M: Method<D>>(
 
 unsafe extern "C" fn destroy_object(
     uobject: *mut sys::ib_uobject,
-    _why: sys::rdma_remove_reason,
+    why: sys::rdma_remove_reason,
     _attrs: *mut sys::uverbs_attr_bundle,
 ) -> c_int {
     // SAFETY: The callback contract. The core calls this only if `Attrs::create` set the object.
-    unsafe { free_object((*uobject).object) };
+    unsafe {
+        let object = (*uobject).object;
+        if why == sys::rdma_remove_reason_RDMA_REMOVE_DESTROY && kind::is_in_use(object) {
+            return EBUSY.to_errno();
+        }
+        free_object(object);
+    }
     0
 }

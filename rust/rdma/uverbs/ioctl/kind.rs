@@ -25,6 +25,11 @@ pub trait Uobject: Send + Sync + 'static {
     const DESTROY_METHOD: u32;
     /// The number of that method's only attribute.
     const DESTROY_HANDLE: u32;
+
+    /// While this holds, the process gets `EBUSY` if it asks to destroy the object.
+    fn is_in_use(&self) -> bool {
+        false
+    }
 }
 
 mod sealed {
@@ -96,19 +101,38 @@ core_kinds! {
     Mr = uverbs_default_objects_UVERBS_OBJECT_MR, |raw| &MrObject::<D>::get(raw).mr;
 }
 
+/// A kind of the driver's own that has only methods, and the number `ID`.
+pub enum Global<const ID: u32> {}
+
+/// A kind of [`EventFile`](crate::uverbs::EventFile), with the number `ID`.
+pub enum File<const ID: u32> {}
+
+const fn driver_id(id: u32) -> u16 {
+    assert!(is_driver_id(id));
+    id as u16
+}
+
+impl<const ID: u32> sealed::Sealed for Global<ID> {}
+impl<const ID: u32> Kind for Global<ID> {
+    const OBJECT_ID: u16 = driver_id(ID);
+}
+
+impl<const ID: u32> sealed::Sealed for File<ID> {}
+impl<const ID: u32> Kind for File<ID> {
+    const OBJECT_ID: u16 = driver_id(ID);
+}
+
 /// Starts the object of every [`Uobject`], since two of those could claim the same number.
 struct UobjectHeader {
     type_id: TypeId,
+    is_in_use: unsafe fn(*mut UobjectHeader) -> bool,
     free: unsafe fn(*mut UobjectHeader),
 }
 
 impl<T: Uobject> sealed::Sealed for T {}
 
 impl<T: Uobject> Kind for T {
-    const OBJECT_ID: u16 = {
-        assert!(is_driver_id(T::ID));
-        T::ID as u16
-    };
+    const OBJECT_ID: u16 = driver_id(T::ID);
 }
 
 impl<T: Uobject> HandleKind for T {}
@@ -127,10 +151,12 @@ impl<D: DeviceOps, T: Uobject> Lookup<D> for T {
 /// Makes what the uobject of a `T` points to.
 pub(super) fn new_object<T: Uobject>(init: impl PinInit<T, Error>) -> Result<*mut c_void> {
     let header = Object::<UobjectHeader, T>::boxed(init)?;
-    // SAFETY: The allocation starts with room for a header, and is ours alone.
+    // SAFETY: The allocation starts with room for a header, and is ours alone. Its functions are
+    // called only with that header, while it has its value.
     unsafe {
         header.write(UobjectHeader {
             type_id: TypeId::of::<T>(),
+            is_in_use: |header| Object::<UobjectHeader, T>::get(header).is_in_use(),
             free: Object::<UobjectHeader, T>::free,
         })
     };
@@ -144,4 +170,13 @@ pub(super) unsafe fn free_object(object: *mut c_void) {
     let header = object.cast::<UobjectHeader>();
     // SAFETY: By the requirement.
     unsafe { ((*header).free)(header) };
+}
+
+/// # Safety
+///
+/// `object` must come from [`new_object`], and not have been freed.
+pub(super) unsafe fn is_in_use(object: *mut c_void) -> bool {
+    let header = object.cast::<UobjectHeader>();
+    // SAFETY: By the requirement.
+    unsafe { ((*header).is_in_use)(header) }
 }
