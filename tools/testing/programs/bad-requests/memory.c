@@ -7,15 +7,20 @@
 #include "requests.h"
 
 /* For the commands whose whole request is a handle. */
-static bool destroy(enum kind kind, uint32_t command)
+static bool destroy_handle(enum kind kind, uint32_t command, uint32_t handle)
 {
-	uint32_t handle = pick(kind).handle;
-
 	if (!COMMAND(command, REQUEST(handle)))
 		return false;
 	forget(kind, handle);
 	return true;
 }
+
+static bool destroy(enum kind kind, uint32_t command)
+{
+	return destroy_handle(kind, command, pick(kind).handle);
+}
+
+static __thread uint32_t newest_pd;
 
 VERB(alloc_pd, 3)
 {
@@ -27,6 +32,7 @@ VERB(alloc_pd, 3)
 		     DRIVER_REPLY(driver_reply)))
 		return false;
 	remember(PD, (struct object){ .handle = reply.pd_handle });
+	newest_pd = reply.pd_handle;
 	return true;
 }
 
@@ -41,6 +47,9 @@ VERB(query_pd, 1)
 
 VERB(dealloc_pd, 2)
 {
+	/* A PD is seldom unused for long. */
+	if (one_in(2) && alloc_pd())
+		return destroy_handle(PD, IB_USER_VERBS_CMD_DEALLOC_PD, newest_pd);
 	return destroy(PD, IB_USER_VERBS_CMD_DEALLOC_PD);
 }
 
@@ -52,7 +61,7 @@ __attribute__((constructor)) static void make_xrcd_file(void)
 	xrcd_file = memfd_create("xrcd", 0);
 }
 
-VERB(open_xrcd, 1)
+VERB(open_xrcd, 3)
 {
 	struct ib_uverbs_open_xrcd request = { .fd = ONE_OF(-1, xrcd_file), .oflags = O_CREAT };
 	struct ib_uverbs_open_xrcd_resp reply;
@@ -63,7 +72,7 @@ VERB(open_xrcd, 1)
 	return true;
 }
 
-VERB(close_xrcd, 1)
+VERB(close_xrcd, 2)
 {
 	return destroy(XRCD, IB_USER_VERBS_CMD_CLOSE_XRCD);
 }

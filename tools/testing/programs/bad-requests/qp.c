@@ -49,10 +49,8 @@ static bool create_by_method(struct ib_uverbs_create_qp *request, struct mlx5_ib
 		    DRIVER_REPLY(driver_reply));
 }
 
-VERB(create_qp, 10)
+static bool create_of_type(uint8_t type)
 {
-	uint8_t type = ONE_OF(IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_UD,
-			      IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV);
 	bool is_xrc = type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
 	bool has_srq = one_in(is_xrc ? 16 : 4);
 	struct mlx5_ib_create_qp data = some_wqs(!has_srq && !is_xrc);
@@ -81,8 +79,18 @@ VERB(create_qp, 10)
 	return true;
 }
 
+VERB(create_qp, 10)
+{
+	return create_of_type(ONE_OF(IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_UD,
+				     IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV));
+}
+
 VERB(open_qp, 6)
 {
+	/* A short run would seldom have a QP to open. */
+	if (pick_typed(QP, IBV_QPT_XRC_RECV).type != IBV_QPT_XRC_RECV)
+		create_of_type(IBV_QPT_XRC_RECV);
+
 	struct object target = pick_typed(QP, IBV_QPT_XRC_RECV);
 	struct ib_uverbs_open_qp request = {
 		.pd_handle = pick(XRCD).handle,
