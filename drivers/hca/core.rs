@@ -24,6 +24,7 @@ mod object;
 mod pages;
 mod quarantine;
 mod uar;
+mod uctx;
 mod usage;
 
 pub(crate) use self::{
@@ -38,5 +39,6 @@ pub(crate) use self::{
     lifecycle::Running,
     notifier::{CqEvent, DeviceEvent, Subscription},
     uar::{Doorbells, Uar},
+    uctx::Uctx,
     usage::Resource,
 };

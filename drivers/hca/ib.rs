@@ -12,6 +12,7 @@ mod clock;
 mod counters;
 mod cq;
 mod device;
+mod devx;
 mod dm;
 mod ipoib;
 mod mad;

@@ -11,6 +11,7 @@ mod poll;
 mod qp;
 mod rq;
 mod send;
+mod signature;
 mod sq;
 mod srq;
 mod umr;
@@ -23,6 +24,7 @@ pub(crate) use self::{
     qp::{KernelQp, RecvQueue},
     rq::{publish, Rq},
     send::{SendBatch, SendQueue},
+    signature::{SigMr, SigMrs},
     sq::{Sq, SqSpec},
     srq::KernelSrq,
     umr::{mkey_access, UmrMasks, UmrWqe, Xlt, MTT_ALIGN, MTT_READ, MTT_READ_WRITE},

@@ -30,7 +30,25 @@ c_flags! {
         BLOCK_MULTICAST_LOOPBACK = ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK,
         VIRTUAL_FUNCTION = ib_kernel_cap_flags_IBK_VIRTUAL_FUNCTION,
         UD_TSO = ib_kernel_cap_flags_IBK_UD_TSO,
+        INTEGRITY_HANDOVER = ib_kernel_cap_flags_IBK_INTEGRITY_HANDOVER,
         ON_DEMAND_PAGING = ib_kernel_cap_flags_IBK_ON_DEMAND_PAGING,
+    }
+}
+
+c_flags! {
+    /// The types of T10-DIF protection.
+    SigProtCaps: i32 {
+        TYPE_1 = ib_signature_prot_cap_IB_PROT_T10DIF_TYPE_1,
+        TYPE_2 = ib_signature_prot_cap_IB_PROT_T10DIF_TYPE_2,
+        TYPE_3 = ib_signature_prot_cap_IB_PROT_T10DIF_TYPE_3,
+    }
+}
+
+c_flags! {
+    /// The kinds of T10-DIF guard.
+    SigGuardCaps: i32 {
+        CRC = ib_signature_guard_cap_IB_GUARD_T10DIF_CRC,
+        CSUM = ib_signature_guard_cap_IB_GUARD_T10DIF_CSUM,
     }
 }
 
@@ -86,6 +104,21 @@ c_enum! {
 
 raw!(DeviceCaps, u64, Self, |caps: Self| caps.0);
 raw!(KernelCaps, u64, Self, |caps: Self| caps.0);
+raw!(SigProtCaps, i32, Self, |caps: Self| caps.0);
+raw!(SigGuardCaps, i32, Self, |caps: Self| caps.0);
+// The bindings for Linux 7.2 make every `int` of a device unsigned.
+raw!(
+    SigProtCaps,
+    u32,
+    |raw| Self(raw as i32),
+    |caps: Self| caps.0 as u32
+);
+raw!(
+    SigGuardCaps,
+    u32,
+    |raw| Self(raw as i32),
+    |caps: Self| caps.0 as u32
+);
 raw!(
     Mtu,
     u32,
@@ -188,6 +221,7 @@ c_struct! {
         max_srq_wr: u32,
         max_srq_sge: u32,
         max_fast_reg_page_list_len: u32,
+        max_pi_fast_reg_page_list_len: u32,
         max_pkeys: u16,
         local_ca_ack_delay: u8,
         timestamp_mask: u64,
@@ -198,6 +232,8 @@ c_struct! {
         sys_image_guid: u64,
         device_cap_flags: DeviceCaps,
         kernel_cap_flags: KernelCaps,
+        sig_prot_cap: SigProtCaps,
+        sig_guard_cap: SigGuardCaps,
         atomic_cap: bool,
         cq_caps: (u16, u16),
         odp_caps: Option<OdpCaps>,

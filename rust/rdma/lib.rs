@@ -24,7 +24,8 @@ pub mod uverbs;
 
 pub use address::{AhAttr, Gid, GlobalRoute, Mtu};
 pub use attributes::{
-    DeviceAttr, DeviceCaps, KernelCaps, OdpCaps, OdpOperations, PortAttr, PortState, TmCaps,
+    DeviceAttr, DeviceCaps, KernelCaps, OdpCaps, OdpOperations, PortAttr, PortState, SigGuardCaps,
+    SigProtCaps, TmCaps,
 };
 pub use completion::{SendFlags, WcFlags, WcOpcode, WcStatus};
 pub use event::Event;

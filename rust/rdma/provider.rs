@@ -26,6 +26,7 @@ pub(crate) mod device;
 pub(crate) mod dm;
 mod events;
 mod frmr;
+mod integrity;
 #[cfg(rdma_netdev)]
 mod ipoib;
 mod mcast;
@@ -49,6 +50,7 @@ pub use device::{DeviceOps, Identity, LinkLayer, MadOutcome, MadRequest, PortImm
 pub use dm::Dm;
 pub use events::{CqEvents, PortEvents, SrqEvents};
 pub use frmr::{Frmr, FrmrKey, FrmrOps, FrmrPools};
+pub use integrity::{SigAttrs, SigErr, SigErrType, T10Dif};
 #[cfg(rdma_netdev)]
 pub use ipoib::{IpoibNetdev, IpoibParams};
 pub use mr::{Mr, MrRange, MrType, Mw};

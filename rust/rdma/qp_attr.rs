@@ -81,6 +81,7 @@ c_flags! {
     QpCreateFlags: u32 {
         IPOIB_UD_LSO = ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO,
         BLOCK_MULTICAST_LOOPBACK = ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
+        INTEGRITY_EN = ib_qp_create_flags_IB_QP_CREATE_INTEGRITY_EN,
         PCI_WRITE_END_PADDING = ib_qp_create_flags_IB_QP_CREATE_PCI_WRITE_END_PADDING,
     }
 }

@@ -9,10 +9,11 @@ use super::{
     notifier::{CqEvent, DeviceEvent, Notifier, PageRequest},
     object::{Object, ObjectType},
     uar::Doorbells,
+    uctx::Uctx,
 };
 use connectx::{
     eqe::{self, Eqe, Event},
-    ifc::{CreateEq, Eqc, GeneralCaps, Opcode},
+    ifc::{CreateEq, Eqc, GeneralCaps, MboxIn, Opcode},
     Layout,
 };
 use io::{
@@ -189,6 +190,8 @@ pub(super) struct EqTable {
     doorbells: Arc<Doorbells>,
     notifier: Arc<Notifier>,
     log_max_size: u8,
+    /// That of the EQs for completions.
+    comp_uid: u16,
     /// `None` after [`EqTable::close`].
     #[pin]
     interrupts: Mutex<Option<Interrupts>>,
@@ -220,6 +223,7 @@ impl EqTable {
             firmware: firmware.clone(),
             doorbells: doorbells.clone(),
             notifier: notifier.clone(),
+            comp_uid: Uctx::shared_uid(caps),
             log_max_size: caps.get(GeneralCaps::LOG_MAX_EQ_SZ),
             interrupts <- new_mutex!(Some(Interrupts { comp_eqs, fault_eq: None, vectors })),
         });
@@ -243,6 +247,14 @@ impl EqTable {
             none => none.insert(self.start(vectors, EqType::Comp(vector))?),
         };
         Ok(eq.ring.object.number)
+    }
+
+    pub(super) fn is_comp_eq(&self, eqn: u32) -> bool {
+        let interrupts = self.interrupts.lock();
+        let mut eqs = interrupts
+            .iter()
+            .flat_map(|it| it.comp_eqs.iter().flatten());
+        eqs.any(|eq| eq.ring.object.number == eqn)
     }
 
     /// The EQ for page faults. The first call makes it.
@@ -286,7 +298,8 @@ impl EqTable {
         for eqe in (0..Eqe::SIZE << log_size).step_by(Eqe::SIZE) {
             buffer.write(eqe + Eqe::OWNER.byte_offset(), &[Eqe::OWNER_INIT])?;
         }
-        let command = self.create_eq(vector, mask, log_size);
+        let uid = rank.map_or(0, |_| self.comp_uid);
+        let command = MboxIn::stamp(self.create_eq(vector, mask, log_size), uid);
         let object = Object::create(&self.firmware, EQ, &command, Some(&*buffer), buffer.clone())?;
         let ring = pin_init!(EqRing {
             object,

@@ -12,7 +12,7 @@ use super::{
     usage::Usage,
 };
 use connectx::{
-    ifc::{MboxOut, ObjCmd, Opcode},
+    ifc::{MboxIn, MboxOut, ObjCmd, Opcode},
     Command, Layout,
 };
 use io::pci::PciDev;
@@ -78,16 +78,19 @@ impl Firmware {
     /// Destroys an object, and tells whether it is gone. If not, what it holds stays until the
     /// card has been reset.
     pub(super) fn destroy(&self, object: PendingDestroy, number: u32) -> bool {
-        use Opcode::{DeallocPd, DeallocQCounter, DeallocUar, DeallocXrcd};
+        use Opcode::{
+            DeallocPd, DeallocQCounter, DeallocUar, DeallocXrcd, DestroyPsv, DestroyUctx,
+        };
 
-        let PendingDestroy { opcode, holds } = object;
-        if self.insist(ObjCmd::new(opcode, number).as_bytes()).is_ok() {
+        let PendingDestroy { opcode, uid, holds } = object;
+        let command = MboxIn::stamp(ObjCmd::new(opcode, number), uid);
+        if self.insist(command.as_bytes()).is_ok() {
             return true;
         }
         // These reach no memory, so losing one is not worth a reset.
         if !matches!(
             opcode,
-            DeallocPd | DeallocXrcd | DeallocUar | DeallocQCounter
+            DeallocPd | DeallocXrcd | DeallocUar | DeallocQCounter | DestroyPsv | DestroyUctx
         ) {
             self.cmd.fail(HOLDS_ON);
         }

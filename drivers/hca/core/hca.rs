@@ -12,6 +12,7 @@ use super::{
     notifier::Notifier,
     pages::Pages,
     uar::{Doorbells, Uar},
+    uctx::Uctx,
     usage::Resource,
 };
 use connectx::{
@@ -167,7 +168,27 @@ impl Hca {
     }
 
     pub(crate) fn alloc_uar(&self) -> Result<Arc<Uar>, CmdError> {
-        Uar::alloc(&self.firmware)
+        self.alloc_uar_for(None)
+    }
+
+    pub(crate) fn alloc_uar_for(&self, owner: Option<&Uctx>) -> Result<Arc<Uar>, CmdError> {
+        Uar::alloc(&self.firmware, owner)
+    }
+
+    pub(crate) fn create_uctx(&self) -> Result<Uctx> {
+        match Uctx::is_offered(&self.caps.general) {
+            true => Uctx::create(&self.firmware),
+            false => Err(EOPNOTSUPP),
+        }
+    }
+
+    /// The EQN of a completion vector. The first call for a vector makes its EQ.
+    pub(crate) fn comp_eqn(&self, vector: u32) -> Result<u32> {
+        self.eqs.comp_eqn(vector)
+    }
+
+    pub(crate) fn is_comp_eq(&self, eqn: u32) -> bool {
+        self.eqs.is_comp_eq(eqn)
     }
 
     pub(crate) fn alloc_wq_buffer(&self, bytes: usize) -> Result<Arc<WqBuffer>> {

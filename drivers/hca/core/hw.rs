@@ -36,6 +36,7 @@ macro_rules! context_fields {
 mod cq;
 mod dct;
 mod dev_resources;
+mod devx;
 mod eth_port;
 mod flow_table;
 mod management;
@@ -44,6 +45,7 @@ mod mkey;
 mod page_fault;
 mod pd;
 mod port;
+mod psv;
 mod q_counter;
 mod qp;
 mod rq;
@@ -57,6 +59,7 @@ pub(crate) use self::{
     cq::{Cq, CqSpec, CqeFormat, MiniCqeFormat},
     dct::{Dct, DctParams, DctSpec},
     dev_resources::DevResources,
+    devx::{DevxObject, UmemSpec},
     eth_port::{unless_refused, EthPort, L2Entry, VportList},
     flow_table::{FlowTable, Forward},
     management::Sensor,
@@ -65,6 +68,7 @@ pub(crate) use self::{
     page_fault::FaultEq,
     pd::{Pd, Xrcd},
     port::{MadChecks, Port},
+    psv::Psv,
     q_counter::QCounter,
     qp::{Path, Qp, QpFlags, QpParams, QpSpec, Receives},
     rq::{Rq, Rqt},

@@ -250,7 +250,7 @@ impl Services {
     ) -> Result<(Self, HealthPoll)> {
         let (firmware, pages) = (&setup.firmware, &setup.pages);
         let uar = KernelUar {
-            uar: Uar::alloc(firmware)?,
+            uar: Uar::alloc(firmware, None)?,
             firmware: firmware.clone(),
         };
         let notifier = Notifier::new(device.events.clone())?;

@@ -9,7 +9,7 @@ use super::{
     usage::Resource,
 };
 use connectx::{
-    ifc::{AllocObj, CreateOut, Opcode},
+    ifc::{AllocObj, CreateOut, MboxIn, Opcode, SHARED_UID},
     Command, Layout,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -42,6 +42,8 @@ impl ObjectType {
 /// Drop its [`Subscription`](super::Subscription) first, since its number is then free.
 pub(super) struct Object {
     pub(super) number: u32,
+    /// The user context that it was made for, which the commands that change it must name.
+    pub(super) uid: u16,
     pub(super) firmware: Arc<Firmware>,
     object_type: ObjectType,
     holds: Arc<dyn Send + Sync>,
@@ -69,6 +71,8 @@ impl Object {
         pas: Option<&dyn Pas>,
         holds: Arc<dyn Send + Sync>,
     ) -> Result<Self, CmdError> {
+        let uid = MboxIn::from_prefix(head).map(|header| header.get(MboxIn::UID));
+        let uid = uid.filter(|&uid| uid != SHARED_UID).unwrap_or(0);
         let mut reply = CreateOut::ZERO;
         let outcome = buf::with_tail(pas, |tail| {
             let request = Request {
@@ -81,19 +85,31 @@ impl Object {
         });
         if let Err(CmdError::Unanswered { serial, .. }) = outcome {
             let (opcode, holds) = (object_type.destroy, holds.clone());
-            let pending = PendingDestroy { opcode, holds };
+            let pending = PendingDestroy { opcode, uid, holds };
             if let Err(lost) = firmware.cmd.destroy_when_made(serial, pending) {
                 firmware.quarantine.hold(lost.holds);
             }
         }
         outcome?;
+        let number = reply.get(CreateOut::NUMBER);
+        Ok(Self::adopt(firmware, object_type, (uid, number), holds))
+    }
+
+    /// Takes on an object that the card has made.
+    pub(super) fn adopt(
+        firmware: &Arc<Firmware>,
+        object_type: ObjectType,
+        (uid, number): (u16, u32),
+        holds: Arc<dyn Send + Sync>,
+    ) -> Self {
         firmware.usage.add(object_type.resource, 1);
-        Ok(Self {
-            number: reply.get(CreateOut::NUMBER),
+        Self {
+            number,
+            uid,
             firmware: firmware.clone(),
             object_type,
             holds,
-        })
+        }
     }
 
     /// Makes an object that is only a number, such as a PD.
@@ -104,15 +120,22 @@ impl Object {
     ) -> Result<Self, CmdError> {
         Self::create(firmware, object_type, &AllocObj::new(alloc), None, ())
     }
+
+    /// Makes `command` one of the object's user context.
+    #[inline]
+    pub(super) fn stamp<C: Command>(&self, command: C) -> C {
+        MboxIn::stamp(command, self.uid)
+    }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
-        let (opcode, holds) = (self.object_type.destroy, self.holds.clone());
-        if self
-            .firmware
-            .destroy(PendingDestroy { opcode, holds }, self.number)
-        {
+        let pending = PendingDestroy {
+            opcode: self.object_type.destroy,
+            uid: self.uid,
+            holds: self.holds.clone(),
+        };
+        if self.firmware.destroy(pending, self.number) {
             self.firmware.usage.add(self.object_type.resource, -1);
         }
     }

@@ -8,6 +8,7 @@ use super::{
     cmd::CmdError,
     firmware::Firmware,
     object::{Object, ObjectType},
+    uctx::Uctx,
     usage::Resource,
 };
 use connectx::{
@@ -34,8 +35,11 @@ pub(crate) struct Uar {
 }
 
 impl Uar {
-    pub(super) fn alloc(firmware: &Arc<Firmware>) -> Result<Arc<Self>, CmdError> {
-        let object = Object::alloc(firmware, UAR, Opcode::AllocUar)?;
+    pub(super) fn alloc(
+        firmware: &Arc<Firmware>,
+        owner: Option<&Uctx>,
+    ) -> Result<Arc<Self>, CmdError> {
+        let object = Uctx::alloc(owner, firmware, UAR, Opcode::AllocUar)?;
         let offset = u64::from(object.number) * PAGE_SIZE as u64;
         let page = BarRange::new(firmware.cmd.pci(), 0, offset, PAGE_SIZE)?;
         Ok(Arc::new(Self { object, page }, GFP_KERNEL)?)
@@ -44,6 +48,10 @@ impl Uar {
     /// The `uar_page` of a queue's context.
     pub(crate) fn index(&self) -> u32 {
         self.object.number
+    }
+
+    pub(super) fn uid(&self) -> u16 {
+        self.object.uid
     }
 
     pub(crate) fn page(&self) -> &BarRange {

@@ -2,7 +2,7 @@
 
 //! Completion queues (CQs).
 
-use super::{quota::Owner, user_buf, IbDev, User};
+use super::{devx::Listing, quota::Owner, user_buf, IbDev, User};
 use crate::{
     core::{
         hw::{self, CqSpec, CqeFormat, MiniCqeFormat},
@@ -42,6 +42,7 @@ impl CqRef {
 }
 
 pub(crate) struct Cq {
+    _name: Option<Listing>,
     _events: Subscription,
     pub(super) shared: CqRef,
 }
@@ -127,7 +128,7 @@ impl provider::Cq<IbDev> for Cq {
             None => {
                 let create = || CqRing::create(hca, attr.cqe, attr.comp_vector);
                 let (cq, ring) = device.quota.create(Resource::Cq, Owner::Kernel, create)?;
-                let kernel = KernelCq::new(hca, cq.cqn(), ring)?;
+                let kernel = KernelCq::new(hca, &device.mkeys.sig_mrs, cq.cqn(), ring)?;
                 (cq, Some(kernel))
             }
         };
@@ -149,7 +150,9 @@ impl provider::Cq<IbDev> for Cq {
                 }
             }
         };
+        let devx = user.and_then(|user| user.ucontext.devx.as_ref());
         Ok(Self {
+            _name: devx.map(|it| it.names.add_cq(&shared.hw)).transpose()?,
             _events: hca.notifier.cqs.subscribe(shared.hw.cqn(), handler)?,
             shared,
         })

@@ -2,7 +2,7 @@
 
 //! What the card tells the core about itself.
 
-use super::{counters, cq, dm, ipoib, mad, mr, qp, roce, srq, uapi, ucontext, IbDev};
+use super::{counters, cq, dm, ipoib, mad, mr, pd, qp, roce, srq, uapi, ucontext, IbDev};
 use crate::{core::hw, wq};
 use connectx::{
     ifc::{AtomicCaps, GeneralCaps},
@@ -18,7 +18,8 @@ use rdma::{
         MadRequest, PortImmutable, Sge, SysfsFile,
     },
     uverbs::{ioctl::Definition, Udata},
-    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState, TmCaps,
+    DeviceAttr, DeviceCaps, Gid, KernelCaps, PortAttr, PortState, SigGuardCaps, SigProtCaps,
+    TmCaps,
 };
 
 impl IbDev {
@@ -53,6 +54,7 @@ impl IbDev {
         let kernel = KernelCaps::SG_GAPS_REG.when(mws && frwr)
             | KernelCaps::BLOCK_MULTICAST_LOOPBACK.when(has(GeneralCaps::BLOCK_LB_MC))
             | KernelCaps::VIRTUAL_FUNCTION.when(crate::core::is_vf(self.hca.pci()))
+            | KernelCaps::INTEGRITY_HANDOVER.when(mr::max_integrity_entries(&self.hca) > 0)
             | KernelCaps::UD_TSO.when(offloads)
             | KernelCaps::ON_DEMAND_PAGING.when(mr::odp_caps(&self.hca).is_some());
         (common, kernel)
@@ -76,7 +78,7 @@ impl IbDev {
 
 impl DeviceOps for IbDev {
     type Ucontext = ucontext::Ucontext;
-    type Pd = hw::Pd;
+    type Pd = pd::Pd;
     type Xrcd = hw::Xrcd;
     type Ah = wq::Ah;
     type Cq = cq::Cq;
@@ -142,7 +144,7 @@ impl DeviceOps for IbDev {
     }
 
     fn driver_def(&self, definition: &mut Definition<Self>) -> Result {
-        uapi::declare(definition)
+        uapi::declare(self, definition)
     }
 
     fn frmr_pools(&self) -> Option<&FrmrPools> {
@@ -157,6 +159,7 @@ impl DeviceOps for IbDev {
         );
         let most = |log| from_log_cap(self.hca.cap(log));
         let (device_cap_flags, kernel_cap_flags) = self.features();
+        let signs = kernel_cap_flags.contains(KernelCaps::INTEGRITY_HANDOVER);
         let (max_qp, max_mr) = (
             most(GeneralCaps::LOG_MAX_QP),
             most(GeneralCaps::LOG_MAX_MKEY),
@@ -212,6 +215,10 @@ impl DeviceOps for IbDev {
             max_srq_wr: limits.max_srq_sz - 1,
             max_srq_sge: limits.max_recv_sge().saturating_sub(1),
             max_fast_reg_page_list_len: mr::max_frwr_entries(&self.hca),
+            max_pi_fast_reg_page_list_len: mr::max_integrity_entries(&self.hca),
+            sig_prot_cap: (SigProtCaps::TYPE_1 | SigProtCaps::TYPE_2 | SigProtCaps::TYPE_3)
+                .when(signs),
+            sig_guard_cap: (SigGuardCaps::CRC | SigGuardCaps::CSUM).when(signs),
             max_pkeys: self.node.pkey_tbl_len,
             local_ca_ack_delay: self.hca.cap(GeneralCaps::LOCAL_CA_ACK_DELAY),
             timestamp_mask: u64::MAX >> 1,
@@ -256,7 +263,7 @@ impl DeviceOps for IbDev {
         })
     }
 
-    fn advise_mr(&self, pd: &hw::Pd, advice: Advice, list: &[Sge]) -> Result {
+    fn advise_mr(&self, pd: &pd::Pd, advice: Advice, list: &[Sge]) -> Result {
         self.mkeys.advise(pd, advice, list)
     }
 

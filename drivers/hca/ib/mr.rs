@@ -9,6 +9,7 @@ mod backing;
 mod cache;
 mod dmabuf;
 mod frwr;
+mod integrity;
 mod mkey;
 mod mtt;
 mod mw;
@@ -18,6 +19,7 @@ mod umr;
 
 pub(super) use self::{
     frwr::max_frwr_entries,
+    integrity::max_integrity_entries,
     mw::Mw,
     odp::{caps as odp_caps, UserWq, UserWqs, WqListing, WqeSource},
 };
@@ -32,6 +34,7 @@ use self::{
 };
 use super::{
     dm::Dm,
+    pd::Pd,
     quota::{Owner, Quota},
     IbDev, User,
 };
@@ -40,7 +43,7 @@ use crate::{
         hw::{self, MkeyRange, MkeySpec, Translation},
         Hca, LONG_COMMAND,
     },
-    wq::{FrwrMr, Xlt},
+    wq::{FrwrMr, SigMr, SigMrs, Xlt},
 };
 use io::work::{Queue, Worker};
 use kernel::{
@@ -52,7 +55,7 @@ use kernel::{
     },
 };
 use rdma::{
-    provider::{self, Advice, FrmrPools, MrRange, MrType, OdpStats, Sge},
+    provider::{self, Advice, FrmrPools, MrRange, MrType, OdpStats, Sge, SigErr},
     umem::AddressSpace,
     Access,
 };
@@ -80,6 +83,7 @@ pub(super) struct Mkeys {
     #[pin]
     long_command: Mutex<()>,
     registered_pages: Arc<Atomic<usize>>,
+    pub(super) sig_mrs: Arc<SigMrs>,
 }
 
 impl Mkeys {
@@ -97,6 +101,7 @@ impl Mkeys {
             table,
             long_command <- new_mutex!(()),
             registered_pages: Arc::new(Atomic::new(0), GFP_KERNEL)?,
+            sig_mrs: SigMrs::new()?,
         });
         KBox::pin_init(mkeys, GFP_KERNEL)
     }
@@ -119,6 +124,31 @@ impl Mkeys {
         self.paging()?;
         list.iter()
             .try_for_each(|sge| odp::advise(&self.table, pd.pdn(), advice, sge))
+    }
+
+    /// Whether a KLM of an MKey in the PD with that number may name `key`.
+    pub(super) fn is_in_pd(&self, key: u32, pdn: u32) -> bool {
+        self.table.is_in_pd(key, pdn) || self.table.hca.special_mkeys.dump_fill == Some(key)
+    }
+
+    /// Has `create` make an indirect MKey with room for `klms`, so that page faults can follow it.
+    pub(super) fn create_indirect(
+        &self,
+        pd: &hw::Pd,
+        klms: u32,
+        create: impl FnOnce(Arc<dyn Send + Sync>) -> Result<hw::Mkey>,
+    ) -> Result<IndirectMkey> {
+        self.table
+            .create_indirect(pd, klms, create)
+            .map(IndirectMkey)
+    }
+
+    /// Runs a command that carries an MTT of so many `entries`.
+    pub(super) fn in_turn<R>(&self, entries: usize, command: impl FnOnce() -> R) -> R {
+        // Many long ones at once would keep the firmware from all else, and each holds mailboxes.
+        let is_long = entries * mtt::ENTRY_SIZE > LONG_COMMAND;
+        let _turn = is_long.then(|| self.long_command.lock());
+        command()
     }
 
     fn paging(&self) -> Result<&Paging> {
@@ -175,11 +205,19 @@ impl Mkeys {
                 pas: &**umem,
             },
         };
-        // Many at once would keep the firmware from all else, and each holds mailboxes.
-        let is_long = umem.mtt_entries() * mtt::ENTRY_SIZE > LONG_COMMAND;
-        let _turn = is_long.then(|| self.long_command.lock());
-        self.table
-            .create(spec, Backing::Umem(umem.clone()), Owner::Process)
+        let backing = Backing::Umem(umem.clone());
+        self.in_turn(umem.mtt_entries(), || {
+            self.table.create(spec, backing, Owner::Process)
+        })
+    }
+}
+
+/// An MKey that a process has described itself.
+pub(super) struct IndirectMkey(OwnedMkey);
+
+impl IndirectMkey {
+    pub(super) fn index(&self) -> u32 {
+        self.0.key() >> 8
     }
 }
 
@@ -188,6 +226,7 @@ pub(crate) struct Mr {
     /// For an implicit MR.
     _sweeper: Option<Worker>,
     pager: Option<OpenPager>,
+    sig: Option<KBox<SigMr>>,
     mkey: MrMkey,
     /// The MKey holds it too, but behind a lock, which posting cannot take.
     backing: Backing,
@@ -200,6 +239,7 @@ impl Mr {
         Self {
             _sweeper: None,
             pager: None,
+            sig: None,
             mkey: mkey.into(),
             backing,
             origin: None,
@@ -295,10 +335,14 @@ impl FrwrMr for Mr {
             _ => None,
         }
     }
+
+    fn sig(&self) -> Option<&SigMr> {
+        self.sig.as_deref()
+    }
 }
 
 impl provider::Mr<IbDev> for Mr {
-    fn get_dma_mr(device: &IbDev, pd: &hw::Pd, access: Access) -> Result<Self> {
+    fn get_dma_mr(device: &IbDev, pd: &Pd, access: Access) -> Result<Self> {
         Ok(Self::new(
             device.mkeys.table.create_dma(pd, access)?,
             Backing::None,
@@ -307,7 +351,7 @@ impl provider::Mr<IbDev> for Mr {
 
     fn reg_user_mr(
         device: &IbDev,
-        pd: &hw::Pd,
+        pd: &Pd,
         range: MrRange,
         access: Access,
         user: User<'_>,
@@ -326,7 +370,7 @@ impl provider::Mr<IbDev> for Mr {
 
     fn reg_user_mr_dmabuf(
         device: &IbDev,
-        pd: &hw::Pd,
+        pd: &Pd,
         fd: i32,
         range: MrRange,
         access: Access,
@@ -347,13 +391,7 @@ impl provider::Mr<IbDev> for Mr {
         Ok(Self::paged(pager, mkey))
     }
 
-    fn reg_dm_mr(
-        device: &IbDev,
-        pd: &hw::Pd,
-        dm: &Dm,
-        range: MrRange,
-        access: Access,
-    ) -> Result<Self> {
+    fn reg_dm_mr(device: &IbDev, pd: &Pd, dm: &Dm, range: MrRange, access: Access) -> Result<Self> {
         let rights = Access::LOCAL_WRITE
             | Access::REMOTE_READ
             | Access::REMOTE_WRITE
@@ -378,7 +416,7 @@ impl provider::Mr<IbDev> for Mr {
         Ok(Self::new(mkey, Backing::None))
     }
 
-    fn rereg_mr_in_place(&self, device: &IbDev, pd: &hw::Pd, from: Access, to: Access) -> bool {
+    fn rereg_mr_in_place(&self, device: &IbDev, pd: &Pd, from: Access, to: Access) -> bool {
         let (hca, mkey) = (&device.hca, &self.mkey);
         self.umem_for(to).is_some()
             && mkey::unchangeable(hca, from) == mkey::unchangeable(hca, to)
@@ -391,7 +429,7 @@ impl provider::Mr<IbDev> for Mr {
     fn rereg_user_mr(
         &self,
         device: &IbDev,
-        pd: &hw::Pd,
+        pd: &Pd,
         range: Option<MrRange>,
         access: Access,
         user: User<'_>,
@@ -406,9 +444,21 @@ impl provider::Mr<IbDev> for Mr {
         }
     }
 
-    fn alloc_mr(device: &IbDev, pd: &hw::Pd, mr_type: MrType, entries: u32) -> Result<Self> {
-        let (mkey, backing) = frwr::create(&device.mkeys.table, pd, mr_type, entries)?;
-        Ok(Self::new(mkey, backing))
+    fn alloc_mr(device: &IbDev, pd: &Pd, mr_type: MrType, entries: u32) -> Result<Self> {
+        let (mkey, xlt) = frwr::create(&device.mkeys.table, pd, mr_type, entries)?;
+        Ok(Self::new(mkey, Backing::Frwr(xlt)))
+    }
+
+    fn alloc_mr_integrity(device: &IbDev, pd: &Pd, entries: u32) -> Result<Self> {
+        let (sig, mkey) = integrity::create(&device.mkeys, pd, entries)?;
+        Ok(Self {
+            sig: Some(sig),
+            ..Self::new(mkey, Backing::None)
+        })
+    }
+
+    fn take_sig_err(&self) -> Result<Option<SigErr>> {
+        Ok(self.sig().ok_or(EINVAL)?.take_error())
     }
 
     fn set_page(&self, index: u32, address: u64) -> Result {
@@ -416,7 +466,8 @@ impl provider::Mr<IbDev> for Mr {
     }
 
     fn set_sge(&self, index: u32, sge: Sge) -> Result {
-        self.xlt().ok_or(EINVAL)?.set_klm(index, sge)
+        let xlt = self.xlt().or(self.sig().map(|sig| &*sig.xlt));
+        xlt.ok_or(EINVAL)?.set_klm(index, sge)
     }
 
     fn odp_stats(&self) -> Option<OdpStats> {

@@ -2,25 +2,43 @@
 
 //! Protection domains (PDs) and XRC domains (XRCDs).
 
-use super::{quota::Owner, IbDev, User};
+use super::{devx::Listing, quota::Owner, IbDev, User};
 use crate::core::{
-    hw::{Pd, Xrcd},
+    hw::{self, Xrcd},
     Resource,
 };
 use connectx::ifc::GeneralCaps;
+use core::ops::Deref;
 use kernel::prelude::*;
 use rdma::{
     provider,
     uverbs::ioctl::{kind, Attr, AttrSpec, Attrs, Handle, Method, Out},
 };
 
+pub(crate) struct Pd {
+    _name: Option<Listing>,
+    pub(super) hw: hw::Pd,
+}
+
+impl Deref for Pd {
+    type Target = hw::Pd;
+
+    fn deref(&self) -> &hw::Pd {
+        &self.hw
+    }
+}
+
 impl provider::Pd<IbDev> for Pd {
     fn alloc_pd(device: &IbDev, user: Option<User<'_>>) -> Result<Self> {
-        let alloc = || Self::alloc(&device.hca);
+        let devx = user.as_ref().and_then(|user| user.ucontext.devx.as_ref());
+        let alloc = || hw::Pd::alloc_for(&device.hca, devx.map(|it| &it.uctx));
         let pd = device.quota.create(Resource::Pd, Owner::of(&user), alloc)?;
         let response = abi::mlx5_ib_alloc_pd_resp { pdn: pd.pdn() };
         user.map_or(Ok(()), |user| user.udata.respond(&response))?;
-        Ok(pd)
+        Ok(Self {
+            _name: devx.map(|it| it.names.add_pd(&pd)).transpose()?,
+            hw: pd,
+        })
     }
 }
 

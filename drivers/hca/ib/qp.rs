@@ -16,8 +16,9 @@ use crate::{
     wq::{KernelCq, KernelQp, RecvQueue, SendBatch},
 };
 use connectx::{
+    devx::Target,
     ifc::{GeneralCaps, Opcode},
-    qp::ServiceType,
+    qp::{QpcState, ServiceType},
 };
 use core::mem::offset_of;
 use io::work::Worker;
@@ -163,6 +164,17 @@ impl Qp {
         match &self.0 {
             QpKind::QueuePair(qp) => Ok(qp),
             QpKind::Dct(_) => Err(EINVAL),
+        }
+    }
+
+    /// Has `command` send a DEVX command for the QP, and follows it to the state that it returns.
+    pub(super) fn with_devx_target(
+        &self,
+        command: impl FnOnce(Target) -> Result<Option<QpcState>>,
+    ) -> Result {
+        match &self.0 {
+            QpKind::QueuePair(qp) => qp.base.with_devx_target(command),
+            QpKind::Dct(dct) => command(Target::Dct(dct.dctn()?)).map(drop),
         }
     }
 }

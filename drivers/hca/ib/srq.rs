@@ -3,6 +3,7 @@
 //! Shared receive queues (SRQs).
 
 use super::{
+    devx::Listing,
     mr::{UserWq, UserWqs, WqListing, WqeSource},
     quota::Owner,
     user_buf, IbDev, User,
@@ -32,6 +33,7 @@ pub(super) struct SrqRef {
 }
 
 pub(crate) struct Srq {
+    _name: Option<Listing>,
     _events: Subscription,
     _listing: Option<WqListing>,
     pub(super) shared: SrqRef,
@@ -97,7 +99,7 @@ impl provider::Srq<IbDev> for Srq {
         let mut spec = SrqSpec {
             size,
             memory: WqMemory::default(),
-            pd: init.pd.clone(),
+            pd: init.pd.hw.clone(),
             kind: kind(device, init.srq_type)?,
             wq_signature: false,
             user_index: NO_USER_INDEX,
@@ -119,6 +121,7 @@ impl provider::Srq<IbDev> for Srq {
             srqn: srq.srqn(),
             reserved: 0,
         };
+        let devx = user.as_ref().and_then(|user| user.ucontext.devx.as_ref());
         user.map_or(Ok(()), |user| user.udata.respond(&response))?;
         let list = |(wqs, buffer): (&UserWqs, _)| {
             let rq = Some((UserWq { offset: 0, size }, true));
@@ -139,6 +142,7 @@ impl provider::Srq<IbDev> for Srq {
             SrqEvent::CatasError => events.raise(Event::SrqErr),
         };
         Ok(Self {
+            _name: devx.map_or(Ok(None), |it| it.names.add_srq(&srq))?,
             _events: hca.notifier.srqs.subscribe(srq.srqn(), handler)?,
             _listing,
             shared: SrqRef { hw: srq, kernel },

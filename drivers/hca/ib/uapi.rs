@@ -3,12 +3,13 @@
 //! The ioctl objects and methods that the driver adds for libmlx5. The structures of
 //! `rdma/mlx5-abi.h`, and all the numbers, are in the `abi` crate.
 
-use super::{dm::QueryDm, pd::QueryPd, uar, IbDev, User};
+use super::{devx, dm::QueryDm, pd::QueryPd, uar, IbDev, User};
 use kernel::prelude::*;
 use rdma::uverbs::ioctl::{kind, Attr, AttrSpec, Attrs, BytesOut, Definition, In, Method};
 
 /// Declares the driver's objects and methods.
-pub(super) fn declare(definition: &mut Definition<IbDev>) -> Result {
+pub(super) fn declare(device: &IbDev, definition: &mut Definition<IbDev>) -> Result {
+    devx::declare(device, definition)?;
     definition.object::<uar::UarObject>()?;
     definition.method::<uar::AllocUar>()?;
     definition.method::<QueryPd>()?;

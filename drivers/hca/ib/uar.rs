@@ -42,11 +42,12 @@ struct UserUar {
 }
 
 impl UserUar {
-    fn new(device: &IbDev, owner: &UserUars, caching: Caching) -> Result<Arc<Self>> {
+    fn new(device: &IbDev, user: &User<'_>, caching: Caching) -> Result<Arc<Self>> {
+        let uctx = user.ucontext.devx.as_ref().map(|it| &it.uctx);
         // The kernel has had its one UAR from the start, so none are kept for it.
-        let alloc = || device.hca.alloc_uar();
+        let alloc = || device.hca.alloc_uar_for(uctx);
         let uar = device.quota.create(Resource::Uar, Owner::Kernel, alloc)?;
-        let owner = owner.clone();
+        let owner = user.ucontext.uars.clone();
         owner.0.lock().push(uar.clone(), GFP_KERNEL)?;
         Ok(Arc::new(
             Self {
@@ -110,7 +111,7 @@ impl Method<IbDev> for AllocUar {
             Ok(abi::MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC) => Caching::Uncached,
             _ => return Err(EOPNOTSUPP),
         };
-        let uar = UserUar::new(device, &user.ucontext.uars, caching)?;
+        let uar = UserUar::new(device, &user, caching)?;
         let entry = user.mmap_entry_insert(mmap::OTHER_ENTRIES, uar);
         let UarObject(entry) = attrs.create(HANDLE, entry.map(UarObject))?;
         attrs.output(MMAP_OFFSET, &mmap::offset_of(entry.pgoff()))?;

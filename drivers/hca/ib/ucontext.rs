@@ -2,7 +2,13 @@
 
 //! Ucontexts: what a process holds while it has the card open.
 
-use super::{mmap, uar::UserUars, user_db::UserDbPages, IbDev};
+use super::{
+    devx::{self, DevxContext},
+    mmap,
+    uar::UserUars,
+    user_db::UserDbPages,
+    IbDev,
+};
 use crate::{core::hw::NO_USER_INDEX, wq};
 use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
@@ -29,6 +35,8 @@ pub(crate) struct Ucontext {
     pub(super) has_blueflame: bool,
     pub(super) uars: UserUars,
     pub(super) db_pages: UserDbPages,
+    /// Present if the library has asked for DEVX.
+    pub(super) devx: Option<DevxContext>,
 }
 
 impl Ucontext {
@@ -62,6 +70,9 @@ impl Ucontext {
             ) | when(
                 dump_fill.is_some(),
                 abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
+            ) | when(
+                device.hca.cap(GeneralCaps::DRAIN_SIGERR),
+                abi::MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_SQD2RTS,
             ),
             dump_fill_mkey: dump_fill.unwrap_or(0),
             cmds_supp_uhw: (abi::MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE
@@ -104,8 +115,10 @@ impl uverbs::Ucontext<IbDev> for Ucontext {
     fn alloc_ucontext(device: &IbDev, udata: &Udata<'_>) -> Result<Self> {
         let request: mlx5_ib_alloc_ucontext_req_v2 =
             udata.read(offset_of!(mlx5_ib_alloc_ucontext_req_v2, flags))?;
-        // The only flag asks for DEVX. The library sets it first, and tries again without it.
-        if (request.flags, request.comp_mask) != (0, 0)
+        // The library asks for DEVX first, and tries again without it.
+        let wants_devx = request.flags == abi::MLX5_IB_ALLOC_UCTX_DEVX;
+        if (request.flags != 0 && !(wants_devx && devx::is_offered(device)))
+            || request.comp_mask != 0
             || (request.reserved0, request.reserved1, request.reserved2) != (0, 0, 0)
         {
             return Err(EOPNOTSUPP);
@@ -126,6 +139,7 @@ impl uverbs::Ucontext<IbDev> for Ucontext {
             has_blueflame: offers_blueflame(device),
             uars: UserUars::new()?,
             db_pages: UserDbPages::new()?,
+            devx: wants_devx.then(|| DevxContext::new(device)).transpose()?,
         };
         udata.respond(&ucontext.response(device, udata.outlen()))?;
         Ok(ucontext)

@@ -6,11 +6,13 @@ use super::{
     cq::CqRing,
     qp::{KernelQp, RecvQueue},
     send::PostedWr,
+    signature::SigMrs,
     sq::Retired,
 };
 use crate::core::Hca;
 use connectx::{
     cqe::{Cqe, CqeOpcode, CqeSyndrome},
+    signature::SigErrCqe,
     Layout,
 };
 use io::{
@@ -35,6 +37,7 @@ type QpTable = RBTree<u32, Arc<KernelQp>>;
 #[pin_data]
 pub(crate) struct KernelCq {
     hca: Arc<Hca>,
+    sig_mrs: Arc<SigMrs>,
     cqn: u32,
     is_roce: bool,
     arm_sn: Atomic<u32>,
@@ -51,9 +54,15 @@ struct PollState {
 }
 
 impl KernelCq {
-    pub(crate) fn new(hca: &Arc<Hca>, cqn: u32, ring: CqRing) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        hca: &Arc<Hca>,
+        sig_mrs: &Arc<SigMrs>,
+        cqn: u32,
+        ring: CqRing,
+    ) -> Result<Arc<Self>> {
         let cq = pin_init!(Self {
             hca: hca.clone(),
+            sig_mrs: sig_mrs.clone(),
             cqn,
             is_roce: hca.caps.general.is_ethernet(),
             arm_sn: Atomic::new(0),
@@ -78,6 +87,8 @@ impl KernelCq {
     pub(crate) fn clean(&self, qpn: u32) {
         let PollState { ring, qps, .. } = &mut *self.state.lock();
         ring.clean(qpn, |cqe| {
+            // An MR may outlive the QP, and must keep count.
+            self.take_sig_error(cqe);
             // An SRQ outlives the QP, and needs its WQE back.
             if let (Some(qp), Some(opcode)) = (qps.get(&qpn), cqe.opcode()) {
                 if is_from_srq(qp, opcode) {
@@ -99,7 +110,7 @@ impl KernelCq {
                 break;
             };
             let is_spent = deliver(&state.qps, &cqe, self.is_roce, out).unwrap_or_else(|| {
-                self.blame(&state.qps, &cqe);
+                self.take_stray(&state.qps, &cqe);
                 true
             });
             consumed += u32::from(is_spent);
@@ -107,6 +118,35 @@ impl KernelCq {
         state.ring.consume(consumed);
         if state.must_flush || self.hca.is_dead() {
             self.flush(state, out);
+        }
+    }
+
+    /// Tells whether the CQE reports a signature error.
+    fn take_sig_error(&self, cqe: &Cqe) -> bool {
+        let is_sig_error = cqe.get(Cqe::OPCODE) == SigErrCqe::OPCODE;
+        if is_sig_error {
+            self.sig_mrs.report(&SigErrCqe(cqe.0));
+        }
+        is_sig_error
+    }
+
+    /// Takes a CQE that ends no WR.
+    #[cold]
+    fn take_stray(&self, qps: &QpTable, cqe: &Cqe) {
+        let (qpn, counter) = (cqe.get(Cqe::QPN), cqe.get(Cqe::WQE_COUNTER));
+        let sq = qps.get(&qpn).and_then(|qp| qp.sq.as_ref());
+        if cqe.opcode() == Some(CqeOpcode::ReqErr) && sq.is_some_and(|sq| sq.is_chained(counter)) {
+            // The WR ends with its last WQE, which is flushed.
+            if cqe.syndrome() != Some(CqeSyndrome::WrFlushErr) {
+                warn_limited!(
+                    self.hca.pci(),
+                    "QP {:#x} cannot register an MR with signatures: syndrome {:#x}\n",
+                    qpn,
+                    cqe.get(Cqe::SYNDROME)
+                );
+            }
+        } else if !self.take_sig_error(cqe) {
+            self.blame(qps, cqe);
         }
     }
 

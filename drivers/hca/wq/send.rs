@@ -63,6 +63,10 @@ impl SendQueue {
         self.state.lock().sq.awaits(wqe_counter)
     }
 
+    pub(super) fn is_chained(&self, wqe_counter: u16) -> bool {
+        self.state.lock().sq.is_chained(wqe_counter)
+    }
+
     pub(super) fn retire_lost(&self, is_card_dead: bool) -> Option<Retired<PostedWr>> {
         self.state.lock().sq.retire_lost(is_card_dead)
     }

@@ -50,6 +50,8 @@ struct Outstanding<T> {
     token: T,
     /// None once the card has forgotten it.
     wqebbs: u16,
+    /// How many of them belong to WQEs that were chained before the last.
+    chained: u16,
     is_signaled: bool,
 }
 
@@ -101,7 +103,8 @@ impl<T> Sq<T> {
     }
 
     /// Adds a WQE, of which the card hears at [`Sq::ring`]. `build` writes all but the control
-    /// segment, and returns that with the token.
+    /// segment, and returns that with the token. It may chain unsignalled WQEs before it, and all
+    /// then count as one.
     #[inline]
     pub(crate) fn post(
         &mut self,
@@ -116,11 +119,13 @@ impl<T> Sq<T> {
         let mut wqe = Wqe::new(&self.memory, head.wqebb, room).map_err(|_| ENOMEM)?;
         let (ctrl, token) = build(&mut wqe)?;
         let (ctrl, wqebbs) = wqe.finish(ctrl.with(CtrlSeg::QPN, self.qpn));
-        let wqebbs = if self.is_held { 0 } else { wqebbs };
+        let chained = ctrl.get(CtrlSeg::WQE_INDEX).wrapping_sub(head.wqebb);
+        let wqebbs = if self.is_held { 0 } else { chained + wqebbs };
 
         *self.place(head.wqe).ok_or(EIO)? = Some(Outstanding {
             token,
             wqebbs,
+            chained,
             is_signaled: ctrl.get(CtrlSeg::CQ_UPDATE),
         });
         self.head = Position {
@@ -167,6 +172,20 @@ impl<T> Sq<T> {
     /// Tells whether the next CQE could have this counter.
     pub(super) fn awaits(&mut self, wqe_counter: u16) -> bool {
         self.find(wqe_counter).is_some()
+    }
+
+    /// Tells whether this is the counter of a WQE that was chained before another.
+    pub(super) fn is_chained(&mut self, wqe_counter: u16) -> bool {
+        let mut position = self.tail;
+        while let Some(next) = self.after(position) {
+            let wqe = self.place(position.wqe).and_then(|place| place.as_ref());
+            let chained = wqe.map_or(0, |wqe| wqe.chained.min(wqe.wqebbs));
+            if wqe_counter.wrapping_sub(position.wqebb) < chained {
+                return true;
+            }
+            position = next;
+        }
+        false
     }
 
     /// Retires the oldest WQE, if the card will never complete it.
@@ -219,7 +238,7 @@ impl<T> Sq<T> {
         loop {
             let next = self.after(position)?;
             let wqe = self.place(position.wqe)?.as_ref()?;
-            if wqe.wqebbs > 0 && position.wqebb == wqebb {
+            if wqe.wqebbs > 0 && position.wqebb.wrapping_add(wqe.chained) == wqebb {
                 return Some(position);
             } else if wqe.wqebbs > 0 && wqe.is_signaled {
                 return None;

@@ -239,15 +239,18 @@ pub(super) fn write_local_inv(wqe: &mut Wqe<'_>) -> Result {
     )
 }
 
+/// What every fast registration sets.
+pub(super) const REG_MR_MASK: u64 = {
+    use mkey_mask::*;
+    LEN | PAGE_SIZE | START_ADDR | EN_RINVAL | KEY | READ_WRITE | SMALL_FENCE | FREE
+};
+
 pub(super) fn write_reg_mr<D: DeviceOps>(
     wqe: &mut Wqe<'_>,
     wr: &RegWr<'_, D>,
     xlt: &Xlt,
+    must_be_free: bool,
 ) -> Result {
-    use mkey_mask::*;
-    const ALWAYS: u64 =
-        LEN | PAGE_SIZE | START_ADDR | EN_RINVAL | KEY | READ_WRITE | SMALL_FENCE | FREE;
-
     if wr.ndescs == 0 {
         return Err(EINVAL);
     }
@@ -255,11 +258,11 @@ pub(super) fn write_reg_mr<D: DeviceOps>(
     let (octowords, is_inline) = (u16::try_from(bytes / DS)?, bytes == MTT_ALIGN);
     let ctrl = UmrCtrlSeg::ZERO
         .with(UmrCtrlSeg::INLINE, is_inline)
-        .with(UmrCtrlSeg::CHECK_NOT_FREE, true)
+        .with(UmrCtrlSeg::CHECK_NOT_FREE, must_be_free)
         .with(UmrCtrlSeg::XLT_OCTOWORDS, octowords)
         .with(
             UmrCtrlSeg::MKEY_MASK,
-            ALWAYS | if access.atomic { ATOMIC } else { 0 },
+            REG_MR_MASK | if access.atomic { mkey_mask::ATOMIC } else { 0 },
         );
     let range = MkeyRange {
         iova: wr.iova,

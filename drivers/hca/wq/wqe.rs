@@ -3,6 +3,7 @@
 //! Turns a send WR into a WQE.
 
 use super::{
+    signature::{self, SigMr},
     sq::Wqe,
     umr::{self, Xlt},
 };
@@ -47,9 +48,10 @@ impl From<Path> for Ah {
     }
 }
 
-/// An MR, which has an [`Xlt`] if it is for fast registration.
+/// An MR, which has an [`Xlt`] if it is for fast registration, or else may have signatures.
 pub(crate) trait FrwrMr {
     fn xlt(&self) -> Option<&Xlt>;
+    fn sig(&self) -> Option<&SigMr>;
 }
 
 /// What is fixed about the WQEs of an SQ.
@@ -60,6 +62,8 @@ pub(crate) struct WqeOptions {
     pub(crate) umr_fence: Fence,
     /// Whether a registration may allow atomic operations.
     pub(crate) registers_atomics: bool,
+    /// The QP's number, if it may register MRs with signatures.
+    pub(crate) signing_qpn: Option<u32>,
 }
 
 /// A WQE can outgrow the room that is left only through a very long LSO header.
@@ -119,9 +123,17 @@ where
             if reg.access.contains(Access::REMOTE_ATOMIC) && !options.registers_atomics {
                 return Err(EINVAL);
             }
-            umr::write_reg_mr(wqe, &reg, reg.mr.xlt().ok_or(EINVAL)?)?;
+            umr::write_reg_mr(wqe, &reg, reg.mr.xlt().ok_or(EINVAL)?, true)?;
             fence = options.umr_fence;
             (WqeOpcode::Umr, reg.key, WcOpcode::RegMr)
+        }
+        WrOp::RegMrIntegrity(reg, attrs) => {
+            let umr = CtrlSeg::ZERO
+                .with(CtrlSeg::QPN, options.signing_qpn.ok_or(EINVAL)?)
+                .with(CtrlSeg::FENCE, fence as u8);
+            signature::write(wqe, umr, &reg, reg.mr.sig().ok_or(EINVAL)?, &attrs)?;
+            fence = Fence::None;
+            (WqeOpcode::SetPsv, 0, WcOpcode::RegMr)
         }
         WrOp::LocalInv { rkey } => {
             umr::write_local_inv(wqe)?;

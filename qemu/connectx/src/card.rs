@@ -27,6 +27,7 @@ mod modify_qp;
 mod net;
 mod objects;
 mod pd;
+mod psv;
 mod q_counter;
 mod qp;
 mod srq;
@@ -35,6 +36,8 @@ mod tag_list;
 mod trace;
 mod transport;
 mod uar;
+mod uctx;
+mod umem;
 
 use std::collections::VecDeque;
 
@@ -84,6 +87,8 @@ pub struct Card {
     broken_cqs: Vec<u32>,
     /// How many connections the DCIs have opened. A reset does not start the count again.
     dc_connections: u32,
+    /// How many signature errors it has reported.
+    sig_errors: u64,
     /// Whether any card of the model is a VF.
     pub(crate) is_among_vfs: bool,
 }
@@ -105,6 +110,7 @@ impl Card {
             ready: VecDeque::new(),
             broken_cqs: Vec::new(),
             dc_connections: 0,
+            sig_errors: 0,
             is_among_vfs: false,
         }
     }

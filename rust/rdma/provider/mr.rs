@@ -7,7 +7,7 @@ use super::{
     dm::DmObject,
     object::{status, Object},
     pd::PdObject,
-    DeviceOps, OdpStats, Sge, Unsupported,
+    DeviceOps, OdpStats, Sge, SigErr, Unsupported,
 };
 use crate::{uverbs::User, Access};
 use kernel::{
@@ -81,12 +81,24 @@ pub trait Mr<D: DeviceOps>: Sized + Send + Sync {
         Err::<Self, _>(EOPNOTSUPP)
     }
 
+    /// Creates an MR with T10-DIF, which a `REG_MR_INTEGRITY` WR will make valid. Its entries are
+    /// the SGEs of the data, and then those of the protection information.
+    fn alloc_mr_integrity(_device: &D, _pd: &D::Pd, _max_num_sg: u32) -> impl PinInit<Self, Error> {
+        Err::<Self, _>(EOPNOTSUPP)
+    }
+
+    /// Returns the error that an MR with T10-DIF has met since the last call. May not sleep.
+    fn take_sig_err(&self) -> Result<Option<SigErr>> {
+        Err(EOPNOTSUPP)
+    }
+
     /// Sets an entry of a [`MrType::MemReg`] MR, if it has room. May not sleep.
     fn set_page(&self, _index: u32, _address: u64) -> Result {
         Err(EOPNOTSUPP)
     }
 
-    /// Sets an entry of a [`MrType::SgGaps`] MR, if it has room. May not sleep.
+    /// Sets an entry of a [`MrType::SgGaps`] MR or of one with T10-DIF, if it has room. May not
+    /// sleep.
     fn set_sge(&self, _index: u32, _sge: Sge) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -147,7 +159,9 @@ pub(crate) struct MrData<D: DeviceOps> {
     #[pin]
     pub(crate) mr: D::Mr,
     access: Atomic<u32>,
-    ndescs: Atomic<u32>,
+    pub(super) ndescs: Atomic<u32>,
+    /// How many of the bytes that the latest mapping set are protection information.
+    pub(super) meta_length: Atomic<u32>,
 }
 
 impl<D: DeviceOps> MrData<D> {
@@ -185,7 +199,7 @@ pub(crate) fn add_operations<D: DeviceOps>(ops: &mut sys::ib_device_ops) {
 /// # Safety
 ///
 /// `pd` must be a PD of a device of `D` throughout `'a`.
-unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
+pub(super) unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
     pd: *mut sys::ib_pd,
     (iova, length): (u64, u64),
     access: Access,
@@ -197,6 +211,7 @@ unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
         mr <- create(device, pd),
         access: Atomic::new(access.0),
         ndescs: Atomic::new(0),
+        meta_length: Atomic::new(0),
     });
     let raw = match MrObject::<D>::boxed(data) {
         Ok(raw) => raw.as_ptr(),
@@ -371,32 +386,48 @@ unsafe extern "C" fn set_page<D: DeviceOps>(raw: *mut sys::ib_mr, address: u64) 
 
 unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
     raw: *mut sys::ib_mr,
-    mut list: *mut sys::scatterlist,
+    list: *mut sys::scatterlist,
     count: c_int,
     offset: *mut c_uint,
 ) -> c_int {
     // SAFETY: The callback contract.
-    let (data, kind, lkey) = unsafe {
-        (
-            MrObject::<D>::get(raw),
-            (*raw).type_,
-            (*(*raw).pd).local_dma_lkey,
-        )
-    };
+    let (data, kind) = unsafe { (MrObject::<D>::get(raw), (*raw).type_) };
     data.ndescs.store(0, Relaxed);
     if kind != sys::ib_mr_type_IB_MR_TYPE_SG_GAPS {
         // SAFETY: The callback contract.
         return unsafe { sys::ib_sg_to_pages(raw, list, count, offset, Some(set_page::<D>)) };
     }
-    // SAFETY: The callback contract. The offset is optional.
+    // SAFETY: The callback contract. The driver sets these fields.
+    unsafe {
+        match append_sges::<D>(raw, list, count, offset) {
+            Ok(range) => ((*raw).iova, (*raw).length) = range,
+            Err(error) => return error.to_errno(),
+        }
+    }
+    data.ndescs() as c_int
+}
+
+/// Adds as many SGEs to an MR as it has room for. Returns their first address and their length.
+///
+/// # Safety
+///
+/// `raw` must be an MR of a device of `D`, `list` must have `count` mapped entries, and `offset`
+/// must be null or writable.
+pub(super) unsafe fn append_sges<D: DeviceOps>(
+    raw: *mut sys::ib_mr,
+    mut list: *mut sys::scatterlist,
+    count: c_int,
+    offset: *mut c_uint,
+) -> Result<(u64, u64)> {
+    // SAFETY: By the requirement. An MR holds its PD.
+    let (data, lkey) = unsafe { (MrObject::<D>::get(raw), (*(*raw).pd).local_dma_lkey) };
+    // SAFETY: By the requirement.
     let mut skip = unsafe { offset.as_ref() }.map_or(0, |&offset| offset);
     let (mut iova, mut total) = (None, 0);
     for _ in 0..count {
         // SAFETY: The list has `count` mapped entries.
         let (address, length) = unsafe { (sys::sg_dma_address(list), sys::sg_dma_len(list)) };
-        let Some(length) = length.checked_sub(skip) else {
-            return EINVAL.to_errno();
-        };
+        let length = length.checked_sub(skip).ok_or(EINVAL)?;
         let sge = Sge {
             addr: address.wrapping_add(skip.into()),
             length,
@@ -410,15 +441,11 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
         // SAFETY: As above.
         list = unsafe { sys::sg_next(list) };
     }
-    // SAFETY: The callback contract. The driver sets these fields.
-    unsafe {
-        ((*raw).iova, (*raw).length) = (iova.unwrap_or(0), total);
-        offset
-            .as_mut()
-            .into_iter()
-            .for_each(|offset| *offset = skip);
+    // SAFETY: By the requirement.
+    if let Some(offset) = unsafe { offset.as_mut() } {
+        *offset = skip;
     }
-    data.ndescs() as c_int
+    Ok((iova.unwrap_or(0), total))
 }
 
 unsafe extern "C" fn dereg_mr<D: DeviceOps>(raw: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {

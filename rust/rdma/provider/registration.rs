@@ -130,6 +130,7 @@ impl<D: DeviceOps> Registration<D> {
         qp::add_operations::<D>(&mut ops);
         srq::add_operations::<D>(&mut ops);
         mr::add_operations::<D>(&mut ops);
+        super::integrity::add_operations::<D>(&mut ops);
         dm::add_operations::<D>(&mut ops);
         odp::add_operations::<D>(&mut ops);
         if has_roce {

@@ -7,7 +7,9 @@
 //!
 //! C callers set only the fields that an operation needs, so WRs are read field by field.
 
-use super::{ah::AhObject, mr::MrObject, object::status, ticket::Ledger, DeviceOps, Ticket};
+use super::{
+    ah::AhObject, mr::MrObject, object::status, ticket::Ledger, DeviceOps, SigAttrs, Ticket,
+};
 use crate::{Access, QpType, SendFlags};
 use core::{marker::PhantomData, slice};
 use kernel::prelude::*;
@@ -178,6 +180,7 @@ pub enum WrOp<'a, D: DeviceOps> {
         add: u64,
     },
     RegMr(RegWr<'a, D>),
+    RegMrIntegrity(RegWr<'a, D>, SigAttrs),
     LocalInv {
         rkey: u32,
     },
@@ -316,11 +319,14 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
                         add: (*atomic).compare_add,
                     }
                 }
-                sys::ib_wr_opcode_IB_WR_REG_MR if reliable => {
+                opcode @ (sys::ib_wr_opcode_IB_WR_REG_MR
+                | sys::ib_wr_opcode_IB_WR_REG_MR_INTEGRITY)
+                    if reliable =>
+                {
                     let reg_wr = raw.cast::<sys::ib_reg_wr>();
                     let mr = (*reg_wr).mr;
                     let data = MrObject::<D>::get(mr);
-                    WrOp::RegMr(RegWr {
+                    let reg = RegWr {
                         mr: &data.mr,
                         key: (*reg_wr).key,
                         access: Access((*reg_wr).access as u32),
@@ -329,7 +335,11 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
                         page_size: (*mr).page_size,
                         ndescs: data.ndescs(),
                         local_dma_lkey: (*(*mr).pd).local_dma_lkey,
-                    })
+                    };
+                    match opcode {
+                        sys::ib_wr_opcode_IB_WR_REG_MR => WrOp::RegMr(reg),
+                        _ => WrOp::RegMrIntegrity(reg, SigAttrs::of::<D>(mr)?),
+                    }
                 }
                 sys::ib_wr_opcode_IB_WR_LOCAL_INV if reliable => WrOp::LocalInv {
                     rkey: (*raw).ex.invalidate_rkey,
@@ -362,7 +372,9 @@ impl<D: DeviceOps> SendWr<'_, '_, D> {
     #[inline]
     pub fn sg_list(&self) -> &[Sge] {
         match self.opcode() {
-            sys::ib_wr_opcode_IB_WR_REG_MR | sys::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
+            sys::ib_wr_opcode_IB_WR_REG_MR
+            | sys::ib_wr_opcode_IB_WR_REG_MR_INTEGRITY
+            | sys::ib_wr_opcode_IB_WR_LOCAL_INV => &[],
             // SAFETY: `peek` found a WR, and it is of a kind that has a list.
             _ => unsafe { sg_list((*self.0.next).sg_list, (*self.0.next).num_sge) },
         }

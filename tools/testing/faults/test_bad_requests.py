@@ -71,7 +71,9 @@ def send_alone_and_racing(pair, requests, card=""):
     # The driver creates its UMR QP on first use, and keeps it.
     check(pair, "reregister_access")
     before = held(node)
-    runs = send(node, 1, requests // 2, 1, card), send(node, 2, requests // 2, 4, card)
+    # One thread is repeatable, and with these seeds it alone meets every outcome in a short run.
+    seed = 1 if card else 3
+    runs = send(node, seed, requests // 2, 1, card), send(node, 2, requests // 2, 4, card)
     for verb in runs[0]:
         for outcome in "accepted", "refused":
             assert sum(run[verb][outcome] for run in runs) > 0, f"no {verb} was {outcome}"
@@ -140,3 +142,17 @@ def test_a_failed_umr_fails_no_other_process(node):
     # The flushed UMRs have been posted again: a round creates three MKeys, and the rest are few.
     assert sent["CREATE_MKEY"] <= 20 * 3 + 6
     assert not log.lines("mlx5_rs")
+
+
+@on(Setup("rust,stock", profile="cx6", iommu=True))
+@pytest.mark.parametrize(
+    "requests",
+    [pytest.param(3000, id="some"), pytest.param(100_000, id="many", marks=pytest.mark.full)],
+)
+def test_malformed_devx_requests(node, requests):
+    check_locally(node, "reregister_access")
+    before = held(node)
+    environment = f"export REQUESTS={requests // 2}; {UNPRIVILEGED}"
+    check_locally(node, "devx_malformed_requests", environment, 120 + requests / 10)
+    wait_for(lambda: held(node) == before, f"the node to hold {before} again", 30)
+    check_locally(node, "devx_data")

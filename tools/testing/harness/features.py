@@ -27,6 +27,7 @@ def _on_cx6(*names: str, full: tuple[str, ...] = ()) -> pytest.MarkDecorator:
 
 
 STOCK = Drivers(_on_cx6("stock-stock"), _on_cx6("stock-stock"))
+RUST = Drivers(_on_cx6("rust-stock"), _on_cx6("rust-stock"))
 BOTH = Drivers(
     _on_cx6("rust-stock", "stock-rust", full=("stock-stock",)),
     _on_cx6("rust-stock", full=("stock-stock",)),
@@ -35,6 +36,7 @@ BOTH = Drivers(
 CQE_FORMATS = BOTH
 DC = BOTH
 DEVICE_MEMORY = BOTH
+DEVX = BOTH
 DMA_BUF = BOTH
 HW_COUNTERS = BOTH
 MASKED_ATOMICS = BOTH
@@ -42,6 +44,7 @@ MOVABLE_DMA_BUF = BOTH
 NULL_MR = BOTH
 ODP = BOTH
 PORT_QUERIES = BOTH
+T10_DIF = BOTH
 TAG_MATCHING = BOTH
 WALL_CLOCK = BOTH
 

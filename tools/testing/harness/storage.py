@@ -9,6 +9,7 @@ from .process import Result, wait_for
 
 CONFIG = "/sys/kernel/config"
 NQN = "nqn.2014-08.org.example:ibrs"
+IQN = "iqn.2014-08.org.example:ibrs"
 
 
 def load(node: Node, modules: str) -> None:
@@ -43,7 +44,15 @@ def find_disk(node: Node, pattern: str) -> str:
     return "/dev/" + found().stdout.strip().rsplit("/")[-1]
 
 
-def export_nvme(fabric: Fabric, target: Node) -> None:
+def protected_disk(node: Node) -> str:
+    """A disk in RAM that keeps T10-DIF of type 1, and checks it at each read and write."""
+    load(node, "sd_mod")
+    node.run("modprobe scsi_debug dev_size_mb=32 dif=1 dix=1 delay=0")
+    node.after_test(lambda: node.wait_until("rmmod scsi_debug"))
+    return find_disk(node, "/sys/block/sd?")
+
+
+def export_nvme(fabric: Fabric, target: Node, is_protected: bool = False) -> None:
     """On the debug kernel the export, and whatever the test did before it, lasts for the boot.
 
     Lockdep takes a listener's mutex for a connection's. So on either driver it can see a cycle in
@@ -53,13 +62,14 @@ def export_nvme(fabric: Fabric, target: Node) -> None:
     is_kept = fabric.setup.kernel == "debug"
     if is_kept and target.succeeds(f"test -d {CONFIG}/nvmet/ports/1"):
         return
-    disk = ram_disk(target)
+    disk = protected_disk(target) if is_protected else ram_disk(target)
     load(target, "nvmet_rdma")
     subsystem = make_folder(target, f"{CONFIG}/nvmet/subsystems/{NQN}")
     namespace = make_folder(target, f"{subsystem}/namespaces/1")
     port = make_folder(target, f"{CONFIG}/nvmet/ports/1")
     target.run(f"""
         echo 1 >{subsystem}/attr_allow_any_host
+        echo {is_protected:d} >{subsystem}/attr_pi_enable
         printf {disk} >{namespace}/device_path
         echo 1 >{namespace}/enable
         cd {port}
@@ -67,6 +77,7 @@ def export_nvme(fabric: Fabric, target: Node) -> None:
         echo ipv4 >addr_adrfam
         echo {target.ip} >addr_traddr
         echo 4420 >addr_trsvcid
+        echo {is_protected:d} >param_pi_enable
     """)
     make_link(target, subsystem, f"{port}/subsystems/{NQN}")
     if is_kept:
@@ -100,8 +111,8 @@ def mount_nfs(pair: Pair) -> str:
     return "/mnt"
 
 
-def scsi_backstore(target: Node) -> str:
-    disk = ram_disk(target)
+def scsi_backstore(target: Node, is_protected: bool = False) -> str:
+    disk = protected_disk(target) if is_protected else ram_disk(target)
     load(target, "target_core_iblock")
     adapter = make_folder(target, f"{CONFIG}/target/core/iblock_0")
     store = make_folder(target, f"{adapter}/disk")
@@ -111,6 +122,37 @@ def scsi_backstore(target: Node) -> str:
 
 def export_lun(target: Node, group: str, store: str) -> None:
     make_link(target, store, make_folder(target, f"{group}/lun/lun_0") + "/disk")
+
+
+def connect_iser(pair: Pair, is_protected: bool = False) -> str:
+    """Exports a disk of the server, and returns its path on the client."""
+    target, initiator = pair
+    store = scsi_backstore(target, is_protected)
+    load(target, "ib_isert")
+    name = make_folder(target, make_folder(target, f"{CONFIG}/target/iscsi") + f"/{IQN}")
+    group = make_folder(target, f"{name}/tpgt_1")
+    export_lun(target, group, store)
+    portal = make_folder(target, f"{group}/np/{target.ip}:3260")
+    target.run(f"""
+        echo 1 >{portal}/iser
+        cd {group}
+        echo 0 >attrib/authentication
+        echo 0 >attrib/demo_mode_write_protect
+        echo 1 >attrib/generate_node_acls
+        echo {is_protected:d} >attrib/t10_pi
+        echo 1 >enable
+    """)
+
+    initiator.run(f"modprobe ib_iser pi_enable={is_protected:d}")
+    load(initiator, "ib_iser sd_mod")
+    initiator.run(f"echo InitiatorName={IQN}:initiator >/etc/iscsi/initiatorname.iscsi")
+    daemon = initiator.spawn("iscsid --foreground")
+    daemon.wait_until(lambda: "ISCSIADM" in initiator.read("/proc/net/unix"), "iscsid's socket")
+    record = f"iscsiadm -m node -T {IQN} -p {target.ip} -I iser"
+    initiator.run(f"{record} -o new; {record} --login")
+    initiator.defer(f"{record} --logout; {record} -o delete")
+    assert initiator.run("iscsiadm -m session").stdout.startswith("iser:")
+    return find_disk(initiator, "/sys/block/sd?")
 
 
 def verify(pair: Pair, path: str, size: int) -> None:

@@ -5,6 +5,7 @@
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #define MAX_WORDS (1 << 21)
@@ -55,6 +56,22 @@ static void run_until(const char *stop)
 	}
 }
 
+/* Each rank adds one to a counter of rank 0, which prints the total. */
+static int one_sided(void)
+{
+	long total = 0, one = 1, before;
+	MPI_Win window;
+
+	MPI_Win_create(&total, sizeof(total), sizeof(total), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+	MPI_Win_fence(0, window);
+	MPI_Fetch_and_op(&one, &before, MPI_LONG, 0, 0, MPI_SUM, window);
+	MPI_Win_fence(0, window);
+	if (rank == 0)
+		printf("%ld\n", total);
+	MPI_Win_free(&window);
+	return MPI_Finalize();
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Win window;
@@ -62,6 +79,8 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	peer = !rank;
+	if (argc > 1 && !strcmp(argv[1], "one-sided"))
+		return one_sided();
 	if (argc > 1)
 		run_until(argv[1]);
 

@@ -49,7 +49,7 @@ MAKERS = {
 ARBITRARY = {
     *("dbr_addr", "start_addr", "address", "page", "db_record_addr_l", "sw_owner_id"),
     *("number", "qpn", "remote_qpn", "immediate", "key", "next_send_psn", "next_rcv_psn"),
-    *("dlid", "dgid", "multicast_gid", "length", "mad", "driver_version"),
+    *("uid", "dlid", "dgid", "multicast_gid", "length", "mad", "driver_version"),
     *("fault_token", "wq_number", "mkey_index", "xrqn", "memic_start_addr", "range_start_addr"),
     *("table_id", "table_miss_id", "rqn", "sqn", "rqtn", "tirn", "indirect_table"),
     *("rx_hash_toeplitz_key", "tis_num_0", "tis", "transport_domain", "underlay_qpn"),
@@ -91,7 +91,7 @@ class _Reader:
         for maker in MAKERS.get(name, []):
             if (maker, value) in self._made:
                 return f"from {maker}"
-        is_constant = (name, value) in (("key", END_OF_LIST), ("qpn", 0xFFFFFF))
+        is_constant = (name, value) in (("key", END_OF_LIST), ("qpn", 0xFFFFFF), ("uid", 0xFFFF))
         is_region = kind.endswith(("free pages", "valid pages")) or kind.startswith(
             "send on kernel UMR"
         )

@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
 """The smaller features of a ConnectX-6. harness/features.py names the drivers."""
 
+import re
+
 import pytest
 
 from harness import features
+from harness.mpi import mpirun
+from harness.programs import program
 from harness.verbs_check import PORT, check, check_locally
 
 from . import traffic
@@ -104,3 +108,31 @@ def test_rdma_core_port_queries(pair):
 @features.WALL_CLOCK.server
 def test_rdma_core_wall_clock(pair):
     assert_section_passes(pair.server, "wall clock")
+
+
+@pytest.mark.full
+@features.DEVX.pair
+def test_ucx_builds_its_queues_through_devx(pair):
+    log = pair.server.run("UCX_LOG_LEVEL=debug ucx_info -d", timeout=600).output
+    assert "mlx5_0: opened DEVX md" in log
+    assert not re.search(r"UCX +(ERROR|WARN)", log)
+    # Only DEVX has umems, and UCX makes its UD QPs with the verbs.
+    for transport, least in ("rc_x", 5), ("dc_x", 5), ("ud_x", 1):
+        before = pair.server.stats()["commands"]["CREATE_UMEM"]
+        traffic.ucx_tag_bw(pair, f"{transport},self")
+        assert pair.server.stats()["commands"]["CREATE_UMEM"] >= before + least
+
+
+@pytest.mark.full
+@features.DEVX.server
+def test_one_sided_mpi_has_nothing_to_complain_of(pair):
+    job = mpirun(pair, f"{program('mpi-check')} one-sided")
+    assert job.output.split() == ["2"]
+
+
+@pytest.mark.full
+@features.DEVX.server
+def test_hpcc_over_devx(pair):
+    before = pair.server.stats()["commands"]["CREATE_UMEM"]
+    traffic.hpcc(pair)
+    assert pair.server.stats()["commands"]["CREATE_UMEM"] > before

@@ -10,6 +10,8 @@ from harness.marks import on
 from harness.mpi import AS_USER, mpirun
 from harness.programs import program
 
+from . import traffic
+
 pytestmark = [pytest.mark.full, on("stock,stock", "rust,stock", *ROCE)]
 
 
@@ -40,17 +42,5 @@ def test_a_job_picks_ucx_and_bypasses_ip(pair):
         assert ip < payload / 20
 
 
-# HPL's input, which hpcc reads by line number: one problem of order 256 on a grid of 1 by 2.
-HPL = "- - HPL.out 8 1 256 1 32 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 - 0 -"
-
-
 def test_hpcc_verifies_its_results(pair):
-    for node in pair:
-        node.run(f"printf '%s\\n' {HPL} >/tmp/hpccinf.txt")
-        node.defer("rm -f /tmp/hpccinf.txt /tmp/hpccoutf.txt")
-    mpirun(pair, "hpcc")
-    report = pair.server.read("/tmp/hpccoutf.txt")
-    summary = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))
-    assert (summary["Success"], summary["CommWorldProcs"], summary["HPL_N"]) == ("1", "2", "256")
-    assert summary["MPIRandomAccess_Errors"] == "0"
-    assert "FAILED" not in report
+    traffic.hpcc(pair)

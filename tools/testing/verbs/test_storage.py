@@ -8,10 +8,12 @@ import pytest
 
 from harness import wait_for
 from harness.faults import Log
+from harness.features import T10_DIF
 from harness.marks import pairings
 from harness.storage import (
     CONFIG,
     NQN,
+    connect_iser,
     connect_nvme,
     export_lun,
     export_nvme,
@@ -26,7 +28,6 @@ from harness.storage import (
 
 MIB = 1 << 20
 PORT = "/sys/class/infiniband/mlx5_0/ports/1"
-IQN = "iqn.2014-08.org.example:ibrs"
 
 both_roles = pairings("stock-stock", "rust-stock", "stock-rust")
 
@@ -97,31 +98,60 @@ def test_srp(pair):
 @pytest.mark.full
 @both_roles
 def test_iser(pair):
-    target, initiator = pair
-    store = scsi_backstore(target)
-    load(target, "ib_isert")
-    name = make_folder(target, make_folder(target, f"{CONFIG}/target/iscsi") + f"/{IQN}")
-    group = make_folder(target, f"{name}/tpgt_1")
-    export_lun(target, group, store)
-    portal = make_folder(target, f"{group}/np/{target.ip}:3260")
-    target.run(f"""
-        echo 1 >{portal}/iser
-        cd {group}
-        echo 0 >attrib/authentication
-        echo 0 >attrib/demo_mode_write_protect
-        echo 1 >attrib/generate_node_acls
-        echo 1 >enable
-    """)
+    verify(pair, connect_iser(pair), 64 * MIB)
 
-    load(initiator, "ib_iser sd_mod")
-    initiator.run(f"echo InitiatorName={IQN}:initiator >/etc/iscsi/initiatorname.iscsi")
-    daemon = initiator.spawn("iscsid --foreground")
-    daemon.wait_until(lambda: "ISCSIADM" in initiator.read("/proc/net/unix"), "iscsid's socket")
-    record = f"iscsiadm -m node -T {IQN} -p {target.ip} -I iser"
-    initiator.run(f"{record} -o new; {record} --login")
-    initiator.defer(f"{record} --logout; {record} -o delete")
-    assert initiator.run("iscsiadm -m session").stdout.startswith("iser:")
-    verify(pair, find_disk(initiator, "/sys/block/sd?"), 64 * MIB)
+
+def verify_protected(pair, disk, guard):
+    """First the kernel makes and checks the protection information, and then the card does."""
+    integrity = f"/sys/block/{disk.removeprefix('/dev/')}/integrity"
+    assert pair.client.read(f"{integrity}/format") == f"T10-DIF-TYPE1-{guard}"
+    assert all(node.stats()["objects"]["psv"] for node in pair)
+    for by_kernel in 1, 0:
+        pair.client.run(f"cd {integrity}; echo {by_kernel} | tee write_generate read_verify")
+        verify(pair, disk, 4 * MIB)
+
+
+def write_block(node, disk, text, ref_tag=5):
+    """Writes `text` and zeros to block 5, with the guard of a block of zeros."""
+    check_guard_and_ref_tag = 0b101 << 26
+    return node.run(
+        f"""
+        cd /tmp; printf '{text}' >block; truncate -s 512 block
+        printf '\\0\\0\\0\\0\\0\\0\\0\\{ref_tag:o}' >tuple
+        taskset 1 nvme io-passthru {disk} --opcode=1 --namespace-id=1 --write --cdw10=5 --cdw14=5 \\
+            --cdw12={check_guard_and_ref_tag} --input-file=block --data-len=512 \\
+            --metadata=tuple --metadata-len=8
+        """,
+        check=False,
+    )
+
+
+@pytest.mark.full
+@T10_DIF.pair
+def test_nvme_with_t10_dif(fabric, pair):
+    # On the debug kernel the export stays.
+    fabric.spent |= fabric.setup.kernel == "debug"
+    export_nvme(fabric, pair.server, is_protected=True)
+    host, disk, logs = pair.client, connect_nvme(pair), [Log(node) for node in pair]
+    verify_protected(pair, disk, "CRC")
+    assert not any(log.lines("PI error") for log in logs)
+
+    # The same MRs serve each write, so each must be ready for another error.
+    for _ in range(3):
+        assert write_block(host, disk, "").ok
+        assert "Guard Check Error" in write_block(host, disk, "corrupt").output
+    assert "Reference Tag Check Error" in write_block(host, disk, "", ref_tag=6).output
+    for log in logs:
+        assert len(log.lines("PI error found type 0")) == 3
+        assert len(log.lines("PI error found type 1 expected 0x5 vs actual 0x6")) == 1
+    host.run(f"dd if={disk} iflag=direct skip=5 count=1 | cmp -n 512 - /dev/zero")
+
+
+@pytest.mark.full
+@T10_DIF.pair
+def test_iser_with_t10_dif(pair):
+    # The initiator's card turns IP checksums in memory into CRCs on the wire.
+    verify_protected(pair, connect_iser(pair, is_protected=True), "IP")
 
 
 @pytest.mark.full

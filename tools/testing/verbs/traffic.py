@@ -5,6 +5,7 @@ import json
 import re
 
 from harness import Pair
+from harness.mpi import mpirun
 from harness.verbs_check import check, counter
 
 
@@ -72,3 +73,19 @@ def ucx_tag_bw(pair: Pair, transports: str, options: str = "") -> None:
     assert re.search(rf"^Final: +{count} ", results[1].stdout, re.MULTILINE)
     assert not any(re.search("UCX +(ERROR|WARN)", result.output) for result in results)
     assert 4 * (counter(pair.server, "counters/port_rcv_data") - before) > count * size
+
+
+# HPL's input, which hpcc reads by line number: one problem of order 256 on a grid of 1 by 2.
+HPL = "- - HPL.out 8 1 256 1 32 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 - 0 -"
+
+
+def hpcc(pair: Pair) -> None:
+    for node in pair:
+        node.run(f"printf '%s\\n' {HPL} >/tmp/hpccinf.txt")
+        node.defer("rm -f /tmp/hpccinf.txt /tmp/hpccoutf.txt")
+    mpirun(pair, "hpcc")
+    report = pair.server.read("/tmp/hpccoutf.txt")
+    summary = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))
+    assert (summary["Success"], summary["CommWorldProcs"], summary["HPL_N"]) == ("1", "2", "256")
+    assert summary["MPIRandomAccess_Errors"] == "0"
+    assert "FAILED" not in report

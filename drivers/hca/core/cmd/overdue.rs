@@ -16,6 +16,7 @@ use kernel::{
 /// An object that the card may have, and that nobody wants.
 pub(crate) struct PendingDestroy {
     pub(crate) opcode: Opcode,
+    pub(crate) uid: u16,
     /// What the card may use until then.
     pub(crate) holds: Arc<dyn Send + Sync>,
 }

@@ -9,7 +9,7 @@ use crate::core::{
 };
 use connectx::{
     cqe::{CqArm, Cqe},
-    ifc::{Cqc, CreateCq, ModifyCq, Opcode},
+    ifc::{Cqc, CreateCq, MboxIn, ModifyCq, Opcode},
     wq::WqSize,
     Layout,
 };
@@ -18,7 +18,7 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex},
 };
 
-const CQ: ObjectType = ObjectType {
+pub(super) const CQ: ObjectType = ObjectType {
     destroy: Opcode::DestroyCq,
     resource: Some(Resource::Cq),
     class: None,
@@ -133,6 +133,7 @@ impl Cq {
             .with(Cqc::C_EQN, hca.eqs.comp_eqn(spec.comp_vector)?)
             .with(Cqc::OI, spec.ignore_overrun);
         let command = CreateCq::default().with(CreateCq::CONTEXT, context);
+        let command = MboxIn::stamp(command, uar.as_ref().map_or(0, |uar| uar.uid()));
         let buffers = CqBuffers {
             size,
             current: memory.pas.clone(),
@@ -158,7 +159,7 @@ impl Cq {
         self.0.buffers.lock().size
     }
 
-    pub(super) fn has_128_byte_cqes(&self) -> bool {
+    pub(crate) fn has_128_byte_cqes(&self) -> bool {
         self.0.log_cqe_size > 6
     }
 
@@ -214,7 +215,7 @@ impl Cq {
     }
 
     fn modify_cq(&self, op_mod: u16, field_select: u32, context: Cqc) -> ModifyCq {
-        ModifyCq::default()
+        (self.0.object.stamp(ModifyCq::default()))
             .with(ModifyCq::OP_MOD, op_mod)
             .with(ModifyCq::CQN, self.cqn())
             .with(ModifyCq::FIELD_SELECT, field_select)

@@ -5,10 +5,11 @@
 use super::{cq::Cq, pd::Pd, srq::Srq};
 use crate::core::{
     object::{Object, ObjectType},
-    CmdError, Hca, Resource, Subscription,
+    CmdError, Hca, Resource, Subscription, Uctx,
 };
 use connectx::{
-    ifc::{CreateDct, Dctc, ObjCmd, Opcode, QueryDct, QueryDctOut},
+    devx::Checked,
+    ifc::{CreateDct, Dctc, MboxIn, ObjCmd, Opcode, QueryDct, QueryDctOut},
     Layout,
 };
 use io::sync::Completion;
@@ -80,10 +81,29 @@ impl Dct {
             .with(Dctc::USER_INDEX, spec.user_index)
             .with(Dctc::CS_RES, if scatters { SCATTER_64_BYTES } else { 0 });
         let command = CreateDct::default().with(CreateDct::CONTEXT, context);
+        Self::start(hca, &MboxIn::stamp(command, spec.pd.uid()), spec)
+    }
+
+    /// Makes the DCT that a process has described. `holds` must keep all that it names.
+    #[inline(never)]
+    pub(crate) fn create_checked(
+        hca: &Hca,
+        uctx: &Uctx,
+        command: &Checked<CreateDct>,
+        holds: impl Send + Sync + 'static,
+    ) -> Result<Self, CmdError> {
+        Self::start(hca, &uctx.stamp(**command), holds)
+    }
+
+    fn start(
+        hca: &Hca,
+        command: &CreateDct,
+        holds: impl Send + Sync + 'static,
+    ) -> Result<Self, CmdError> {
         let drained = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         let place = UniqueArc::new_uninit(GFP_KERNEL)?;
         let object = place
-            .write(Object::create(&hca.firmware, DCT, &command, None, spec)?)
+            .write(Object::create(&hca.firmware, DCT, command, None, holds)?)
             .into();
         let mut dct = Self {
             events: None,
@@ -117,7 +137,11 @@ impl Dct {
 impl Drop for Dct {
     fn drop(&mut self) {
         let firmware = &self.object.firmware;
-        firmware.release(&ObjCmd::new(Opcode::DrainDct, self.dctn()));
+        firmware.release(
+            &self
+                .object
+                .stamp(ObjCmd::new(Opcode::DrainDct, self.dctn())),
+        );
         let start = Instant::<Monotonic>::now();
         let is_over = || {
             self.drained.wait_timeout(NAP)

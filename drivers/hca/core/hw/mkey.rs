@@ -6,10 +6,12 @@ use super::{memic::Memic, pd::Pd};
 use crate::core::{
     cmd::{SlotClass, Tail},
     object::{Object, ObjectType},
-    CmdError, Hca, Pas, Resource,
+    CmdError, Hca, Pas, PasList, Resource, Uctx,
 };
 use connectx::{
+    devx::{Checked, Klms},
     ifc::{AccessMode, CreateMkey, Mkc, Opcode, QueryMkey, QueryMkeyOut},
+    signature::BSF_OCTOWORDS,
     wqe::DS,
     Layout,
 };
@@ -107,12 +109,28 @@ pub(crate) enum Translation<'a> {
         /// Whether a send with invalidate may make it free again.
         en_rinval: bool,
     },
+    /// Not yet: it is free until a UMR gives it a few KLMs and a BSF.
+    Signature,
 }
 
 pub(crate) struct MkeySpec<'a> {
     pub(crate) pd: &'a Pd,
     pub(crate) access: MkeyAccess,
     pub(crate) translation: Translation<'a>,
+}
+
+impl Pas for Klms<'_> {
+    fn list(&self) -> Result<PasList<'_>> {
+        let (mut klms, mut address) = (self.iter(), None);
+        let words = core::iter::from_fn(move || {
+            address.take().or_else(|| {
+                let klm = u128::from_be_bytes(klms.next()?.0);
+                address = Some(klm as u64);
+                Some((klm >> 64) as u64)
+            })
+        });
+        Ok((2 * self.iter().len(), KBox::new(words, GFP_KERNEL)?))
+    }
 }
 
 pub(crate) struct Mkey(Object);
@@ -163,6 +181,14 @@ impl Mkey {
                     .with(Mkc::EN_RINVAL, en_rinval);
                 (mkc, mode, None)
             }
+            Translation::Signature => {
+                let mkc = mkc
+                    .with(Mkc::FREE, true)
+                    .with(Mkc::TRANSLATIONS_OCTWORD_SIZE, XLT_STEP)
+                    .with(Mkc::BSF_EN, true)
+                    .with(Mkc::BSF_OCTWORD_SIZE, BSF_OCTOWORDS.into());
+                (mkc, AccessMode::Klm, None)
+            }
         };
         let mkc = mkc
             .with(Mkc::ACCESS_MODE_1_0, mode as u8 & 3)
@@ -175,6 +201,17 @@ impl Mkey {
         command.set(CreateMkey::CONTEXT, mkc);
         let object_type = if is_for_process { USER_MKEY } else { MKEY };
         Object::create(&hca.firmware, object_type, &command, pas, holds).map(Self)
+    }
+
+    /// Makes the indirect MKey that a process has described. `holds` must keep its PD.
+    #[inline(never)]
+    pub(crate) fn create_checked(
+        uctx: &Uctx,
+        (command, klms): (&Checked<CreateMkey>, Klms<'_>),
+        holds: Arc<dyn Send + Sync>,
+    ) -> Result<Self, CmdError> {
+        let command = uctx.stamp(**command);
+        Object::create(uctx.firmware(), USER_MKEY, &command, Some(&klms), holds).map(Self)
     }
 
     /// All of the key but its low byte.

@@ -4,7 +4,7 @@
 
 use crate::core::{
     object::{Object, ObjectType},
-    CmdError, Hca, Resource,
+    CmdError, Hca, Resource, Uctx,
 };
 use connectx::ifc::Opcode;
 use kernel::{prelude::*, sync::Arc};
@@ -26,8 +26,16 @@ pub(crate) struct Pd(Arc<Object>);
 
 impl Pd {
     pub(crate) fn alloc(hca: &Hca) -> Result<Self, CmdError> {
-        let object = Object::alloc(&hca.firmware, PD, Opcode::AllocPd)?;
+        Self::alloc_for(hca, None)
+    }
+
+    pub(crate) fn alloc_for(hca: &Hca, owner: Option<&Uctx>) -> Result<Self, CmdError> {
+        let object = Uctx::alloc(owner, &hca.firmware, PD, Opcode::AllocPd)?;
         Ok(Self(Arc::new(object, GFP_KERNEL)?))
+    }
+
+    pub(super) fn uid(&self) -> u16 {
+        self.0.uid
     }
 
     pub(crate) fn pdn(&self) -> u32 {

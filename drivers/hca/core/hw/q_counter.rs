@@ -4,10 +4,10 @@
 
 use crate::core::{
     object::{Object, ObjectType},
-    Hca,
+    Hca, Uctx,
 };
 use connectx::{
-    ifc::{Opcode, QueryQCounter, QueryQCounterOut},
+    ifc::{AllocObj, MboxIn, Opcode, QueryQCounter, QueryQCounterOut},
     Layout,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -23,7 +23,9 @@ pub(crate) struct QCounter(Arc<Object>);
 
 impl QCounter {
     pub(crate) fn alloc(hca: &Hca) -> Result<Self> {
-        let object = Object::alloc(&hca.firmware, Q_COUNTER, Opcode::AllocQCounter)?;
+        let uid = Uctx::shared_uid(&hca.caps.general);
+        let command = MboxIn::stamp(AllocObj::new(Opcode::AllocQCounter), uid);
+        let object = Object::create(&hca.firmware, Q_COUNTER, &command, None, ())?;
         Ok(Self(Arc::new(object, GFP_KERNEL)?))
     }
 

@@ -15,8 +15,8 @@ use crate::core::{
 };
 use connectx::{
     ifc::{
-        AddressPath, AttachToMcg, CreateQp, DetachFromMcg, GeneralCaps, ModifyQp, ObjCmd, Opcode,
-        Qpc, QueryQp, QueryQpOut,
+        AddressPath, AttachToMcg, CreateQp, DetachFromMcg, GeneralCaps, MboxIn, ModifyQp, ObjCmd,
+        Opcode, Qpc, QueryQp, QueryQpOut,
     },
     qp::{self, QpcState, ServiceType},
     wq::WqSize,
@@ -25,7 +25,7 @@ use connectx::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-const QP: ObjectType = ObjectType {
+pub(super) const QP: ObjectType = ObjectType {
     destroy: Opcode::DestroyQp,
     resource: Some(Resource::Qp),
     class: None,
@@ -244,8 +244,10 @@ impl Qp {
             rq_dbr_addr: rq.map_or(0, |_| memory.dbr_addr()),
             flags,
         };
+        // An XRCD and its SRQs are shared between processes, and so belong to no user context.
+        let uid = if st == ServiceType::Xrc { 0 } else { pd.uid() };
         let (command, pas) = (
-            CreateQp::default().with(CreateQp::QPC, qpc),
+            MboxIn::stamp(CreateQp::default().with(CreateQp::QPC, qpc), uid),
             memory.pas.clone(),
         );
         let holds = (memory, uar, pd, send_cq, recv_cq, xrcd.clone(), srq.clone());
@@ -317,7 +319,7 @@ impl Qp {
 
     fn exec(&self, opcode: Opcode, optpar: u32, qpc: &Qpc) -> Result {
         let command = ModifyQp::new(opcode, self.qpn(), optpar, qpc);
-        self.object.firmware.cmd.exec(&command)?;
+        self.object.firmware.cmd.exec(&self.object.stamp(command))?;
         Ok(())
     }
 
@@ -344,14 +346,14 @@ impl Qp {
     pub(crate) fn stop(&self, opcode: Opcode) {
         self.object
             .firmware
-            .release(&ObjCmd::new(opcode, self.qpn()));
+            .release(&self.object.stamp(ObjCmd::new(opcode, self.qpn())));
     }
 
     /// Like [`Qp::stop`], for a caller that can act on a refusal.
     pub(crate) fn try_stop(&self, opcode: Opcode) -> Result {
         self.object
             .firmware
-            .try_release(&ObjCmd::new(opcode, self.qpn()))
+            .try_release(&self.object.stamp(ObjCmd::new(opcode, self.qpn())))
     }
 
     pub(crate) fn query(&self) -> Result<(QpcState, QpParams)> {
@@ -370,7 +372,7 @@ impl Qp {
         let command = AttachToMcg::default()
             .with(AttachToMcg::QPN, self.qpn())
             .with(AttachToMcg::MULTICAST_GID, mgid);
-        self.object.firmware.cmd.exec(&command)?;
+        self.object.firmware.cmd.exec(&self.object.stamp(command))?;
         Ok(())
     }
 
@@ -378,6 +380,6 @@ impl Qp {
         let command = DetachFromMcg::default()
             .with(DetachFromMcg::QPN, self.qpn())
             .with(DetachFromMcg::MULTICAST_GID, mgid);
-        self.object.firmware.release(&command);
+        self.object.firmware.release(&self.object.stamp(command));
     }
 }

@@ -13,9 +13,9 @@ use crate::core::{
 };
 use connectx::{
     ifc::{
-        ArmRq, ArmXrcSrq, CreateRmp, CreateXrcSrq, CreateXrq, GeneralCaps, ModifyRmp, Opcode,
-        QueryRmp, QueryRmpOut, QueryXrcSrq, QueryXrcSrqOut, QueryXrq, QueryXrqOut, Rmpc, Wq,
-        XrcSrqc, Xrqc,
+        ArmRq, ArmXrcSrq, CreateRmp, CreateXrcSrq, CreateXrq, GeneralCaps, MboxIn, ModifyRmp,
+        Opcode, QueryRmp, QueryRmpOut, QueryXrcSrq, QueryXrcSrqOut, QueryXrq, QueryXrqOut, Rmpc,
+        Wq, XrcSrqc, Xrqc,
     },
     wq::WqSize,
     wqe::DS,
@@ -23,7 +23,7 @@ use connectx::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-const RMP: ObjectType = ObjectType {
+pub(super) const RMP: ObjectType = ObjectType {
     destroy: Opcode::DestroyRmp,
     resource: Some(Resource::Srq),
     class: None,
@@ -34,7 +34,7 @@ const XRC_SRQ: ObjectType = ObjectType {
     ..RMP
 };
 
-const XRQ: ObjectType = ObjectType {
+pub(super) const XRQ: ObjectType = ObjectType {
     destroy: Opcode::DestroyXrq,
     ..RMP
 };
@@ -132,6 +132,7 @@ impl Srq {
         let object = match &kind {
             SrqKind::Rmp => {
                 let command = CreateRmp::default().with(CreateRmp::CONTEXT, ready_rmp(spec.wq()?));
+                let command = MboxIn::stamp(command, spec.pd.uid());
                 Object::create(firmware, RMP, &command, pas.as_deref(), spec)
             }
             SrqKind::Xrc { xrcd, cq } => {
@@ -139,7 +140,7 @@ impl Srq {
                 Object::create(firmware, XRC_SRQ, &command, pas.as_deref(), spec)
             }
             SrqKind::TagMatching { log_list_size, cq } => {
-                let command = spec.create_xrq(*log_list_size, cq)?;
+                let command = MboxIn::stamp(spec.create_xrq(*log_list_size, cq)?, spec.pd.uid());
                 Object::create(firmware, XRQ, &command, pas.as_deref(), spec)
             }
         };
@@ -183,7 +184,7 @@ impl Srq {
         let (cmd, srqn) = (&self.0.object.firmware.cmd, self.srqn());
         match self.kind() {
             SrqKind::Rmp => cmd.exec(
-                &ModifyRmp::default()
+                &(self.0.object.stamp(ModifyRmp::default()))
                     .with(ModifyRmp::RMPN, srqn)
                     .with(ModifyRmp::RMP_STATE, RMP_READY)
                     .with(ModifyRmp::MODIFY_LWM, true)
@@ -196,7 +197,7 @@ impl Srq {
                     .with(ArmXrcSrq::LWM, lwm),
             ),
             SrqKind::TagMatching { .. } => cmd.exec(
-                &ArmRq::default()
+                &(self.0.object.stamp(ArmRq::default()))
                     .with(ArmRq::OP_MOD, 2)
                     .with(ArmRq::SRQ_NUMBER, srqn)
                     .with(ArmRq::LWM, lwm),

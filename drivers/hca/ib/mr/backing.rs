@@ -26,7 +26,7 @@ use rdma::{provider::MrRange, umem::Umem, Access};
 pub(super) enum Backing {
     /// Nothing of its own: it is free, or covers DMA addresses.
     None,
-    /// Other MKeys, which its process names in up to so many KLMs. It is an MW.
+    /// Other MKeys, which its process names in up to so many KLMs. It is an MW, or from DEVX.
     Indirect(u32),
     /// Pinned memory of a process.
     Umem(Arc<MrUmem>),
@@ -36,6 +36,8 @@ pub(super) enum Backing {
     Memic(#[expect(dead_code, reason = "it is only held")] Arc<Memic>),
     /// The list that a fast registration reads. The pages are its ULP's.
     Frwr(Arc<Xlt>),
+    /// The inner MKey and the PSVs of an MR with signatures.
+    Signature(#[expect(dead_code, reason = "it is only held")] Arc<dyn Send + Sync>),
 }
 
 /// A umem, which an MR shares with the one that replaces it.

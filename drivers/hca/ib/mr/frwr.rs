@@ -32,7 +32,7 @@ pub(super) fn create(
     pd: &hw::Pd,
     mr_type: MrType,
     entries: u32,
-) -> Result<(OwnedMkey, Backing)> {
+) -> Result<(OwnedMkey, Arc<Xlt>)> {
     let hca = &table.hca;
     match max_frwr_entries(hca) {
         0 => return Err(EOPNOTSUPP),
@@ -54,6 +54,6 @@ pub(super) fn create(
             en_rinval: false,
         },
     };
-    let backing = Backing::Frwr(xlt);
-    Ok((table.create(spec, backing.clone(), Owner::Kernel)?, backing))
+    let backing = Backing::Frwr(xlt.clone());
+    Ok((table.create(spec, backing, Owner::Kernel)?, xlt))
 }

@@ -158,11 +158,30 @@ impl MkeyTable {
                 holds.clone(),
             )
         };
-        let mkey = Mkey {
+        self.add(Mkey {
             hw: self.quota.create(Resource::Mkey, owner, create)?,
             variant: Atomic::new(variant),
             holds,
-        };
+        })
+    }
+
+    /// Has `create` make an indirect MKey with room for `klms`, and gives it what that must hold.
+    pub(super) fn create_indirect(
+        self: &Arc<Self>,
+        pd: &hw::Pd,
+        klms: u32,
+        create: impl FnOnce(Arc<dyn Send + Sync>) -> Result<hw::Mkey>,
+    ) -> Result<OwnedMkey> {
+        let holds = MkeyHolds::new(pd, Backing::Indirect(klms));
+        let holds = Arc::pin_init(new_mutex!(holds), GFP_KERNEL)?;
+        self.add(Mkey {
+            hw: create(holds.clone())?,
+            variant: Atomic::new(0),
+            holds,
+        })
+    }
+
+    fn add(self: &Arc<Self>, mkey: Mkey) -> Result<OwnedMkey> {
         let mkey = Arc::new(mkey, GFP_KERNEL)?;
         self.by_index.insert(mkey.hw.index(), mkey.clone())?;
         Ok(self.own(mkey))
@@ -176,6 +195,13 @@ impl MkeyTable {
             translation: Translation::Pa,
         };
         self.create(spec, Backing::None, Owner::Kernel)
+    }
+
+    /// Whether the MKey that `key` names is in the PD with that number.
+    pub(super) fn is_in_pd(&self, key: u32, pdn: u32) -> bool {
+        self.by_index
+            .with(key >> 8, |mkey| mkey.holds.lock().pd.pdn())
+            == Some(pdn)
     }
 
     /// Looks up a key. Fails with `EPERM` unless it is in the PD with that number, if one is given.

@@ -4,8 +4,8 @@
 
 use super::{backing::Backing, mkey::OwnedMkey};
 use crate::{
-    core::hw::{self, MkeyAccess, MkeySpec, Translation},
-    ib::{quota::Owner, IbDev, User},
+    core::hw::{MkeyAccess, MkeySpec, Translation},
+    ib::{pd::Pd, quota::Owner, IbDev, User},
 };
 use connectx::ifc::{AccessMode, GeneralCaps};
 use kernel::prelude::*;
@@ -14,7 +14,7 @@ use rdma::provider;
 pub(crate) struct Mw(OwnedMkey);
 
 impl provider::Mw<IbDev> for Mw {
-    fn alloc_mw(device: &IbDev, pd: &hw::Pd, type_2: bool, user: User<'_>) -> Result<Self> {
+    fn alloc_mw(device: &IbDev, pd: &Pd, type_2: bool, user: User<'_>) -> Result<Self> {
         device.hca.require(GeneralCaps::IMAICL)?;
         let request: abi::mlx5_ib_alloc_mw = user.udata.read(0)?;
         if (request.comp_mask, request.reserved1, request.reserved2) != (0, 0, 0) {

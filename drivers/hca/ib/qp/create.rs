@@ -9,7 +9,7 @@ use crate::{
         Hca, Resource, WqBuffer, WqMemory,
     },
     ib::{
-        mr::{UserWq, WqeSource},
+        mr::{max_integrity_entries, UserWq, WqeSource},
         quota::Owner,
         srq::SrqRef,
         user_buf, IbDev, User,
@@ -47,6 +47,8 @@ pub(super) struct QpPlan {
     pub(super) srq: Option<SrqRef>,
     pub(super) caps: QpCaps,
     pub(super) sq_sig_all: bool,
+    /// It may register MRs with signatures.
+    pub(super) signs: bool,
     pub(super) port: u32,
     pub(super) handle: QpHandle,
 }
@@ -94,7 +96,9 @@ impl QpPlan {
             QpType::Driver => Ok(ServiceType::Dci),
         }?;
         let has_offloads = qp_type == QpType::Ud && hca.cap(GeneralCaps::IPOIB_BASIC_OFFLOADS);
+        let can_sign = qp_type == QpType::Rc && max_integrity_entries(hca) > 0;
         let possible = QpCreateFlags::IPOIB_UD_LSO.when(has_offloads)
+            | QpCreateFlags::INTEGRITY_EN.when(can_sign)
             | QpCreateFlags::BLOCK_MULTICAST_LOOPBACK.when(hca.cap(GeneralCaps::BLOCK_LB_MC))
             | QpCreateFlags::PCI_WRITE_END_PADDING.when(hca.cap(GeneralCaps::END_PAD));
         if !flags.within(possible) {
@@ -110,7 +114,7 @@ impl QpPlan {
                 end_padding: flags.contains(QpCreateFlags::PCI_WRITE_END_PADDING),
                 ..QpFlags::default()
             },
-            pd: init.pd.cloned(),
+            pd: init.pd.map(|pd| pd.hw.clone()),
             xrcd: init.xrcd.filter(|_| is_target).cloned(),
             cqs: QpCqs {
                 send: init
@@ -125,6 +129,7 @@ impl QpPlan {
                 .map(|srq| srq.shared.clone()),
             caps: init.caps,
             sq_sig_all: init.sq_sig_all,
+            signs: flags.contains(QpCreateFlags::INTEGRITY_EN),
             port: init.port_num,
             handle: init.handle,
         };
@@ -174,6 +179,11 @@ impl QpPlan {
         };
         let sq = || {
             let (offloads, wanted) = (self.flags.ipoib_offloads, self.wanted_sq_caps());
+            let wanted = if self.signs {
+                wanted.with_signatures()
+            } else {
+                wanted
+            };
             limits.size_sq(self.st, offloads, wanted).ok_or(EINVAL)
         };
         Ok(WqSizes {
@@ -249,6 +259,7 @@ impl QpPlan {
                 ipoib_offloads: self.flags.ipoib_offloads,
                 umr_fence: Fence::for_umr(hca.cap(GeneralCaps::UMR_FENCE)),
                 registers_atomics: !hca.cap(GeneralCaps::UMR_MODIFY_ATOMIC_DISABLED),
+                signing_qpn: self.signs.then_some(qpn),
             };
             SendQueue::new(hca, spec, options)
         };

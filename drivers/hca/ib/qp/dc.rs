@@ -49,7 +49,7 @@ impl Dct {
         }
         let srq = init.srq.map(|srq| &srq.shared.hw);
         let spec = DctSpec {
-            pd: init.pd.ok_or(EINVAL)?.clone(),
+            pd: init.pd.ok_or(EINVAL)?.hw.clone(),
             srq: srq
                 .filter(|it| !matches!(it.kind(), SrqKind::Xrc { .. }))
                 .ok_or(EINVAL)?
@@ -119,6 +119,14 @@ impl Dct {
             ..Default::default()
         })?;
         Ok(dct)
+    }
+
+    /// It has a number only from RTR on, and then keeps it.
+    pub(super) fn dctn(&self) -> Result<u32> {
+        match &*self.state.lock() {
+            DctState::Rtr(dct) => Ok(dct.dctn()),
+            _ => Err(EINVAL),
+        }
     }
 
     pub(super) fn query(&self) -> Result<QpAttr> {

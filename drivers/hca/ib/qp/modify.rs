@@ -11,6 +11,7 @@ use crate::{
     ib::{ah::encode_path, IbDev},
 };
 use connectx::{
+    devx::Target,
     ifc::{AtomicCaps, GeneralCaps},
     layout::Field,
     qp::{optpar, QpcState, ServiceType, Transition, PM_ARMED, PM_MIGRATED, PM_REARM},
@@ -29,6 +30,18 @@ fn qpc_state(state: QpState) -> QpcState {
         QpState::Sqd => QpcState::Sqd,
         QpState::Sqe => QpcState::Sqer,
         QpState::Error => QpcState::Err,
+    }
+}
+
+pub(super) fn qp_state(state: QpcState) -> QpState {
+    match state {
+        QpcState::Rst => QpState::Reset,
+        QpcState::Init => QpState::Init,
+        QpcState::Rtr => QpState::Rtr,
+        QpcState::Rts => QpState::Rts,
+        QpcState::Sqd => QpState::Sqd,
+        QpcState::Sqer => QpState::Sqe,
+        QpcState::Err => QpState::Error,
     }
 }
 
@@ -166,6 +179,20 @@ impl BaseQp {
             // The transition has happened, so a failure here only leaves the old Q counter in use.
             _ => drop(self.update_counter(settings)),
         }
+        Ok(())
+    }
+
+    pub(super) fn with_devx_target(
+        &self,
+        command: impl FnOnce(Target) -> Result<Option<QpcState>>,
+    ) -> Result {
+        // It belongs to no user context, and another process may have opened it.
+        if self.st == ServiceType::Xrc {
+            return Err(EINVAL);
+        }
+        let settings = &mut *self.settings.lock();
+        let target = Target::Qp(self.hw.qpn(), self.st, qpc_state(settings.state));
+        settings.state = command(target)?.map_or(settings.state, qp_state);
         Ok(())
     }
 

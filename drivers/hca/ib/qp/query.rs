@@ -2,7 +2,7 @@
 
 //! Reading a QP's state and attributes from the card.
 
-use super::BaseQp;
+use super::{modify::qp_state, BaseQp};
 use crate::ib::ah::decode_path;
 use connectx::qp::{QpcState, PM_ARMED, PM_REARM};
 use kernel::prelude::*;
@@ -15,13 +15,7 @@ impl BaseQp {
         // The card moves a QP to an error state on its own.
         settings.state = match state {
             QpcState::Rst if self.is_stopped() => QpState::Error,
-            QpcState::Rst => QpState::Reset,
-            QpcState::Init => QpState::Init,
-            QpcState::Rtr => QpState::Rtr,
-            QpcState::Rts => QpState::Rts,
-            QpcState::Sqd => QpState::Sqd,
-            QpcState::Sqer => QpState::Sqe,
-            QpcState::Err => QpState::Error,
+            state => qp_state(state),
         };
         let (path, alt, is_connected) = (&params.path, &params.alt_path, !self.st.is_datagram());
         Ok(QpAttr {

@@ -18,7 +18,9 @@ pub struct Cmd<'a> {
 }
 
 /// The commands of one kind of object, each with its handler.
-pub type Commands = &'static [(Opcode, fn(&mut Card, Cmd<'_>) -> CmdResult)];
+pub type Commands = &'static [(Opcode, Handler)];
+
+pub type Handler = fn(&mut Card, Cmd<'_>) -> CmdResult;
 
 /// The status byte of a failed command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

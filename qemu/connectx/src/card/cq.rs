@@ -2,7 +2,7 @@
 
 //! Completion queues (CQs): CQEs, arming, moderation, resizing and overrun.
 
-use connectx::ifc::{Cqc, CreateCq, ModifyCq, Opcode};
+use connectx::ifc::{Cqc, CreateCq, ModifyCq, Opcode, QueryCqOut};
 use connectx::Layout;
 
 use super::buffer::{dbr_address, QueueBuffer};
@@ -10,7 +10,6 @@ use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdS
 use super::eq::EventType;
 use super::formats::{Cqe, Eqe};
 use super::host::{Host, Time, Timer, MICROSECOND};
-use super::ifc::QueryCqOut;
 use super::{Caps, Card, MASK_24};
 
 pub const COMMANDS: Commands = &[
@@ -30,6 +29,7 @@ pub enum CqeOpcode {
     RespSendInv = 4,
     ResizeCq = 5,
     NoPacket = 6,
+    SigErr = 12,
     ReqErr = 13,
     RespErr = 14,
 }
@@ -117,9 +117,12 @@ impl Cq {
     /// Writes a CQE, with up to 64 bytes of payload if it has room for them.
     fn write(&mut self, host: &mut Host, mut cqe: Cqe, payload: &[u8]) {
         let size = cqe_size(&self.context);
-        let address = self
-            .buffer
-            .address(u64::from(self.produced % self.size()) * size);
+        // A collapsed CQ shows only its latest CQE.
+        let slot = match self.context.get(Cqc::CC) {
+            true => 0,
+            false => self.produced % self.size(),
+        };
+        let address = self.buffer.address(u64::from(slot) * size);
         if self.context.get(Cqc::CQE_SZ) == PADDED {
             let _ = host.write(address, &[0; 64], "a CQE");
         }
@@ -159,7 +162,10 @@ impl Card {
         let context = command.get(CreateCq::CONTEXT).with(Cqc::STATUS, 0);
         let buffer = self.cq_buffer(&context, pages)?;
         dbr_address(context.get(Cqc::DBR_ADDR))?;
-        require!(!context.get(Cqc::CC), "collapsing is not offered");
+        require!(
+            !context.get(Cqc::CC) || command.get(CreateCq::CQ_UMEM_VALID),
+            "only a CQ in a umem can be collapsed"
+        );
         // The flag only allows compression, and the model never compresses.
         if context.get(Cqc::CQE_COMP_EN) {
             self.offers(match cqe_size(&context) {

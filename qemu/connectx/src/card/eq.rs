@@ -23,6 +23,7 @@ pub enum EventType {
     Comp = 0x00,
     PathMig = 0x01,
     CommEst = 0x02,
+    SqDrained = 0x03,
     CqError = 0x04,
     WqCatasError = 0x05,
     PathMigFailed = 0x07,

@@ -14,7 +14,7 @@ mod pages;
 mod port;
 mod vport;
 
-use connectx::ifc::{AtomicCaps, MboxIn, ObjCmd, OdpCaps, Opcode};
+use connectx::ifc::{AtomicCaps, ObjCmd, OdpCaps, Opcode};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::Fabric;
@@ -46,11 +46,14 @@ const HANDLERS: &[Commands] = &[
     super::net::SQ_COMMANDS,
     super::net::TIR_COMMANDS,
     super::pd::COMMANDS,
+    super::psv::COMMANDS,
     super::q_counter::COMMANDS,
     super::qp::COMMANDS,
     super::srq::COMMANDS,
     super::transport::PAGE_FAULT_COMMANDS,
     super::uar::COMMANDS,
+    super::uctx::COMMANDS,
+    super::umem::COMMANDS,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,23 +152,17 @@ impl Card {
                 format!("the function is {stage:?}"),
             ));
         }
-        require!(
-            parse::<MboxIn>(input)?.0.get(MboxIn::UID) == 0,
-            "there are no user contexts"
-        );
         let number = parse::<ObjCmd>(input)?.0.get(ObjCmd::NUMBER);
         let (_, handler) = (HANDLERS.iter().copied().flatten())
             .find(|(handled, _)| *handled == opcode)
             .ok_or_else(|| CmdError::new(CmdStatus::BadOp, "no capability offers it"))?;
-        handler(
-            self,
-            Cmd {
-                opcode,
-                input,
-                number,
-                fabric,
-            },
-        )
+        let cmd = Cmd {
+            opcode,
+            input,
+            number,
+            fabric,
+        };
+        self.run_for_uid(cmd, *handler)
     }
 }
 

@@ -206,6 +206,56 @@ connectx::layouts! {
         XLT_OFFSET_47_16 as "offset_high": u32 = 0x80 + 32;
     }
 
+    /// The T10-DIF settings of one domain.
+    BsfDif[16] {
+        VALID: bool = 0x00 + 1;
+        APP_TAG: u16 = 0x10 + 16;
+        REF_TAG: u32 = 0x20 + 32;
+        GUARD_TYPE: u8 = 0x40 + 8;
+        SEED: bool = 0x4c + 1;
+        INC_REF_TAG: bool = 0x69 + 1;
+        ESCAPE: u8 = 0x6e + 2;
+        APP_TAG_MASK: u16 = 0x70 + 16;
+    }
+
+    /// The byte stream format (BSF) of an MKey with signatures.
+    Bsf[64] {
+        SIZE_CODE: u8 = 0x00 + 2;
+        /// The domains have the same block structure.
+        SBS: bool = 0x03 + 1;
+        CHECK_MASK: u8 = 0x08 + 8;
+        /// With `SBS`, this is the mask of the bytes to copy.
+        WIRE_BLOCK_SIZE: u8 = 0x10 + 8;
+        MEM_BLOCK_SIZE: u8 = 0x18 + 8;
+        /// Zero for T10-DIF.
+        WIRE_FORMAT: u8 = 0x40 + 8;
+        WIRE_PSV: u32 = 0x48 + 24;
+        MEM_FORMAT: u8 = 0x60 + 8;
+        MEM_PSV: u32 = 0x68 + 24;
+        WIRE_DIF: BsfDif = 0x100 + 128;
+        MEM_DIF: BsfDif = 0x180 + 128;
+    }
+
+    SetPsvSeg[16] {
+        PSV: u32 = 0x00 + 32;
+        TRANSIENT_SIGNATURE: u64 = 0x40 + 64;
+    }
+
+    /// The CQE of a signature error. Each signature is split in two halves.
+    SigErrCqe[64] {
+        EXPECTED_HIGH: u32 = 0x80 + 32;
+        ACTUAL_HIGH: u32 = 0xa0 + 32;
+        EXPECTED_LOW: u32 = 0xc0 + 32;
+        ACTUAL_LOW: u32 = 0xe0 + 32;
+        BAD_GUARD: bool = 0x102 + 1;
+        BAD_APP_TAG: bool = 0x103 + 1;
+        BAD_REF_TAG: bool = 0x104 + 1;
+        /// 0 for the wire, and 1 for memory.
+        DOMAIN: u8 = 0x118 + 8;
+        MKEY: u32 = 0x120 + 32;
+        ERR_OFFSET: u64 = 0x140 + 64;
+    }
+
     /// An entry of an MKey's MTT.
     Mtt[8] = "PageEntry" {
         PTAG as "page": u64 = 0x00 + 52;

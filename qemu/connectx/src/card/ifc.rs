@@ -2,7 +2,7 @@
 
 //! Command layouts that the model needs and our driver does not.
 
-use connectx::ifc::{Cqc, Eqc};
+use connectx::ifc::Eqc;
 
 connectx::layouts! {
     QueryEqOut[272] = "query_eq_out" {
@@ -13,10 +13,6 @@ connectx::layouts! {
     Pcam[80] = "pcam_reg" {
         PPCNT as "port_access_reg_cap_mask.regs_5000_to_507f.ppcnt": bool = 0xb7 + 1;
         PTYS_EXTENDED_ETHERNET as "feature_cap_mask.enhanced_features.ptys_extended_ethernet": bool = 0x1b2 + 1;
-    }
-
-    QueryCqOut[272] = "query_cq_out" {
-        CONTEXT as "cq_context": Cqc = 0x80 + 512;
     }
 
 

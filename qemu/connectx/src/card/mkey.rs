@@ -2,6 +2,7 @@
 
 //! Memory keys (MKeys): their commands, and what each one allows.
 
+mod signature;
 mod translate;
 mod xlt;
 
@@ -11,6 +12,7 @@ use connectx::Layout;
 use super::buffer::words;
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, CmdStatus, Commands};
 use super::{Caps, Card, MASK_24};
+pub use signature::Signer;
 use xlt::Xlt;
 
 pub const COMMANDS: Commands = &[
@@ -55,6 +57,10 @@ pub struct Mkey {
     pub context: Mkc,
     pub mode: AccessMode,
     pub xlt: Xlt,
+    /// From its latest BSF.
+    pub signer: Option<Box<Signer>>,
+    /// Flips with each signature error that is reported.
+    sigerr_count: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +77,8 @@ pub enum Access {
 pub struct Accessor {
     pub pd: u32,
     pub qpn: u32,
+    /// The CQ that hears of a signature error.
+    pub cqn: u32,
 }
 
 /// A place in the address space of an MKey.
@@ -132,6 +140,13 @@ impl Mkey {
         self.context.get(Mkc::TRANSLATIONS_OCTWORD_SIZE) as usize * 2
     }
 
+    /// What converts its data, if `bsf_en` is set.
+    fn active_signer(&self) -> Option<&Signer> {
+        self.signer
+            .as_deref()
+            .filter(|_| self.context.get(Mkc::BSF_EN))
+    }
+
     /// Checks that this is the MKey that software named, and that `accessor` may use it.
     pub fn check_owner(&self, mkey: u32, accessor: Accessor) -> Result<(), Denied> {
         let qpn = self.context.get(Mkc::QPN);
@@ -173,6 +188,9 @@ impl Mkey {
             true => u64::MAX,
             false => context.get(Mkc::LEN),
         };
+        let size = self
+            .active_signer()
+            .map_or(size, |signer| signer.wire_size(size));
         let start = match self.mode {
             AccessMode::Memic => 0,
             _ => context.get(Mkc::START_ADDR),
@@ -206,7 +224,15 @@ impl Card {
                 ))
             }
         };
-        require!(!context.get(Mkc::BSF_EN), "signatures are not offered");
+        if context.get(Mkc::BSF_EN) {
+            self.offers(Caps::SHO)?;
+            require!(
+                mode == AccessMode::Klm
+                    && context.get(Mkc::FREE)
+                    && context.get(Mkc::BSF_OCTWORD_SIZE) == 4,
+                "only a free MKey of KLMs can have a BSF, of 64 bytes"
+            );
+        }
         let lists_rights = command.get(CreateMkey::PG_ACCESS);
         require!(
             !lists_rights || self.firmware.caps.get(Caps::PG),
@@ -233,6 +259,8 @@ impl Card {
             context,
             mode,
             xlt: Xlt::default(),
+            signer: None,
+            sigerr_count: false,
         };
         let rights = match mode == AccessMode::Mtt && !lists_rights {
             true => MTT_READ | MTT_WRITE,

@@ -33,6 +33,7 @@ const PKEY_INDEX: u32 = 1 << 4;
 const Q_KEY: u32 = 1 << 5;
 const RNR_TIMEOUT: u32 = 1 << 6;
 const PM_STATE: u32 = 1 << 10;
+const DRAIN_SIGERR: u32 = 1 << 11;
 const PRI_PORT: u32 = 1 << 16;
 const COUNTER_SET_ID: u32 = 1 << 25;
 const ACCESS: u32 = RRE | RAE | RWE;
@@ -44,7 +45,7 @@ fn rule(opcode: Opcode, service: ServiceType) -> Option<(QpState, QpState, u32)>
         Opcode::Init2InitQp => (
             QpState::Init,
             QpState::Init,
-            ACCESS | PKEY_INDEX | PRI_PORT | Q_KEY,
+            ACCESS | PKEY_INDEX | PRI_PORT | Q_KEY | DRAIN_SIGERR,
         ),
         Opcode::Init2RtrQp => (
             QpState::Init,
@@ -62,11 +63,13 @@ fn rule(opcode: Opcode, service: ServiceType) -> Option<(QpState, QpState, u32)>
             ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT | Q_KEY | COUNTER_SET_ID,
         ),
         Opcode::Sqerr2RtsQp => (QpState::Sqer, QpState::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
+        Opcode::SqdRtsQp => (QpState::Sqd, QpState::Rts, ACCESS | RNR_TIMEOUT | Q_KEY),
         _ => return None,
     };
     let foreign = match service {
         ServiceType::Rc | ServiceType::Xrc => Q_KEY,
-        ServiceType::Dci => Q_KEY | ACCESS | ALT_ADDR_PATH | PM_STATE,
+        // UCX sets a DCI's `atomic_mode` with RAE.
+        ServiceType::Dci => Q_KEY | RRE | RWE | ALT_ADDR_PATH | PM_STATE,
         ServiceType::Uc => Q_KEY | RRE | RAE | RNR_TIMEOUT,
         _ => ACCESS | ALT_ADDR_PATH | PM_STATE | RNR_TIMEOUT,
     };
@@ -95,7 +98,8 @@ impl QpcUpdate {
 
     fn take_optional(&mut self, mask: u32) {
         type Take = fn(&mut QpcUpdate);
-        let fields: [(u32, Take); 9] = [
+        let fields: [(u32, Take); 10] = [
+            (DRAIN_SIGERR, |change| change.take(Qpc::DRAIN_SIGERR)),
             (ALT_ADDR_PATH, |change| {
                 change.take(Qpc::SECONDARY_ADDRESS_PATH)
             }),
@@ -277,6 +281,9 @@ impl Card {
         }
         if context.get(Qpc::DETH_SQPN) != 0 {
             self.offers(Caps::SET_DETH_SQPN)?;
+        }
+        if context.get(Qpc::DRAIN_SIGERR) {
+            self.offers(Caps::DRAIN_SIGERR)?;
         }
         let counters = context.get(Qpc::COUNTER_SET_ID);
         if counters != 0 && (state == QpState::Init || mask & COUNTER_SET_ID != 0) {

@@ -13,11 +13,14 @@ use super::eq::Eq;
 use super::memic::Memic;
 use super::mkey::{AccessMode, Mkey};
 use super::net::{FlowTable, Rq, Rqt, Sq, Tir, Tis};
+use super::psv::Psv;
 use super::qp::Qp;
 use super::srq::Srq;
 use super::table::{Numbering, Table};
 use super::transport::PageFaults;
 use super::uar::{Uar, FIRST_UAR, LAST_UAR};
+use super::uctx::Owners;
+use super::umem::Umem;
 use super::MASK_24;
 
 /// Defines [`Objects`] from each table's field, type, name in the statistics, and numbering.
@@ -38,6 +41,7 @@ macro_rules! objects {
             /// The transport domain of the SQ that is sending.
             pub sending_domain: Option<u32>,
             pub memic: Memic,
+            pub owners: Owners,
             pub page_faults: PageFaults,
         }
 
@@ -52,6 +56,7 @@ macro_rules! objects {
                     ready_sqs: BTreeSet::new(),
                     sending_domain: None,
                     memic: Memic::default(),
+                    owners: Owners::default(),
                     page_faults: PageFaults::default(),
                 }
             }
@@ -68,12 +73,15 @@ macro_rules! objects {
 objects! {
     |card|
     uars: Uar = "uar", dense(FIRST_UAR, LAST_UAR);
+    uctxs: () = "uctx", Numbering { step: 3, ..dense(0x101, 0xfffe) };
+    umems: Umem = "umem", sparse(card, 0x3_0033, 2);
     pds: () = "pd", sparse(card, 0x1_0011, 2);
     xrcds: () = "xrcd", sparse(card, 0x2_0022, 3);
     counters: QueryQCounterOut = "q_counter", dense(1, 255);
     eqs: Eq = "eq", dense(0x10, 255);
     cqs: Cq = "cq", sparse(card, 0x4_0044, 3);
     mkeys: Mkey = "mkey", sparse(card, 0x80_0055, 3);
+    psvs: Psv = "psv", sparse(card, 0x5_0099, 3);
     srqs: Srq = "srq", sparse(card, 0x6_0066, 2);
     // The CM takes a QPN that comes back at once for a stale one.
     qps: Box<Qp> = "qp", Numbering { resting: 256, ..sparse(card, 0x81_0077, 7) };

@@ -85,6 +85,8 @@ pub enum QpState {
     Rtr = 2,
     Rts = 3,
     Sqer = 4,
+    /// Only a signature error leads here.
+    Sqd = 5,
     Err = 6,
 }
 
@@ -153,6 +155,15 @@ impl Qp {
         Accessor {
             pd: self.context.get(Qpc::PD),
             qpn: self.qpn(),
+            cqn: self.context.get(Qpc::CQN_RCV),
+        }
+    }
+
+    /// The same, for the WQEs of its SQ.
+    pub fn sq_accessor(&self) -> Accessor {
+        Accessor {
+            cqn: self.context.get(Qpc::CQN_SND),
+            ..self.accessor()
         }
     }
 
@@ -172,7 +183,10 @@ impl Qp {
     }
 
     pub fn can_receive(&self) -> bool {
-        matches!(self.state, QpState::Rtr | QpState::Rts | QpState::Sqer)
+        matches!(
+            self.state,
+            QpState::Rtr | QpState::Rts | QpState::Sqer | QpState::Sqd
+        )
     }
 
     /// The objects that the QP uses. Its context names others too, which are placeholders.

@@ -12,7 +12,7 @@ use connectx::Layout;
 use super::buffer::{dbr_address, QueueBuffer};
 use super::cmd::{created, done, parse, reply, require, CmdError, CmdResult, Commands};
 use super::eq::EventType;
-use super::formats::SrqNextSeg;
+use super::formats::{Eqe, SrqNextSeg};
 use super::tag_list::TagList;
 use super::transport::RecvWq;
 use super::{Caps, Card};
@@ -48,6 +48,8 @@ pub const COMMANDS: Commands = &[
 
 const RMP_READY: u8 = 1;
 const LINKED_LIST: u8 = 0;
+const CYCLIC: u8 = 1;
+const QUEUE_TYPE_RQ: u8 = 1;
 const TOPOLOGY_TAG_MATCHING: u8 = 1;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +89,19 @@ impl Srq {
             SrqContext::Rmp(_) => Kind::Rmp,
             SrqContext::Xrc(_) => Kind::Xrc,
             SrqContext::Xrq(..) => Kind::Xrq,
+        }
+    }
+
+    /// Whether it ignores the links of its WQEs, and whether they have room for links at all.
+    fn form(&self) -> (bool, bool) {
+        let is_cyclic = |wq: Wq| wq.get(Wq::WQ_TYPE) == CYCLIC;
+        match &self.context {
+            SrqContext::Rmp(rmpc) => (
+                is_cyclic(rmpc.get(Rmpc::WQ)),
+                !rmpc.get(Rmpc::BASIC_CYCLIC_RCV_WQE),
+            ),
+            SrqContext::Xrq(xrqc, _) => (is_cyclic(xrqc.get(Xrqc::WQ)), true),
+            SrqContext::Xrc(_) => (false, true),
         }
     }
 
@@ -132,8 +147,9 @@ impl Card {
     /// An RMP or an XRQ, from its WQ context.
     fn linked_srq(&self, context: SrqContext, wq: &Wq, pages: &[u8]) -> Result<Srq, CmdError> {
         require!(
-            wq.get(Wq::WQ_TYPE) == LINKED_LIST,
-            "an SRQ is a linked list"
+            wq.get(Wq::WQ_TYPE) == LINKED_LIST
+                || (wq.get(Wq::WQ_TYPE) == CYCLIC && wq.get(Wq::WQ_UMEM_VALID)),
+            "an SRQ is a linked list, or a ring in a umem"
         );
         let (log_size, log_stride) = (wq.get(Wq::LOG_WQ_SZ), wq.get(Wq::LOG_WQ_STRIDE));
         let recv_wq = self.srq_wq(log_size, log_stride, wq.get(Wq::DBR_ADDR))?;
@@ -155,6 +171,11 @@ impl Card {
             context.get(Rmpc::STATE) == RMP_READY,
             "an RMP starts in the ready state"
         );
+        if context.get(Rmpc::BASIC_CYCLIC_RCV_WQE) {
+            self.offers(Caps::BASIC_CYCLIC_RCV_WQE)?;
+            let wq_type = context.get(Rmpc::WQ).get(Wq::WQ_TYPE);
+            require!(wq_type == CYCLIC, "a linked list needs links");
+        }
         let srq = self.linked_srq(SrqContext::Rmp(context), &context.get(Rmpc::WQ), pages)?;
         created(self.add_srq(srq)?)
     }
@@ -288,7 +309,11 @@ impl Card {
         srq.recv_wq.take(&mut self.host)?;
         let index = srq.head;
         let wqe = srq.recv_wq.read(&mut self.host, &srq.buffer, index, wqe)?;
-        srq.head = SrqNextSeg::from_prefix(wqe)?.get(SrqNextSeg::NEXT_WQE_INDEX);
+        let (is_cyclic, has_links) = srq.form();
+        srq.head = match is_cyclic {
+            true => ((u32::from(index) + 1) % srq.recv_wq.size()) as u16,
+            false => SrqNextSeg::from_prefix(wqe)?.get(SrqNextSeg::NEXT_WQE_INDEX),
+        };
         if u32::from(srq.head) >= srq.recv_wq.size() {
             self.host.misuse(format_args!(
                 "a WQE of SRQ {number:#x} links to {}",
@@ -297,8 +322,11 @@ impl Card {
         }
         if srq.limit > 0 && srq.recv_wq.refresh(&mut self.host) < srq.limit {
             srq.limit = 0;
-            self.raise_for(number, EventType::SrqRqLimit);
+            let event = EventType::SrqRqLimit.eqe().with(Eqe::QUEUE_NUMBER, number);
+            // The stock driver finds an RMP's subscribers by this type.
+            let is_rmp = srq.kind() == Kind::Rmp;
+            self.raise(event.with(Eqe::QUEUE_TYPE, if is_rmp { QUEUE_TYPE_RQ } else { 0 }));
         }
-        Some((index, &wqe[SrqNextSeg::SIZE..]))
+        Some((index, &wqe[if has_links { SrqNextSeg::SIZE } else { 0 }..]))
     }
 }

@@ -136,13 +136,16 @@ fn unknown(bytes: &[u8], start: usize) -> impl Iterator<Item = (String, Value)> 
 
 fn decode_command(opcode: Opcode, input: &[u8]) -> Map<String, Value> {
     let mut bare = MboxIn::from_prefix(input).expect("the input is padded");
+    let uid = bare.get(MboxIn::UID);
     bare.set(MboxIn::OPCODE, 0);
+    bare.set(MboxIn::UID, 0);
     bare.set(MboxIn::OP_MOD, 0);
     let layout = layout_of(opcode);
     let mut fields = decode(
         layout.name,
         &[bare.as_bytes(), &input[MboxIn::SIZE..]].concat(),
     );
+    fields.extend((uid != 0).then(|| ("uid".into(), uid.into())));
     let tail = input.get(layout.size..).unwrap_or_default();
     if let Some(appendix) = appendix(opcode, input) {
         let mut data = decode(appendix, tail);

@@ -145,13 +145,20 @@ pub fn later() -> Caps {
         .with(Caps::MINI_CQE_RESP_STRIDE_INDEX, true)
 }
 
-/// These values are from the published capabilities of a ConnectX-6 Dx.
+/// The first three values are from the published capabilities of a ConnectX-6 Dx. The rest are for
+/// DEVX and signatures, and are assumed.
 pub fn cx6() -> Caps {
     const SMALL_FENCE: u8 = 1;
     net_caps::with_enhanced_ipoib(later())
         .with(Caps::UMR_FENCE, SMALL_FENCE)
         .with(Caps::LOG_MAX_EQ, 7)
         .with(Caps::MAX_QP_CNT, 127)
+        .with(Caps::LOG_MAX_UCTX, 16)
+        .with(Caps::LOG_MAX_UMEM, 24)
+        .with(Caps::BASIC_CYCLIC_RCV_WQE, true)
+        .with(Caps::SHO, true)
+        .with(Caps::DRAIN_SIGERR, true)
+        .with(connectx::signature::SIGERR_DOMAIN_AND_SIG_TYPE, true)
 }
 
 /// A VF has a BAR of 2 MiB, and knows nothing of the board.
@@ -182,7 +189,6 @@ pub fn everything() -> Caps {
     let unnamed = [0x1a6, 0x1aa, 0x16f, 0x183, 0x1a0, 0x21b].map(|bit| Field::new(bit, 1));
     let named = [
         Caps::IPOIB_ENHANCED_OFFLOADS,
-        Caps::SHO,
         Caps::HCA_CAP_2,
         Caps::EVENT_CAP,
         Caps::FORCE_TEARDOWN,

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 #include "../moving-exporter/moving_exporter.h"
-#include "check.h"
+#include "devx.h"
 
 /* An MR starts here in its dma-buf. Its IOVA must lie at the same place in a page. */
 #define OFFSET (3 * PAGE + 1237)
@@ -33,7 +33,7 @@ static int udmabuf(void)
 	return checked(ioctl(checked(open("/dev/udmabuf", O_RDWR)), UDMABUF_CREATE, &create));
 }
 
-static int heap_buffer(void)
+int heap_buffer(void)
 {
 	struct dma_heap_allocation_data request = { .len = BUFFER_SIZE, .fd_flags = O_RDWR };
 

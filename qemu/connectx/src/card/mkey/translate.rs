@@ -1,20 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Accesses to data through an MKey, by its MTT, its KLMs or its KSMs.
+//! Accesses to data through an MKey, by its MTT, its KLMs or its KSMs, and with its signatures.
 
 use connectx::ifc::Mkc;
 use connectx::Layout;
 
+use super::signature::{Partial, Side, Signer};
 use super::{
     Access, AccessError, AccessMode, Accessor, Denied, Mkey, MkeyAddr, DUMP_FILL_MKEY, MTT_READ,
     MTT_WRITE, NULL_MKEY,
 };
+use crate::card::cq::CqeOpcode;
+use crate::card::formats::{Cqe, SigErrCqe};
 use crate::card::host::Host;
 use crate::card::memic::Memic;
+use crate::card::psv::Psv;
 use crate::card::table::Table;
 use crate::card::{Caps, Card};
 
 const MAX_INDIRECTION: u8 = 4;
+/// The key of a KLM that starts a repeat block.
+const REPEAT_BLOCK: u32 = 0x400;
 
 /// The bytes that are still to be moved.
 enum Transfer<'a> {
@@ -43,11 +49,13 @@ impl Transfer<'_> {
 /// One access through an MKey.
 struct Walk<'a> {
     mkeys: &'a Table<Mkey>,
+    psvs: &'a Table<Psv>,
     memic: &'a mut Memic,
     host: &'a mut Host,
     caps: &'a Caps,
     accessor: Accessor,
     data: Transfer<'a>,
+    sig_errors: &'a mut Vec<SigErrCqe>,
 }
 
 fn is_dump_fill(caps: &Caps, at: MkeyAddr, right: Access) -> bool {
@@ -113,6 +121,9 @@ impl Walk<'_> {
             }
             AccessMode::Mtt => self.through_mtt(mkey, offset, len, right),
             _ if depth == MAX_INDIRECTION => Err("MKeys are nested too deeply".into()),
+            AccessMode::Klm if mkey.context.get(Mkc::BSF_EN) => {
+                self.through_signer(mkey, at.mkey, offset, len, depth)
+            }
             AccessMode::Klm => self.through_klms(mkey, offset, len, inner_right(right), depth),
             AccessMode::Ksm => self.through_ksms(mkey, offset, len, inner_right(right), depth),
         }
@@ -172,12 +183,28 @@ impl Walk<'_> {
     ) -> Result<(), AccessError> {
         let mut entries = (0..).map_while(|index| indirect_entry(mkey, index));
         while len > 0 {
-            let (size, start) = entries
+            let (mut size, start) = entries
                 .next()
                 .ok_or("the MKey's KLMs are shorter than its length")?;
+            let mut repeated = Vec::new();
+            if start.mkey == REPEAT_BLOCK {
+                repeated.extend(entries.by_ref().take(usize::from(start.address as u16)));
+                if repeated
+                    .iter()
+                    .map(|(sizes, _)| sizes & 0xffff)
+                    .sum::<u64>()
+                    != size
+                {
+                    return Err("the entries of a repeat block do not add up to its cycle".into());
+                }
+                size *= start.address >> 32;
+            }
             if skip < size {
                 let run = len.min(size - skip);
-                self.through_mkey(start.plus(skip), run, right, depth + 1)?;
+                match repeated.is_empty() {
+                    true => self.through_mkey(start.plus(skip), run, right, depth + 1)?,
+                    false => self.through_repeats(&repeated, skip, run, right, depth)?,
+                }
                 len -= run;
             }
             skip = skip.saturating_sub(size);
@@ -185,16 +212,118 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn through_ksms(
+    /// Each entry has a stride above its byte count. It gives those bytes to every cycle.
+    fn through_repeats(
         &mut self,
-        mkey: &Mkey,
+        entries: &[(u64, MkeyAddr)],
         offset: u64,
         mut len: u64,
         right: Access,
         depth: u8,
     ) -> Result<(), AccessError> {
+        let cycle_size: u64 = entries.iter().map(|(sizes, _)| sizes & 0xffff).sum();
+        let (mut cycle, mut skip) = (offset / cycle_size, offset % cycle_size);
+        while len > 0 {
+            for (sizes, start) in entries {
+                let (stride, size) = (sizes >> 16, sizes & 0xffff);
+                let run = len.min(size.saturating_sub(skip));
+                if run > 0 {
+                    self.through_mkey(start.plus(cycle * stride + skip), run, right, depth + 1)?;
+                }
+                (len, skip) = (len - run, skip.saturating_sub(size));
+            }
+            cycle += 1;
+        }
+        Ok(())
+    }
+
+    /// Moves `data` to or from the KLMs of an MKey with signatures, at the start of a unit and
+    /// `skip` bytes.
+    fn in_unit(
+        &mut self,
+        (mkey, signer): (&Mkey, &Signer),
+        (unit, skip): (u64, usize),
+        data: Transfer<'_>,
+        depth: u8,
+    ) -> Result<(), AccessError> {
+        let offset = unit * signer.unit_size(Side::Memory) + skip as u64;
+        let (len, right) = match &data {
+            Transfer::Read(data) => (data.len(), Access::LocalRead),
+            Transfer::Write(data) => (data.len(), Access::LocalWrite),
+        };
+        let mut walk = Walk {
+            data,
+            memic: self.memic,
+            host: self.host,
+            sig_errors: self.sig_errors,
+            ..*self
+        };
+        walk.through_klms(mkey, offset, len as u64, right, depth)
+    }
+
+    /// `offset` and `len` count bytes on the wire.
+    fn through_signer(
+        &mut self,
+        mkey: &Mkey,
+        key: u32,
+        mut offset: u64,
+        mut len: u64,
+        depth: u8,
+    ) -> Result<(), AccessError> {
+        let signer = mkey.active_signer().ok_or("the MKey has no BSF yet")?;
+        signer.check_psvs(self.psvs, self.accessor.pd)?;
+        let (on_wire, in_memory) = (signer.unit_size(Side::Wire), signer.unit_size(Side::Memory));
+        // A page fault has all of the access tried again, so the state changes only at its end.
+        let mut partial = signer.partial.borrow().clone();
+        while len > 0 {
+            let (unit, skip) = (offset / on_wire, (offset % on_wire) as usize);
+            let run = len.min(on_wire - skip as u64);
+            let room = in_memory.min(mkey.context.get(Mkc::LEN).saturating_sub(unit * in_memory));
+            let error = match self.data.take(run) {
+                Transfer::Read(data) => {
+                    let mut input = vec![0; room as usize];
+                    self.in_unit((mkey, signer), (unit, 0), Transfer::Read(&mut input), depth)?;
+                    let (output, error) = signer.convert(Side::Memory, unit, &input);
+                    let part = output.get(skip..skip + data.len());
+                    data.copy_from_slice(part.ok_or("the MKey ends within a signature")?);
+                    error
+                }
+                Transfer::Write(data) => {
+                    if skip == 0 {
+                        partial = Partial {
+                            unit,
+                            ..Partial::default()
+                        };
+                    } else if (partial.unit, partial.bytes.len()) != (unit, skip) {
+                        return Err("a write starts within a block that has a signature".into());
+                    }
+                    partial.bytes.extend_from_slice(data);
+                    let (mut output, error) = signer.convert(Side::Wire, unit, &partial.bytes);
+                    output.truncate(room as usize);
+                    let new = Transfer::Write(&output[partial.written..]);
+                    self.in_unit((mkey, signer), (unit, partial.written), new, depth)?;
+                    partial.written = output.len();
+                    error
+                }
+            };
+            self.sig_errors
+                .extend(error.map(|cqe| cqe.with(SigErrCqe::MKEY, key)));
+            (offset, len) = (offset + run, len - run);
+        }
+        signer.partial.replace(partial);
+        Ok(())
+    }
+
+    /// The first KSM starts at `start_addr`, wherever that is. UCX's keys for atomics rely on it.
+    fn through_ksms(
+        &mut self,
+        mkey: &Mkey,
+        mut at: u64,
+        mut len: u64,
+        right: Access,
+        depth: u8,
+    ) -> Result<(), AccessError> {
         let size = 1 << mkey.context.get(Mkc::LOG_PAGE_SIZE);
-        let mut at = offset.saturating_add(mkey.context.get(Mkc::START_ADDR) % size);
         while len > 0 {
             Self::check_room(mkey, at / size, 2)?;
             let entry = indirect_entry(mkey, (at / size) as usize).filter(|_| size >= 4096);
@@ -218,14 +347,42 @@ impl Walk<'_> {
 }
 
 impl Card {
-    fn walk<'a>(&'a mut self, accessor: Accessor, data: Transfer<'a>) -> Walk<'a> {
-        Walk {
+    fn walk(
+        &mut self,
+        accessor: Accessor,
+        (at, len): (MkeyAddr, usize),
+        data: Transfer<'_>,
+        right: Access,
+    ) -> Result<(), AccessError> {
+        let mut sig_errors = Vec::new();
+        let mut walk = Walk {
             mkeys: &self.objects.mkeys,
+            psvs: &self.objects.psvs,
             memic: &mut self.objects.memic,
             host: &mut self.host,
             caps: &self.firmware.caps,
             accessor,
             data,
+            sig_errors: &mut sig_errors,
+        };
+        let outcome = walk.through_mkey(at, len as u64, right, 0);
+        for error in sig_errors {
+            self.report_sig_error(accessor, &error);
+        }
+        outcome
+    }
+
+    /// An MKey reports one error, and the next only when a UMR has shown that software knows.
+    fn report_sig_error(&mut self, accessor: Accessor, error: &SigErrCqe) {
+        let key = error.get(SigErrCqe::MKEY);
+        let mkey = self.objects.mkeys.get_mut(key >> 8).expect("just used");
+        let expected = mkey.context.get(Mkc::EXPECTED_SIGERR_COUNT);
+        if std::mem::replace(&mut mkey.sigerr_count, expected) != expected {
+            self.sig_errors += 1;
+            self.host
+                .note(format_args!("MKey {key:#x} has met a wrong signature"));
+            let cqe = Cqe(error.0).with(Cqe::OPCODE, CqeOpcode::SigErr as u8);
+            self.complete(accessor.cqn, cqe.with(Cqe::QPN, accessor.qpn), &[]);
         }
     }
 
@@ -255,9 +412,7 @@ impl Card {
         data: &mut [u8],
         right: Access,
     ) -> Result<(), AccessError> {
-        let len = data.len() as u64;
-        self.walk(accessor, Transfer::Read(data))
-            .through_mkey(at, len, right, 0)
+        self.walk(accessor, (at, data.len()), Transfer::Read(data), right)
     }
 
     /// What comes before a page fault has been written.
@@ -268,9 +423,7 @@ impl Card {
         data: &[u8],
         right: Access,
     ) -> Result<(), AccessError> {
-        let len = data.len() as u64;
-        self.walk(accessor, Transfer::Write(data))
-            .through_mkey(at, len, right, 0)
+        self.walk(accessor, (at, data.len()), Transfer::Write(data), right)
     }
 
     /// Carries out the invalidation that a send from the peer asks for.

@@ -249,6 +249,7 @@ impl Card {
             Accessor {
                 pd: rq.pd,
                 qpn: number,
+                cqn: rq.cq,
             },
         );
         let Some(index) = rq.wq.take(&mut self.host) else {

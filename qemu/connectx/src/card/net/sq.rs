@@ -174,6 +174,7 @@ impl Card {
         let accessor = Accessor {
             pd: sq.wq.get(Wq::PD),
             qpn: number,
+            cqn: sq.cq,
         };
         let failure = |syndrome| CqeOpcode::ReqErr.cqe().with(Cqe::SYNDROME, syndrome as u8);
         if sq.state == WqState::Err {

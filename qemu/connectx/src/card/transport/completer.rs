@@ -139,12 +139,14 @@ impl Card {
         let room =
             self.scatter_to_cqe_size(qp.context.get(Qpc::CQN_SND), qp.context.get(Qpc::CS_REQ));
         let in_cqe = length <= room && wqe.ctrl.get(CtrlSeg::CQ_UPDATE);
+        let sig_errors = self.sig_errors;
         let stored = match in_cqe {
             true => self
                 .check_scatter(qp.accessor(), &wqe.data, data.len())
                 .map_err(AccessError::Denied),
-            false => self.scatter(qp.accessor(), &wqe.data, offset, data),
+            false => self.scatter(qp.sq_accessor(), &wqe.data, offset, data),
         };
+        qp.requester.has_sig_error |= self.sig_errors != sig_errors;
         let parked = match stored {
             Ok(()) => return self.progress(qp, psn + 1, if in_cqe { data } else { &[] }),
             Err(AccessError::PageFault) if wqe.rendezvous.is_none() => {

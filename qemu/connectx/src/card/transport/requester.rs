@@ -15,6 +15,7 @@ use super::page_fault::{WqeAccess, WqeUse, UNRESOLVED};
 use super::wqe::{ImmOrInv, SendWqe, WqeOp};
 use super::{packet_count, patience::Patience, BURST};
 use crate::card::cq::CqeSyndrome;
+use crate::card::eq::EventType;
 use crate::card::formats::{AtomicSeg, CtrlSeg};
 use crate::card::host::{Time, MILLISECOND};
 use crate::card::mkey::{AccessError, Denied};
@@ -64,6 +65,8 @@ pub struct Requester {
     pub deadline: Option<Time>,
     /// The last WQE registered memory, and software cannot know that it has finished.
     pub needs_fence: bool,
+    /// The data of a WQE has had a signature error, so a QP with `drain_sigerr` stops at a fence.
+    pub has_sig_error: bool,
 }
 
 impl Requester {
@@ -200,8 +203,18 @@ impl Card {
         let (flaw, requester) = (self.flaw(qp, &wqe), &qp.requester);
         let is_message = flaw.is_none() && wqe.op.is_message();
         let new_target = wqe.av.filter(|av| !is_connected_to(qp, av));
+        let may_drain =
+            qp.context.get(Qpc::DRAIN_SIGERR) && wqe.ctrl.get(CtrlSeg::FENCE) >= FULL_FENCE;
+        if may_drain && requester.has_sig_error && requester.in_flight.is_empty() {
+            // Software may rewrite the WQE, so it is read again.
+            (qp.requester.fetched, qp.requester.has_sig_error) = (wqe.index, false);
+            qp.state = QpState::Sqd;
+            self.raise_for(qp.number, EventType::SqDrained);
+            return false;
+        }
         let must_wait = match is_message && new_target.is_none() {
             false => !requester.in_flight.is_empty(),
+            true if may_drain && requester.has_sig_error => true,
             true if wqe.ctrl.get(CtrlSeg::FENCE) >= FULL_FENCE => requester.fetches > 0,
             true => wqe.op.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX),
         };
@@ -225,6 +238,11 @@ impl Card {
         let result = match (flaw, &wqe.op) {
             (Some(flaw), _) => Err(flaw),
             (None, WqeOp::Umr(umr)) => self.execute_umr(qp, &wqe, umr),
+            (None, WqeOp::SetPsv(segment)) => {
+                qp.requester.needs_fence = !wqe.ctrl.get(CtrlSeg::CQ_UPDATE);
+                self.set_psv(qp.context.get(Qpc::PD), segment)
+                    .map_err(|reason| (CqeSyndrome::LocalQpOp, reason))
+            }
             (None, WqeOp::TagList(segment)) => self.edit_tag_list(qp, &wqe, segment),
             (None, WqeOp::Datagram(datagram)) => self.send_datagram(fabric, qp, &wqe, datagram),
             _ => Ok(()),
@@ -248,7 +266,10 @@ impl Card {
         offset: u64,
         len: u64,
     ) -> Result<Option<Vec<u8>>, Denied> {
-        match self.gather(qp.accessor(), &wqe.data, offset, len as usize) {
+        let sig_errors = self.sig_errors;
+        let gathered = self.gather(qp.sq_accessor(), &wqe.data, offset, len as usize);
+        qp.requester.has_sig_error |= self.sig_errors != sig_errors;
+        match gathered {
             Ok(data) => Ok(Some(data)),
             Err(AccessError::Denied(reason)) => Err(reason),
             Err(AccessError::PageFault) => {

@@ -105,7 +105,7 @@ impl Card {
         let is_exposed = std::mem::take(&mut qp.requester.needs_fence);
         if is_exposed
             && wqe.ctrl.get(CtrlSeg::FENCE) == 0
-            && !matches!(wqe.op, WqeOp::Umr(_) | WqeOp::Nop)
+            && !matches!(wqe.op, WqeOp::Umr(_) | WqeOp::SetPsv(_) | WqeOp::Nop)
         {
             self.host.misuse(format_args!(
                 "QP {:#x} has no fence after a UMR that registers memory",

@@ -11,8 +11,8 @@ use super::wq::DS;
 use super::wqe::{SendWqe, UmrWqe};
 use crate::card::buffer::words;
 use crate::card::cq::CqeSyndrome;
-use crate::card::formats::{CtrlSeg, UmrCtrlSeg};
-use crate::card::mkey::{AccessMode, Denied, Mkey, ANY_QP};
+use crate::card::formats::{Bsf, CtrlSeg, UmrCtrlSeg};
+use crate::card::mkey::{AccessMode, Denied, Mkey, Signer, ANY_QP};
 use crate::card::qp::{Qp, ServiceType};
 use crate::card::{Caps, Card};
 
@@ -22,6 +22,8 @@ const PAGE_SIZE: u64 = 1 << 1;
 const START_ADDR: u64 = 1 << 6;
 const PD: u64 = 1 << 7;
 const EN_RINVAL: u64 = 1 << 8;
+const SIG_ERR: u64 = 1 << 9;
+const BSF_EN: u64 = 1 << 12;
 const KEY: u64 = 1 << 13;
 const QPN: u64 = 1 << 14;
 const LR: u64 = 1 << 17;
@@ -64,6 +66,8 @@ impl UmrWqe {
             (EN_RINVAL, Mkc::EN_RINVAL),
             (FREE, Mkc::FREE),
             (ATOMIC, Mkc::A),
+            (BSF_EN, Mkc::BSF_EN),
+            (SIG_ERR, Mkc::EXPECTED_SIGERR_COUNT),
         ];
         for (bit, flag) in
             flags
@@ -74,8 +78,19 @@ impl UmrWqe {
         }
     }
 
+    /// The size of the BSF behind its entries. That shares a field with their offset.
+    fn bsf_size(&self) -> usize {
+        match self.changes(BSF_EN) && !self.ctrl.get(UmrCtrlSeg::TRANSLATION_OFFSET_EN) {
+            true => usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OFFSET)) * DS,
+            false => 0,
+        }
+    }
+
     /// The offset of its translation entries, in octwords.
     fn offset(&self) -> usize {
+        if self.bsf_size() > 0 {
+            return 0;
+        }
         (self.ctrl.get(UmrCtrlSeg::XLT_OFFSET_47_16) as usize) << 16
             | usize::from(self.ctrl.get(UmrCtrlSeg::XLT_OFFSET))
     }
@@ -129,6 +144,7 @@ impl Card {
         let has = |cap| self.firmware.caps.get(cap);
         let optional = [
             (PAGE_SIZE, !has(Caps::UMR_MODIFY_ENTITY_SIZE_DISABLED)),
+            (BSF_EN | SIG_ERR, has(Caps::SHO)),
             (ATOMIC, !has(Caps::UMR_MODIFY_ATOMIC_DISABLED)),
             (
                 RELAXED_ORDERING_WRITE,
@@ -187,7 +203,12 @@ impl Card {
                 "the MKey has no room for its entries",
             ),
             (
-                wqe.data.len() < span.len() as u64 * 8,
+                umr.bsf_size() != 0
+                    && umr.bsf_size() != mkey.context.get(Mkc::BSF_OCTWORD_SIZE) as usize * DS,
+                "its BSF has another size than the MKey's",
+            ),
+            (
+                wqe.data.len() < (span.len() * 8 + umr.bsf_size()) as u64,
                 "it has fewer entries than it says",
             ),
         ];
@@ -221,11 +242,17 @@ impl Card {
             usize::from(umr.ctrl.get(UmrCtrlSeg::XLT_OCTOWORDS)) * DS,
         );
         let entries = self
-            .gather(qp.accessor(), &wqe.data, 0, size)
+            .gather(qp.accessor(), &wqe.data, 0, size + umr.bsf_size())
             .map_err(|error| (CqeSyndrome::LocalProt, error.reason()))?;
+        let (entries, bsf) = entries.split_at(size);
+        let signer = Bsf::from_prefix(bsf)
+            .map(|bsf| Signer::new(&bsf))
+            .transpose();
+        let signer = signer.map_err(|reason| (CqeSyndrome::LocalQpOp, reason))?;
 
         let mkey = self.objects.mkeys.get_mut(index).expect("found above");
-        mkey.xlt.write(span.start, words(&entries));
+        mkey.xlt.write(span.start, words(entries));
+        mkey.signer = signer.map(Box::new).or(mkey.signer.take());
         self.objects.pds.release(mkey.context.get(Mkc::PD));
         umr.apply(&mut mkey.context);
         self.objects.pds.hold(mkey.context.get(Mkc::PD));

@@ -11,8 +11,8 @@ use super::sg_list::{SgList, Sge};
 use super::tag_matching::Rendezvous;
 use super::wq::DS;
 use crate::card::formats::{
-    AtomicSeg, BaseAv, CtrlSeg, DataSeg, EthPad, EthSeg, GrhAv, Mtt, RaddrSeg, TmSeg, UmrCtrlSeg,
-    XrcSeg,
+    AtomicSeg, BaseAv, CtrlSeg, DataSeg, EthPad, EthSeg, GrhAv, Mtt, RaddrSeg, SetPsvSeg, TmSeg,
+    UmrCtrlSeg, XrcSeg,
 };
 use crate::card::mkey::MkeyAddr;
 use crate::card::qp::{Qp, ServiceType};
@@ -40,8 +40,9 @@ pub struct UmrWqe {
 
 pub enum WqeOp {
     Nop,
-    /// The data is the MKey's new MTT entries or KLMs.
+    /// The data is the MKey's new MTT entries or KLMs, and then any BSF.
     Umr(Box<UmrWqe>),
+    SetPsv(SetPsvSeg),
     Datagram(UdSend),
     Send(ImmOrInv),
     Write(MkeyAddr, ImmOrInv),
@@ -228,6 +229,7 @@ const ATOMIC_CS: u8 = 0x11;
 const ATOMIC_FA: u8 = 0x12;
 const ATOMIC_MASKED_CS: u8 = 0x14;
 const ATOMIC_MASKED_FA: u8 = 0x15;
+const SET_PSV: u8 = 0x20;
 const UMR: u8 = 0x25;
 const TAG_MATCHING: u8 = 0x28;
 
@@ -261,7 +263,7 @@ impl SendWqe {
         if service == ServiceType::Xrc && opcode != NOP {
             self.xrc_srq = reader.take::<XrcSeg>()?.get(XrcSeg::XRC_SRQN);
         }
-        if service == ServiceType::Dci && ![NOP, UMR].contains(&opcode) {
+        if service == ServiceType::Dci && ![NOP, UMR, SET_PSV].contains(&opcode) {
             self.av = Some(reader.av()?);
         }
         let op = match opcode {
@@ -270,6 +272,7 @@ impl SendWqe {
                 WqeOp::Nop
             }
             UMR if !service.is_datagram() => reader.umr(&mut self.data)?,
+            SET_PSV if service.is_reliable() => WqeOp::SetPsv(reader.take()?),
             SEND | SEND_IMM | LSO if service.is_datagram() => {
                 reader.datagram(qp, opcode, &mut self.data)?
             }
