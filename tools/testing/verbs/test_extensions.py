@@ -118,7 +118,7 @@ def test_ucx_builds_its_queues_through_devx(pair):
     assert not re.search(r"UCX +(ERROR|WARN)", log)
     # Only DEVX has umems, and UCX makes its UD QPs with the verbs.
     for transport, least in ("rc_x", 5), ("dc_x", 5), ("ud_x", 1):
-        before = pair.server.stats()["commands"]["CREATE_UMEM"]
+        before = pair.server.stats()["commands"].get("CREATE_UMEM", 0)
         traffic.ucx_tag_bw(pair, f"{transport},self")
         assert pair.server.stats()["commands"]["CREATE_UMEM"] >= before + least
 
@@ -133,6 +133,6 @@ def test_one_sided_mpi_has_nothing_to_complain_of(pair):
 @pytest.mark.full
 @features.DEVX.server
 def test_hpcc_over_devx(pair):
-    before = pair.server.stats()["commands"]["CREATE_UMEM"]
+    before = pair.server.stats()["commands"].get("CREATE_UMEM", 0)
     traffic.hpcc(pair)
     assert pair.server.stats()["commands"]["CREATE_UMEM"] > before
