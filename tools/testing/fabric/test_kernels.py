@@ -14,6 +14,7 @@ pytestmark = pytest.mark.full
 KERNELS = {
     Setup("rust,stock", kernel="7.2", profile="cx6"): ("7.2.", "x86_64", 4),
     Setup("rust,stock", arch="arm64", profile="cx6"): ("7.3.", "aarch64", 4),
+    Setup("rust,stock", arch="arm64", kernel="16k", profile="cx6"): ("7.3.", "aarch64", 16),
 }
 on_each = on(*KERNELS)
 

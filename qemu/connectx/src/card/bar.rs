@@ -63,12 +63,12 @@ impl Card {
         }
         for (at, word) in (offset..).step_by(4).zip(data.chunks_exact(4)) {
             let word = u32::from_be_bytes(word.try_into().expect("4 bytes"));
-            let page = (at / UAR_SIZE) as u32;
-            if page < FIRST_UAR {
+            if at / UAR_SIZE < FIRST_UAR.into() {
                 self.write_init_seg(fabric, at, word);
             } else if self.is_working() && self.commands.address != 0 {
                 // After a reset, the driver rings on until it has noticed.
-                self.write_uar(page, (at % UAR_SIZE) as usize, word);
+                let stride = self.uar_stride();
+                self.write_uar((at / stride) as u32, (at % stride) as usize, word);
             }
         }
     }

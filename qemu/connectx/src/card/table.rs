@@ -85,17 +85,31 @@ impl<T> Table<T> {
         Ok(number)
     }
 
+    /// Makes an empty table number its objects from the first again.
+    pub fn start_afresh(&mut self) {
+        if self.len() == 0 {
+            *self = Self::new(self.kind, self.numbering);
+        }
+    }
+
+    /// Checks that an object exists, and that nothing refers to it.
+    pub fn check_unused(&mut self, number: u32) -> Result<(), CmdError> {
+        self.find(number)?;
+        match self.entry(number).expect("just found").users {
+            0 => Ok(()),
+            users => {
+                let reason = format!("{} {number:#x} still has {users} users", self.kind);
+                Err(CmdError::new(CmdStatus::BadResState, reason))
+            }
+        }
+    }
+
     /// Removes an object that nothing refers to.
     pub fn remove(&mut self, number: u32) -> Result<T, CmdError> {
-        self.find(number)?;
+        self.check_unused(number)?;
         let index = self.index(number).expect("just found");
-        let entry = &mut self.entries[index];
-        if entry.users > 0 {
-            let reason = format!("{} {number:#x} still has {} users", self.kind, entry.users);
-            return Err(CmdError::new(CmdStatus::BadResState, reason));
-        }
         self.free.push_back(index);
-        Ok(entry.object.take().expect("just found"))
+        Ok(self.entries[index].object.take().expect("just found"))
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
 //! User access regions (UARs): the doorbells of CQs and EQs, and the BlueFlame registers.
+//!
+//! `ALLOC_UAR` gives a host page. With `uar_4k`, a larger page is full of UARs with consecutive
+//! numbers. Without it, the page has one.
 
 use connectx::ifc::{Opcode, Qpc, Wq};
 use connectx::Layout;
 
 use super::blueflame::BlueFlameCopy;
-use super::cmd::{created, done, CmdResult, Commands};
+use super::cmd::{created, done, require, CmdResult, Commands};
 use super::formats::CtrlSeg;
 use super::transport::WQEBB;
 use super::{Caps, Card};
@@ -14,9 +17,7 @@ use crate::profile::{LOG_BAR_SIZE, MEMIC_WINDOW};
 
 pub const COMMANDS: Commands = &[
     (Opcode::AllocUar, |card, _| card.alloc_uar()),
-    (Opcode::DeallocUar, |card, cmd| {
-        card.objects.uars.remove(cmd.number).and(done())
-    }),
+    (Opcode::DeallocUar, |card, cmd| card.dealloc_uar(cmd.number)),
 ];
 
 pub const UAR_SIZE: u64 = 4096;
@@ -28,6 +29,7 @@ const CQ_DOORBELL_CQN: usize = 0x24;
 const EQ_ARM: usize = 0x40;
 const EQ_UPDATE: usize = 0x48;
 const BF_OFFSET: usize = 0x800;
+const BF_END: usize = UAR_SIZE as usize;
 /// A BlueFlame register has two buffers of this size.
 const BF_BUFFER_SIZE: usize = 256;
 /// The word of a control segment that asks for a CQE.
@@ -49,13 +51,48 @@ struct BfBuffer {
 }
 
 impl Card {
+    /// How far apart UARs lie in the BAR.
+    pub(super) fn uar_stride(&self) -> u64 {
+        match self.firmware.caps.get(Caps::UAR_4K) {
+            true => UAR_SIZE,
+            false => UAR_SIZE << self.firmware.caps.get(Caps::LOG_UAR_PAGE_SZ),
+        }
+    }
+
+    pub(super) fn uars_per_page(&self) -> u32 {
+        ((UAR_SIZE << self.firmware.caps.get(Caps::LOG_UAR_PAGE_SZ)) / self.uar_stride()) as u32
+    }
+
+    /// Follows a change of the capabilities.
+    pub(super) fn lay_out_uars(&mut self) {
+        let count = match self.firmware.caps.get(Caps::UAR_4K) {
+            true => self.uars_per_page(),
+            false => self.profile.caps.get(Caps::NUM_OF_UARS_PER_PAGE),
+        };
+        self.firmware.caps.set(Caps::NUM_OF_UARS_PER_PAGE, count);
+        self.objects.uars.start_afresh();
+    }
+
     fn alloc_uar(&mut self) -> CmdResult {
         let mut end = (self.limit(Caps::UAR_SZ) as u64) << 20;
         if self.is_in_memic_window(end - 1) {
             end = MEMIC_WINDOW.start;
         }
-        let limit = (end / UAR_SIZE) as usize - FIRST_UAR as usize;
-        created(self.objects.uars.insert(limit, |_| Uar::default())?)
+        let limit = (end / self.uar_stride()).saturating_sub(FIRST_UAR.into()) as usize;
+        // They come and go by the page, so the table hands them out by the page too.
+        let first = self.objects.uars.insert(limit, |_| Uar::default())?;
+        for _ in 1..self.uars_per_page() {
+            self.objects.uars.insert(limit, |_| Uar::default())?;
+        }
+        created(first)
+    }
+
+    fn dealloc_uar(&mut self, first: u32) -> CmdResult {
+        let (count, uars) = (self.uars_per_page(), &mut self.objects.uars);
+        require!(first % count == 0, "UAR {first} does not start a page");
+        (first..first + count).try_for_each(|uar| uars.check_unused(uar))?;
+        (first..first + count).try_for_each(|uar| uars.remove(uar).map(drop))?;
+        done()
     }
 
     pub(super) fn write_uar(&mut self, number: u32, offset: usize, word: u32) {
@@ -71,7 +108,7 @@ impl Card {
                 None => self.misuse_of_uar(number, "half of a CQ doorbell"),
             },
             EQ_ARM | EQ_UPDATE => self.eq_doorbell(number, word, offset == EQ_ARM),
-            BF_OFFSET.. => self.write_blueflame(number, offset - BF_OFFSET, word),
+            BF_OFFSET..BF_END => self.write_blueflame(number, offset - BF_OFFSET, word),
             _ => self.misuse_of_uar(
                 number,
                 format_args!("a write to offset {offset:#x} of a UAR"),

@@ -298,7 +298,17 @@ impl Card {
         let mut names = (references(cmd.opcode, cmd.input)?.into_iter())
             .chain(subject)
             .chain(umems.iter().map(|&umem| (Kind::Umem, umem)));
-        names.try_for_each(|name| self.objects.owners.check(uid, name))?;
+        names.try_for_each(|(kind, number)| {
+            // A page of UARs is owned under the number of its first.
+            let span = if kind == Kind::Uar {
+                self.uars_per_page()
+            } else {
+                1
+            };
+            self.objects
+                .owners
+                .check(uid, (kind, number - number % span))
+        })?;
         Ok((input, umems))
     }
 

@@ -19,6 +19,7 @@ mod rig;
 mod signatures;
 mod steering;
 mod tag_matching;
+mod uar_pages;
 mod uctx;
 mod ud;
 mod umr;

@@ -125,16 +125,19 @@ impl Card {
             log_max_qp <= most.get(Caps::LOG_MAX_QP),
             "log_max_qp is {log_max_qp}"
         );
-        require!(
-            wanted.get(Caps::LOG_UAR_PAGE_SZ) == 0,
-            "only UARs of 4 KiB are offered"
-        );
+        let log_uar_page = wanted.get(Caps::LOG_UAR_PAGE_SZ);
+        require!(log_uar_page <= 4, "UAR pages have at most 64 KiB");
         require!(
             wanted.get(Caps::PKEY_TABLE_SIZE) == 0,
             "only a table of 128 P_Keys is offered"
         );
         let mut allowed = most
             .with(Caps::LOG_MAX_QP, log_max_qp)
+            .with(Caps::LOG_UAR_PAGE_SZ, log_uar_page)
+            .with(
+                Caps::NUM_OF_UARS_PER_PAGE,
+                wanted.get(Caps::NUM_OF_UARS_PER_PAGE),
+            )
             .with(Caps::PKEY_TABLE_SIZE, 0)
             .with(Caps::CMDIF_CHECKSUM, 0);
         for optional in [Caps::UAR_4K, Caps::CACHE_LINE_128BYTE, Caps::DCT] {
@@ -147,6 +150,7 @@ impl Card {
             ));
         }
         self.firmware.caps = allowed;
+        self.lay_out_uars();
         done()
     }
 }
