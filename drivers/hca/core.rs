@@ -38,7 +38,7 @@ pub(crate) use self::{
     ids::{is_vf, IDS},
     lifecycle::Running,
     notifier::{CqEvent, DeviceEvent, Subscription},
-    uar::{Doorbells, Uar},
+    uar::{log_uars_per_page, Doorbells, Uar},
     uctx::Uctx,
     usage::Resource,
 };

@@ -113,10 +113,10 @@ impl Caps {
         general.set(GeneralCaps::LOG_MAX_QP, log_max_qp);
         general.set(GeneralCaps::PKEY_TABLE_SIZE, PKEY_TABLE_SIZE);
         general.set(GeneralCaps::CMDIF_CHECKSUM, 0);
-        // One UAR to a host page, which is the least that can be mapped to a process.
+        // A host page is the least that can be mapped to a process.
         general.set(GeneralCaps::LOG_UAR_PAGE_SZ, PAGE_SHIFT as u16 - 12);
         if PAGE_SIZE > 4096 {
-            general.set(GeneralCaps::UAR_4K, false);
+            general.set(GeneralCaps::UAR_4K, maximum.get(GeneralCaps::UAR_4K));
         }
         if maximum.get(GeneralCaps::CACHE_LINE_128BYTE) {
             general.set(GeneralCaps::CACHE_LINE_128BYTE, io::CACHE_LINE >= 128);

@@ -11,7 +11,7 @@ use super::{
     init_seg::FwVersion,
     notifier::Notifier,
     pages::Pages,
-    uar::{Doorbells, Uar},
+    uar::{log_uars_per_page, Doorbells, Uar},
     uctx::Uctx,
     usage::Resource,
 };
@@ -172,7 +172,7 @@ impl Hca {
     }
 
     pub(crate) fn alloc_uar_for(&self, owner: Option<&Uctx>) -> Result<Arc<Uar>, CmdError> {
-        Uar::alloc(&self.firmware, owner)
+        Uar::alloc(&self.firmware, owner, log_uars_per_page(&self.caps.general))
     }
 
     pub(crate) fn create_uctx(&self) -> Result<Uctx> {

@@ -13,7 +13,7 @@ use super::{
     ids::is_vf,
     notifier::{Notifier, Subscription},
     pages::{Pages, StartupPages},
-    uar::Uar,
+    uar::{log_uars_per_page, Uar},
 };
 use connectx::{
     ifc::{
@@ -49,6 +49,7 @@ impl Running {
             pages: Pages::new(&firmware)?,
             firmware,
             stage: Stage::Unknown,
+            log_uars_per_page: 0,
         };
         function.enable_dma();
         let started = setup
@@ -125,6 +126,7 @@ struct FunctionSetup {
     firmware: Arc<Firmware>,
     pages: Arc<Pages>,
     stage: Stage,
+    log_uars_per_page: u32,
 }
 
 impl FunctionSetup {
@@ -148,6 +150,7 @@ impl FunctionSetup {
             cmd.write_register(&HostEndianness::ZERO.with(HostEndianness::ORDER, order))?;
         }
         let caps = Caps::negotiate(cmd)?;
+        self.log_uars_per_page = log_uars_per_page(&caps);
         self.pages.supply(StartupPages::Init)?;
 
         let mut init = InitHca::default();
@@ -250,7 +253,7 @@ impl Services {
     ) -> Result<(Self, HealthPoll)> {
         let (firmware, pages) = (&setup.firmware, &setup.pages);
         let uar = KernelUar {
-            uar: Uar::alloc(firmware, None)?,
+            uar: Uar::alloc(firmware, None, setup.log_uars_per_page)?,
             firmware: firmware.clone(),
         };
         let notifier = Notifier::new(device.events.clone())?;

@@ -2,7 +2,8 @@
 
 //! User access regions (UARs): the pages of BAR 0 that hold doorbells and BlueFlame registers.
 //!
-//! A queue obeys only the doorbells in the UAR that its context names.
+//! A queue obeys only the doorbells in the UAR that its context names. A UAR has 4 KiB, so a larger
+//! host page holds several if the card can pack them. The card gives and takes whole pages.
 
 use super::{
     cmd::CmdError,
@@ -12,7 +13,7 @@ use super::{
     usage::Resource,
 };
 use connectx::{
-    ifc::Opcode,
+    ifc::{GeneralCaps, Opcode},
     uar::{self, EqDoorbell},
     Layout,
 };
@@ -28,26 +29,55 @@ const UAR: ObjectType = ObjectType {
     class: None,
 };
 
-/// One UAR. Dropping it sleeps.
+/// The size of one UAR.
+const UAR_SIZE: usize = 4096;
+
+pub(crate) fn log_uars_per_page(caps: &GeneralCaps) -> u32 {
+    match caps.get(GeneralCaps::UAR_4K) {
+        true => (PAGE_SIZE / UAR_SIZE).ilog2(),
+        false => 0,
+    }
+}
+
+/// One UAR, which keeps its whole page. Dropping it sleeps.
+#[derive(Clone)]
 pub(crate) struct Uar {
-    object: Object,
+    object: Arc<Object>,
+    index: u32,
+    log_per_page: u32,
     page: BarRange,
 }
 
 impl Uar {
+    /// Allocates a page, and returns its first UAR.
     pub(super) fn alloc(
         firmware: &Arc<Firmware>,
         owner: Option<&Uctx>,
+        log_per_page: u32,
     ) -> Result<Arc<Self>, CmdError> {
         let object = Uctx::alloc(owner, firmware, UAR, Opcode::AllocUar)?;
-        let offset = u64::from(object.number) * PAGE_SIZE as u64;
+        let offset = u64::from(object.number >> log_per_page) * PAGE_SIZE as u64;
         let page = BarRange::new(firmware.cmd.pci(), 0, offset, PAGE_SIZE)?;
-        Ok(Arc::new(Self { object, page }, GFP_KERNEL)?)
+        let uar = Self {
+            index: object.number,
+            object: Arc::new(object, GFP_KERNEL)?,
+            log_per_page,
+            page,
+        };
+        Ok(Arc::new(uar, GFP_KERNEL)?)
+    }
+
+    /// The UAR with this index, if it is in the same page.
+    pub(crate) fn neighbour(&self, index: u32) -> Option<Self> {
+        (index.wrapping_sub(self.object.number) < 1 << self.log_per_page).then(|| Self {
+            index,
+            ..self.clone()
+        })
     }
 
     /// The `uar_page` of a queue's context.
     pub(crate) fn index(&self) -> u32 {
-        self.object.number
+        self.index
     }
 
     pub(super) fn uid(&self) -> u16 {

@@ -29,8 +29,11 @@ impl UserUars {
     /// A queue holds on to the UAR, so that no other process gets it while the queue exists.
     pub(super) fn find(&self, index: u32) -> Result<Arc<Uar>> {
         let uars = self.0.lock();
-        let found = uars.iter().find(|uar| uar.index() == index);
-        found.cloned().ok_or(EINVAL)
+        if let Some(first) = uars.iter().find(|uar| uar.index() == index) {
+            return Ok(first.clone());
+        }
+        let found = uars.iter().find_map(|first| first.neighbour(index));
+        Ok(Arc::new(found.ok_or(EINVAL)?, GFP_KERNEL)?)
     }
 }
 

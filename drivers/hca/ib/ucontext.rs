@@ -9,7 +9,10 @@ use super::{
     user_db::UserDbPages,
     IbDev,
 };
-use crate::{core::hw::NO_USER_INDEX, wq};
+use crate::{
+    core::{hw::NO_USER_INDEX, log_uars_per_page},
+    wq,
+};
 use abi::{mlx5_ib_alloc_ucontext_req_v2, mlx5_ib_alloc_ucontext_resp};
 use connectx::{ifc::GeneralCaps, wq::from_log_cap};
 use core::mem::offset_of;
@@ -52,6 +55,7 @@ impl Ucontext {
         let (limits, dump_fill) = (&device.hca.limits, device.hca.special_mkeys.dump_fill);
         let when = |condition, bit| if condition { bit } else { 0 };
         let bf_reg_size = from_log_cap(device.hca.cap(GeneralCaps::LOG_BF_REG_SIZE));
+        let log_per_page = log_uars_per_page(&device.hca.caps.general);
         mlx5_ib_alloc_ucontext_resp {
             qp_tab_size: from_log_cap(device.hca.cap(GeneralCaps::LOG_MAX_QP)),
             bf_reg_size: if self.has_blueflame { bf_reg_size } else { 0 },
@@ -83,8 +87,8 @@ impl Ucontext {
             clock_info_versions: u8::from(device.clock.is_some()) << abi::MLX5_IB_CLOCK_INFO_V1,
             response_length: outlen.min(size_of::<mlx5_ib_alloc_ucontext_resp>()) as u32,
             cqe_version: self.cqe_version,
-            log_uar_size: PAGE_SHIFT as u32,
-            num_uars_per_page: 1,
+            log_uar_size: PAGE_SHIFT as u32 - log_per_page,
+            num_uars_per_page: 1 << log_per_page,
             ..Default::default()
         }
     }
