@@ -109,7 +109,7 @@ def take_turn(
         load(driver, node)
         node.run("modprobe -a nvme_rdma nvmet_rdma")
     for node in pair:
-        node.wait_ib0()
+        node.wait_interface()
     pair.client.run(f"ping -c 1 -w 60 {pair.server.ip}")
     meter = Meter(fabric, driver, names_all)
     for name in names:

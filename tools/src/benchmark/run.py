@@ -92,7 +92,7 @@ def _bring_up(pair: Pair, driver: str) -> dict[str, Sample]:
     samples = {"module_load": sample([client], partial(load, driver, client))}
     load(driver, pair.server)
     for node in pair:
-        node.wait_ib0()
+        node.wait_interface()
     client.run(f"ping -c 1 -w 60 {pair.server.ip}")
     samples["memory_idle"] = sample([], lambda: kernel_memory(client) - unloaded)
     samples["loaded_size"] = sample([], partial(loaded_size, driver, client))

@@ -36,7 +36,7 @@ def manage_from(fabric: Fabric, node: Node, options: str = "") -> None:
         each.run("fabric-sm stop")
     node.run(f"rm -f {SM_LOG}; fabric-sm start {options}; fabric-wait 240 subnet", 300)
     for each in fabric.nodes:
-        each.wait_ib0()
+        each.wait_interface()
 
 
 def restore_manager_later(fabric: Fabric) -> None:

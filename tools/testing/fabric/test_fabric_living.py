@@ -114,7 +114,7 @@ def test_status_tells_the_drivers_and_what_is_wrong(fabric, node):
     for facts, guest in zip(before["nodes"], fabric.nodes, strict=True):
         assert (facts["state"], facts["driver"], facts["ipoib"]) == ("up", *[guest.driver] * 2)
         assert [port["state"] for port in facts["ports"]] == ["ACTIVE"]
-    node.after_test(node.wait_ib0)
+    node.after_test(node.wait_interface)
     node.defer("ip link set ib0 up")
     node.run("ip link set ib0 down")
     assert set(status(fabric)["problems"]) - set(before["problems"]) == {"node1: ib0 is down"}
@@ -182,7 +182,7 @@ def interrupt_a_job(fabric, number, interruption):
     assert not writer.wait(check=False).ok
     wait_for(lambda: status(fabric)["nodes"][number - 1]["boots"] == 2, "a second boot")
     for each in node, peer:
-        each.wait_ib0(300)
+        each.wait_interface(300)
     reach(peer, node.ip)
     check(Pair(node, peer), "rc_data")
     return status(fabric)
@@ -208,7 +208,7 @@ def test_a_node_comes_back_from_a_reboot_but_not_from_a_poweroff(fabric):
     fabric.spent = True
     node = fabric.nodes[1]
     node.run("reboot", check=False)
-    node.wait_ib0(300)
+    node.wait_interface(300)
     node.run("poweroff", check=False)
     wait_for(lambda: status(fabric)["problems"] == ["node2: it is off"], "the node to be off")
     assert node.run("true", check=False).status == 255

@@ -125,7 +125,7 @@ def test_unbinding_amid_bad_requests(pair):
         objects, entries, still_pinned = held(node)
         assert (sum(objects.values()), entries, still_pinned) == (0, 0, pinned)
         node.run(f"echo {function} >{driver}/bind")
-        node.wait_ib0()
+        node.wait_interface()
     # The node's hardware address has changed with its QPN.
     pair.server.run("ip neighbour flush dev ib0")
     check(pair, "fence")

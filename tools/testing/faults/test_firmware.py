@@ -41,10 +41,10 @@ signal.pause()'"""
 @pytest.fixture
 def running(node):
     """A node whose card works before the test and again after it."""
-    node.wait_ib0()
+    node.wait_interface()
     yield node
     node.run(f"test -e /sys/bus/pci/devices/{FUNCTION}/driver || {BIND}")
-    node.wait_ib0()
+    node.wait_interface()
 
 
 def test_pages_are_lent_and_returned_on_request(running):

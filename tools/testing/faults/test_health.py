@@ -94,7 +94,7 @@ def test_cable_events_are_logged(pair):
     wait_logged(node, log, rust="module 0 is unplugged", stock="Cable unplugged")
     node.link(True)
     wait_logged(node, log, rust="module 0 is plugged in", stock="Cable plugged")
-    node.wait_ib0()
+    node.wait_interface()
 
 
 @FLEET
@@ -149,7 +149,7 @@ def test_a_failure_is_dumped_and_can_wait_for_the_operator(pair):
     dump = devlink(node, f"health dump show {CARD} reporter fw_fatal")
     assert (dump["Cause"], dump["Syndrome"]) == ("its firmware asks for a reset", 1)
     assert len(dump["health_buffer"]) == 64
-    node.wait_ib0()
+    node.wait_interface()
 
     node.run(f"devlink health set {CARD} reporter fw_fatal auto_recover false")
     node.defer(f"devlink health set {CARD} reporter fw_fatal auto_recover true")
@@ -160,6 +160,6 @@ def test_a_failure_is_dumped_and_can_wait_for_the_operator(pair):
     node.run(f"devlink health recover {CARD} reporter fw_fatal")
     wait_for(lambda: diagnosis() == {"State": "running", "Resets": resets + 2}, "the restart")
     assert has_recovered(2)
-    node.wait_ib0()
+    node.wait_interface()
     pair.server.run("ip neighbour flush dev ib0")
     node.run(f"ping -c1 -w60 {pair.server.ip}")

@@ -65,7 +65,7 @@ def test_fifty_flaps(pair):
     before = holdings(node)
     for _ in range(50):
         flap(pair)
-    node.wait_ib0()
+    node.wait_interface()
     reach(node, pair.server.ip)
     check(pair, "rc_data")
     wait_clean(node, before)
@@ -134,7 +134,7 @@ def test_sm_restart(fabric):
     wait_for(lambda: len(events(watchers[2])) >= 5, "the last event")
     assert events(watchers[2]) == [again, down, down, again, up]
     for node in fabric.nodes:
-        node.wait_ib0()
+        node.wait_interface()
         gid = IPv6Address("fe80::") + int(guid(node), 16)
         rust.wait_until(f"saquery -m 0xc000 --smkey 1 | grep -qF '{gid} ('")
 
@@ -178,6 +178,6 @@ def test_scraping(pair):
     scrapes = node.spawn(f"while {fetch} >/dev/null; do echo scraped; done")
     scrapes.wait_for_output("scraped")
     node.run(f"{UNBIND}; {BIND}")
-    node.wait_ib0()
+    node.wait_interface()
     scrape(4)
     assert scrapes.running and collector.running

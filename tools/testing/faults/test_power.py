@@ -42,7 +42,7 @@ def reboot_under_writes(fabric, load, trigger):
 def assert_works_again(fabric):
     peer, node = fabric.nodes
     node.run(f"fabric-load {node.driver} {node.ipoib}")
-    node.wait_ib0()
+    node.wait_interface()
     reach(peer, node.ip)
     check(Pair(peer, node), "rc_data")
 
@@ -96,7 +96,7 @@ def test_suspend_and_resume(pair):
     for command in "DISABLE_HCA", "ENABLE_HCA":
         assert after["commands"][command] == before["commands"].get(command, 0) + 1
     assert after["resets"] == before["resets"]
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)
     reach(peer, node.ip)
     check(pair, "rc_data")

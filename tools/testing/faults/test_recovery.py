@@ -48,7 +48,7 @@ def victim(pair):
     warm_up(node)
     before = holdings(node)
     yield node
-    node.wait_ib0()
+    node.wait_interface()
     reach(pair.server, node.ip)
     check(pair, "flush")
     warm_up(node)

@@ -33,7 +33,7 @@ def test_load_cycles(pair, cycles):
 
         node.run(f"fabric-load {node.driver} {node.ipoib}")
         ask_for_sweep(pair.server)
-        node.wait_ib0()
+        node.wait_interface()
         # The node's hardware address has changed with its QPN.
         pair.server.run("ip neighbour flush dev ib0")
         node.run(f"ping -c1 -i0.2 -w60 {pair.server.ip}")
@@ -46,6 +46,6 @@ def test_addresses_and_opensm_return_with_the_driver(pair):
     provider = {"rust": "mlx5_rs", "stock": "mlx5_ib"}[server.driver]
     server.run(f"rmmod {provider}; ! test -e /sys/class/net/ib0")
     server.run(f"modprobe {provider}")
-    server.wait_ib0()
+    server.wait_interface()
     client.run("ip neighbour flush dev ib0")
     client.wait_until(f"ping -c1 -W1 {server.ip} && ping -c1 -W1 {server.ip6}")

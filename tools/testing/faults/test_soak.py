@@ -93,13 +93,13 @@ def soak(fabric, names):
     for name in names:
         print(name)
         STRIKES[name](node)
-        node.wait_ib0()
+        node.wait_interface()
         reach(peer, node.ip)
         wait_for_success(loads)
     for load in loads:
         load.kill()
     node.run(RESET)
-    node.wait_ib0()
+    node.wait_interface()
     check(Pair(peer, node), "rc_data")
     warm_up(node)
     wait_clean(node, before)

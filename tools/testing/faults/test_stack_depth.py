@@ -28,7 +28,7 @@ def test_starting_under_clients_and_the_verbs_leave_room(pair, load):
         echo 1 >/proc/sys/kernel/stack_tracer_enabled
     """)
     node.run(load)
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)
     reach(node, peer.ip)
     node.run(program("verbs-tour"))

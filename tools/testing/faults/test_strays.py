@@ -46,7 +46,7 @@ def test_management_and_ip_carry_on(fabric, pair, mode):
     # The first asks through the SMI QP, and the second through the GSI QP.
     node.wait_until(f"smpquery nodedesc {lid(peer)} | grep -q MT4115")
     node.wait_until("saquery | grep -q NodeRecord")
-    node.wait_ib0()
+    node.wait_interface()
     reach(peer, node.ip)
     transfer(pair, MIB)
     check(pair, "flush")

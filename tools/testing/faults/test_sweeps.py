@@ -179,4 +179,4 @@ def test_a_failed_allocation_while_channels_open(node, owner):
             break
     assert refusals > 5
     node.run("ip link set eth0 up")
-    node.wait_ib0()
+    node.wait_interface()

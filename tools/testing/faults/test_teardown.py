@@ -107,7 +107,7 @@ def wait_working(pair):
     peer, node = pair
     node.wait_until("grep -q LinkUp /sys/class/infiniband/mlx5_0/ports/1/phys_state")
     ask_for_sweep(peer)
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)
     warm_up(node)
 

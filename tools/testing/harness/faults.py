@@ -100,7 +100,7 @@ def set_command_timeout(node: Node, seconds: int) -> None:
 
     def reload(options: str) -> None:
         node.run(f"rmmod mlx5_rs; modprobe mlx5_rs {options}")
-        node.wait_ib0()
+        node.wait_interface()
 
     node.after_test(lambda: reload(""))
     reload(f"command_timeout={seconds}")
@@ -119,7 +119,7 @@ def wait_unanswered(node: Node, seconds: int) -> None:
 def wait_recovered(node: Node, resets: int) -> None:
     """Waits until the card has been reset more than `resets` times, and ib0 is back."""
     wait_for(lambda: node.stats()["resets"] > resets, "a reset")
-    node.wait_ib0()
+    node.wait_interface()
 
 
 class Scenario:

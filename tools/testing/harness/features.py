@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""The drivers on which each feature of a ConnectX-6 is tested.
+"""The drivers on which the features of a ConnectX-6 are tested.
 
 All of these tests share one boot for each pairing. It has a strict IOMMU, so the model counts a
 violation if the card touches a page that the driver has given up.
@@ -26,27 +26,12 @@ def _on_cx6(*names: str, full: tuple[str, ...] = ()) -> pytest.MarkDecorator:
     return pairings(*names, full=full, profile="cx6", iommu=True)
 
 
-STOCK = Drivers(_on_cx6("stock-stock"), _on_cx6("stock-stock"))
 RUST = Drivers(_on_cx6("rust-stock"), _on_cx6("rust-stock"))
 BOTH = Drivers(
     _on_cx6("rust-stock", "stock-rust", full=("stock-stock",)),
     _on_cx6("rust-stock", full=("stock-stock",)),
 )
 
-CQE_FORMATS = BOTH
-DC = BOTH
-DEVICE_MEMORY = BOTH
-DEVX = BOTH
-DMA_BUF = BOTH
-HW_COUNTERS = BOTH
-MASKED_ATOMICS = BOTH
-MOVABLE_DMA_BUF = BOTH
-NULL_MR = BOTH
-ODP = BOTH
-PORT_QUERIES = BOTH
-T10_DIF = BOTH
-TAG_MATCHING = BOTH
-WALL_CLOCK = BOTH
 
 FLEET = pairings("rust-rust", full=("stock-stock",), profile="cx6,cx6-vf")
 """A physical function as the server, and a virtual one as the client."""

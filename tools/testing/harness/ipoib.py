@@ -104,7 +104,7 @@ def waits_in(node: Node, function: str) -> bool:
 def restart(node: Node) -> None:
     """Has ib0 forget its paths and groups."""
     node.run("ip link set ib0 down; ip link set ib0 up")
-    node.wait_ib0()
+    node.wait_interface()
 
 
 def wait_carrier(node: Node, interface: str, on: bool = True) -> None:
@@ -134,7 +134,7 @@ def reload(node: Node, ipoib: str) -> None:
     """Replaces the IPoIB driver with `ipoib`."""
     node.run(f"rmmod {MODULES[node.ipoib]}; modprobe {MODULES[ipoib]}")
     node.ipoib = ipoib
-    node.wait_ib0()
+    node.wait_interface()
 
 
 def forget_neighbours(*nodes: Node) -> None:

@@ -69,7 +69,7 @@ class Node:
         """Waits until every port is ACTIVE."""
         self.run(f"fabric-wait {timeout * PATIENCE:.0f} active", timeout + TIMEOUT)
 
-    def wait_ib0(self, timeout: int = int(TIMEOUT)) -> None:
+    def wait_interface(self, timeout: int = int(TIMEOUT)) -> None:
         """Waits until ib0 or eth0 has its addresses and carrier."""
         self.run(f"fabric-wait {timeout * PATIENCE:.0f} {self.interface}", timeout + TIMEOUT)
 

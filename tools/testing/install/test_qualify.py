@@ -22,7 +22,7 @@ def test_a_card_leaves_a_module_that_takes_every_card(fabric):
         node.run(f"/src/tools/install/ibrs use --once --yes {name} {FUNCTION}")
         node.run(f"test -e /sys/bus/pci/drivers/{module}/{FUNCTION}")
         assert node.read(f"/sys/bus/pci/devices/{FUNCTION}/driver_override").strip() == override
-        node.wait_ib0()
+        node.wait_interface()
 
 
 @pytest.mark.full

@@ -109,7 +109,7 @@ def test_vxlan_carries_ethernet(pair):
 @on_three_nodes
 def test_a_bond_fails_over_and_back(pair):
     peer, node = pair
-    node.after_test(node.wait_ib0)
+    node.after_test(node.wait_interface)
     node.defer(f"ip link del bond1 || true; modprobe {MODULES[node.ipoib]}")
     peer.defer("ip address del 10.8.0.1/24 dev ib0; ip neigh flush all")
     node.run(

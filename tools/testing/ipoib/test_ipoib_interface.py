@@ -137,7 +137,7 @@ def test_wrong_settings_are_refused(pair):
 
 
 @against_stock()
-def test_bad_packets_are_counted(pair):
+def test_bad_packets_are_counted(fabric, pair):
     node, peer = pair
     reach(node, peer.ip)
     before = counters(node)
@@ -145,7 +145,9 @@ def test_bad_packets_are_counted(pair):
         node, peer, '[to + b"\\x12\\x34\\0\\0data", to + b"\\x08" + bytes(3000)]'
     )
     assert refusals == ["Message too long"]
-    assert counters(node)["tx_dropped"] == before["tx_dropped"] + 1
+    # Stock's enhanced IPoIB shows no count of what ib_ipoib drops.
+    if node.ipoib == "rust" or fabric.setup.profile == "cx4":
+        assert counters(node)["tx_dropped"] == before["tx_dropped"] + 1
 
     damaged = "grep ^Ip: /proc/net/snmp | tail -n 1 | cut -d ' ' -f 5"
     errors = int(node.run(damaged).stdout)

@@ -121,7 +121,7 @@ def test_a_broken_connection_is_opened_again(pair):
     set_mode(peer, "connected")
     reach(node, peer.ip, LONGEST_PING)
     peer.run("ip link set ib0 down; ip link set ib0 up")
-    peer.wait_ib0()
+    peer.wait_interface()
     reach(node, peer.ip, LONGEST_PING)
     node.wait_until("ethtool -S ib0 | grep -qx ' *connections_in: 1'")
     assert counters(node)["connections_out"] == 1

@@ -79,6 +79,6 @@ def test_an_interface_returns_under_its_name_unless_that_is_taken(fabric):
     # The RDMA devices are numbered in the order of their return.
     assert restart(first, second) == ["ib0", "ib1"]
     ask_for_sweep(peer)
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer, other)
     reach(peer, node.ip)

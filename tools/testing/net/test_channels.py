@@ -175,7 +175,7 @@ def test_enhanced_ipoib_can_be_turned_off(pair):
 
     def load(options):
         node.run(f"rmmod mlx5_rs; modprobe mlx5_rs {options}")
-        node.wait_ib0()
+        node.wait_interface()
         forget_neighbours(peer)
         reach(node, peer.ip)
         return node.succeeds("ethtool -x ib0")

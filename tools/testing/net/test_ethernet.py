@@ -208,7 +208,7 @@ def test_rings_coalescing_and_pause(pair):
     assert re.search(r"RX:\s+off\nTX:\s+on", ethtool(node, "-a"))
     for wrong in "-G eth0 rx 100000", "-L eth0 combined 3", "-C eth0 rx-usecs 70000":
         assert not node.succeeds(f"ethtool {wrong}")
-    node.wait_ib0()
+    node.wait_interface()
     transfer(pair, MIB)
     transfer(Pair(peer, node), MIB)
 
@@ -217,7 +217,7 @@ def test_rings_coalescing_and_pause(pair):
 @against_stock
 def test_the_speed_can_be_chosen(pair):
     node, peer = pair
-    node.after_test(node.wait_ib0)
+    node.after_test(node.wait_interface)
     node.defer("ethtool -s eth0 autoneg on")
     node.run("ethtool -s eth0 speed 25000 autoneg off")
     node.wait_until("grep -qx 25000 /sys/class/net/eth0/speed")
@@ -262,4 +262,4 @@ def test_a_function_is_not_taken_unasked(node):
     assert log.lines("Ethernet.*driver_override")
     assert_forgotten(node)
     node.run(f"echo mlx5_rs >{override}; {BIND}")
-    node.wait_ib0()
+    node.wait_interface()

@@ -23,7 +23,7 @@ def victim(pair):
     for end, other in pair, reversed(pair):
         end.spawn(f"while :; do ping -q -i 0.02 -s 5000 {other.ip} || sleep 1; done")
     yield node
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(*pair)
     reach(peer, node.ip)
     transfer(pair, MIB)
@@ -110,5 +110,5 @@ def test_a_failed_command_during_a_change(pair, change):
     node.run(UNBIND)
     assert_forgotten(node)
     node.run(BIND)
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)

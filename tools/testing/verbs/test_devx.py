@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""DEVX, with which a process writes firmware commands. harness/features.py names the drivers."""
+"""DEVX, with which a process writes firmware commands."""
 
 import pytest
 
 from harness import wait_for
 from harness.faults import drain_mkey_cache, pinned_pages
-from harness.features import DEVX, RUST
+from harness.features import BOTH, RUST
 from harness.mpi import AS_USER
 from harness.programs import program
 from harness.verbs_check import DEVICE, check, check_locally
@@ -31,13 +31,13 @@ def start_waiting(node, case):
     return job
 
 
-@DEVX.server
+@BOTH.server
 def test_queues_carry_data_and_raise_events(pair):
     cases = "devx_data devx_data_in_dma_buf devx_collapsed_cq devx_events devx_on_a_verbs_qp"
     check(pair, cases)
 
 
-@DEVX.server
+@BOTH.server
 def test_a_process_reaches_only_its_own_and_leaves_nothing(fabric, pair):
     node = pair.server
     # The driver makes its UMR QP on first use, and keeps it.
@@ -59,7 +59,7 @@ def test_page_faults_in_wqes_and_through_a_ksm(pair):
 
 
 @pytest.mark.full
-@DEVX.server
+@BOTH.server
 def test_objects_count_against_the_cgroup(pair):
     node, group = pair.server, "/sys/fs/cgroup/devx"
     node.run(f"echo +rdma >/sys/fs/cgroup/cgroup.subtree_control; mkdir {group}")
@@ -79,17 +79,17 @@ def test_channels_hear_of_the_cable_and_survive_a_reset(fabric, pair):
     assert job.wait().stdout.count(": ok") == 2
     node.link(True)
     node.run("rm /tmp/subscribed")
-    node.wait_ib0()
+    node.wait_interface()
 
     job = start_waiting(node, "devx_outlives_the_device")
     node.run(f"echo 1 >{DEVICE}/device/reset")
     assert job.wait().stdout.count(": ok") == 2
-    node.wait_ib0()
+    node.wait_interface()
     assert [node.stats()["objects"][kind] for kind in ("uctx", "umem", "dct")] == [0, 0, 0]
     check_locally(node, "devx_data")
 
 
 @pytest.mark.full
-@DEVX.server
+@BOTH.server
 def test_rdma_core(pair):
     assert_section_passes(pair.server, "devx")

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""MRs in dma-bufs. harness/features.py names the drivers."""
+"""MRs in dma-bufs."""
 
 import pytest
 
-from harness.features import DMA_BUF, MOVABLE_DMA_BUF
+from harness.features import BOTH
 from harness.programs import program
 from harness.verbs_check import check, check_locally
 
@@ -21,42 +21,42 @@ def exporters(pair):
     return pair
 
 
-@DMA_BUF.pair
+@BOTH.pair
 def test_every_byte_arrives_at_odd_offsets(pair):
     check(pair, "udmabuf_data dma_heap_relaxed_data")
 
 
-@DMA_BUF.pair
+@BOTH.pair
 def test_deregistration_ends_the_access(pair):
     check(pair, "dma_buf_deregistered")
 
 
 @pytest.mark.full
-@DMA_BUF.pair
+@BOTH.pair
 def test_revocation_ends_the_access(exporters):
     check(exporters, "dma_buf_revoked")
 
 
 @pytest.mark.full
-@MOVABLE_DMA_BUF.pair
+@BOTH.pair
 def test_an_mr_follows_its_buffer(exporters):
     check(exporters, "dma_buf_moved")
 
 
-@DMA_BUF.server
+@BOTH.server
 def test_probes_and_bad_arguments_get_their_errors(pair):
     check_locally(pair.server, "dma_buf_arguments")
 
 
 @pytest.mark.full
-@DMA_BUF.pair
+@BOTH.pair
 def test_every_byte_arrives_though_packets_are_lost(pair):
     pair.client.fault("drop 2")
     check(pair, "dma_heap_data")
 
 
 @pytest.mark.full
-@DMA_BUF.server
+@BOTH.server
 def test_ucx_finds_the_support(pair):
     result = pair.server.run("UCX_LOG_LEVEL=debug ucx_info -d", timeout=600)
     assert "mlx5_0: dmabuf is supported" in result.output

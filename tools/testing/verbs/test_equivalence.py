@@ -73,14 +73,14 @@ def manage_ethernet(node):
         ethtool -s eth0 speed 25000 autoneg off
         ip link set eth0 mtu 4200 promisc on; ip link set eth0 mtu 1500 promisc off
     """)
-    node.wait_ib0()
+    node.wait_interface()
     node.wait_active()
 
 
 def work(pair, profile):
     peer, node = pair
     is_minimal = profile == "minimal"
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)
     node.run(f"ping -c1 -w60 {peer.ip}; ping -c1 -w60 -s9000 {peer.ip}")
     pair.run(
@@ -123,7 +123,7 @@ def record(fabric):
         (fabric.folder.parent / f"{profile_of(fabric)}-{driver}.jsonl").write_bytes(b"".join(lines))
         traces[driver] = [json.loads(line) for line in lines]
     node.run("fabric-load stock stock")
-    node.wait_ib0()
+    node.wait_interface()
     forget_neighbours(peer)
     return traces
 

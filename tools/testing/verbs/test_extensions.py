@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""The smaller features of a ConnectX-6. harness/features.py names the drivers."""
+"""The smaller features of a ConnectX-6."""
 
 import re
 
 import pytest
 
-from harness import features
+from harness.features import BOTH
 from harness.mpi import mpirun
 from harness.programs import program
 from harness.verbs_check import PORT, check, check_locally
@@ -23,33 +23,33 @@ HW_COUNTERS = """
 """
 
 
-@features.NULL_MR.pair
+@BOTH.pair
 def test_a_null_mr_discards_writes_and_reads_as_zeros(pair):
     check(pair, "null_mr")
 
 
 @pytest.mark.full
-@features.NULL_MR.pair
+@BOTH.pair
 def test_perftest_with_a_null_mr(pair):
     traffic.perftest(pair, "ib_write_bw --use-null-mr", 65536)
 
 
-@features.MASKED_ATOMICS.pair
+@BOTH.pair
 def test_masked_atomics(pair):
     check(pair, "masked_atomics")
 
 
-@features.WALL_CLOCK.server
+@BOTH.server
 def test_time_stamps_follow_the_system_clock(pair):
     check_locally(pair.server, "wall_clock")
 
 
-@features.PORT_QUERIES.server
+@BOTH.server
 def test_the_port_tells_its_speed(pair):
     check_locally(pair.server, "port_speed")
 
 
-@features.HW_COUNTERS.server
+@BOTH.server
 def test_every_hw_counter_can_be_read(pair):
     lines = pair.server.run(f"cd {PORT}/hw_counters; grep . *").stdout.splitlines()
     values = dict(line.split(":") for line in lines)
@@ -57,18 +57,18 @@ def test_every_hw_counter_can_be_read(pair):
     assert all(value.isdigit() for value in values.values())
 
 
-@features.DEVICE_MEMORY.pair
+@BOTH.pair
 def test_every_byte_arrives_in_device_memory(pair):
     check(pair, "device_memory_data")
 
 
-@features.DEVICE_MEMORY.server
+@BOTH.server
 def test_device_memory_runs_out_and_comes_back(pair):
     check_locally(pair.server, "device_memory_runs_out")
     assert pair.server.stats()["objects"]["memic"] == 0
 
 
-@features.DEVICE_MEMORY.server
+@BOTH.server
 def test_only_the_rust_driver_clears_device_memory_between_owners(pair):
     """The model clears nothing, which the stock driver shows."""
     is_cleared = "is_cleared" if pair.server.driver == "rust" else "is_not_cleared"
@@ -76,42 +76,42 @@ def test_only_the_rust_driver_clears_device_memory_between_owners(pair):
 
 
 @pytest.mark.full
-@features.DEVICE_MEMORY.pair
+@BOTH.pair
 def test_pingpong_in_device_memory(pair):
     traffic.pingpong(pair, "ibv_rc_pingpong -j -c")
 
 
-@features.TAG_MATCHING.server
+@BOTH.server
 def test_rdma_core_tag_matching(pair):
     assert_section_passes(pair.server, "tag matching")
 
 
 @pytest.mark.full
-@features.DEVICE_MEMORY.server
+@BOTH.server
 def test_rdma_core_device_memory(pair):
     assert_section_passes(pair.server, "device memory")
 
 
 @pytest.mark.full
-@features.CQE_FORMATS.server
+@BOTH.server
 def test_rdma_core_cqe_formats(pair):
     assert_section_passes(pair.server, "cqe formats")
 
 
 @pytest.mark.full
-@features.PORT_QUERIES.server
+@BOTH.server
 def test_rdma_core_port_queries(pair):
     assert_section_passes(pair.server, "port queries")
 
 
 @pytest.mark.full
-@features.WALL_CLOCK.server
+@BOTH.server
 def test_rdma_core_wall_clock(pair):
     assert_section_passes(pair.server, "wall clock")
 
 
 @pytest.mark.full
-@features.DEVX.pair
+@BOTH.pair
 def test_ucx_builds_its_queues_through_devx(pair):
     log = pair.server.run("UCX_LOG_LEVEL=debug ucx_info -d", timeout=600).output
     assert "mlx5_0: opened DEVX md" in log
@@ -124,14 +124,14 @@ def test_ucx_builds_its_queues_through_devx(pair):
 
 
 @pytest.mark.full
-@features.DEVX.server
+@BOTH.server
 def test_one_sided_mpi_has_nothing_to_complain_of(pair):
     job = mpirun(pair, f"{program('mpi-check')} one-sided")
     assert job.output.split() == ["2"]
 
 
 @pytest.mark.full
-@features.DEVX.server
+@BOTH.server
 def test_hpcc_over_devx(pair):
     before = pair.server.stats()["commands"].get("CREATE_UMEM", 0)
     traffic.hpcc(pair)

@@ -151,5 +151,5 @@ def test_the_subnet_manager_s_changes_raise_events(fabric, node):
     for each in stock:
         each.run("ip link set ib0 up")
     for each in fabric.nodes:
-        each.wait_ib0()
+        each.wait_interface()
     node.wait_until(f"ping -c1 -W1 {fabric.nodes[1].ip}")

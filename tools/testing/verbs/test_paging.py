@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""On-demand paging. harness/features.py names the drivers."""
+"""On-demand paging."""
 
 import pytest
 
-from harness.features import ODP
+from harness.features import BOTH
 from harness.marks import pairings
 from harness.verbs_check import check, check_locally, reserve_huge_pages
 
@@ -37,22 +37,22 @@ def add_swap(node):
     node.defer("swapoff /dev/zram0")
 
 
-@ODP.pair
+@BOTH.pair
 def test_every_byte_arrives(faulting):
     check(faulting, "implicit_data dropped_data")
 
 
-@ODP.pair
+@BOTH.pair
 def test_the_card_follows_the_mappings(faulting):
     check(faulting, "paged_mr_follows_the_mapping implicit_mr_follows_the_mapping paged_window")
 
 
-@ODP.pair
+@BOTH.pair
 def test_memory_that_cannot_be_had_gives_errors(faulting):
     check(faulting, "paged_memory_made_read_only paged_wqes_without_memory paged_key_of_another_pd")
 
 
-@ODP.server
+@BOTH.server
 def test_a_wqe_reaches_no_other_pd(pair):
     check_locally(pair.server, "paged_local_key_of_another_pd")
 
@@ -66,7 +66,7 @@ def test_a_rewritten_wqe_completes_and_reaches_no_other_pd(fabric, pair):
 
 
 @pytest.mark.full
-@ODP.pair
+@BOTH.pair
 @pytest.mark.parametrize(
     "case", ["paged_data", "paged_srq_data", "paged_dc_data", "paged_huge_page_data"]
 )
@@ -77,7 +77,7 @@ def test_every_byte_arrives_in_each_kind_of_queue_and_page(faulting, case):
 
 
 @pytest.mark.full
-@ODP.pair
+@BOTH.pair
 @pytest.mark.parametrize("case", DISTURBED.split())
 @pytest.mark.parametrize("loss", [0, 2])
 def test_every_byte_arrives_while_the_pages_change(faulting, case, loss):
@@ -89,26 +89,26 @@ def test_every_byte_arrives_while_the_pages_change(faulting, case, loss):
 
 
 @pytest.mark.full
-@ODP.server
+@BOTH.server
 def test_the_statistics_of_an_mr_count_pages(pair):
     check_locally(pair.server, "paging_statistics")
 
 
 @pytest.mark.full
-@ODP.server
+@BOTH.server
 def test_an_mr_can_be_far_larger_than_memory(pair):
     check_locally(pair.server, "paged_mr_of_64_gib")
 
 
 @pytest.mark.full
-@ODP.pair
+@BOTH.pair
 @pytest.mark.parametrize("options", ["-o", "-O", "-o -P"])
 def test_pingpong(pair, options):
     traffic.pingpong(pair, f"ibv_rc_pingpong -c {options}")
 
 
 @pytest.mark.full
-@ODP.pair
+@BOTH.pair
 @pytest.mark.parametrize("transport", ["RC", "XRC", "DC"])
 @pytest.mark.parametrize(("name", "size"), traffic.PERFTESTS.items())
 def test_perftest(pair, name, size, transport):
@@ -116,7 +116,7 @@ def test_perftest(pair, name, size, transport):
 
 
 @pytest.mark.full
-@ODP.server
+@BOTH.server
 def test_rdma_core(pair):
     reserve_huge_pages(pair.server, 16)
     assert_section_passes(pair.server, "odp")

@@ -88,7 +88,7 @@ def test_a_starved_caller_resets_nothing(node):
 @on("rust")
 def test_commands_register_memory_while_the_umr_qp_cannot_start(node):
     node.run(f"{UNBIND}; {BIND}")
-    node.wait_ib0()
+    node.wait_interface()
     log, injected = Log(node), node.stats()["injected"]
     node.fault("cmd-only RST2INIT_QP")
     node.fault("cmd-fail 1 --times 1000")

@@ -8,7 +8,7 @@ import pytest
 
 from harness import wait_for
 from harness.faults import Log
-from harness.features import T10_DIF
+from harness.features import BOTH
 from harness.marks import pairings
 from harness.storage import (
     CONFIG,
@@ -127,7 +127,7 @@ def write_block(node, disk, text, ref_tag=5):
 
 
 @pytest.mark.full
-@T10_DIF.pair
+@BOTH.pair
 def test_nvme_with_t10_dif(fabric, pair):
     # On the debug kernel the export stays.
     fabric.spent |= fabric.setup.kernel == "debug"
@@ -148,7 +148,7 @@ def test_nvme_with_t10_dif(fabric, pair):
 
 
 @pytest.mark.full
-@T10_DIF.pair
+@BOTH.pair
 def test_iser_with_t10_dif(pair):
     # The initiator's card turns IP checksums in memory into CRCs on the wire.
     verify_protected(pair, connect_iser(pair, is_protected=True), "IP")
