@@ -50,7 +50,7 @@ FULL = Lane(
         "tutorial": "tutorial",
         "host": "benchmark shards root fabric_*",
         "verbs": "verbs traffic operator variants",
-        "connectx-6": "dc dma_buf extensions appearance",
+        "connectx-6": "dc devx dma_buf extensions appearance",
         "fleet": "health vf",
         "paging-changes": "paging::*pages_change*",
         "paging": "paging",
@@ -95,7 +95,7 @@ DEBUG = Lane(
     {
         "traffic": "traffic",
         "verbs": "verbs",
-        "connectx-6": "dc dma_buf extensions appearance",
+        "connectx-6": "dc devx dma_buf extensions appearance",
         "paging-changes-rust": "paging::*pages_change*rust-stock*",
         "paging-changes": "paging::*pages_change*",
         "paging-perftest": "paging::*perftest*",
