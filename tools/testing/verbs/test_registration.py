@@ -99,7 +99,8 @@ def test_commands_register_memory_while_the_umr_qp_cannot_start(node):
     node.fault("clear")
     made = node.stats()["commands"]["CREATE_MKEY"]
     check_locally(node, "registration_alone")
-    assert node.stats()["commands"]["CREATE_MKEY"] == made + 2
+    # Ten registrations fill the cache: with two MKeys if the two processes overlap, or else one.
+    assert node.stats()["commands"]["CREATE_MKEY"] - made in (1, 2)
 
 
 @pytest.mark.full
