@@ -131,10 +131,14 @@ impl Ethernet {
                 .transpose()?,
         };
         let state = &mut *device.data().state.lock();
-        if let Err(error) = state.chosen.restore(&card.port) {
+        match state.chosen.restore(&card.port) {
             // New firmware may refuse them, which must not cost the node its card.
-            device.warn(fmt!("the port has lost its settings: {error:?}"));
-            state.chosen = PortSettings::default();
+            Err(error) if error == EINVAL || error == EOPNOTSUPP => {
+                device.warn(fmt!("the port has lost its settings: {error:?}"));
+                state.chosen = PortSettings::default();
+            }
+            // After any other failure, the next start tries them again.
+            restored => restored?,
         }
         card.port.set_enabled(false)?;
         state.card = Some(card);
