@@ -130,12 +130,12 @@ def test_a_broken_connection_is_opened_again(pair):
 @against_stock()
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("off", ["", "tso", "tx", "rx", "sg", "gro"])
-def test_transfers_are_exact_with_each_offload_off(pair, off, size):
+def test_transfers_are_exact_with_each_offload_off(fabric, pair, off, size):
     node = pair.server
     features = node.run("ethtool -k ib0").stdout
     for name in "rx-checksumming", "tx-checksumming", "scatter-gather", "tcp-segmentation-offload":
         assert f"\n{name}: on" in features
-    if off == "sg" and node.ipoib == "stock":
+    if off == "sg" and (node.ipoib, fabric.setup.profile) == ("stock", "cx4"):
         assert "tx-scatter-gather: on [fixed]" in features
     elif off:
         node.defer(f"ethtool -K ib0 {off} on")
