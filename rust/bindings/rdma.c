@@ -109,9 +109,10 @@ bool rs_is_pci_p2pdma_page(const struct page *page)
 	return is_pci_p2pdma_page(page);
 }
 
+/* Unlike dma_dev_need_sync(), it does not say so merely because the DMA API is being checked. */
 bool rs_dma_dev_need_sync(const struct device *device)
 {
-	return dma_dev_need_sync(device);
+	return IS_ENABLED(CONFIG_DMA_NEED_SYNC) && !dev_dma_skip_sync(device);
 }
 
 unsigned long rs_default_map_window(void)
