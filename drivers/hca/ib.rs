@@ -79,7 +79,7 @@ pub(crate) struct IbDev {
     clock: Option<clock::Clock>,
     memic: Option<Arc<hw::MemicWindow>>,
     dev_resources: hw::DevResources,
-    mcgs: Pin<KBox<mcg::McgTable>>,
+    mcgs: Arc<mcg::McgTable>,
     /// Storage and IP wait for the work that repairs their QPs.
     repairs: Queue,
     /// Counts for every QP that is not bound to a Q counter of its own.

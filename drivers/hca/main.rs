@@ -141,6 +141,10 @@ impl io::pci::Driver for Adapter {
         KBox::into_inner(firmware).stop(function);
     }
 
+    fn stays_away(&mut self) {
+        self.ethernet = None;
+    }
+
     fn shut_down(&mut self, loaded: &mut Loaded, function: &Function<'_>) {
         loaded.firmware.shut_down(function);
     }

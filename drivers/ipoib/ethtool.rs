@@ -17,15 +17,15 @@ impl EthtoolOps<Interface> for IpoibEthtoolOps {
     const STATS: &'static [&'static [&'static str]] = &[counters::NAMES];
 
     fn bus_device(interface: &Interface) -> Option<&kernel::device::Device> {
-        interface.port.ib.device().dma_device()
+        Some(&interface.port.card)
     }
 
     fn fw_version(interface: &Interface) -> [u8; 32] {
-        interface.port.ib.device().fw_str()
+        (interface.resources()).map_or([0; 32], |it| it.port.device().fw_str())
     }
 
     fn get_link_speed(interface: &Interface) -> Option<u32> {
-        Port::rate(&interface.port.ib.query_port().ok()?)
+        Port::rate(&interface.resources().ok()?.port.query_port().ok()?)
     }
 
     fn get_ethtool_stats(interface: &Interface, stats: &mut [u64], _: &mut [u64]) {
@@ -53,7 +53,7 @@ impl EthtoolOps<Interface> for IpoibEthtoolOps {
     }
 
     fn set_coalesce(interface: &Interface, coalesce: Coalesce) -> Result {
-        (interface.datagrams.verbs().ok_or(EOPNOTSUPP)?)
+        (interface.resources()?.ud.as_ref().ok_or(EOPNOTSUPP)?)
             .set_coalesce(coalesce.frames.try_into()?, coalesce.usecs.try_into()?)?;
         interface.update(|settings| settings.coalesce = coalesce);
         interface.works.control.schedule();

@@ -5,7 +5,7 @@
 use crate::{
     cm::CmRx,
     counters::{Counter, Counters},
-    datagrams::{Datagrams, Enhanced},
+    enhanced::Enhanced,
     neigh::NeighTables,
     poll_batch::PollBatch,
     port::IpoibPort,
@@ -13,11 +13,13 @@ use crate::{
         carrier::NoCarrier,
         mode::Mode,
         mtu::{self, MtuPolicy},
+        qpn,
         wire::{BroadcastDomain, Destination, HwAddr, HARD_HEADER_LEN, HW_ADDR_LEN},
     },
+    resources::Resources,
     settings::Settings,
     tx_ring::TxRing,
-    ud::UdTransport,
+    ud::{UdReceiver, UdTransport},
     works::Works,
 };
 use io::{new_bh_lock, sync::BhLock, work::Worker};
@@ -32,7 +34,7 @@ use kernel::{
 use netdev::{
     ethtool::Coalesce, DeviceConfig, Driver, Hardware, Napi, NetDevice, Rtnl, Unregistered,
 };
-use rdma::consumer::{Pd, RdmaNetdev};
+use rdma::consumer::{Port, RdmaNetdev};
 
 pub(crate) type IpoibDevice = netdev::Device<Interface>;
 
@@ -62,10 +64,14 @@ pub(crate) struct Interface {
     /// A parent's P_Key children, oldest first. The list changes only under the RTNL.
     #[pin]
     pub(crate) children: Mutex<KVec<ARef<IpoibDevice>>>,
-    pub(crate) pd: Arc<Pd>,
+    /// `None` during a reset. It changes only under the RTNL.
+    #[pin]
+    resources: Mutex<Option<Arc<Resources>>>,
     pub(crate) works: Arc<Works>,
     pub(crate) neigh: NeighTables,
-    pub(crate) datagrams: Datagrams,
+    /// With `None`, this driver moves the datagrams on UD QPs.
+    pub(crate) enhanced: Option<Enhanced>,
+    pub(crate) ud_rx: Arc<UdReceiver>,
     pub(crate) cm_rx: Pin<KBox<CmRx>>,
     pub(crate) tx_rings: KVec<Pin<KBox<TxRing>>>,
     pub(crate) poll_batch: PollBatch,
@@ -103,68 +109,122 @@ impl Interface {
     /// Makes the private data for `new`, whose datagrams the provider may take.
     pub(crate) fn new(
         new: &mut Unregistered<'_, Self>,
-        port: &Arc<IpoibPort>,
+        (ib, port): (&Port, &Arc<IpoibPort>),
         origin: Origin,
         pkey: u16,
         guid: Option<[u8; 8]>,
     ) -> Result<Pin<KBox<Self>>> {
-        let pd = Pd::alloc(port.ib.device())?;
-        let works = io::in_own_frame(|| Works::new(&port.resolver_queue))?;
+        let lent = io::in_own_frame(|| RdmaNetdev::lend(ib, new, port.caps.rings))?;
+        let (port_gid, is_enhanced) = (ib.query_gid(0)?.0, lent.is_some());
+        let this = Self::alloc(port, origin, is_enhanced, |settings| {
+            (settings.pkey, settings.port_gid, settings.guid) = (pkey, port_gid, guid);
+            settings.qpn = lent.map_or(0, |address| HwAddr::parse(&address).destination.qpn);
+        })?;
+        this.make_resources(ib, None)?;
+        Ok(this)
+    }
+
+    // This frame is not to lie under the provider's verbs.
+    #[inline(never)]
+    fn alloc(
+        port: &Arc<IpoibPort>,
+        origin: Origin,
+        is_enhanced: bool,
+        configure: impl FnOnce(&mut Settings),
+    ) -> Result<Pin<KBox<Self>>> {
+        let works = Works::new(&port.resolver_queue)?;
         let vector = NEXT_VECTOR.fetch_add(1, Relaxed);
         let mut tx_rings = KVec::new();
         for index in 0..port.caps.tx_rings {
             let napi = Napi::new(NAPI_FIRST_TX + index as usize)?;
-            let vector = vector.wrapping_add(index);
-            let ring = io::in_own_frame(|| TxRing::new(port, vector, napi, &works))?;
-            tx_rings.push(ring, GFP_KERNEL)?;
+            tx_rings.push(TxRing::new(napi, &works)?, GFP_KERNEL)?;
         }
-        let send_cqs = tx_rings.iter().map(|ring| &ring.cq);
-        let datagrams = match io::in_own_frame(|| RdmaNetdev::lend(&port.ib, new, port.caps.rings))?
-        {
-            Some(address) => {
-                Datagrams::Enhanced(Enhanced::new(HwAddr::parse(&address).destination.qpn))
-            }
-            None => {
-                let napi = Napi::new(NAPI_UD_RX)?;
-                Datagrams::Verbs(UdTransport::new(port, &pd, send_cqs, vector, napi, &works)?)
-            }
+        let ud_rx = UdReceiver {
+            napi: Napi::new(NAPI_UD_RX)?,
+            counters: Counters::new(),
+            comp_vector: vector,
         };
-        // This frame is not to lie under the provider's verbs.
-        io::in_own_frame(|| {
-            let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
-            let neigh = NeighTables::new(&works)?;
-            let settings = Settings {
-                pkey,
-                scope: BroadcastDomain::LINK_LOCAL,
-                port_gid: port.ib.query_gid(0)?.0,
-                guid,
-                umcast: false,
-                mtu: MtuPolicy::new(port.caps.ud_mtu, port.caps.cm_mtu),
-                rings: port.caps.rings,
-                coalesce: Coalesce::default(),
-                reason: Some(NoCarrier::Down),
-                published: Some(NoCarrier::Down),
-                children_up: None,
-            };
-            let interface = pin_init!(Self {
-                port: port.clone(),
-                origin,
-                children <- new_mutex!(KVec::new()),
-                pd,
-                works,
-                neigh,
-                datagrams,
-                cm_rx,
-                tx_rings,
-                poll_batch: PollBatch::new(),
-                counters: Counters::new(),
-                connected: AtomicFlag::new(false),
-                settings <- new_bh_lock!(settings),
-                mcast_list <- new_mutex!(KVec::new()),
-                worker <- new_mutex!(None),
+        let ud_rx = Arc::new(ud_rx, GFP_KERNEL)?;
+        let cm_rx = CmRx::new(vector, Napi::new(NAPI_CM_RX)?, &works)?;
+        let neigh = NeighTables::new(&works)?;
+        let mut settings = Settings {
+            pkey: 0,
+            qpn: 0,
+            scope: BroadcastDomain::LINK_LOCAL,
+            port_gid: Default::default(),
+            guid: None,
+            umcast: false,
+            mtu: MtuPolicy::new(port.caps.ud_mtu, port.caps.cm_mtu),
+            rings: port.caps.rings,
+            coalesce: Coalesce::default(),
+            reason: Some(NoCarrier::Down),
+            published: Some(NoCarrier::Down),
+            children_up: None,
+            wants_announcement: false,
+        };
+        configure(&mut settings);
+        let interface = pin_init!(Self {
+            port: port.clone(),
+            origin,
+            children <- new_mutex!(KVec::new()),
+            resources <- new_mutex!(None),
+            works,
+            neigh,
+            enhanced: is_enhanced.then(Enhanced::new),
+            ud_rx,
+            cm_rx,
+            tx_rings,
+            poll_batch: PollBatch::new(),
+            counters: Counters::new(),
+            connected: AtomicFlag::new(false),
+            settings <- new_bh_lock!(settings),
+            mcast_list <- new_mutex!(KVec::new()),
+            worker <- new_mutex!(None),
+        });
+        KBox::pin_init(interface, GFP_KERNEL)
+    }
+
+    fn make_resources(&self, ib: &Port, old_qpn: Option<u32>) -> Result {
+        let napis = self.tx_rings.iter().map(|ring| &ring.napi);
+        let mut new = Resources::new(ib, &self.port, self.ud_rx.comp_vector, napis)?;
+        if self.enhanced.is_none() {
+            let (port, cqs) = ((ib, &*self.port), &new.send_cqs);
+            let ud = UdTransport::new(port, &new.pd, cqs, &self.ud_rx, &self.works, old_qpn)?;
+            let Coalesce { frames, usecs } = self.update(|settings| {
+                settings.qpn = ud.qpn();
+                settings.coalesce
             });
-            KBox::pin_init(interface, GFP_KERNEL)
-        })
+            if (frames, usecs) != (0, 0) {
+                ud.set_coalesce(frames.try_into()?, usecs.try_into()?)?;
+            }
+            new.ud = Some(ud);
+        }
+        *self.resources.lock() = Some(Arc::new(new, GFP_KERNEL)?);
+        Ok(())
+    }
+
+    /// Fails during a reset.
+    pub(crate) fn resources(&self) -> Result<Arc<Resources>> {
+        self.resources.lock().clone().ok_or(ENODEV)
+    }
+
+    /// Lets go of the RDMA device. The control work must have ended.
+    pub(crate) fn drop_resources(&self, _: &Rtnl) {
+        let resources = self.resources.lock().take();
+        drop(resources);
+    }
+
+    /// Makes the QPs anew on a card that has come back, with the old QPN if that can be had.
+    pub(crate) fn renew_resources(device: &IpoibDevice, ib: &Port, rtnl: &Rtnl) -> Result {
+        let this = device.data();
+        let old_qpn = Some(this.settings().qpn);
+        if let Some(provider) = RdmaNetdev::of(device) {
+            let attach = || provider.attach(ib, rtnl);
+            let create = || attach().map(|address| (HwAddr::parse(&address).destination.qpn, ()));
+            let (qpn, ()) = qpn::seek(old_qpn, create)?;
+            this.update(|settings| settings.qpn = qpn);
+        }
+        this.make_resources(ib, old_qpn)
     }
 
     /// Registers the netdev, and adds a P_Key child to its parent's list.
@@ -174,18 +234,14 @@ impl Interface {
         rtnl: &Rtnl,
     ) -> Result<ARef<IpoibDevice>> {
         let (port, settings) = (this.port.clone(), this.settings());
-        let card = port
-            .ib
-            .device()
-            .dma_device()
-            .filter(|_| this.parent().is_none());
+        let card = this.parent().is_none().then_some(&*port.card);
         let config = DeviceConfig {
-            address: this.address(&settings).to_bytes(),
+            address: settings.address().to_bytes(),
             broadcast: settings.broadcast(settings.scope),
             mtu: settings.mtu.preferred(Mode::Datagram),
             features: port.caps.features,
             tx_queues: this.tx_rings.len(),
-            port: card.map(|card| (card, port.ib.number() as u16 - 1)),
+            port: card.map(|card| (card, port.number as u16 - 1)),
         };
         // Nothing may fail once the netdev is registered.
         if let Some(parent) = this.parent() {
@@ -235,18 +291,6 @@ impl Interface {
         change(&mut self.settings.lock())
     }
 
-    /// The hardware address. It has the RC flag in either mode, and REQs are always accepted,
-    /// since peers keep an address for longer than a mode may last.
-    pub(crate) fn address(&self, settings: &Settings) -> HwAddr {
-        HwAddr {
-            destination: Destination {
-                gid: settings.gid(),
-                qpn: self.datagrams.qpn(),
-            },
-            accepts_rc: true,
-        }
-    }
-
     #[inline]
     pub(crate) fn mode(&self) -> Mode {
         if self.connected.load(Relaxed) {
@@ -259,10 +303,10 @@ impl Interface {
     /// The index of the ring that has the connection to `peer`.
     #[inline]
     pub(crate) fn ring_for(device: &IpoibDevice, peer: &Destination) -> usize {
-        let in_use = match device.data().datagrams {
-            Datagrams::Verbs(_) => device.real_num_tx_queues(),
+        let in_use = match device.data().enhanced {
+            None => device.real_num_tx_queues(),
             // The provider changes the number of queues unknown to this driver.
-            Datagrams::Enhanced(_) => device.data().tx_rings.len(),
+            Some(_) => device.data().tx_rings.len(),
         };
         peer.hash(0) % in_use.max(1)
     }
@@ -271,9 +315,13 @@ impl Interface {
     #[inline(never)]
     pub(crate) fn total(&self, counter: Counter) -> u64 {
         let tx_rings = self.tx_rings.iter().map(|ring| &ring.counters);
-        let ud = self.datagrams.verbs().map(UdTransport::counters);
-        let others = [&self.counters, &*self.neigh.counters, &self.cm_rx.counters];
-        Iterator::chain(Iterator::chain(tx_rings, ud), others)
+        let others = [
+            &self.counters,
+            &*self.neigh.counters,
+            &self.ud_rx.counters,
+            &self.cm_rx.counters,
+        ];
+        Iterator::chain(tx_rings, others)
             .fold(0, |sum, counters| sum.wrapping_add(counters.get(counter)))
     }
 
@@ -301,10 +349,11 @@ impl Interface {
         let settings = this.update(|settings| {
             let before = *settings;
             settings.published = settings.reason;
+            settings.wants_announcement = false;
             before
         });
         device.set_addresses(
-            &this.address(&settings).to_bytes(),
+            &settings.address().to_bytes(),
             // A new scope stays in the address, though it is taken up only at the next start.
             &settings.broadcast(BroadcastDomain::scope_of(&device.broadcast(rtnl))),
             rtnl,
@@ -317,6 +366,9 @@ impl Interface {
             }
         }
         device.set_carrier(settings.reason.is_none());
+        if settings.wants_announcement {
+            device.notify_peers(rtnl);
+        }
         match settings.reason {
             _ if settings.reason == settings.published => (),
             None => device.info(format_args!("carrier on")),

@@ -5,12 +5,12 @@
 //! Imports point down this list:
 //!
 //! - [`netlink`], [`netdev_ops`], [`ethtool`] and [`sysfs`] are what the stack calls. [`parent`]
-//!   and [`pkey_child`] make and remove interfaces.
+//!   and [`pkey_child`] make and remove interfaces, and [`detached`] keeps them over a reset.
 //! - [`control`] is two works for each interface that is up. They make the multicast joins, paths
 //!   and connections match the state of the port and what the data path asks for.
 //! - [`xmit`] and [`napi`] are the entries of the data path.
 //! - [`interface`] is the netdev's private data, which owns all below.
-//! - [`tx_ring`], [`datagrams`], [`ud`], [`neigh`] and [`cm`] move packets. That never sleeps, and
+//! - [`tx_ring`], [`enhanced`], [`ud`], [`neigh`] and [`cm`] move packets. That never sleeps, and
 //!   takes no lock that the whole interface shares. They reach the control plane only through
 //!   [`works`].
 //! - [`protocol`] has the formats and the rules.
@@ -23,7 +23,8 @@
 mod cm;
 mod control;
 mod counters;
-mod datagrams;
+mod detached;
+mod enhanced;
 mod ethtool;
 mod interface;
 mod names;
@@ -37,6 +38,7 @@ mod poll_batch;
 mod port;
 #[allow(unreachable_pub)]
 mod protocol;
+mod resources;
 mod rx;
 mod settings;
 mod sysfs;
@@ -46,6 +48,7 @@ mod ud;
 mod works;
 mod xmit;
 
+use detached::{Detached, Reaper};
 use interface::Interface;
 use kernel::{
     prelude::*,
@@ -97,13 +100,36 @@ impl kernel::Module for Module {
             }
         })?;
         let names = FormerNames::new()?;
+        let (detached, _reaper) = Detached::new()?;
+        let client = IpoibClient {
+            _reaper,
+            detached,
+            kind,
+            names,
+            rings,
+        };
         Ok(Self {
-            _client: Registration::new(IpoibClient { kind, names, rings })?,
+            _client: Registration::new(client)?,
         })
     }
 }
 
+/// The interfaces of one RDMA device.
+struct Ports {
+    parents: KVec<ParentInterface>,
+    detached: Arc<Detached>,
+}
+
+impl Drop for Ports {
+    fn drop(&mut self) {
+        (self.parents.drain_all()).for_each(|parent| self.detached.keep(parent));
+    }
+}
+
 struct IpoibClient {
+    _reaper: Reaper,
+    /// Before the kind, whose removal waits for the interfaces.
+    detached: Arc<Detached>,
     kind: Arc<LinkKind<Interface>>,
     names: Arc<FormerNames>,
     rings: RingSizes,
@@ -112,31 +138,35 @@ struct IpoibClient {
 impl Client for IpoibClient {
     const NAME: &'static CStr = c"ipoib_rs";
 
-    type Binding = KVec<ParentInterface>;
+    type Binding = Ports;
 
-    fn add(&self, device: IbDevice) -> Result<KVec<ParentInterface>> {
+    fn add(&self, device: IbDevice) -> Result<Ports> {
         let card = device.dma_device().ok_or(EOPNOTSUPP)?;
-        let mut ports = KVec::new();
+        let mut ports = Ports {
+            parents: KVec::new(),
+            detached: self.detached.clone(),
+        };
         for port in Port::all_infiniband(&device) {
-            let number = port.number();
-            match ParentInterface::register(port, &self.kind, &self.names, self.rings) {
-                Ok(parent) => ports.push(parent, GFP_KERNEL)?,
-                Err(error) => dev_err!(card, "port {} gets no IP interface: {:?}\n", number, error),
+            let register = || ParentInterface::register(&port, &self.kind, &self.names, self.rings);
+            let revived = io::in_own_frame(|| self.detached.revive(card, &port));
+            match revived.transpose().unwrap_or_else(register) {
+                Ok(parent) => ports.parents.push(parent, GFP_KERNEL)?,
+                Err(error) => dev_err!(
+                    card,
+                    "port {} gets no IP interface: {:?}\n",
+                    port.number(),
+                    error
+                ),
             }
         }
-        if ports.is_empty() {
+        if ports.parents.is_empty() {
             Err(EOPNOTSUPP)
         } else {
             Ok(ports)
         }
     }
 
-    fn get_net_dev_by_params(
-        ports: &KVec<ParentInterface>,
-        params: &NetDevParams,
-    ) -> Option<ARef<NetDevice>> {
-        ports
-            .iter()
-            .find_map(|parent| parent.get_net_dev_by_params(params))
+    fn get_net_dev_by_params(ports: &Ports, params: &NetDevParams) -> Option<ARef<NetDevice>> {
+        (ports.parents.iter()).find_map(|parent| parent.get_net_dev_by_params(params))
     }
 }

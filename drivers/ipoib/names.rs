@@ -2,8 +2,8 @@
 
 //! The names of interfaces whose ports have gone.
 //!
-//! A provider recovers from a fault by registering its device anew. The interface then returns
-//! under the name that it had, whatever the order in which the cards come back.
+//! If a card is bound again, or comes back too late for its interface, the new one takes the name
+//! that the old one had, whatever the order in which the cards come back.
 
 use crate::protocol::wire::Gid;
 use kernel::{

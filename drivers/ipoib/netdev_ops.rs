@@ -39,8 +39,11 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
         let interface = device.data();
         let scope = BroadcastDomain::scope_of(&device.broadcast(rtnl));
         interface.update(|settings| settings.scope = scope);
-        let worker = PortMonitor::start(device)?;
-        *interface.worker.lock() = Some(worker);
+        let Ok(resources) = interface.resources() else {
+            change_admin_state(device, NoCarrier::Resetting, rtnl);
+            return Ok(());
+        };
+        *interface.worker.lock() = Some(PortMonitor::start(device, resources, false)?);
         change_admin_state(device, NoCarrier::Joining, rtnl);
         interface.works.control.schedule();
         Ok(())
@@ -53,6 +56,7 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
 
     fn uninit(interface: &Interface, rtnl: &Rtnl) {
         interface.leave_parent(rtnl);
+        interface.drop_resources(rtnl);
     }
 
     fn work(device: &IpoibDevice, rtnl: &Rtnl) {
@@ -103,12 +107,12 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
     /// Only the GUID can change, to an alias GUID that the SM gives the port.
     fn set_mac_address(device: &IpoibDevice, address: &[u8; HW_ADDR_LEN], _: &Rtnl) -> Result {
         let interface = device.data();
-        if interface.worker.lock().is_some() {
+        let mut settings = interface.settings();
+        if settings.is_up() {
             return Err(EBUSY);
         }
-        let mut settings = interface.settings();
         settings.guid = Some(HwAddr::guid(address).ok_or(EINVAL)?);
-        if interface.address(&settings).to_bytes() != *address {
+        if settings.address().to_bytes() != *address {
             return Err(EINVAL);
         }
         interface.update(|now| now.guid = settings.guid);

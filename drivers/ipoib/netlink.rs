@@ -42,9 +42,10 @@ impl LinkOps<Interface> for IpoibLinkOps {
             Some(address) => Some(HwAddr::guid(address).ok_or(EINVAL)?),
             None => inherited.guid,
         };
+        let resources = parent.data().resources()?;
         let interface = Interface::new(
             &mut new,
-            &parent.data().port,
+            (&resources.port, &parent.data().port),
             Origin::Netlink(parent.hold()),
             pkey,
             guid,

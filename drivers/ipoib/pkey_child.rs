@@ -36,7 +36,8 @@ pub(crate) fn create(parent: &IpoibDevice, written: u16, rtnl: &Rtnl) -> Result 
     let name = text::child_name(parent.name().as_bytes(), written, &mut buffer);
     let origin = Origin::Sysfs(parent.hold(), written);
     let mut new = (parent.kind(rtnl)?).alloc_netdev(name, parent.namespace(rtnl))?;
-    let interface = Interface::new(&mut new, &parent.data().port, origin, pkey, settings.guid)?;
+    let port = (&parent.data().resources()?.port, &parent.data().port);
+    let interface = Interface::new(&mut new, port, origin, pkey, settings.guid)?;
     Interface::register(interface, new, rtnl).map(drop)
 }
 

@@ -5,7 +5,11 @@
 use crate::{cm::CM_RX_PAGES, protocol::mtu};
 use core::ops::RangeInclusive;
 use io::work::Queue;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    device::Device,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
 use netdev::{ethtool::RingSizes, Features, PageChain, MAX_SKB_FRAGS};
 use rdma::{consumer::Port, DeviceCaps, KernelCaps};
 
@@ -15,6 +19,7 @@ pub(crate) const MAX_TX_RINGS: u32 = 8;
 pub(crate) const RING_SIZES: RangeInclusive<u32> = 16..=8192;
 
 /// What the port's hardware and the module parameters allow.
+#[derive(PartialEq)]
 pub(crate) struct PortCaps {
     pub(crate) rings: RingSizes,
     pub(crate) tx_rings: u32,
@@ -49,25 +54,40 @@ impl PortCaps {
     }
 }
 
-/// A port, as its parent interface and that one's P_Key children see it.
+/// A port, as its parent interface and that one's P_Key children see it. It outlasts a reset.
 pub(crate) struct IpoibPort {
-    pub(crate) ib: Port,
+    pub(crate) card: ARef<Device>,
+    pub(crate) number: u32,
     pub(crate) caps: PortCaps,
     /// No resolver waits for firmware, so those of all the interfaces can share a workqueue.
     pub(crate) resolver_queue: Queue,
 }
 
 impl IpoibPort {
-    pub(crate) fn new(ib: Port, rings: RingSizes) -> Result<Arc<Self>> {
-        let caps = PortCaps::query(&ib, rings)?;
+    pub(crate) fn new(ib: &Port, rings: RingSizes) -> Result<Arc<Self>> {
+        let caps = PortCaps::query(ib, rings)?;
         let resolver_queue = Queue::for_reclaim(c"ipoib_resolver")?;
         Ok(Arc::new(
             Self {
-                ib,
+                card: ib.device().dma_device().ok_or(EOPNOTSUPP)?.into(),
+                number: ib.number(),
                 caps,
                 resolver_queue,
             },
             GFP_KERNEL,
         )?)
+    }
+
+    pub(crate) fn is_on(&self, card: &Device) -> bool {
+        core::ptr::eq(&*self.card, card)
+    }
+
+    /// Tells whether `ib` can do what this port could, which new firmware may have changed.
+    pub(crate) fn is_like(&self, ib: &Port) -> Result<bool> {
+        let caps = PortCaps {
+            tx_rings: self.caps.tx_rings,
+            ..PortCaps::query(ib, self.caps.rings)?
+        };
+        Ok(caps == self.caps)
     }
 }

@@ -6,6 +6,7 @@ pub mod carrier;
 pub mod cm;
 pub mod mode;
 pub mod mtu;
+pub mod qpn;
 pub mod retry;
 pub mod text;
 pub mod wire;

@@ -5,7 +5,7 @@
 use crate::protocol::{
     carrier::NoCarrier,
     mtu::MtuPolicy,
-    wire::{BroadcastDomain, Gid, HwAddr, HW_ADDR_LEN},
+    wire::{BroadcastDomain, Destination, Gid, HwAddr, HW_ADDR_LEN},
 };
 use netdev::ethtool::{Coalesce, RingSizes};
 
@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub(crate) pkey: u16,
     /// That of the broadcast address when the interface was made, or last came up.
     pub(crate) scope: u8,
+    /// That of the QP which receives the datagrams.
+    pub(crate) qpn: u32,
     /// The port's first GID.
     pub(crate) port_gid: Gid,
     /// An alias GUID to use in place of the port's own.
@@ -31,6 +33,8 @@ pub(crate) struct Settings {
     pub(crate) published: Option<NoCarrier>,
     /// Whether the P_Key children are to be brought up or down.
     pub(crate) children_up: Option<bool>,
+    /// Whether the neighbours are to be told the hardware address.
+    pub(crate) wants_announcement: bool,
 }
 
 impl Settings {
@@ -41,6 +45,22 @@ impl Settings {
             gid[8..].copy_from_slice(&guid);
         }
         gid
+    }
+
+    /// The hardware address. It has the RC flag in either mode, and REQs are always accepted,
+    /// since peers keep an address for longer than a mode may last.
+    pub(crate) fn address(&self) -> HwAddr {
+        HwAddr {
+            destination: Destination {
+                gid: self.gid(),
+                qpn: self.qpn,
+            },
+            accepts_rc: true,
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        self.reason != Some(NoCarrier::Down)
     }
 
     pub(crate) fn domain(&self) -> BroadcastDomain {

@@ -10,7 +10,6 @@ mod stage;
 use crate::{
     cm::{CmTx, CmTxSet, RcQp, MAX_CM_TX_WCS},
     counters::{Counter, Counters},
-    port::IpoibPort,
     protocol::wire::BroadcastDomain,
     ud::UdTx,
     works::{WorkFlag, Works},
@@ -32,6 +31,7 @@ pub(crate) struct TxState {
     /// In enhanced IPoIB a ring has only connections.
     pub(crate) ud: Option<UdTx>,
     cm: CmTxSet,
+    cq: Arc<Cq>,
     /// Whether an interrupt or a NAPI poll is still to come.
     is_armed: bool,
     /// The QP whose WRs wait to be posted.
@@ -59,7 +59,7 @@ impl TxState {
 
 #[pin_data]
 pub(crate) struct TxRing {
-    pub(crate) cq: Arc<Cq>,
+    pub(crate) napi: Arc<Napi>,
     /// Written only under `state`.
     pub(crate) counters: Counters,
     works: Arc<Works>,
@@ -68,20 +68,9 @@ pub(crate) struct TxRing {
 }
 
 impl TxRing {
-    pub(crate) fn new(
-        port: &IpoibPort,
-        comp_vector: u32,
-        napi: Arc<Napi>,
-        works: &Arc<Works>,
-    ) -> Result<Pin<KBox<Self>>> {
-        let cq = Cq::create(
-            port.ib.device(),
-            port.caps.rings.tx + MAX_CM_TX_WCS,
-            comp_vector,
-            napi,
-        )?;
+    pub(crate) fn new(napi: Arc<Napi>, works: &Arc<Works>) -> Result<Pin<KBox<Self>>> {
         let ring = pin_init!(Self {
-            cq,
+            napi,
             counters: Counters::new(),
             works: works.clone(),
             state <- new_bh_lock!(None),
@@ -90,11 +79,12 @@ impl TxRing {
     }
 
     /// Starts taking packets.
-    pub(crate) fn start(&self, ud: Option<UdTx>, domain: BroadcastDomain) {
+    pub(crate) fn start(&self, cq: Arc<Cq>, ud: Option<UdTx>, domain: BroadcastDomain) {
         *self.state.lock() = Some(TxState {
             domain,
             ud,
             cm: CmTxSet::default(),
+            cq,
             is_armed: false,
             staged: None,
         });
@@ -103,7 +93,7 @@ impl TxRing {
     /// Drops all further packets. Those that the UD side has go when that is closed. Sleeps.
     pub(crate) fn stop(&self) {
         // The queue wakes under the lock, where bottom halves are off, as the stack expects.
-        let connections = self.state.lock().take().map(|state| state.cm);
+        let connections = self.state.lock().take().map(|it| (it.cm, it.cq));
         drop(connections);
     }
 
@@ -162,7 +152,7 @@ impl TxRing {
             .as_ref()
             .is_some_and(|state| state.is_armed)
         {
-            self.cq.napi().schedule();
+            self.napi.schedule();
         }
     }
 
@@ -170,7 +160,7 @@ impl TxRing {
     pub(crate) fn rearm(&self) -> bool {
         Option::as_mut(&mut self.state.lock()).is_some_and(|state| {
             state.is_armed = !state.is_idle();
-            state.is_armed && self.cq.req_notify_cq()
+            state.is_armed && state.cq.req_notify_cq()
         })
     }
 
@@ -189,11 +179,8 @@ impl TxRing {
         if state.is_idle() {
             return;
         }
-        let mut ud_done = TxCount::default();
-        for wc in self
-            .cq
-            .poll_cq((state.ud.as_ref().map_or(0, UdTx::depth) + MAX_CM_TX_WCS) as usize)
-        {
+        let (cq, mut ud_done) = (state.cq.clone(), TxCount::default());
+        for wc in cq.poll_cq((state.ud.as_ref().map_or(0, UdTx::depth) + MAX_CM_TX_WCS) as usize) {
             let (key, status) = (wc.qp, wc.status);
             let Some(done) = state.send_queue(key).and_then(|mut sq| sq.complete(wc)) else {
                 continue;
@@ -230,8 +217,8 @@ impl TxRing {
             self.report_failure(state, key);
         }
         // Sockets wait for their packets to be freed, and zero-copy senders for their pages.
-        if !core::mem::replace(&mut state.is_armed, true) && self.cq.req_notify_cq() {
-            self.cq.napi().schedule();
+        if !core::mem::replace(&mut state.is_armed, true) && state.cq.req_notify_cq() {
+            self.napi.schedule();
         }
     }
 }

@@ -15,13 +15,16 @@ use crate::{
     counters::Counters,
     neigh::AhTable,
     port::IpoibPort,
-    protocol::wire::{Destination, Gid, GRH_LEN},
+    protocol::{
+        qpn,
+        wire::{Destination, Gid, GRH_LEN},
+    },
     works::{WorkFlag, Works},
 };
 use kernel::{prelude::*, sync::Arc};
 use netdev::{ethtool::RingSizes, Device, Driver, Features, Napi, NapiPoll, NetDevice, PageChain};
 use rdma::{
-    consumer::{Cq, McastAttachment, Pd, Qp, QpInitAttr},
+    consumer::{Cq, McastAttachment, Pd, Port, Qp, QpInitAttr},
     Event, KernelCaps, QpAttr, QpCaps, QpCreateFlags, QpState, QpType,
 };
 use rx::UdRx;
@@ -48,7 +51,15 @@ pub(crate) struct UdParams {
     pub(crate) rings: RingSizes,
 }
 
-/// The UD QPs of an interface. They last as long as it does, since its address names one.
+/// What an interface has for receiving datagrams, whether it has its QPs or not.
+pub(crate) struct UdReceiver {
+    pub(crate) napi: Arc<Napi>,
+    /// Written only by the NAPI poll.
+    pub(crate) counters: Counters,
+    pub(crate) comp_vector: u32,
+}
+
+/// The UD QPs of an interface. They last until a reset, since its address names one.
 pub(crate) struct UdTransport {
     qps: KVec<Arc<UdQp>>,
     rx: Pin<KBox<UdRx>>,
@@ -56,17 +67,17 @@ pub(crate) struct UdTransport {
 }
 
 impl UdTransport {
-    /// Creates a QP for each of `send_cqs`, which must not be empty.
-    pub(crate) fn new<'a>(
-        port: &IpoibPort,
+    /// Creates a QP for each of `send_cqs`, which must not be empty. The first gets `old_qpn` if it can.
+    pub(crate) fn new(
+        (ib, port): (&Port, &IpoibPort),
         pd: &Arc<Pd>,
-        send_cqs: impl Iterator<Item = &'a Arc<Cq>>,
-        comp_vector: u32,
-        napi: Arc<Napi>,
+        send_cqs: &[Arc<Cq>],
+        receiver: &Arc<UdReceiver>,
         works: &Arc<Works>,
+        old_qpn: Option<u32>,
     ) -> Result<Self> {
-        let rx = io::in_own_frame(|| UdRx::new(port, comp_vector, napi))?;
-        let has = port.ib.device().attributes().kernel_cap_flags;
+        let rx = io::in_own_frame(|| UdRx::new(ib, port, receiver))?;
+        let has = ib.device().attributes().kernel_cap_flags;
         let flags = QpCreateFlags::IPOIB_UD_LSO.when(has.contains(KernelCaps::UD_TSO))
             | QpCreateFlags::BLOCK_MULTICAST_LOOPBACK
                 .when(has.contains(KernelCaps::BLOCK_MULTICAST_LOOPBACK));
@@ -80,7 +91,7 @@ impl UdTransport {
             if qps.is_empty() {
                 (caps.max_recv_wr, caps.max_recv_sge) = (port.caps.rings.rx, UD_RX_PAGES as u32);
             }
-            let qp = UdQp::create(&QpInitAttr {
+            let init = QpInitAttr {
                 qp_type: QpType::Ud,
                 flags,
                 caps,
@@ -89,7 +100,9 @@ impl UdTransport {
                 recv_cq: &rx.cq,
                 srq: None,
                 work: &works.control,
-            })?;
+            };
+            let create = || UdQp::create(&init).map(|qp| (qp.qp_num(), qp));
+            let (_, qp) = qpn::seek(old_qpn.filter(|_| qps.is_empty()), create)?;
             qps.push(qp, GFP_KERNEL)?;
         }
         Ok(Self {
@@ -108,7 +121,7 @@ impl UdTransport {
     pub(crate) fn open_queue<T: Driver>(
         &self,
         device: &Device<T>,
-        port: &IpoibPort,
+        (ib, port): (&Port, &IpoibPort),
         index: usize,
         params: &UdParams,
     ) -> Result<UdTx> {
@@ -118,13 +131,13 @@ impl UdTransport {
             ..QpAttr::default()
         };
         qp.modify_qp(&QpAttr {
-            port_num: Some(port.ib.number()),
+            port_num: Some(port.number),
             pkey_index: Some(params.pkey_index),
             qkey: Some(params.qkey),
             ..state(QpState::Init)
         })?;
         if index == 0 {
-            self.rx.start(port, qp, params)?;
+            self.rx.start(ib, port, qp, params)?;
         }
         qp.modify_qp(&state(QpState::Rtr))?;
         qp.modify_qp(&QpAttr {
@@ -166,11 +179,6 @@ impl UdTransport {
         self.rx.cq.set_cq_moderation(frames, usecs)
     }
 
-    /// The NAPI context that receives.
-    pub(crate) fn napi(&self) -> &Arc<Napi> {
-        self.rx.cq.napi()
-    }
-
     /// Receives up to `budget` packets. Their senders' LIDs are checked against `paths`.
     pub(crate) fn poll(
         &self,
@@ -185,10 +193,5 @@ impl UdTransport {
     /// Ends a poll. Tells whether another is needed.
     pub(crate) fn rearm(&self) -> bool {
         self.rx.cq.req_notify_cq()
-    }
-
-    /// The receive counters.
-    pub(crate) fn counters(&self) -> &Counters {
-        &self.rx.counters
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     counters::Counter,
-    datagrams::{Datagrams, Enhanced},
+    enhanced::Enhanced,
     interface::{Interface, IpoibDevice},
     protocol::{
         mode::Mode,
@@ -31,17 +31,17 @@ pub(crate) fn select_queue(device: &IpoibDevice, head: &[u8]) -> Option<usize> {
         }
         Some(header) if !header.needs_own_qp() => None,
         // Each of the provider's queues sends as the QP in the address.
-        _ => device.data().datagrams.verbs().map(|_| 0),
+        _ => device.data().enhanced.is_none().then_some(0),
     }
 }
 
 pub(crate) fn start_xmit(device: &IpoibDevice, queue: usize, skb: SkBuff, xmit_more: bool) {
     let interface = device.data();
-    let result = match &interface.datagrams {
-        Datagrams::Verbs(_) => on_ring(interface, queue, xmit_more, |ring, state| {
+    let result = match &interface.enhanced {
+        None => on_ring(interface, queue, xmit_more, |ring, state| {
             send_by_verbs(device, ring, state, skb, xmit_more)
         }),
-        Datagrams::Enhanced(enhanced) => send_enhanced(device, enhanced, queue, skb, xmit_more),
+        Some(enhanced) => send_enhanced(device, enhanced, queue, skb, xmit_more),
     };
     let Err(error) = result else { return };
     interface.counters.add(Counter::TxDropped, 1);
@@ -97,9 +97,7 @@ fn route(
     let mut table = &interface.neigh.paths;
     if to.is_multicast() {
         (to, table) = (domain.mgid(to.gid), &interface.neigh.groups);
-    } else if interface.datagrams.verbs().is_none()
-        && wire::finds_neighbour(&skb.head()[HW_ADDR_LEN..])
-    {
+    } else if interface.enhanced.is_some() && wire::finds_neighbour(&skb.head()[HW_ADDR_LEN..]) {
         table.probed(&to.gid);
     }
     let Some((mut skb, ah)) = table.look_up(device, &to.gid, skb) else {

@@ -5,6 +5,7 @@
 //! The interfaces are sound for whatever the CPU does. No type can stop a driver from giving its
 //! device a wrong DMA address, or from freeing memory that the device still uses.
 
+pub mod bus;
 #[cfg(pci)]
 pub mod devlink;
 #[cfg(pci)]

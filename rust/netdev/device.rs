@@ -345,6 +345,14 @@ impl<T: Driver> Device<T> {
         }
     }
 
+    /// Tells the neighbours the hardware address, by ARP and neighbour discovery.
+    pub fn notify_peers(&self, rtnl: &Rtnl) {
+        if self.is_registered(rtnl) {
+            // SAFETY: It is registered, and the RTNL is held.
+            unsafe { sys::__netdev_notify_peers(self.as_raw()) }
+        }
+    }
+
     /// Has [`NetDeviceOps::work`](crate::NetDeviceOps::work) run soon. Needs interrupts on.
     pub fn schedule_work(&self) {
         // SAFETY: The device is alive, and the callee ignores one that is being removed.

@@ -38,7 +38,7 @@ pub use device::{Device, Name, Namespace, NetDevice};
 pub use driver::{Driver, Hardware};
 pub use features::Features;
 pub use link::{LinkKind, LinkOps, LinkOptions, LinkRequest};
-pub use lower::Lower;
+pub use lower::{DetachFn, Lower};
 pub use napi::{EnabledNapi, Napi, NapiPoll, Poller};
 pub use ops::{NetDeviceOps, RxMode, Stats64};
 pub use page_pool::{PageChain, PagePool};

@@ -6,33 +6,34 @@
 use crate::{
     device::area,
     ethtool::{self, RingSizes},
-    Device, Driver, Stats64, Unregistered,
+    Device, Driver, Rtnl, Stats64, Unregistered,
 };
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Full},
-        Arc,
-    },
-};
+use core::cell::Cell;
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
-/// The lower driver of an interface.
+/// Has a lower driver let go of its hardware, until its next `ndo_init`.
+pub type DetachFn = unsafe extern "C" fn(*mut sys::net_device);
+
+/// Keeps the hardware there that a lower driver uses.
+type HardwareHold = Arc<dyn Send + Sync>;
+
+/// The lower driver of an interface. It can outlast its hardware, and be given that anew.
 ///
 /// # Invariants
 ///
-/// `_driver` keeps both tables, and all that they lead to, alive.
+/// The lower driver has had an `ndo_init` and no `ndo_uninit`, so its functions can be called. It
+/// uses hardware only while there is a `hardware`.
 pub struct Lower {
     ops: &'static sys::net_device_ops,
     pub(crate) ethtool: &'static sys::ethtool_ops,
     /// What the interface answers `ethtool` with.
     merged: sys::ethtool_ops,
     own_ethtool: *const sys::ethtool_ops,
-    is_initialised: AtomicFlag,
-    _driver: Arc<dyn Send + Sync>,
+    detach: DetachFn,
+    hardware: Cell<Option<HardwareHold>>,
 }
 
-// SAFETY: The tables do not change.
+// SAFETY: The tables do not change, and `hardware` is used only under the RTNL or by the last owner.
 unsafe impl Send for Lower {}
 // SAFETY: As above.
 unsafe impl Sync for Lower {}
@@ -45,13 +46,11 @@ impl Lower {
     ///
     /// # Safety
     ///
-    /// `raw` must be the interface.
-    pub(crate) unsafe fn uninit(&self, raw: *mut sys::net_device) {
-        if let Some(uninit) =
-            (self.ops.ndo_uninit).filter(|_| self.is_initialised.xchg(false, Full))
-        {
-            // SAFETY: The caller's promise, and it has been initialised.
-            unsafe { uninit(raw) }
+    /// `raw` must be the interface. The RTNL must be held, unless nothing else uses that.
+    pub(crate) unsafe fn detach(&self, raw: *mut sys::net_device) {
+        if let Some(_hardware) = self.hardware.take() {
+            // SAFETY: The caller's promise, and the invariant.
+            unsafe { (self.detach)(raw) }
         }
     }
 
@@ -62,8 +61,11 @@ impl Lower {
         // SAFETY: The caller's promises.
         unsafe {
             if let Some(lower) = (*area::<T>(raw)).lower.take() {
-                lower.uninit(raw);
+                lower.detach(raw);
                 (*raw).ethtool_ops = lower.own_ethtool;
+                if let Some(uninit) = lower.ops.ndo_uninit {
+                    uninit(raw);
+                }
             }
         }
     }
@@ -75,14 +77,15 @@ impl<T: Driver> Unregistered<'_, T> {
     ///
     /// # Safety
     ///
-    /// If `setup` succeeds, it must have replaced `netdev_ops` and `ethtool_ops` with tables that
-    /// `driver` keeps valid. They must use at most [`Lower::AREA`] private bytes, need no destructor,
-    /// and bear `ndo_open` and `ndo_stop` from any task, in any order and even after `ndo_uninit`.
+    /// If `setup` succeeds, it must have replaced `netdev_ops` and `ethtool_ops`. Those tables and
+    /// its result must stay valid from the first `ndo_init` to `ndo_uninit`, and need `hardware` only
+    /// from an `ndo_init` to the next detachment. They must use at most [`Lower::AREA`] private bytes,
+    /// need no destructor, and bear `ndo_open` and `ndo_stop` from any task and in any order.
     pub unsafe fn lend(
         &mut self,
-        driver: Arc<dyn Send + Sync>,
+        hardware: HardwareHold,
         rings: RingSizes,
-        setup: impl FnOnce(*mut sys::net_device) -> Result,
+        setup: impl FnOnce(*mut sys::net_device) -> Result<DetachFn>,
     ) -> Result<T::Address> {
         let (raw, place) = (self.raw, KBox::new_uninit(GFP_KERNEL)?);
         // SAFETY: The device is ours alone, and the caller vouches for the tables. The merged one
@@ -95,15 +98,15 @@ impl<T: Driver> Unregistered<'_, T> {
             let result = setup(raw);
             let (ops, theirs) = (&*(*raw).netdev_ops, &*(*raw).ethtool_ops);
             ((*raw).netdev_ops, (*raw).ethtool_ops) = (own_ops, own_ethtool);
-            result?;
-            ops.ndo_init.map_or(Ok(()), |init| to_result(init(raw)))?;
+            let detach = result?;
+            to_result(ops.ndo_init.ok_or(EOPNOTSUPP)?(raw))?;
             let lower = Lower {
                 ops,
                 ethtool: theirs,
                 merged: ethtool::merge(&*own_ethtool, theirs),
                 own_ethtool,
-                is_initialised: AtomicFlag::new(true),
-                _driver: driver,
+                detach,
+                hardware: Cell::new(Some(hardware)),
             };
             (*raw).ethtool_ops = &(*area::<T>(raw))
                 .lower
@@ -116,6 +119,42 @@ impl<T: Driver> Unregistered<'_, T> {
 }
 
 impl<T: Driver> Device<T> {
+    /// Takes the hardware from the lower driver, if there is one. That keeps its settings.
+    pub fn detach_lower(&self, _: &Rtnl) {
+        if let Some(lower) = self.lower() {
+            // SAFETY: It is this interface's, and the RTNL is held.
+            unsafe { lower.detach(self.as_raw()) }
+        }
+    }
+
+    /// Gives the lower driver other hardware, which `setup` names to it. Returns the hardware
+    /// address that it then wants, and leaves the interface's as it is.
+    ///
+    /// # Safety
+    ///
+    /// If `setup` succeeds, the lower driver must be ready for an `ndo_init` that uses `hardware`.
+    pub unsafe fn attach_lower(
+        &self,
+        hardware: HardwareHold,
+        rtnl: &Rtnl,
+        setup: impl FnOnce(*mut sys::net_device) -> Result,
+    ) -> Result<T::Address> {
+        let lower = self.lower().filter(|_| self.is_registered(rtnl));
+        let (lower, raw) = (lower.ok_or(ENODEV)?, self.as_raw());
+        // SAFETY: The caller's promise. Whoever changes the address holds the RTNL.
+        unsafe {
+            let address = || (*raw).dev_addr.cast::<T::Address>().read_unaligned();
+            let old = address();
+            lower.detach(raw);
+            setup(raw)?;
+            to_result(lower.ops.ndo_init.ok_or(EOPNOTSUPP)?(raw))?;
+            lower.hardware.set(Some(hardware));
+            let new = address();
+            sys::dev_addr_mod(raw, 0, old.as_bytes().as_ptr().cast(), size_of_val(&old));
+            Ok(new)
+        }
+    }
+
     /// Starts the lower driver's queues. Sleeps.
     pub fn open_lower(&self) -> Result {
         let open = self.lower().and_then(|lower| lower.ops.ndo_open);

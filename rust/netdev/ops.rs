@@ -160,7 +160,7 @@ impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
         unsafe {
             O::uninit(&**private::<T>(raw), &Rtnl::held());
             if let Some(lower) = &(*area::<T>(raw)).lower {
-                lower.uninit(raw);
+                lower.detach(raw);
             }
         }
     }

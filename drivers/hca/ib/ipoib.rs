@@ -2,7 +2,7 @@
 
 //! Enhanced IPoIB: channels that send and receive as an underlay QP, for either IPoIB driver.
 
-use super::{port::Port, quota::Owner, IbDev};
+use super::{mcg::McgTable, port::Port, quota::Owner, IbDev};
 use crate::{
     core::{
         hw::{self, Path, QpParams},
@@ -36,7 +36,10 @@ const CHILD_CHANNELS: u32 = 4;
 const ENCAPSULATION: u32 = 4;
 const MAX_MTU: u32 = 4096 - ENCAPSULATION;
 
+/// What an interface has of one run of the firmware.
 struct Underlay {
+    port: Arc<Port>,
+    mcgs: Arc<McgTable>,
     qp: Arc<hw::Qp>,
     is_open: bool,
     /// How often each group has been attached.
@@ -45,12 +48,11 @@ struct Underlay {
 
 #[pin_data]
 pub(crate) struct Ipoib {
-    port: Arc<Port>,
+    pci: PciDev,
     channels: Arc<Channels>,
     is_parent: bool,
-    qpn: u32,
     qkey: Atomic<u32>,
-    /// `None` once the interface is gone.
+    /// `None` during a reset.
     #[pin]
     underlay: Mutex<Option<Underlay>>,
 }
@@ -60,11 +62,16 @@ fn frame_len(mtu: u32) -> usize {
 }
 
 impl Ipoib {
-    fn start(&self, qp: &Arc<hw::Qp>, queues: TxQueues, pkey_index: u16, mtu: u32) -> Result {
+    fn port(&self) -> Option<Arc<Port>> {
+        Option::as_ref(&self.underlay.lock()).map(|it| it.port.clone())
+    }
+
+    fn start(&self, underlay: &Underlay, queues: TxQueues, pkey_index: u16, mtu: u32) -> Result {
+        let Underlay { port, qp, .. } = underlay;
         let params = QpParams {
             pm_state: PM_MIGRATED,
             path: Path {
-                port: self.port.hw.number,
+                port: port.hw.number,
                 pkey_index,
                 ..Path::default()
             },
@@ -72,7 +79,7 @@ impl Ipoib {
             ..QpParams::default()
         };
         qp.bring_up_underlay(&params)?;
-        let wiring = Wiring::new(&self.port.hw.hca, Framing::Ipoib(qp.clone()))?;
+        let wiring = Wiring::new(&port.hw.hca, Framing::Ipoib(qp.clone()))?;
         Channels::open(&self.channels, wiring, queues, frame_len(mtu)).map(drop)
     }
 }
@@ -88,57 +95,65 @@ impl IpoibNetdev<IbDev> for Ipoib {
         })
     }
 
-    fn init(device: &IbDev, port: u32, queues: u32) -> Result<Arc<Self>> {
-        let port = device.port(port)?.clone();
-        let create = || hw::Qp::create_underlay(&device.hca, port.hw.number);
-        let qp = Arc::new(
-            device.quota.create(Resource::Qp, Owner::Kernel, create)?,
-            GFP_KERNEL,
-        )?;
+    fn new(device: &IbDev, port: u32, queues: u32) -> Result<Arc<Self>> {
         // The parent comes first. A node of containers has many children, and rings cost memory.
-        let is_parent = !port.has_ipoib.load(Relaxed);
+        let is_parent = !device.port(port)?.has_ipoib.load(Relaxed);
         let in_use = if is_parent {
             queues
         } else {
             queues.min(CHILD_CHANNELS)
         };
         let this = try_pin_init!(Self {
-            port,
+            pci: device.hca.pci().clone(),
             is_parent,
             channels: Channels::new(queues, in_use)?,
-            qpn: qp.qpn(),
             qkey: Atomic::new(DEFAULT_QKEY),
-            underlay <- new_mutex!(Some(Underlay { qp, is_open: false, groups: RBTree::new() })),
+            underlay <- new_mutex!(None),
         });
-        Arc::pin_init(this, GFP_KERNEL).inspect(|this| this.port.has_ipoib.store(true, Relaxed))
+        Arc::pin_init(this, GFP_KERNEL)
     }
 
     fn queues(&self) -> u32 {
         self.channels.in_use() as u32
     }
 
-    fn qpn(&self) -> u32 {
-        self.qpn
+    fn attach(&self, device: &IbDev, port: u32) -> Result<u32> {
+        // The firmware may have changed with the reset.
+        Self::params(device).ok_or(EOPNOTSUPP)?;
+        let port = device.port(port)?.clone();
+        let create = || hw::Qp::create_underlay(&device.hca, port.hw.number);
+        let qp = device.quota.create(Resource::Qp, Owner::Kernel, create)?;
+        let (qpn, qp) = (qp.qpn(), Arc::new(qp, GFP_KERNEL)?);
+        if self.is_parent {
+            port.has_ipoib.store(true, Relaxed);
+        }
+        *self.underlay.lock() = Some(Underlay {
+            port,
+            mcgs: device.mcgs.clone(),
+            qp,
+            is_open: false,
+            groups: RBTree::new(),
+        });
+        Ok(qpn)
     }
 
-    fn uninit(&self, device: &IbDev) {
-        if let Some(Underlay { qp, groups, .. }) = self.underlay.lock().take() {
+    fn detach(&self) {
+        if let Some(underlay) = self.underlay.lock().take() {
             if self.is_parent {
-                self.port.has_ipoib.store(false, Relaxed);
+                underlay.port.has_ipoib.store(false, Relaxed);
             }
             self.channels.close();
-            groups
-                .keys()
-                .for_each(|&mgid| device.mcgs.detach(&qp, mgid));
+            (underlay.groups.keys()).for_each(|&mgid| underlay.mcgs.detach(&underlay.qp, mgid));
         }
     }
 
     fn open(&self, queues: TxQueues, pkey_index: u16, mtu: u32) -> Result {
         let mut underlay = self.underlay.lock();
-        let Underlay { qp, is_open, .. } = Option::as_mut(&mut underlay).ok_or(ENODEV)?;
-        if !*is_open {
-            (self.start(qp, queues, pkey_index, mtu)).inspect_err(|_| qp.stop(Opcode::ToRstQp))?;
-            *is_open = true;
+        let underlay = Option::as_mut(&mut underlay).ok_or(ENODEV)?;
+        if !underlay.is_open {
+            self.start(underlay, queues, pkey_index, mtu)
+                .inspect_err(|_| underlay.qp.stop(Opcode::ToRstQp))?;
+            underlay.is_open = true;
         }
         Ok(())
     }
@@ -170,12 +185,14 @@ impl IpoibNetdev<IbDev> for Ipoib {
         self.channels.request_repair();
     }
 
-    fn attach_mcast(&self, device: &IbDev, mgid: Gid, qkey: Option<u32>) -> Result {
+    fn attach_mcast(&self, mgid: Gid, qkey: Option<u32>) -> Result {
         let mut underlay = self.underlay.lock();
         let Underlay {
+            mcgs,
             qp,
             is_open,
             groups,
+            ..
         } = Option::as_mut(&mut underlay).ok_or(ENODEV)?;
         if let Some(q_key) = qkey.filter(|&qkey| qkey != self.qkey.load(Relaxed)) {
             if *is_open {
@@ -193,16 +210,20 @@ impl IpoibNetdev<IbDev> for Ipoib {
             return Ok(());
         }
         groups.try_create_and_insert(mgid, 1, GFP_KERNEL)?;
-        (device.mcgs.attach(qp, mgid, Owner::Kernel)).inspect_err(|_| _ = groups.remove(&mgid))
+        mcgs.attach(qp, mgid, Owner::Kernel)
+            .inspect_err(|_| _ = groups.remove(&mgid))
     }
 
-    fn detach_mcast(&self, device: &IbDev, mgid: Gid) {
-        if let Some(Underlay { qp, groups, .. }) = &mut *self.underlay.lock() {
+    fn detach_mcast(&self, mgid: Gid) {
+        if let Some(Underlay {
+            mcgs, qp, groups, ..
+        }) = &mut *self.underlay.lock()
+        {
             match groups.get_mut(&mgid) {
                 Some(count @ 2..) => *count -= 1,
                 Some(_) => {
                     groups.remove(&mgid);
-                    device.mcgs.detach(qp, mgid);
+                    mcgs.detach(qp, mgid);
                 }
                 None => (),
             }
@@ -220,15 +241,15 @@ impl HasChannels for Ipoib {
     }
 
     fn pci(&self) -> &PciDev {
-        self.port.hw.hca.pci()
+        &self.pci
     }
 
     fn hca(&self) -> Option<Arc<Hca>> {
-        Some(self.port.hw.hca.clone())
+        self.port().map(|port| port.hw.hca.clone())
     }
 
     fn link_speed(&self) -> Option<u32> {
-        self.port
+        self.port()?
             .query()
             .and_then(|attr| attr.rate())
             .ok()

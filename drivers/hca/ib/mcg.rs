@@ -26,12 +26,12 @@ struct McgCounts {
 }
 
 impl McgTable {
-    pub(super) fn new(hca: &Arc<Hca>) -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new(hca: &Arc<Hca>) -> Result<Arc<Self>> {
         let table = pin_init!(Self {
             hca: hca.clone(),
             counts <- new_mutex!(McgCounts { members: RBTree::new(), groups: 0 }),
         });
-        KBox::pin_init(table, GFP_KERNEL)
+        Arc::pin_init(table, GFP_KERNEL)
     }
 
     /// The QP must not be in the group yet.

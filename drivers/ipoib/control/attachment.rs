@@ -2,11 +2,8 @@
 
 //! A multicast attachment, on either kind of data path.
 
-use crate::{
-    interface::{Interface, IpoibDevice},
-    protocol::wire::Gid,
-    ud::UdAttachment,
-};
+use super::pass::Pass;
+use crate::{interface::Interface, protocol::wire::Gid, ud::UdAttachment};
 use kernel::prelude::*;
 use rdma::consumer::{NetdevAttachment, RdmaNetdev};
 
@@ -25,15 +22,10 @@ impl Attachment {
     }
 
     /// The broadcast group brings its Q_Key. Sleeps, for a firmware command.
-    pub(super) fn new(
-        device: &IpoibDevice,
-        mgid: Gid,
-        mlid: u16,
-        qkey: Option<u32>,
-    ) -> Result<Self> {
-        match device.data().datagrams.verbs() {
+    pub(super) fn new(pass: &Pass<'_>, mgid: Gid, mlid: u16, qkey: Option<u32>) -> Result<Self> {
+        match &pass.resources.ud {
             Some(ud) => ud.attach_mcast(mgid, mlid).map(Self::Verbs),
-            None => (RdmaNetdev::of(device).ok_or(ENODEV)?)
+            None => (RdmaNetdev::of(pass.device).ok_or(ENODEV)?)
                 .attach_mcast(rdma::Gid(mgid), mlid, qkey)
                 .map(Self::Enhanced),
         }

@@ -37,7 +37,7 @@ impl ActiveConnection {
         route: Route,
     ) -> Result<Self> {
         let (interface, ring) = (pass.interface(), Interface::ring_for(pass.device, peer));
-        let cq = &interface.tx_rings.get(ring).ok_or(EINVAL)?.cq;
+        let cq = pass.resources.send_cqs.get(ring).ok_or(EINVAL)?;
         let qp = RcQp::create(&QpInitAttr {
             qp_type: QpType::Rc,
             flags: QpCreateFlags::NONE,
@@ -46,7 +46,7 @@ impl ActiveConnection {
                 max_send_sge: interface.port.caps.max_send_sge,
                 ..QpCaps::default()
             },
-            pd: &interface.pd,
+            pd: &pass.resources.pd,
             send_cq: cq,
             recv_cq: cq,
             srq: None,

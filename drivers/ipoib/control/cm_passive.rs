@@ -71,7 +71,7 @@ impl PassiveConnection {
             qp_type: QpType::Rc,
             flags: QpCreateFlags::NONE,
             caps,
-            pd: &interface.pd,
+            pd: &pass.resources.pd,
             send_cq: &queues.cq,
             recv_cq: &queues.cq,
             srq: queues.srq.as_ref(),

@@ -58,7 +58,7 @@ impl RxQueues {
         let mut buffers = None;
         if has_srq {
             let mut pool = device.page_pool(SPARE_PAGES)?;
-            let srq = Srq::create(&interface.pd, &cq, depth, sges)?;
+            let srq = Srq::create(&pass.resources.pd, &cq, depth, sges)?;
             post_buffers(&mut pool, depth, length, || srq.recv_queue())?;
             buffers = Some((srq, pool));
         }

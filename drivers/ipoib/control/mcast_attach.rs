@@ -37,10 +37,8 @@ impl McastAttachments {
     fn add(&mut self, pass: &Pass<'_>, mgid: Gid, mlid: u16) -> Result {
         if let Err(index) = self.attached.binary_search_by_key(&mgid, |group| group.0) {
             self.attached.reserve(1, GFP_KERNEL)?;
-            self.attached.insert_within_capacity(
-                index,
-                (mgid, Attachment::new(pass.device, mgid, mlid, None)?),
-            )?;
+            self.attached
+                .insert_within_capacity(index, (mgid, Attachment::new(pass, mgid, mlid, None)?))?;
         }
         Ok(())
     }

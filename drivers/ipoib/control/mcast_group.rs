@@ -38,7 +38,7 @@ impl McastRoute {
         Ok(Self {
             record: *record,
             route: Route {
-                ah: Ah::create(&pass.interface().pd, &ah_attr)?,
+                ah: Ah::create(&pass.resources.pd, &ah_attr)?,
                 ah_attr,
                 path_record: None,
             },

@@ -12,19 +12,25 @@ use super::{
     resolver,
 };
 use crate::{
-    counters::Counter, datagrams::Datagrams, interface::IpoibDevice, protocol::mtu, ud::UdParams,
+    counters::Counter, interface::IpoibDevice, protocol::mtu, resources::Resources, ud::UdParams,
     works::WorkFlag,
 };
 use io::work::Worker;
-use kernel::{prelude::*, sync::aref::ARef};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
 use rdma::consumer::{MCMemberRecord, McastAttr, RdmaNetdev};
 
 /// The running data path. Dropping it stops that, and frees every packet and AH.
-struct DataPath(ARef<IpoibDevice>);
+struct DataPath(ARef<IpoibDevice>, Arc<Resources>);
 
 impl DataPath {
     fn start(pass: &Pass<'_>, endpoint: &Endpoint, group: &McastAttr) -> Result<Self> {
-        let (this, interface) = (Self(pass.device.hold()), pass.interface());
+        let (this, interface) = (
+            Self(pass.device.hold(), pass.resources.clone()),
+            pass.interface(),
+        );
         let params = UdParams {
             own: endpoint.own,
             lid: endpoint.lid,
@@ -34,19 +40,17 @@ impl DataPath {
             mtu: mtu::within(group.mtu.bytes()).min(interface.port.caps.ud_mtu),
             rings: interface.settings().rings,
         };
-        let rings = interface.tx_rings.iter();
-        match &interface.datagrams {
-            Datagrams::Verbs(ud) => {
-                for (index, ring) in rings.take(pass.device.real_num_tx_queues()).enumerate() {
-                    let ud = ud.open_queue(pass.device, &interface.port, index, &params)?;
-                    ring.start(Some(ud), endpoint.domain);
-                }
+        let rings = interface.tx_rings.iter().zip(&pass.resources.send_cqs);
+        if let Some(ud) = &pass.resources.ud {
+            for (index, (ring, cq)) in rings.take(pass.device.real_num_tx_queues()).enumerate() {
+                let ud =
+                    ud.open_queue(pass.device, (pass.port(), &interface.port), index, &params)?;
+                ring.start(cq.clone(), Some(ud), endpoint.domain);
             }
-            Datagrams::Enhanced(enhanced) => {
-                (RdmaNetdev::of(pass.device).ok_or(ENODEV)?).open(params.pkey_index, params.mtu)?;
-                rings.for_each(|ring| ring.start(None, endpoint.domain));
-                enhanced.set_link(Some((params.mtu, endpoint.domain)));
-            }
+        } else if let Some(enhanced) = &interface.enhanced {
+            (RdmaNetdev::of(pass.device).ok_or(ENODEV)?).open(params.pkey_index, params.mtu)?;
+            rings.for_each(|(ring, cq)| ring.start(cq.clone(), None, endpoint.domain));
+            enhanced.set_link(Some((params.mtu, endpoint.domain)));
         }
         interface.update(|settings| settings.mtu.set_group(params.mtu));
         Ok(this)
@@ -57,12 +61,11 @@ impl Drop for DataPath {
     fn drop(&mut self) {
         let interface = self.0.data();
         interface.tx_rings.iter().for_each(|ring| ring.stop());
-        match &interface.datagrams {
-            Datagrams::Verbs(ud) => ud.close(&self.0),
-            Datagrams::Enhanced(enhanced) => {
-                enhanced.set_link(None);
-                self.0.stop_lower();
-            }
+        if let Some(ud) = &self.1.ud {
+            ud.close(&self.0);
+        } else if let Some(enhanced) = &interface.enhanced {
+            enhanced.set_link(None);
+            self.0.stop_lower();
         }
         interface.neigh.clear();
         for gauge in [
@@ -82,7 +85,7 @@ fn attach_broadcast(
     group: &MCMemberRecord,
 ) -> Result<Attachment> {
     let (mgid, qkey) = (endpoint.domain.broadcast().gid, group.attributes.qkey);
-    Attachment::new(pass.device, mgid, group.mlid, Some(qkey))
+    Attachment::new(pass, mgid, group.mlid, Some(qkey))
 }
 
 pub(super) struct Online {
@@ -113,7 +116,7 @@ impl Online {
             (McastAttachments::new()?, CmAcceptor::new(pass, endpoint)?);
         let wanted = attachments.wanted.clone();
         Ok(Self {
-            _resolver: resolver::start(pass.device, *endpoint, group.attributes, wanted)?,
+            _resolver: resolver::start(pass, *endpoint, group.attributes, wanted)?,
             _data_path: data_path,
             broadcast,
             attached,

@@ -10,9 +10,13 @@ use crate::{
         retry::{Clock, Millis},
         wire::{BroadcastDomain, Destination, ENCAP_LEN},
     },
+    resources::Resources,
 };
 use io::work::Work;
-use kernel::time::{Delta, Instant, Monotonic};
+use kernel::{
+    sync::Arc,
+    time::{Delta, Instant, Monotonic},
+};
 use netdev::SkbList;
 use rdma::{
     consumer::{Events, Port},
@@ -39,6 +43,7 @@ pub(super) struct Endpoint {
 /// What each step of a pass works with.
 pub(super) struct Pass<'a> {
     pub(super) device: &'a IpoibDevice,
+    pub(super) resources: &'a Arc<Resources>,
     /// The work that runs the pass.
     pub(super) work: &'a Work,
     pub(super) clock: Clock,
@@ -54,7 +59,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn port(&self) -> &'a Port {
-        &self.interface().port.ib
+        &self.resources.port
     }
 
     /// Sends again the packets that were queued for a destination.
@@ -86,13 +91,15 @@ pub(super) fn is_subnet_change(events: Events) -> bool {
 
 /// Times the passes of a work.
 pub(super) struct Pacer {
+    resources: Arc<Resources>,
     started: Instant<Monotonic>,
     next_tick: Millis,
 }
 
 impl Pacer {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(resources: Arc<Resources>) -> Self {
         Self {
+            resources,
             started: Instant::now(),
             next_tick: 0,
         }
@@ -112,6 +119,7 @@ impl Pacer {
         }
         let mut pass = Pass {
             device,
+            resources: &self.resources,
             work,
             clock: Clock::new(now, self.next_tick),
             is_tick,

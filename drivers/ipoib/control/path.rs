@@ -119,10 +119,10 @@ fn install(pass: &Pass<'_>, gid: &Gid, path_record: PathRecord, known: &mut usiz
         Some(old) if old.ah_attr == ah_attr => old.ah,
         Some(_) => {
             has_moved = true;
-            Ah::create(&interface.pd, &ah_attr)?
+            Ah::create(&pass.resources.pd, &ah_attr)?
         }
         None => {
-            let ah = Ah::create(&interface.pd, &ah_attr)?;
+            let ah = Ah::create(&pass.resources.pd, &ah_attr)?;
             *known += usize::from(*known < MAX_PATHS || !paths.make_room(gid));
             ah
         }

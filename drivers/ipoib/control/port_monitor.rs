@@ -15,10 +15,14 @@ use crate::{
         retry::{Millis, Retry},
         text,
     },
+    resources::Resources,
     works::WorkFlag,
 };
 use io::work::Worker;
-use kernel::{prelude::*, sync::aref::ARef};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
 use netdev::EnabledNapi;
 use rdma::{
     consumer::{Port, PortEventHandler},
@@ -29,6 +33,9 @@ use rdma::{
 const REQUERY: Millis = 5_000;
 /// A link that has lasted this long is restarted at once when it fails.
 const STABLE: Millis = 30_000;
+/// How often the hardware address is announced after a reset, a second apart. The LID or the QPN
+/// may have changed.
+const ANNOUNCEMENTS: u8 = 3;
 const PHYSICAL_STATE_DISABLED: u8 = 3;
 
 /// The state of the control work.
@@ -41,6 +48,7 @@ pub(crate) struct PortMonitor {
     /// Spaces out the attempts after device errors.
     restart: Retry,
     last_failure: Millis,
+    announcements_left: u8,
     device: ARef<IpoibDevice>,
 }
 
@@ -52,25 +60,30 @@ fn failed(error: Error) -> NoCarrier {
 
 impl PortMonitor {
     /// Starts the control work. Its first pass is for the caller to schedule.
-    pub(crate) fn start(device: &IpoibDevice) -> Result<Worker> {
-        let (mut monitor, mut pacer, held) = (Self::new(device)?, Pacer::new(), device.hold());
+    pub(crate) fn start(
+        device: &IpoibDevice,
+        resources: Arc<Resources>,
+        was_reset: bool,
+    ) -> Result<Worker> {
+        let mut monitor = Self::new(device, &resources, was_reset)?;
+        let (mut pacer, held) = (Pacer::new(resources), device.hold());
         let run = move || pacer.run(&held, &held.data().works.control, |pass| monitor.step(pass));
         device.data().works.control.bind(run)
     }
 
-    fn new(device: &IpoibDevice) -> Result<Self> {
+    fn new(device: &IpoibDevice, resources: &Arc<Resources>, was_reset: bool) -> Result<Self> {
         let interface = device.data();
-        let napi = napi::enable_all(device)?;
+        let napi = napi::enable_all(device, resources)?;
         Ok(Self {
             link: None,
-            port_events: interface
+            port_events: resources
                 .port
-                .ib
                 .register_event_handler(&interface.works.control)?,
             _napi: napi,
             next_query: Some(0),
             restart: Retry::default(),
             last_failure: 0,
+            announcements_left: if was_reset { ANNOUNCEMENTS } else { 0 },
             device: device.hold(),
         })
     }
@@ -83,12 +96,7 @@ impl PortMonitor {
         {
             self.drop_link(NoCarrier::Joining);
         }
-        if interface
-            .datagrams
-            .verbs()
-            .is_some_and(|ud| ud.take_error())
-            && self.link.is_some()
-        {
+        if (pass.resources.ud.as_ref()).is_some_and(|ud| ud.take_error()) && self.link.is_some() {
             self.fail(pass, EIO);
         }
         let is_query_due = self.next_query.is_some_and(|time| pass.clock.reached(time));
@@ -99,6 +107,11 @@ impl PortMonitor {
             Some(Ok(reason)) => self.report(reason),
             Some(Err(error)) => self.fail(pass, error),
             None => (),
+        }
+        if pass.is_tick && self.announcements_left > 0 && pass.device.has_carrier() {
+            self.announcements_left -= 1;
+            interface.update(|settings| settings.wants_announcement = true);
+            pass.device.schedule_work();
         }
     }
 
@@ -169,7 +182,7 @@ impl PortMonitor {
             *settings
         });
         Ok(Endpoint {
-            own: interface.address(&settings).destination,
+            own: settings.address().destination,
             gid_index: port
                 .find_gid(Gid(settings.gid()))
                 .ok_or(NoCarrier::GidAbsent)?,

@@ -8,29 +8,25 @@
 use super::{
     mcast::McastGroups,
     mcast_attach::WantedMgids,
-    pass::{is_subnet_change, Endpoint, Pacer},
+    pass::{is_subnet_change, Endpoint, Pacer, Pass},
     path::PathResolver,
 };
-use crate::{interface::IpoibDevice, works::WorkFlag};
+use crate::works::WorkFlag;
 use io::work::Worker;
 use kernel::{prelude::*, sync::Arc};
 use rdma::consumer::McastAttr;
 
 /// Starts the work, for an interface whose broadcast group has these attributes.
 pub(super) fn start(
-    device: &IpoibDevice,
+    pass: &Pass<'_>,
     endpoint: Endpoint,
     broadcast: McastAttr,
     wanted: Arc<WantedMgids>,
 ) -> Result<Worker> {
-    let works = &device.data().works;
-    let port_events = device
-        .data()
-        .port
-        .ib
-        .register_event_handler(&works.resolver)?;
+    let works = &pass.interface().works;
+    let port_events = pass.port().register_event_handler(&works.resolver)?;
     let (mut paths, mut groups) = (PathResolver::new()?, McastGroups::new(wanted)?);
-    let (mut pacer, device) = (Pacer::new(), device.hold());
+    let (mut pacer, device) = (Pacer::new(pass.resources.clone()), pass.device.hold());
     let worker = works.resolver.bind(move || {
         let interface = device.data();
         pacer.run(&device, &interface.works.resolver, |pass| {

@@ -19,6 +19,7 @@ pub struct Capacity {
 pub enum NoCarrier {
     Down,
     Joining,
+    Resetting,
     Cable,
     PortDisabled,
     PortNotConfigured,
@@ -53,7 +54,7 @@ impl NoCarrier {
 
     /// Tells whether an operator should hear of it.
     pub fn is_fault(self) -> bool {
-        !matches!(self, Self::Down | Self::Joining)
+        !matches!(self, Self::Down | Self::Joining | Self::Resetting)
     }
 }
 
@@ -62,6 +63,7 @@ impl fmt::Display for NoCarrier {
         match *self {
             Self::Down => write!(out, "down: the interface is not up"),
             Self::Joining => write!(out, "joining: waiting to join the broadcast group"),
+            Self::Resetting => write!(out, "resetting: waiting for the card to come back"),
             Self::Cable => write!(out, "cable: the port has no physical link"),
             Self::PortDisabled => write!(out, "cable: the port is disabled"),
             Self::PortNotConfigured => write!(

@@ -2,9 +2,8 @@
 
 //! Receiving on the UD QP.
 
-use super::{UdParams, UdQp, UD_RX_PAGES};
+use super::{UdParams, UdQp, UdReceiver, UD_RX_PAGES};
 use crate::{
-    counters::Counters,
     neigh::AhTable,
     port::IpoibPort,
     protocol::wire::{self, ENCAP_LEN, GRH_LEN},
@@ -13,8 +12,11 @@ use crate::{
 };
 use io::{new_bh_lock, sync::BhLock};
 use kernel::{prelude::*, sync::Arc};
-use netdev::{Features, Napi, NapiPoll, PacketType, PagePool, RxSkb};
-use rdma::{consumer::Cq, WcFlags, WcStatus};
+use netdev::{Features, NapiPoll, PacketType, PagePool, RxSkb};
+use rdma::{
+    consumer::{Cq, Port},
+    WcFlags, WcStatus,
+};
 
 struct UdRxState {
     qp: Arc<UdQp>,
@@ -34,27 +36,33 @@ struct WcFields {
 #[pin_data]
 pub(super) struct UdRx {
     pub(super) cq: Arc<Cq>,
-    /// Written only under `state`.
-    pub(super) counters: Counters,
+    receiver: Arc<UdReceiver>,
     #[pin]
     state: BhLock<Option<UdRxState>>,
 }
 
 impl UdRx {
     pub(super) fn new(
+        ib: &Port,
         port: &IpoibPort,
-        comp_vector: u32,
-        napi: Arc<Napi>,
+        receiver: &Arc<UdReceiver>,
     ) -> Result<Pin<KBox<Self>>> {
-        let cq = Cq::create(port.ib.device(), port.caps.rings.rx, comp_vector, napi)?;
-        let this = pin_init!(Self { cq, counters: Counters::new(), state <- new_bh_lock!(None) });
+        let (vector, napi) = (receiver.comp_vector, receiver.napi.clone());
+        let cq = Cq::create(ib.device(), port.caps.rings.rx, vector, napi)?;
+        let this = pin_init!(Self { cq, receiver: receiver.clone(), state <- new_bh_lock!(None) });
         KBox::pin_init(this, GFP_KERNEL)
     }
 
     /// Fills the receive queue of `qp`, which must be in the INIT state. Sleeps.
-    pub(super) fn start(&self, port: &IpoibPort, qp: &Arc<UdQp>, params: &UdParams) -> Result {
+    pub(super) fn start(
+        &self,
+        ib: &Port,
+        port: &IpoibPort,
+        qp: &Arc<UdQp>,
+        params: &UdParams,
+    ) -> Result {
         let depth = params.rings.rx;
-        let mut pool = port.ib.device().page_pool(depth * UD_RX_PAGES as u32)?;
+        let mut pool = ib.device().page_pool(depth * UD_RX_PAGES as u32)?;
         // Room for whatever the port can take in, since a longer datagram would break the QP.
         let length = GRH_LEN + ENCAP_LEN + port.caps.ud_mtu as usize;
         post_buffers(&mut pool, depth, length, || qp.recv_queue())?;
@@ -115,7 +123,7 @@ impl UdRx {
                 WcStatus::LocLenErr => Err(EMSGSIZE),
                 _ => Err(EIO),
             };
-            result.unwrap_or_else(|error| count_loss(&self.counters, error));
+            result.unwrap_or_else(|error| count_loss(&self.receiver.counters, error));
             healthy &= rq.stage(buffer).is_ok();
         }
         if rq.post_recv().is_err() || !healthy {
@@ -165,6 +173,6 @@ impl UdRx {
         if let Some(sender) = sender {
             paths.heard_from(&sender.gid, fields.slid);
         }
-        deliver(skb, length, to, csum_ok, &self.counters, poll)
+        deliver(skb, length, to, csum_ok, &self.receiver.counters, poll)
     }
 }

@@ -17,6 +17,8 @@ use kernel::{
 const LOCK_RETRY: Delta = Delta::from_millis(100);
 /// The pause after a failed start doubles, from one second to two to this power.
 const LOG_LONGEST_PAUSE: u32 = 5;
+/// The pauses after so many failed starts add up to two minutes.
+const STARTS_UNTIL_AWAY: u32 = 8;
 
 /// The driver data of a bound function. Only those who hold the device lock touch it.
 ///
@@ -130,6 +132,12 @@ impl<T: Driver> Binding<T> {
         self.silence();
     }
 
+    pub(super) fn stays_away(&mut self) {
+        if let Some(driver) = &mut self.driver {
+            driver.stays_away();
+        }
+    }
+
     /// Ends the function's DMA and interrupts.
     fn silence(&self) {
         // SAFETY: The device lock is held.
@@ -153,6 +161,9 @@ impl<T: Driver> Binding<T> {
                 self.device,
                 "cannot start again ({error:?}), and will keep trying\n"
             );
+        }
+        if self.failed_starts == STARTS_UNTIL_AWAY {
+            self.stays_away();
         }
         let pause = Delta::from_secs(1 << self.failed_starts.min(LOG_LONGEST_PAUSE));
         self.failed_starts = self.failed_starts.saturating_add(1);

@@ -38,6 +38,10 @@ pub trait Driver: Sized + Send + 'static {
     /// Stops the function. After a bus error it [is offline](super::PciDev::is_offline).
     fn stop(&mut self, running: Self::Running, function: &Function<'_>);
 
+    /// The function has stayed stopped for about two minutes, or is cut off for good. It may yet
+    /// be started again.
+    fn stays_away(&mut self) {}
+
     /// Makes the function forget this kernel's memory, before a reboot or a kexec. It must not wait
     /// for the driver's users, since some never leave.
     fn shut_down(&mut self, running: &mut Self::Running, function: &Function<'_>);
@@ -181,6 +185,8 @@ impl<T: Driver> Adapter<T> {
     ) -> sys::pci_ers_result_t {
         Self::stop(raw);
         if state == sys::pci_channel_io_perm_failure {
+            // SAFETY: This is a callback of the PCI core.
+            unsafe { Binding::<T>::with(raw, Binding::stays_away) };
             sys::pci_ers_result_PCI_ERS_RESULT_DISCONNECT
         } else {
             sys::pci_ers_result_PCI_ERS_RESULT_NEED_RESET

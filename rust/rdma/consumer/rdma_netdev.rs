@@ -9,15 +9,23 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-use netdev::{ethtool::RingSizes, Device, Driver, Lower, SkBuff, Unregistered};
+use netdev::{ethtool::RingSizes, Device, Driver, Lower, Rtnl, SkBuff, Unregistered};
 
 /// The provider's half of an interface.
 ///
 /// # Invariants
 ///
 /// The interface has a lower driver. Only [`RdmaNetdev::lend`] gives one, so its private area starts
-/// with an `rdma_netdev`, whose device stays registered for as long as the interface exists.
+/// with an `rdma_netdev`. Its `hca` is null or a registered device, and its `clnt_priv` is the
+/// provider's `rdma_netdev_get_params`.
 pub struct RdmaNetdev<'a, T>(&'a Device<T>);
+
+/// Tells providers apart.
+fn provider_of(port: &Port) -> *mut c_void {
+    // SAFETY: The device is registered.
+    let get_params = unsafe { (*port.device().as_raw()).ops.rdma_netdev_get_params };
+    get_params.map_or(core::ptr::null_mut(), |function| function as *mut c_void)
+}
 
 impl<'a, T: Driver> RdmaNetdev<'a, T> {
     /// Offers a new interface to the provider of `port`. If it takes that, the result is the
@@ -55,10 +63,37 @@ impl<'a, T: Driver> RdmaNetdev<'a, T> {
         // SAFETY: That provider keeps what `lend` asks for, and the handle keeps it registered.
         unsafe {
             new.lend(hold, rings, |raw| {
-                to_result(initialize(device, number, raw, params.param))
+                to_result(initialize(device, number, raw, params.param))?;
+                let rn = sys::rs_netdev_priv(raw).cast::<sys::rdma_netdev>();
+                (*rn).clnt_priv = provider_of(port);
+                (*rn).free_rdma_netdev.ok_or(EOPNOTSUPP)
             })
         }
         .map(Some)
+    }
+
+    /// Moves the interface to `port`, which must be of the same provider. Returns the hardware
+    /// address with the new QPN in it.
+    pub fn attach(&self, port: &Port, rtnl: &Rtnl) -> Result<T::Address> {
+        let (rn, hold) = (self.rn(), Arc::new(port.device().clone(), GFP_KERNEL)?);
+        // SAFETY: By the invariant. The provider's module stays while it has the interface, so no
+        // other has that function. It reads these fields in `ndo_init`, and `send` reads one word.
+        unsafe {
+            self.0.attach_lower(hold, rtnl, |_| {
+                if (*rn).clnt_priv != provider_of(port) {
+                    return Err(EXDEV);
+                }
+                (&raw mut (*rn).hca).write_volatile(port.device().as_raw());
+                (*rn).port_num = port.number();
+                Ok(())
+            })
+        }
+    }
+
+    #[inline]
+    fn hca(&self) -> *mut sys::ib_device {
+        // SAFETY: By the invariant.
+        unsafe { (&raw const (*self.rn()).hca).read_volatile() }
     }
 
     /// `None` unless the provider has taken the interface.
@@ -90,7 +125,7 @@ impl<'a, T: Driver> RdmaNetdev<'a, T> {
         unsafe {
             let send = (*self.rn())
                 .send
-                .filter(|_| (*self.rn()).hca == ah.pd.device.as_raw());
+                .filter(|_| self.hca() == ah.pd.device.as_raw());
             send.ok_or(EINVAL)?(self.0.as_raw(), skb.into_raw(), ah.raw, remote_qpn);
         }
         Ok(())
@@ -119,7 +154,7 @@ impl<'a, T: Driver> RdmaNetdev<'a, T> {
             let attach = (*self.rn()).attach_mcast.ok_or(EOPNOTSUPP)?;
             attach(
                 self.0.as_raw(),
-                (*self.rn()).hca,
+                self.hca(),
                 &mut mgid.to_raw(),
                 mlid,
                 sets_qkey,
@@ -150,13 +185,13 @@ impl<T: Driver> NetdevAttachment<T> {
 
 impl<T: Driver> Drop for NetdevAttachment<T> {
     fn drop(&mut self) {
-        let rn = RdmaNetdev(&*self.device).rn();
+        let provider = RdmaNetdev(&*self.device);
         // SAFETY: An `RdmaNetdev` of this interface has made the attachment.
         unsafe {
-            if let Some(detach) = (*rn).detach_mcast {
+            if let Some(detach) = (*provider.rn()).detach_mcast {
                 detach(
                     self.device.as_raw(),
-                    (*rn).hca,
+                    provider.hca(),
                     &mut self.mgid.to_raw(),
                     self.mlid,
                 );

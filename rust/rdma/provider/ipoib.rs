@@ -3,12 +3,18 @@
 //! `rdma_netdev`: the provider's half of an IPoIB interface, which moves its datagrams.
 //!
 //! The IPoIB driver owns the netdev. It calls the entry points here with one that it has had
-//! initialised for `D`, and removes that before the device is unregistered. That is their safety
-//! condition. It does not order them, so any may come before `ndo_init` or after `ndo_uninit`.
+//! initialised for `D`. Before the device is unregistered it calls `ndo_uninit`, or else
+//! `free_rdma_netdev`, after which it may name another device of `D` and call `ndo_init` again. That
+//! is their safety condition. It orders no other calls, so those may come at any time.
 
 use super::{ah::AhObject, device::driver, object::status, DeviceOps};
 use crate::Gid;
-use core::{marker::PhantomData, mem::zeroed, ptr};
+use core::{
+    marker::PhantomData,
+    mem::{zeroed, MaybeUninit},
+    ptr,
+};
+use io::module::Hold;
 use kernel::{
     error::to_result,
     prelude::*,
@@ -38,17 +44,17 @@ pub trait IpoibNetdev<D: DeviceOps>: Sized + Send + Sync + 'static {
     /// `None` leaves IPoIB to the verbs.
     fn params(device: &D) -> Option<IpoibParams>;
 
-    /// Makes the QP whose number is in the hardware address.
-    fn init(device: &D, port: u32, queues: u32) -> Result<Arc<Self>>;
+    /// Makes what lasts as long as the interface, which may be longer than `device` does.
+    fn new(device: &D, port: u32, queues: u32) -> Result<Arc<Self>>;
 
-    /// That number.
-    fn qpn(&self) -> u32;
-
-    /// How many of the queues it uses to begin with.
+    /// How many of the queues it uses.
     fn queues(&self) -> u32;
 
-    /// Lets go of the card for good.
-    fn uninit(&self, device: &D);
+    /// Makes the QP whose number is in the hardware address, and returns that number.
+    fn attach(&self, device: &D, port: u32) -> Result<u32>;
+
+    /// Lets go of the card, if it has it.
+    fn detach(&self);
 
     /// Starts the queues, unless they run. `mtu` is that of the broadcast group.
     fn open(&self, queues: TxQueues, pkey_index: u16, mtu: u32) -> Result;
@@ -66,10 +72,10 @@ pub trait IpoibNetdev<D: DeviceOps>: Sized + Send + Sync + 'static {
     fn tx_timeout(&self);
 
     /// Receives a group from now on. The broadcast group brings the Q_Key for all datagrams.
-    fn attach_mcast(&self, device: &D, mgid: Gid, qkey: Option<u32>) -> Result;
+    fn attach_mcast(&self, mgid: Gid, qkey: Option<u32>) -> Result;
 
     /// Undoes that.
-    fn detach_mcast(&self, device: &D, mgid: Gid);
+    fn detach_mcast(&self, mgid: Gid);
 
     /// Reads the counters. It must not sleep.
     fn get_stats64(&self) -> Stats64;
@@ -80,13 +86,14 @@ pub trait IpoibNetdev<D: DeviceOps>: Sized + Send + Sync + 'static {
 /// # Invariants
 ///
 /// `data` is null, or a reference from `Arc::into_raw` that is dropped an RCU grace period after it
-/// has been taken out.
+/// has been taken out. `module` is initialised while there is one.
 #[repr(C)]
 struct Area {
     rn: sys::rdma_netdev,
     pkey_index: Atomic<u32>,
     data: Atomic<usize>,
     claims: TxClaims,
+    module: MaybeUninit<Hold>,
 }
 
 unsafe fn area(raw: *mut sys::net_device) -> *mut Area {
@@ -143,11 +150,6 @@ impl<D: DeviceOps> Vtable<D> {
             .ok_or(ENODEV)
     }
 
-    unsafe fn device<'a>(raw: *mut sys::net_device) -> &'a D {
-        // SAFETY: See the module.
-        unsafe { driver::<D>((*area(raw)).rn.hca) }
-    }
-
     unsafe extern "C" fn get_params(
         device: *mut sys::ib_device,
         _port: u32,
@@ -186,6 +188,7 @@ impl<D: DeviceOps> Vtable<D> {
             to_result(sys::netif_set_real_num_queues(raw, queues, queues))?;
             let rn = &mut (*area(raw)).rn;
             (rn.hca, rn.port_num) = (device, port);
+            rn.free_rdma_netdev = Some(Self::detach);
             rn.set_id = Some(Self::set_id);
             rn.send = Some(Self::send);
             rn.attach_mcast = Some(Self::attach_mcast);
@@ -202,29 +205,53 @@ impl<D: DeviceOps> Vtable<D> {
     }
 
     unsafe extern "C" fn init(raw: *mut sys::net_device) -> c_int {
-        // SAFETY: See the module. This comes once, while nothing else changes the netdev.
+        // SAFETY: See the module. Nothing else changes the netdev meanwhile.
         status(|| unsafe {
-            let (port, queues) = ((*area(raw)).rn.port_num, (*raw).real_num_tx_queues);
-            let data = D::Ipoib::init(Self::device(raw), port, queues)?;
-            let used = data.queues();
-            to_result(sys::netif_set_real_num_queues(raw, used, used))
-                .inspect_err(|_| data.uninit(Self::device(raw)))?;
-            let [_, qpn @ ..] = data.qpn().to_be_bytes();
+            // It is put back once it will be detached before it goes.
+            let (hca, port) = (&raw mut (*area(raw)).rn.hca, (*area(raw)).rn.port_num);
+            let raw_device = hca.read_volatile();
+            hca.write_volatile(ptr::null_mut());
+            let device = driver::<D>(raw_device);
+            let qpn = match Self::get(raw) {
+                Ok(data) => data.attach(device, port)?,
+                Err(_) => {
+                    let module = Hold::new()?;
+                    let data = D::Ipoib::new(device, port, (*raw).real_num_tx_queues)?;
+                    let used = data.queues();
+                    to_result(sys::netif_set_real_num_queues(raw, used, used))?;
+                    let qpn = data.attach(device, port)?;
+                    (&raw mut (*area(raw)).module).write(MaybeUninit::new(module));
+                    ((*area(raw)).data).store(Arc::into_raw(data) as usize, Release);
+                    qpn
+                }
+            };
+            hca.write_volatile(raw_device);
+            let [_, qpn @ ..] = qpn.to_be_bytes();
             sys::dev_addr_mod(raw, 1, qpn.as_ptr().cast(), qpn.len());
-            (*area(raw))
-                .data
-                .store(Arc::into_raw(data) as usize, Release);
             Ok(())
         })
     }
 
+    unsafe extern "C" fn detach(raw: *mut sys::net_device) {
+        // SAFETY: See the module.
+        unsafe {
+            (&raw mut (*area(raw)).rn.hca).write_volatile(ptr::null_mut());
+            if let Ok(data) = Self::get(raw) {
+                data.detach();
+            }
+        }
+    }
+
     unsafe extern "C" fn uninit(raw: *mut sys::net_device) {
-        // SAFETY: See the module, and the invariant of `Area`.
+        // SAFETY: See the module, and the invariant of `Area`. An unregistered netdev has no readers.
         unsafe {
             let data = (*area(raw)).data.xchg(0, Full) as *const D::Ipoib;
             if !data.is_null() {
-                sys::synchronize_net();
-                Arc::from_raw(data).uninit(Self::device(raw));
+                if u32::from((*raw).reg_state) != sys::netdev_reg_state_NETREG_UNREGISTERED {
+                    sys::synchronize_net();
+                }
+                Arc::from_raw(data).detach();
+                drop((&raw const (*area(raw)).module).read().assume_init());
             }
         }
     }
@@ -311,9 +338,7 @@ impl<D: DeviceOps> Vtable<D> {
     ) -> c_int {
         let qkey = (sets_qkey != 0).then_some(qkey);
         // SAFETY: See the module.
-        status(|| unsafe {
-            Self::get(raw)?.attach_mcast(Self::device(raw), Gid::from_raw(&*mgid), qkey)
-        })
+        status(|| unsafe { Self::get(raw)?.attach_mcast(Gid::from_raw(&*mgid), qkey) })
     }
 
     unsafe extern "C" fn detach_mcast(
@@ -323,8 +348,6 @@ impl<D: DeviceOps> Vtable<D> {
         _mlid: u16,
     ) -> c_int {
         // SAFETY: See the module.
-        status(|| unsafe {
-            Self::get(raw).map(|data| data.detach_mcast(Self::device(raw), Gid::from_raw(&*mgid)))
-        })
+        status(|| unsafe { Self::get(raw).map(|data| data.detach_mcast(Gid::from_raw(&*mgid))) })
     }
 }

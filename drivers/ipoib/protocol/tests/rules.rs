@@ -7,6 +7,7 @@ use ipoib_protocol::{
     cm::CmPrivateData,
     mode::Mode,
     mtu::MtuPolicy,
+    qpn,
     retry::{Clock, LastUse, Retry},
     text,
     wire::{self, BroadcastDomain, Destination, HardHeader, HwAddr},
@@ -289,4 +290,27 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn an_old_qpn_is_sought_only_while_it_is_in_reach() {
+    // Returns the QPN, and how many QPs were made.
+    let seek = |wanted, step: i32| {
+        let mut made = 0;
+        let found = qpn::seek(wanted, || {
+            made += 1;
+            Ok::<_, ()>((1000u32.wrapping_add_signed(step * (made - 1)), ()))
+        });
+        (found.unwrap().0, made as u32)
+    };
+    let furthest = 1000 + 7 * (qpn::MAX_TRIES - 1);
+    assert_eq!(seek(None, 7), (1000, 1));
+    assert_eq!(seek(Some(1000), 7), (1000, 1));
+    assert_eq!(seek(Some(993), 7), (1000, 1));
+    assert_eq!(seek(Some(1021), 7), (1021, 4));
+    assert_eq!(seek(Some(1020), 7), (1021, 4));
+    assert_eq!(seek(Some(furthest), 7), (furthest, qpn::MAX_TRIES));
+    assert_eq!(seek(Some(furthest + 7), 7), (1007, 2));
+    assert_eq!(seek(Some(1021), 0), (1000, 2));
+    assert_eq!(seek(Some(1021), -1), (999, 2));
 }

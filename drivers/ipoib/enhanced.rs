@@ -1,26 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Who moves an interface's datagrams: this driver on UD QPs, or the provider on queues of its own,
-//! which is enhanced IPoIB. Connected mode works beside either.
+//! What the transmit path knows of an interface whose datagrams the provider moves on queues of its
+//! own, which is enhanced IPoIB. Connected mode works beside that.
 
-use crate::{protocol::wire::BroadcastDomain, ud::UdTransport};
+use crate::protocol::wire::BroadcastDomain;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
-pub(crate) enum Datagrams {
-    Verbs(UdTransport),
-    Enhanced(Enhanced),
-}
-
 pub(crate) struct Enhanced {
-    qpn: u32,
     /// The MTU, P_Key and scope in one word, or zero while the data path is stopped.
     link: Atomic<u64>,
 }
 
 impl Enhanced {
-    pub(crate) fn new(qpn: u32) -> Self {
+    pub(crate) fn new() -> Self {
         let link = Atomic::new(0);
-        Self { qpn, link }
+        Self { link }
     }
 
     /// Lets packets pass, up to this MTU, or with `None` stops that.
@@ -36,23 +30,5 @@ impl Enhanced {
         let word = self.link.load(Relaxed);
         let (pkey, scope) = ((word >> 8) as u16, word as u8);
         (word != 0).then_some(((word >> 32) as u32, BroadcastDomain { pkey, scope }))
-    }
-}
-
-impl Datagrams {
-    #[inline]
-    pub(crate) fn verbs(&self) -> Option<&UdTransport> {
-        match self {
-            Self::Verbs(ud) => Some(ud),
-            Self::Enhanced(_) => None,
-        }
-    }
-
-    /// The QPN in the hardware address.
-    pub(crate) fn qpn(&self) -> u32 {
-        match self {
-            Self::Verbs(ud) => ud.qpn(),
-            Self::Enhanced(enhanced) => enhanced.qpn,
-        }
     }
 }
