@@ -26,6 +26,7 @@ mod quarantine;
 mod uar;
 mod uctx;
 mod usage;
+mod vsc;
 
 pub(crate) use self::{
     buf::{DbRecord, Paging, Pas, PasList, WqBuffer, WqMemory},

@@ -81,6 +81,13 @@ impl PciDev {
         NonNull::new(found).map(|found| unsafe { ARef::from_raw(found.cast()) })
     }
 
+    /// Where the capability `id` is in configuration space.
+    pub fn find_capability(&self, id: u8) -> Option<usize> {
+        // SAFETY: The function is alive, and this only reads its configuration space.
+        let offset = unsafe { sys::pci_find_capability(self.as_raw_pci(), id.into()) };
+        (offset != 0).then_some(offset.into())
+    }
+
     /// What the slowest link between the function and the CPU carries, in Mbit/s. Zero if unknown.
     pub fn bandwidth(&self) -> u32 {
         use core::ptr::null_mut;

@@ -2,7 +2,7 @@
 
 //! The initialisation segment: the registers at the start of BAR 0, with the health buffer.
 
-use super::ids::is_vf;
+use super::{ids::is_vf, vsc::SwResetLock};
 use connectx::{
     init_seg::{
         self, CmdifRevFwSub, CmdqAddrLSz, FwRev, HealthSynd, Initializing, RfrSeverity, Timeout,
@@ -22,6 +22,8 @@ use kernel::{
 };
 
 const DISABLE_TIMEOUT: Delta = Delta::from_secs(3);
+/// How long another function may take to dump the firmware's state before it restarts that.
+const DUMP_TIMEOUT: Delta = Delta::from_secs(60);
 
 /// The firmware's version, such as 12.21.2010.
 #[derive(Clone, Copy)]
@@ -218,14 +220,22 @@ impl InitSeg {
     pub(super) fn sw_reset_if_wanted(&self) {
         let offers = Initializing(self.read(init_seg::INITIALIZING));
         // Only a physical function may restart the firmware, which all functions share.
-        if offers.get(Initializing::SW_RESET_SUPPORTED)
-            && !is_vf(&self.pci)
-            && self.health().wants_reset()
-            && !self.cmdq().is_stopped()
-        {
+        let may_reset = offers.get(Initializing::SW_RESET_SUPPORTED) && !is_vf(&self.pci);
+        let is_wanted = || self.health().wants_reset() && !self.cmdq().is_stopped();
+        if !may_reset || !is_wanted() {
+            return;
+        }
+        let lock = read_poll_timeout(
+            || Ok(SwResetLock::try_lock(&self.pci)),
+            |lock| lock.as_ref().err() != Some(&EBUSY) || !is_wanted(),
+            Delta::from_millis(100),
+            DUMP_TIMEOUT,
+        );
+        if is_wanted() {
             // Whatever comes of it, the function is reset next.
             let _ = self.stop_with(CmdqAddrLSz::SW_RESET);
         }
+        drop(lock);
     }
 
     /// Writes the state of the NIC interface, and waits until the function is disabled.

@@ -49,6 +49,7 @@ use crate::control::Stats;
 use crate::dma::DmaSpace;
 use crate::pci::ConfigSpace;
 use crate::profile::Profile;
+use crate::vsc::Gateway;
 use fault::Faults;
 pub use firmware::ModuleStatus;
 use firmware::{CommandQueue, Firmware};
@@ -74,6 +75,11 @@ pub struct Card {
     profile: Profile,
     host: Host,
     config: ConfigSpace,
+    pub(crate) gateway: Gateway,
+    /// The index of the card's other function.
+    pub(crate) sibling: Option<usize>,
+    /// It has restarted the firmware, and its sibling has yet to be told.
+    pub(crate) has_restarted_firmware: bool,
     faults: Faults,
     commands: CommandQueue,
     /// Whether a command queue has ever been given.
@@ -101,6 +107,9 @@ impl Card {
             profile,
             host: Host::new(number),
             config: ConfigSpace::new(&profile),
+            gateway: Gateway::default(),
+            sibling: None,
+            has_restarted_firmware: false,
             faults: Faults::default(),
             commands: CommandQueue::default(),
             had_driver: false,
@@ -178,7 +187,9 @@ impl Card {
         self.restart_firmware(fabric);
     }
 
-    fn restart_firmware(&mut self, fabric: &mut Fabric) {
+    /// Firmware that works restarts only its part for this function.
+    pub(crate) fn restart_firmware(&mut self, fabric: &mut Fabric) {
+        self.has_restarted_firmware |= self.faults.has_stopped_firmware();
         self.host.stats.resets += 1;
         self.faults.forget_firmware_faults();
         self.forget_driver(fabric);

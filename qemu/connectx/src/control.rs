@@ -110,8 +110,21 @@ pub enum Fault {
     BadCable,
     /// An Ethernet port receives one frame that is too short.
     Runt,
+    /// The host gives a virtual function another GUID.
+    Guid(u64),
     /// Ends all faults. A card that was dead or removed comes back reset.
     Clear,
+}
+
+impl Fault {
+    /// Whether it strikes both functions of a dual-port card.
+    pub fn is_shared(self) -> bool {
+        use Fault::{Clear, Fatal, Freeze, PciRemove, Stall, Temperature};
+        matches!(
+            self,
+            Fatal | Freeze | Stall | PciRemove | Temperature(_) | Clear
+        )
+    }
 }
 
 /// Looks up a command by the name that it has in [`Stats::commands`].

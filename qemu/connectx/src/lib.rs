@@ -13,6 +13,7 @@ mod model;
 mod pci;
 mod profile;
 pub mod server;
+mod vsc;
 
 pub use card::{Card, Time};
 pub use model::Model;

@@ -20,7 +20,7 @@ struct Options {
     /// Where to make card1.sock, card2.sock and so on, and last control.sock
     #[arg(long)]
     dir: PathBuf,
-    /// The profile of each card: cx4, cx5, cx6, cx6-eth, cx7, minimal, everything, slow, one-vector or report:FILE
+    /// The profile of each card: cx4, cx5, cx6, cx6-dual, cx6-eth, cx7, minimal, everything, slow, one-vector or report:FILE
     #[arg(long, value_name = "LIST", value_delimiter = ',', required = true)]
     profile: Vec<Profile>,
     /// A generator such as fat-tree:2x36, or a file from ibnetdiscover [default: one switch]

@@ -7,7 +7,7 @@ use ib_fabric::{Fabric, PortId};
 
 use crate::card::{full_rate, Card, ModuleStatus, Time};
 use crate::control::{PortAddress, PortUsage, Request, Response};
-use crate::profile::Profile;
+use crate::profile::{Function, Profile};
 
 pub struct Model {
     pub fabric: Fabric,
@@ -37,7 +37,37 @@ impl Model {
         for card in &mut cards {
             card.is_among_vfs = profiles.iter().any(|profile| profile.is_vf);
         }
+        for (second, profile) in profiles.iter().enumerate() {
+            let Function::SecondOf(number) = profile.function else {
+                continue;
+            };
+            let first = number.wrapping_sub(1);
+            if profiles.get(first).map(|it| it.function) != Some(Function::First) {
+                return Err(topology::Error(format!("card {number} is no cx6-dual")));
+            }
+            (cards[first].sibling, cards[second].sibling) = (Some(second), Some(first));
+            cards[second].gateway = cards[first].gateway.sibling();
+            fabric.join_system(cards[second].node(), cards[first].node());
+        }
         Ok(Self { fabric, cards })
+    }
+
+    /// Works on one card. If that restarts its firmware, the card's other function loses all too.
+    pub fn with_card<T>(
+        &mut self,
+        index: usize,
+        work: impl FnOnce(&mut Card, &mut Fabric) -> T,
+    ) -> T {
+        let card = &mut self.cards[index];
+        let result = work(card, &mut self.fabric);
+        if let (true, Some(sibling)) = (
+            std::mem::take(&mut card.has_restarted_firmware),
+            card.sibling,
+        ) {
+            self.cards[sibling].restart_firmware(&mut self.fabric);
+            self.cards[sibling].has_restarted_firmware = false;
+        }
+        result
     }
 
     /// Lets every card do a bounded amount of work.
@@ -132,7 +162,11 @@ impl Model {
             }
             Request::Fault { card, fault } => {
                 let index = self.index(card)?;
-                self.cards[index].inject(&mut self.fabric, fault)?
+                let sibling = self.cards[index].sibling.filter(|_| fault.is_shared());
+                for index in [index].into_iter().chain(sibling) {
+                    self.cards[index].inject(&mut self.fabric, fault)?;
+                    self.cards[index].has_restarted_firmware = false;
+                }
             }
         }
         Ok(Response::Done)

@@ -2,7 +2,7 @@
 
 //! PCI configuration space. QEMU emulates the address of the BAR and the MSI-X table.
 
-use crate::profile::Profile;
+use crate::profile::{Function, Profile};
 
 pub const CONFIG_SIZE: usize = 4096;
 /// Where the MSI-X table and its pending bits lie in BAR 0.
@@ -13,12 +13,14 @@ const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 1 << 2;
 const SUBCLASS: usize = 0x0a;
 const INFINIBAND: u8 = 7;
+const HEADER_TYPE: usize = 0x0e;
+const MULTI_FUNCTION: u8 = 0x80;
 const BAR: usize = 0x10;
 const EXPRESS: usize = 0x60;
 const MSIX: usize = 0x9c;
 const POWER: usize = 0x40;
 const PRODUCT_DATA: usize = 0x48;
-const VENDOR: usize = 0xc0;
+pub const VENDOR: usize = 0xc0;
 /// The byte of Device Control whose top bit starts a function-level reset.
 const RESET_BYTE: usize = EXPRESS + 9;
 
@@ -90,6 +92,9 @@ impl ConfigSpace {
         space.bytes[2..4].copy_from_slice(&profile.device_id.to_le_bytes());
         if !profile.caps.is_ethernet() {
             space.bytes[SUBCLASS] = INFINIBAND;
+        }
+        if profile.function != Function::Only {
+            space.bytes[HEADER_TYPE] = MULTI_FUNCTION;
         }
         space.bytes[MSIX + 2] = (profile.vectors - 1) as u8;
         space

@@ -24,7 +24,7 @@ pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str = "cx4, cx5, cx6, cx6-vf, cx6-eth, cx6-nic, cx7, cx8, minimal, small, \
+const NAMES: &str = "cx4, cx5, cx6, cx6-dual, cx6-vf, cx6-eth, cx6-nic, cx7, cx8, minimal, small, \
     everything, slow, one-vector, uncombined, stuck-umr, ethernet and report:FILE";
 
 /// A link speed, as its bit in the PTYS register.
@@ -35,6 +35,15 @@ pub enum PtysSpeed {
     Ndr = 0x80,
     /// Only that register knows it. To the subnet manager the link is NDR.
     Xdr = 0x100,
+}
+
+/// Which PCI function of its card this is. The model takes each function for a card of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Function {
+    Only,
+    First,
+    /// It shares the firmware of the model's card with this number.
+    SecondOf(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +73,7 @@ pub struct Profile {
     pub has_stuck_umr: bool,
     /// A virtual function: it cannot use QP0, and its packets need a GRH.
     pub is_vf: bool,
+    pub function: Function,
 }
 
 impl Profile {
@@ -85,6 +95,7 @@ impl Profile {
             gets_combined_writes: true,
             has_stuck_umr: false,
             is_vf: false,
+            function: Function::Only,
         }
     }
 
@@ -142,6 +153,15 @@ impl FromStr for Profile {
             let json = std::fs::read_to_string(path).map_err(|error| error.to_string());
             return json.and_then(|json| report::parse(&json));
         }
+        if let Some(first) = name.strip_prefix("cx6-dual:") {
+            let first = first
+                .parse()
+                .map_err(|_| "cx6-dual:N takes the number of a card")?;
+            return Ok(Self {
+                function: Function::SecondOf(first),
+                .."cx6-dual".parse()?
+            });
+        }
         let cx4 = Self::cx4();
         Ok(match name {
             "cx4" => cx4,
@@ -179,6 +199,11 @@ impl FromStr for Profile {
             "cx6" => Self {
                 caps: caps::cx6(),
                 ..Self::later(6, 0x101b, [20, 39, 1002], PtysSpeed::Hdr)
+            },
+            "cx6-dual" => Self {
+                function: Function::First,
+                has_vendor_data: true,
+                .."cx6".parse()?
             },
             "cx6-vf" => Self {
                 caps: caps::cx6_vf(),

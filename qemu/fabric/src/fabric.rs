@@ -239,6 +239,23 @@ impl Fabric {
         }
     }
 
+    /// Makes the adapter another node to the SM, which finds it when its link has come up again.
+    pub fn set_guid(&mut self, adapter: NodeId, guid: u64) {
+        let node = self.node_mut(adapter);
+        (node.identity.guid, node.identity.port_guid) = (guid, guid);
+        node.end_port_mut().guids[0] = guid;
+        node.report(PortEvent::GuidsChanged);
+        // Without a cable there is nobody to tell.
+        for is_plugged in [false, !self.port(adapter).cable_pulled] {
+            let _ = self.set_plugged(adapter.port(1), is_plugged);
+        }
+    }
+
+    /// Gives the adapter the system image GUID of `other`, as the ports of one card have.
+    pub fn join_system(&mut self, adapter: NodeId, other: NodeId) {
+        self.node_mut(adapter).identity.system_guid = self.identity(other).system_guid;
+    }
+
     pub fn count_pkey_violation(&mut self, adapter: NodeId) {
         let port = self.node_mut(adapter).end_port_mut();
         port.pkey_violations = port.pkey_violations.saturating_add(1);

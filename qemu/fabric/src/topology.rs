@@ -30,7 +30,7 @@ const FIRST_HOSTLESS_GUID: u64 = 0x0002_c903_0100_0000;
 
 /// Why a topology cannot be had, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(String);
+pub struct Error(pub String);
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

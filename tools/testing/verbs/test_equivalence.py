@@ -42,10 +42,10 @@ profiles = pytest.mark.parametrize(
     "setup",
     [
         pytest.param(GUARDED, id="cx4"),
-        pytest.param(replace(GUARDED, profile="cx4,minimal"), id="minimal", marks=pytest.mark.full),
-        pytest.param(replace(GUARDED, profile="cx4,cx6"), id="cx6", marks=pytest.mark.full),
-        pytest.param(replace(GUARDED, profile="cx4,cx7"), id="cx7", marks=pytest.mark.full),
-        pytest.param(replace(GUARDED, profile="cx4,cx8"), id="cx8", marks=pytest.mark.full),
+        *(
+            pytest.param(replace(GUARDED, profile=f"cx4,{name}"), id=name, marks=pytest.mark.full)
+            for name in ("minimal", "cx6", "cx6-dual", "cx6-vf", "cx7", "cx8")
+        ),
         pytest.param(replace(GUARDED, profile="cx6-eth"), id="cx6-eth", marks=pytest.mark.full),
     ],
 )
@@ -55,10 +55,14 @@ def profile_of(fabric):
     return fabric.setup.profile.split(",")[-1]
 
 
-def manage_infiniband(peer, node, is_minimal):
+def manage_infiniband(peer, node, profile):
+    is_minimal = profile == "minimal"
+    if profile != "cx6-vf":
+        node.run(f"""
+            smpquery -D nodeinfo 0; smpquery -D nodeinfo 0,1; smpquery nodeinfo {lid(peer)}
+            perfquery; perfquery -x; perfquery {lid(peer)}
+        """)
     node.run(f"""
-        smpquery -D nodeinfo 0; smpquery -D nodeinfo 0,1; smpquery nodeinfo {lid(peer)}
-        perfquery; perfquery -x; perfquery {lid(peer)}
         description=$(cat {DEVICE}/node_desc); printf %s "$description" >{DEVICE}/node_desc
         {"" if is_minimal else f"cat {PORT}/hw_counters/out_of_buffer"}
     """)
@@ -92,7 +96,7 @@ def work(pair, profile):
         manage_ethernet(node)
         check_locally(node, ROCE_CASES)
     else:
-        manage_infiniband(peer, node, is_minimal)
+        manage_infiniband(peer, node, profile)
         check_locally(node, CASES if is_minimal else f"{CASES} {OPTIONAL_CASES}")
     if profile == "cx6":
         check_locally(node, CX6_CASES)

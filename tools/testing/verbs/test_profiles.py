@@ -21,6 +21,7 @@ CX4 = "MT4115", "100 Gb/sec (4X EDR)"
 LATER = {
     "cx5": ("MT4119", "100 Gb/sec (4X EDR)"),
     "cx6": ("MT4123", "200 Gb/sec (4X HDR)"),
+    "cx6-dual": ("MT4123", "200 Gb/sec (4X HDR)"),
     "cx7": ("MT4129", "400 Gb/sec (4X NDR)"),
     "cx8": ("MT4131", "800 Gb/sec (4X XDR)"),
 }
@@ -39,6 +40,7 @@ def carry_ip(pair):
     *both_drivers(profile="cx5,cx6", iommu=True, append="iommu.forcedac=1"),
     *both_drivers(profile="cx7,one-vector"),
     *both_drivers(profile="cx8,cx8"),
+    *both_drivers(profile="cx6,cx6-dual"),
     *both_drivers(profile="slow,minimal"),
     # The stock driver would use features that these advertise and the model lacks.
     Setup("rust,rust", profile=f"everything,{REPORT}"),

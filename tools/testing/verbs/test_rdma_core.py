@@ -16,12 +16,16 @@ from .rdma_core import assert_section_passes
         pytest.param(Setup("rust,stock"), id="rust"),
         *(
             pytest.param(
-                Setup(f"{name},{name}", profile="cx8,cx8"), id=f"{name}-cx8", marks=pytest.mark.full
+                Setup(f"{name},{name}", profile=f"{first},{second}"),
+                id=f"{name}-{second}",
+                marks=pytest.mark.full,
             )
+            for first, second in (("cx8", "cx8"), ("cx6", "cx6-dual"), ("cx6", "cx6-vf"))
             for name in ("stock", "rust")
         ),
     ],
 )
-def test_every_listed_test_passes(node):
+def test_every_listed_test_passes(fabric):
+    node = fabric.nodes[0 if fabric.setup.profile == "cx4" else 1]
     reserve_huge_pages(node, 16)
     assert_section_passes(node, "every card")

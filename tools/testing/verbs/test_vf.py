@@ -4,7 +4,8 @@
 import pytest
 
 from harness.features import FLEET
-from harness.verbs_check import DEVICE, check
+from harness.ipoib import attribute, forget_neighbours, reach
+from harness.verbs_check import DEVICE, PORT, check
 
 from . import traffic
 
@@ -36,3 +37,17 @@ def test_ip_and_rdma_cm(pair):
 @pytest.mark.parametrize(("name", "size"), traffic.PERFTESTS.items())
 def test_perftest(pair, name, size):
     traffic.perftest(pair, f"{name} -x 0", size)
+
+
+@FLEET
+def test_ip_follows_a_guid_that_the_host_changes(fabric, pair):
+    peer, node = pair
+    fabric.spent = True
+    node.fault("guid 0x1122334455667788")
+    node.wait_until(f"grep -q 1122:3344:5566:7788 {PORT}/gids/0")
+    node.wait_until("grep -q 11:22:33:44:55:66:77:88 /sys/class/net/ib0/address")
+    node.wait_interface()
+    forget_neighbours(*pair)
+    reach(peer, node.ip)
+    assert attribute(node, "address") in peer.run("ip neighbour").stdout
+    traffic.rping(pair)

@@ -8,18 +8,34 @@ use ib_fabric::Fabric;
 use super::init_seg::SLOW_START;
 use super::uar::{FIRST_UAR, UAR_SIZE};
 use super::Card;
-use crate::pci::{MSIX_PENDING, MSIX_TABLE};
+use crate::pci::{MSIX_PENDING, MSIX_TABLE, VENDOR};
+use crate::vsc;
 
 impl Card {
+    /// The register of the gateway that an access is for. It takes only whole words.
+    fn gateway_register(&self, offset: usize, data: &[u8]) -> Option<usize> {
+        let register = offset.wrapping_sub(VENDOR);
+        let is_word = offset % 4 == 0 && data.len() == 4;
+        (self.profile.has_vendor_data && is_word && vsc::REGISTERS.contains(&register))
+            .then_some(register)
+    }
+
     pub fn read_config(&self, offset: usize, data: &mut [u8]) {
-        match self.faults.removed {
-            true => data.fill(0xff),
-            false => self.config.read(offset, data),
+        match self.gateway_register(offset, data) {
+            _ if self.faults.removed => data.fill(0xff),
+            Some(register) => data.copy_from_slice(&self.gateway.read(register).to_le_bytes()),
+            None => self.config.read(offset, data),
         }
     }
 
     pub fn write_config(&mut self, fabric: &mut Fabric, offset: usize, data: &[u8]) {
-        if !self.faults.removed && self.config.write(offset, data) {
+        if self.faults.removed {
+            return;
+        }
+        if let Some(register) = self.gateway_register(offset, data) {
+            let value = u32::from_le_bytes(data.try_into().expect("4 bytes"));
+            self.gateway.write(register, value);
+        } else if self.config.write(offset, data) {
             self.reset(fabric);
         }
     }

@@ -41,7 +41,11 @@ pub struct Faults {
 
 impl Faults {
     pub fn is_dead(&self) -> bool {
-        self.fatal || self.frozen || self.removed
+        self.has_stopped_firmware() || self.removed
+    }
+
+    pub fn has_stopped_firmware(&self) -> bool {
+        self.fatal || self.frozen
     }
 
     pub fn aims_at(&self, opcode: u16) -> bool {
@@ -83,6 +87,8 @@ impl Card {
             }
             Fault::Temperature(degrees) => return Err(format!("no chip has {degrees} °C")),
             Fault::BadCable => self.report_module(ModuleStatus::Error),
+            Fault::Guid(guid) if self.profile.is_vf => fabric.set_guid(self.node, guid),
+            Fault::Guid(_) => return Err("only a virtual function's GUID can change".into()),
             Fault::Runt => self.receive_runt(fabric),
             Fault::Fatal => faults.fatal = true,
             Fault::Freeze => (faults.frozen, faults.stalled_at) = (true, Some(self.host.now)),

@@ -111,9 +111,15 @@ impl Card {
             CMDQ_ADDR_L_SZ if word >> 8 & 7 == SW_RESET && self.profile.is_vf => {
                 self.host.violation("a VF cannot restart the firmware");
             }
-            CMDQ_ADDR_L_SZ if [DISABLED, SW_RESET].contains(&(word >> 8 & 7)) => {
+            CMDQ_ADDR_L_SZ if word >> 8 & 7 == SW_RESET => {
+                if self.sibling.is_some() && !self.gateway.may_restart_firmware() {
+                    self.host
+                        .violation("the shared firmware is restarted without its semaphore");
+                }
+                self.has_restarted_firmware = true;
                 self.restart_firmware(fabric);
             }
+            CMDQ_ADDR_L_SZ if word >> 8 & 7 == DISABLED => self.restart_firmware(fabric),
             CMDQ_ADDR_L_SZ if word & 0xfff != 0 => {
                 self.host.violation(format_args!(
                     "the command queue's address ends in {word:#x}"

@@ -35,9 +35,8 @@ struct Backend<'a> {
 impl Backend<'_> {
     fn with_card<T>(&self, work: impl FnOnce(&mut Card, &mut Fabric) -> T) -> T {
         self.shared.update(|model, now| {
-            let card = &mut model.cards[self.index];
-            card.set_time(now);
-            work(card, &mut model.fabric)
+            model.cards[self.index].set_time(now);
+            model.with_card(self.index, work)
         })
     }
 

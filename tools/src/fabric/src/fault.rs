@@ -68,12 +68,22 @@ pub enum FaultKind {
     BadCable,
     /// An Ethernet port receives one frame that is too short
     Runt,
+    /// The host gives a virtual function another GUID
+    Guid {
+        #[arg(value_parser = guid)]
+        hexadecimal: u64,
+    },
     /// Ends all faults
     Clear,
 }
 
 fn seconds(text: &str) -> anyhow::Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+fn guid(text: &str) -> anyhow::Result<u64> {
+    let digits = text.trim_start_matches("0x").replace(':', "");
+    Ok(u64::from_str_radix(&digits, 16)?)
 }
 
 impl From<FaultKind> for Fault {
@@ -95,6 +105,7 @@ impl From<FaultKind> for Fault {
             FaultKind::Temperature { celsius } => Self::Temperature(celsius),
             FaultKind::BadCable => Self::BadCable,
             FaultKind::Runt => Self::Runt,
+            FaultKind::Guid { hexadecimal } => Self::Guid(hexadecimal),
             FaultKind::Clear => Self::Clear,
         }
     }

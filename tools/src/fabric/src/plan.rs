@@ -18,6 +18,8 @@ use crate::subnet::{self, Subnet};
 pub const MOST_NODES: u8 = 32;
 /// In one node.
 pub const MOST_CARDS: u8 = 4;
+/// The profile whose cards have two functions.
+pub const DUAL: &str = "cx6-dual";
 
 /// A LIST is one word for all nodes, or one for each with commas between.
 #[derive(Args)]
@@ -245,11 +247,22 @@ impl Plan {
                 link: LinkLayer::of(&profile[index]),
             })
             .collect();
+        // The model has a card for each function.
+        let functions = |index: usize| if profile[index] == DUAL { 2 } else { 1 };
+        let cards = Vec::from_iter((0..count).map(|index| cards[index] * functions(index)));
+        ensure!(
+            cards.iter().all(|&cards| cards <= MOST_CARDS),
+            "a node has room for {} dual-port cards",
+            MOST_CARDS / 2
+        );
         // First cards come first, so that a second one changes no other node's GUID.
         let mut profiles = Vec::new();
         for slot in 0..cards.iter().copied().max().unwrap_or(0) {
             for index in (0..count).filter(|index| cards[*index] > slot) {
-                profiles.push(anchored(&profile[index])?);
+                profiles.push(match nodes[index].cards.last() {
+                    Some(first) if slot % functions(index) == 1 => format!("{DUAL}:{first}"),
+                    _ => anchored(&profile[index])?,
+                });
                 nodes[index].cards.push(profiles.len());
             }
         }
@@ -382,6 +395,14 @@ mod tests {
         let cards: Vec<_> = plan.nodes.iter().map(|node| &node.cards[..]).collect();
         assert_eq!(cards, [&[1, 3][..], &[], &[2]]);
         assert_eq!(plan.profiles, ["a", "c", "a"]);
+    }
+
+    #[test]
+    fn a_dual_port_card_is_two_of_the_models() {
+        let dual = plan("--profile cx4,cx6-dual --cards 1,2").unwrap();
+        assert_eq!(dual.nodes[1].cards, [2, 3, 4, 5]);
+        assert_eq!(dual.profiles[1..], [DUAL, "cx6-dual:2", DUAL, "cx6-dual:4"]);
+        assert!(plan("--profile cx6-dual --cards 3").is_err());
     }
 
     #[test]

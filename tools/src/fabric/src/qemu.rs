@@ -10,7 +10,7 @@ use connectx_model::control::card_socket;
 use serde_json::json;
 
 use crate::kernel::Kernel;
-use crate::plan::{DeviceKind, Node, Plan};
+use crate::plan::{DeviceKind, Node, Plan, DUAL};
 use crate::{state, tsc};
 
 const CARD_TIMEOUT_MS: u32 = 60_000;
@@ -130,15 +130,22 @@ pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     add("-chardev", &format!("socket,id=agent,path={agent}"));
     add("-device", "virtserialport,chardev=agent");
 
-    for (slot, card) in (1..).zip(&node.cards) {
-        // After a bus reset Linux waits for a faster port to report its link, which QEMU's does not.
-        add(
-            "-device",
-            &format!("pcie-root-port,id=slot{slot},chassis={slot},x-speed=5"),
-        );
+    let is_dual = |card: &usize| plan.profiles[card - 1] == DUAL;
+    let functions = if node.cards.iter().any(is_dual) { 2 } else { 1 };
+    for (index, card) in node.cards.iter().enumerate() {
+        let (slot, function) = (1 + index / functions, index % functions);
+        if function == 0 {
+            // After a bus reset Linux waits for a faster port to report its link, which QEMU's does not.
+            add(
+                "-device",
+                &format!("pcie-root-port,id=slot{slot},chassis={slot},x-speed=5"),
+            );
+        }
         let device = json!({
             "driver": "vfio-user-pci",
             "bus": format!("slot{slot}"),
+            "addr": format!("0.{function}"),
+            "multifunction": functions > 1,
             "socket": { "type": "unix", "path": card_socket(Path::new("."), *card) },
             "x-msg-timeout": CARD_TIMEOUT_MS,
         });
