@@ -51,7 +51,7 @@ FULL = Lane(
         "host": "benchmark shards root fabric_*",
         "verbs": "verbs traffic operator variants",
         "connectx-6": "dc devx dma_buf extensions appearance",
-        "fleet": "health vf",
+        "fleet": "health vf dual_port",
         "paging-changes": "paging::*pages_change*",
         "paging": "paging",
         "clients": "verbs_clients rdma_core mpi",
@@ -61,7 +61,7 @@ FULL = Lane(
         "ipoib-peers": "ipoib_peers",
         "ipoib": "ipoib_*",
         "ethernet": "ethernet bonding stack_depth",
-        "net-recovery": "net_recovery",
+        "net-recovery": "net_recovery outlasting",
         "channels-offloads": "channels::*256_mib*",
         "channels": "channels",
         "roce": "roce soft_roce",
@@ -91,14 +91,19 @@ FULL = Lane(
 )
 
 DEBUG = Lane(
-    ("--debug-kernel", "-m", "not full or debug_too or debug_only", "-k", "not stock-stock"),
+    (
+        "--debug-kernel",
+        "-m",
+        "not full or debug_too or debug_only",
+        # The stock driver fails a QP whose pages keep changing for a second, as they do here.
+        "-k",
+        "not stock-stock and not (pages_change and stock)",
+    ),
     {
         "traffic": "traffic",
         "verbs": "verbs",
         "connectx-6": "dc devx dma_buf extensions appearance",
-        "paging-changes-rust": "paging::*pages_change*rust-stock*",
         "paging-changes": "paging::*pages_change*",
-        "paging-perftest": "paging::*perftest*",
         "paging": "paging",
         "ucx": "verbs_clients::*ucx* verbs_clients::*libfabric*",
         "clients": "verbs_clients",
@@ -113,6 +118,7 @@ DEBUG = Lane(
         "ipoib": "ipoib_*",
         "ethernet": "ethernet roce",
         "net-recovery": "net_recovery",
+        "outlasting": "outlasting",
         "channels": "channels",
         "variants": "variants equivalence",
         "bad-requests-many": "bad_requests::*many*",

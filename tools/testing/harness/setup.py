@@ -31,6 +31,7 @@ class Setup:
     kernel: str = "debian"
     arch: str = "amd64"
     count: bool = False
+    package: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ipoib", self.ipoib or self.driver)
@@ -55,6 +56,7 @@ class Setup:
             "iommu": self.iommu,
             "no_sm": not self.sm,
             "count": self.count,
+            self.package: bool(self.package),
             "pcap": self.pcap,
             "trace": self.trace,
             self.append: bool(self.append),
@@ -87,6 +89,7 @@ class Setup:
             f"--arch={self.arch}",
             f"--kernel={self.kernel}",
             *(["--count"] if self.count else []),
+            *([f"--package={self.package}"] if self.package else []),
             *(["--iommu"] if self.iommu else []),
             *([] if self.sm else ["--no-sm"]),
             *([f"--topology={self.topology}"] if self.topology else []),

@@ -3,9 +3,10 @@
 
 import pytest
 
-from harness import wait_for
+from harness import Setup, wait_for
 from harness.faults import drain_mkey_cache, pinned_pages
 from harness.features import BOTH, RUST
+from harness.marks import on
 from harness.mpi import AS_USER
 from harness.programs import program
 from harness.verbs_check import DEVICE, check, check_locally
@@ -93,3 +94,10 @@ def test_channels_hear_of_the_cable_and_survive_a_reset(fabric, pair):
 @BOTH.server
 def test_rdma_core(pair):
     assert_section_passes(pair.server, "devx")
+
+
+@pytest.mark.full
+@on(Setup("stock,rust", profile="cx6", iommu=True, package="python3-scapy"))
+def test_rdma_core_writes_its_own_commands(pair):
+    for node in pair:
+        assert_section_passes(node, "devx with scapy")

@@ -88,26 +88,9 @@ def test_rdma_core_tag_matching(pair):
 
 @pytest.mark.full
 @BOTH.server
-def test_rdma_core_device_memory(pair):
-    assert_section_passes(pair.server, "device memory")
-
-
-@pytest.mark.full
-@BOTH.server
-def test_rdma_core_cqe_formats(pair):
-    assert_section_passes(pair.server, "cqe formats")
-
-
-@pytest.mark.full
-@BOTH.server
-def test_rdma_core_port_queries(pair):
-    assert_section_passes(pair.server, "port queries")
-
-
-@pytest.mark.full
-@BOTH.server
-def test_rdma_core_wall_clock(pair):
-    assert_section_passes(pair.server, "wall clock")
+@pytest.mark.parametrize("section", ["device memory", "cqe formats", "port queries", "wall clock"])
+def test_rdma_core(pair, section):
+    assert_section_passes(pair.server, section)
 
 
 @pytest.mark.full

@@ -77,7 +77,7 @@ def test_every_byte_arrives_in_each_kind_of_queue_and_page(faulting, case):
 
 
 @pytest.mark.full
-@BOTH.pair
+@pairings(profile="cx6", iommu=True)
 @pytest.mark.parametrize("case", DISTURBED.split())
 @pytest.mark.parametrize("loss", [0, 2])
 def test_every_byte_arrives_while_the_pages_change(faulting, case, loss):
