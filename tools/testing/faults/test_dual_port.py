@@ -4,8 +4,8 @@
 import pytest
 
 from harness import Pair, Setup, wait_for
-from harness.faults import Log
-from harness.ipoib import forget_neighbours, reach
+from harness.faults import Log, wait_recovered
+from harness.ipoib import ask_for_sweep, forget_neighbours, reach
 from harness.marks import on
 from harness.verbs_check import check
 
@@ -29,6 +29,8 @@ def bind(node, drivers):
 
 def assert_both_carry_ip(pair):
     peer, node = pair
+    node.wait_until("[ $(cat /sys/class/infiniband/*/ports/1/phys_state | grep -c LinkUp) = 2 ]")
+    ask_for_sweep(peer)
     node.wait_interface()
     for card, address in (1, node.ip), (2, SECOND_IP):
         received = node.stats(card)["rx_packets"]
@@ -77,16 +79,18 @@ def test_a_reset_of_one_function_spares_the_other(ports):
 
 
 @pytest.mark.parametrize("ports", ["rust,rust"], indirect=True)
-def test_the_firmware_is_not_restarted_while_a_tool_holds_the_semaphore(ports):
+def test_the_firmware_is_not_restarted_while_the_other_function_has_the_semaphore(ports):
     node = ports.client
+    node.run(f"echo {FUNCTIONS[1]} >/sys/bus/pci/drivers/mlx5_rs/unbind")
     # In the vendor's capability: the space, the data, and the address of a write.
     offer = f"setpci -s {FUNCTIONS[1]} c4.l=a d4.l={{}} d0.l=80000020"
     log, before = Log(node), resets(node)
     node.run(offer.format("abcdef"))
     node.fault("fatal")
-    wait_for(lambda: len(log.lines("resetting the function")) == 2, "both functions to stop")
+    log.wait("resetting the function")
     reads = node.stats()["mmio_reads"]
-    wait_for(lambda: node.stats()["mmio_reads"] > reads + 100, "the driver to have waited")
+    wait_for(lambda: node.stats()["mmio_reads"] > reads + 200, "the driver to have waited")
     assert resets(node) == before
     node.run(offer.format(0))
-    assert_both_carry_ip(ports)
+    wait_recovered(node, before[0])
+    assert resets(node)[1] == before[1] + 1

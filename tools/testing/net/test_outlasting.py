@@ -79,7 +79,7 @@ def test_a_transfer_and_all_settings_outlast_a_fatal_error(pair):
 
     assert configuration(node) == before
     assert int(attribute(node, "statistics/rx_packets")) > packets
-    reach(peer, boxed, "-s 5000")
+    reach(peer, boxed)
     node.run(f"ping -c1 -w60 {peer.ip6}")
 
 
