@@ -3,7 +3,7 @@
  * A plug-in for QEMU's TCG that counts how often each block of an x86-64 kernel runs.
  *
  * Its argument is socket=PATH. Whoever connects there gets a struct record for each block that has
- * run so far. One address can have several, since QEMU may translate it again.
+ * run since the last connection. One address can have several, since QEMU may translate it again.
  */
 
 #include <err.h>
@@ -47,6 +47,7 @@ struct record {
 static struct block {
 	struct record record;
 	struct counter runs;
+	uint64_t reported;
 	struct block *next;
 } *_Atomic blocks;
 
@@ -95,8 +96,10 @@ static void *serve(void *unused)
 		for (struct block *block = blocks; block && !ferror(client); block = block->next) {
 			struct record record = block->record;
 
-			record.runs = qemu_plugin_u64_sum(block->runs);
-			fwrite(&record, sizeof(record), 1, client);
+			record.runs = qemu_plugin_u64_sum(block->runs) - block->reported;
+			block->reported += record.runs;
+			if (record.runs)
+				fwrite(&record, sizeof(record), 1, client);
 		}
 		fclose(client);
 	}

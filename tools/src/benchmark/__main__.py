@@ -7,26 +7,19 @@ import os
 import signal
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
 
-from harness import CHECKOUT, Fabric, Setup
+from harness import CHECKOUT
 
-from . import counting
 from .chart import chart
-from .plan import ROWS
-from .report import Comparison, Instructions, Summary, counts, figures, work
-from .run import COUNTS, UNITS, Sample, prepare, take_turn
-from .startup import NODES, time_run
+from .passes import Passes
+from .plan import ETHERNET, ROWS
+from .report import counts, figures, work
 from .workloads import NoResult
 
 QUICK_DIVISOR = 4
-DRIVERS = "rust", "stock"
-PROFILES = "cx4", "cx6"
-COUNTED_ROUNDS = 3
+PROFILES = "cx6", "cx4"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         "--profile",
         choices=PROFILES,
         default=PROFILES[0],
-        help="the cards (default %(default)s, which leaves out the rows for on-demand paging)",
+        help="the cards (default %(default)s); cx4 lacks enhanced IPoIB, and leaves out some rows",
     )
     parser.add_argument(
         "--delay",
@@ -54,15 +47,13 @@ def parse_arguments() -> argparse.Namespace:
         metavar="MICROSECONDS",
         help="what each firmware command takes in the second pass (default 100); 0 leaves it out",
     )
-    parser.add_argument(
-        "--instructions", action="store_true", help="also count the kernels' work, in a third pass"
-    )
+    parser.add_argument("--skip", choices=("times", "counts"), help="leave out those passes")
     parser.add_argument(
         "--hottest",
         type=int,
         default=0,
         metavar="N",
-        help="count as --instructions does, and list each row's N busiest functions",
+        help="list the N busiest functions of each row whose instructions are counted",
     )
     parser.add_argument(
         "--against-itself",
@@ -86,13 +77,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("a spread takes at least 2 rounds")
     if not 1 <= arguments.divide <= 100:
         parser.error("--divide takes 1 to 100")
-    if arguments.profile == "cx4" and any(ROWS[name].needs_odp for name in arguments.only or ()):
-        parser.error("on-demand paging takes --profile cx6")
+    if arguments.profile == "cx4" and any(ROWS[name].needs_cx6 for name in arguments.only or ()):
+        parser.error("one of these rows takes --profile cx6")
     if arguments.hottest < 0:
         parser.error("--hottest takes a number of functions")
-    arguments.instructions |= arguments.hottest > 0
-    if arguments.instructions and not counting.ROWS.keys() & set(arguments.only or ROWS):
-        parser.error(f"instructions are counted for these rows: {', '.join(counting.ROWS)}")
     if arguments.delay < 0:
         parser.error("a delay cannot be negative")
     if arguments.json.suffix == ".svg":
@@ -102,77 +90,15 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-Turn = Callable[[str, list[str]], dict[str, Sample]]
-"""Measures those rows once with that driver."""
-
-
-def compare(fabric: Fabric, arguments: argparse.Namespace, delay: int) -> dict[str, Comparison]:
-    names = [name for name, row in ROWS.items() if name not in NODES and (row.delayed or not delay)]
-    names = [name for name in names if arguments.profile != "cx4" or not ROWS[name].needs_odp]
-    turn = partial(take_turn, fabric, divisor=arguments.divide, delay=delay)
-    return alternate(turn, names, arguments, f"{delay} us")
-
-
-def compare_runs(folder: Path, arguments: argparse.Namespace) -> dict[str, Comparison]:
-    """These rows boot nodes of their own, so no others may be up."""
-
-    def turn(driver: str, names: list[str]) -> dict[str, Sample]:
-        times = {name: time_run(folder, driver, NODES[name]) for name in names}
-        return {name: Sample(each, dict.fromkeys(COUNTS, 0), each) for name, each in times.items()}
-
-    return alternate(turn, [*NODES], arguments, "whole runs")
-
-
-def turns(arguments: argparse.Namespace, rounds: int, label: str) -> Iterator[tuple[int, str, str]]:
-    """Gives the round, the side, and the driver that plays it."""
-    for number in range(1, rounds + 1):
-        # Who goes first alternates too, so that a drift in the host's speed favours neither.
-        for side in sorted(DRIVERS, reverse=number % 2 == 0):
-            print(f"Round {number} of {rounds}, {label}: {side}", file=sys.stderr)
-            yield number, side, "stock" if arguments.against_itself else side
-
-
-def count_work(folder: Path, arguments: argparse.Namespace) -> dict[str, Instructions]:
-    """Counting slows the nodes, so it has a boot of its own."""
-    names = [name for name in counting.ROWS if name in (arguments.only or ROWS)]
-    rounds = min(COUNTED_ROUNDS, arguments.rounds) if arguments.limits_rounds else arguments.rounds
-    samples: dict[tuple[str, str], list[counting.Work]] = defaultdict(list)
-    fabric = Fabric(folder, counting.setup(arguments.profile))
-    fabric.up()
-    for _, side, driver in turns(arguments, rounds, "instructions"):
-        turn = counting.take_turn(fabric, driver, names, arguments.divide, arguments.hottest > 0)
-        for name, sample in turn.items():
-            samples[name, side].append(sample)
-    fabric.down()
-    for name, side in sorted(samples) if arguments.hottest else ():
-        print(f"\n{name}, {side}: instructions for each {counting.ROWS[name].operation}")
-        for function, count in counting.hottest(samples[name, side], arguments.hottest):
-            print(f"{count:10} {function}")
-    return {n: Instructions.of(n, samples[n, "rust"], samples[n, "stock"]) for n in names}
-
-
-def alternate(
-    turn: Turn, names: list[str], arguments: argparse.Namespace, label: str
-) -> dict[str, Comparison]:
-    wanted = [*arguments.only, "module_load"] if arguments.only else names
-    rows = {name: ROWS[name] for name in names if name in wanted}
-    samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    for number, side, driver in turns(arguments, arguments.rounds, label):
-        due = [
-            name
-            for name, row in rows.items()
-            if not arguments.limits_rounds or number <= (row.rounds or number)
-        ]
-        for name, sample in turn(driver, due).items():
-            samples[name, side].append(sample)
-
-    def summary(name: str, driver: str) -> Summary:
-        return Summary.of(samples[name, driver])
-
-    return {
-        name: Comparison.of(UNITS[name], summary(name, "rust"), summary(name, "stock"), row.target)
-        for name, row in rows.items()
-    }
+def wanted(arguments: argparse.Namespace, profile: str) -> list[str]:
+    """The rows to measure on cards of that profile."""
+    return [
+        name
+        for name, row in ROWS.items()
+        if name in ([*arguments.only, "module_load"] if arguments.only else ROWS)
+        and name.startswith(ETHERNET) == profile.endswith("-eth")
+        and not (row.needs_cx6 and arguments.profile == "cx4")
+    ]
 
 
 def main() -> None:
@@ -180,28 +106,27 @@ def main() -> None:
     start = time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(os.environ.get("FABRIC_DIR") or CHECKOUT / "build").absolute() / "bench"
-    fabric = Fabric(folder, Setup("none,none", profile=arguments.profile))
-    fabric.down()
-    print(f"Booting; the logs are in {folder}", file=sys.stderr)
+    print(f"The logs are in {folder}", file=sys.stderr)
+    passes = Passes(folder, arguments)
     try:
-        fabric.up()
-        kernel = fabric.nodes[0].run("uname -r").stdout.strip()
-        prepare(fabric)
-        results = compare(fabric, arguments, delay=0)
-        delayed = compare(fabric, arguments, arguments.delay) if arguments.delay else {}
-        fabric.down()
-        counted = count_work(folder, arguments) if arguments.instructions else {}
-        results |= {name: replace(results[name], instructions=counted[name]) for name in counted}
-        results |= compare_runs(folder.with_name("bench-run"), arguments)
+        for profile in arguments.profile, "cx6-eth":
+            if arguments.skip != "times":
+                passes.time(profile, wanted(arguments, profile))
+            if arguments.skip != "counts":
+                passes.count(profile, wanted(arguments, profile))
+        if arguments.skip != "times":
+            passes.time_runs(wanted(arguments, arguments.profile))
     except (AssertionError, NoResult) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted")
-    finally:
-        fabric.down()
+    results = {name: passes.results[name] for name in ROWS if name in passes.results}
+    if not results:
+        sys.exit("bench: none of these rows is in the passes that are left")
+    counted = {name: it.instructions for name, it in results.items() if it.instructions}
 
     report = {
-        "kernel": kernel,
+        "kernel": passes.kernel,
         "profile": arguments.profile,
         "host_cpus": os.cpu_count(),
         "rounds": arguments.rounds,
@@ -211,16 +136,15 @@ def main() -> None:
         "seconds": round(time.monotonic() - start),
         "results": {name: asdict(result) for name, result in results.items()},
         "delay_us": arguments.delay,
-        "delayed": {name: asdict(result) for name, result in delayed.items()},
+        "delayed": {name: asdict(result) for name, result in passes.delayed.items()},
     }
     sections = {"With no firmware delay": results}
-    if delayed:
-        sections[f"With {arguments.delay} us for each firmware command"] = delayed
+    if passes.delayed:
+        sections[f"With {arguments.delay} us for each firmware command"] = passes.delayed
     picture = arguments.json.with_suffix(".svg")
     arguments.json.write_text(json.dumps(report, indent=2) + "\n")
-    picture.write_text(chart(sections))
-
-    print(f"\nMedian (least to most) of up to {arguments.rounds} rounds on Linux {kernel}")
+    picture.write_text(chart({**({"Kernel instructions": counted} if counted else {}), **sections}))
+    print(f"\nMedian (least to most) of up to {arguments.rounds} rounds on Linux {passes.kernel}")
     for heading, section in sections.items():
         print(f"\n{heading}:\n\n{figures(section)}")
     print(f"\n{counts(results)}")

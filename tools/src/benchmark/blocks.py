@@ -20,22 +20,19 @@ class Blocks:
     """What has run, by the address of its block."""
 
     instructions: Counter[int]
-    atomics: int
+    atomics: Counter[int]
 
     @staticmethod
     def parse(data: bytes) -> "Blocks":
-        instructions, atomics = Counter[int](), 0
+        instructions, atomics = Counter[int](), Counter[int]()
         for address, runs, length, locked in RECORD.iter_unpack(data):
             instructions[address] += runs * length
-            atomics += runs * locked
+            atomics[address] += runs * locked
         return Blocks(instructions, atomics)
-
-    def __sub__(self, earlier: "Blocks") -> "Blocks":
-        return Blocks(self.instructions - earlier.instructions, self.atomics - earlier.atomics)
 
 
 def read(folder: Path, node: int) -> bytes:
-    """All that the node's kernel has run so far, for `Blocks.parse`."""
+    """All that the node's kernel has run since the last call, for `Blocks.parse`."""
     # The folder's own path may be too long for a socket.
     held = os.open(folder, os.O_PATH)
     try:
@@ -59,9 +56,9 @@ class Symbols:
         self._starts = sorted(found)
         self._owners = [(KERNEL, "?"), *(found[start] for start in self._starts)]
 
-    def attribute(self, blocks: Blocks) -> Counter[tuple[str, str]]:
-        """The instructions of each module and function."""
+    def attribute(self, counts: Counter[int]) -> Counter[tuple[str, str]]:
+        """The sum for each module and function."""
         totals = Counter[tuple[str, str]]()
-        for address, count in blocks.instructions.items():
+        for address, count in counts.items():
             totals[self._owners[bisect_right(self._starts, address)]] += count
         return totals

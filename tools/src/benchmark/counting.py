@@ -6,9 +6,10 @@ program in it. What idle nodes do in the same time is taken away too.
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 
 from harness import Fabric, Pair, Setup
@@ -16,14 +17,15 @@ from harness.drivers import MODULES
 
 from . import blocks
 from .blocks import Blocks, Symbols
+from .plan import ETHERNET
 from .run import load, read_counts
-from .workloads import WORKLOADS, Measure, tcp_amount, udp_amount
+from .workloads import MIB, WORKLOADS, Measure, tcp_amount, ucx_start, udp_amount, verbs_cost
 
 IDLE_SECONDS = 2
 TOTALS = "kernel", "drivers", "atomics", "commands", "doorbells", "interrupts", "mmio_reads"
 
 Work = dict[str, float]
-"""The TOTALS, and the instructions of each function under `NAME [MODULE]`."""
+"""The TOTALS, the workload's own `value`, and each function's count under `NAME [MODULE]`."""
 
 
 @dataclass(frozen=True)
@@ -33,25 +35,46 @@ class Counted:
     target: float
     """Stock's kernel instructions over ours."""
     run: Measure | None = None
-    """Needed where the row's own amount is a time."""
+    """Needed where the row's own amount is a time, or it is timed only while it is counted."""
     is_local: bool = False
+    is_data_path: bool = False
 
 
-ROWS = {
-    "open_device": Counted("open and close", 200, 1.5, is_local=True),
-    "reg_mr_4k": Counted("MR", 10_000, 2, is_local=True),
-    "reg_mr_4k_relaxed": Counted("MR", 10_000, 2, is_local=True),
-    "reg_mr_1m": Counted("MR", 2000, 2, is_local=True),
-    "reg_mr_128m": Counted("MR", 20, 1.1, is_local=True),
-    "qp_setup": Counted("QP", 500, 1.5, is_local=True),
-    "cmtime": Counted("connection", 100, 1.5),
-    "iperf3": Counted("MiB", 64, 1.25, tcp_amount(streams=1)),
-    "iperf3_4_streams": Counted("MiB", 64, 1.25, tcp_amount(streams=4)),
-    "udp_64": Counted("datagram sent", 10_000, 1.25, udp_amount),
-    "ping": Counted("round trip", 1000, 1.1),
-    "nvme_4k": Counted("read", 4000, 1.1),
-    "nvme_1m": Counted("read", 200, 1.1),
+def _local(operation: str, amount: int, target: float, run: Measure | None = None) -> Counted:
+    return Counted(operation, amount, target, run, is_local=True)
+
+
+def _traffic(operation: str, amount: int, target: float, run: Measure | None = None) -> Counted:
+    return Counted(operation, amount, target, run, is_data_path=True)
+
+
+_IP = {
+    "iperf3": _traffic("MiB", 96, 1.25, tcp_amount(streams=1)),
+    "iperf3_16_streams": _traffic("MiB", 96, 1.25, tcp_amount(streams=16)),
+    "udp_64": _traffic("datagram sent", 10_000, 1.25, udp_amount),
+    "ping": _traffic("round trip", 1000, 1.1),
 }
+ROWS = {
+    "open_device": _local("open and close", 100, 1.5),
+    "reg_mr_4k": _local("MR", 4000, 2),
+    "reg_mr_4k_relaxed": _local("MR", 4000, 2),
+    "reg_mr_1m": _local("MR", 1000, 2),
+    "reg_mr_1m_relaxed": _local("MR", 1000, 2),
+    "reg_mr_10000": _local("MR", 10_000, 2, verbs_cost("mr 4096", "at-once")),
+    "reg_mr_128m": _local("MR", 16, 1.1),
+    "reg_mr_4g": _local("MR", 1, 1.1, verbs_cost(f"aliased-mr {4096 * MIB}")),
+    "reg_dmabuf": _local("MR", 200, 1.1, verbs_cost(f"dmabuf-mr {16 * MIB}")),
+    "page_fault": _local("fault", 2000, 1.1, verbs_cost(f"page-fault {16 * MIB}")),
+    "qp_setup": _local("QP", 400, 1.5),
+    "ucx_start": _local("rank", 15, 1.25, ucx_start),
+    "cmtime": Counted("connection", 100, 1.5),
+    **_IP,
+    "nvme_4k": _traffic("read", 3000, 1.1),
+    "nvme_1m": _traffic("read", 200, 1.1),
+    **{ETHERNET + name: replace(row, target=1.1) for name, row in _IP.items()},
+}
+DRIVERS_TARGET = 2
+"""Stock's instructions over ours within the drivers alone, on the data path."""
 
 
 def setup(profile: str) -> Setup:
@@ -78,21 +101,24 @@ class Meter:
         script = "cat /proc/kallsyms" if names_all else f"cd /sys/module; {_SECTIONS}"
         self._symbols = {node: Symbols(node.run(script, 600).stdout) for node in fabric.nodes}
 
-    def measure(self, action: Callable[[], object], is_local: bool) -> Work:
+    def measure(self, action: Callable[[], float | None], is_local: bool) -> Work:
         nodes = self._fabric.nodes[-1:] if is_local else self._fabric.nodes
         folder, cards = self._fabric.folder, read_counts(nodes)
-        start, before = time.monotonic(), [blocks.read(folder, node.number) for node in nodes]
-        action()
-        end, after = time.monotonic(), [blocks.read(folder, node.number) for node in nodes]
-        work: Work = defaultdict(float, seconds=end - start)
+        for node in nodes:
+            blocks.read(folder, node.number)
+        start, value = time.monotonic(), action()
+        end, counts = time.monotonic(), [blocks.read(folder, node.number) for node in nodes]
+        work: Work = defaultdict(float, seconds=end - start, value=value or 0)
         work |= {name: count - cards[name] for name, count in read_counts(nodes).items()}
-        for node, first, last in zip(nodes, before, after, strict=True):
-            ran = Blocks.parse(last) - Blocks.parse(first)
-            work["atomics"] += ran.atomics
-            for (module, function), count in self._symbols[node].attribute(ran).items():
+        for node, ran in zip(nodes, map(Blocks.parse, counts), strict=True):
+            symbols = self._symbols[node]
+            for (module, function), count in symbols.attribute(ran.instructions).items():
                 work["kernel"] += count
                 work["drivers"] += count * (module in self._drivers)
                 work[f"{function} [{module}]"] += count
+            for (module, function), count in symbols.attribute(ran.atomics).items():
+                work["atomics"] += count
+                work[f"{function} [{module}] atomics"] += count
         return work
 
 
@@ -112,30 +138,34 @@ def take_turn(
         node.wait_interface()
     pair.client.run(f"ping -c 1 -w 60 {pair.server.ip}")
     meter = Meter(fabric, driver, names_all)
+    pause = partial(time.sleep, IDLE_SECONDS)
+    idle = {is_local: meter.measure(pause, is_local) for is_local in (False, True)}
     for name in names:
-        results[name] = _count(meter, pair, name, divisor)
+        results[name] = _count(meter, pair, name, divisor, idle[ROWS[name].is_local])
     for node in reversed(pair):
         node.run(f"rmmod {MODULES[driver]}")
     fabric.finish_test()
     return results
 
 
-def _count(meter: Meter, pair: Pair, name: str, divisor: int) -> Work:
+def _count(meter: Meter, pair: Pair, name: str, divisor: int, idle: Work) -> Work:
     row = ROWS[name]
-    run = row.run or next(each.measure for each in WORKLOADS if each.name == name)
-    operations = max(4, row.amount // divisor)
-    least = max(1, operations // 4)
+    workload = name.removeprefix(ETHERNET)
+    run = row.run or next(each.measure for each in WORKLOADS if each.name == workload)
+    operations = max(1, row.amount // divisor)
+    least = max(1, operations // 8)
     # The first run fills the caches.
     run(pair, least)
     small = meter.measure(lambda: run(pair, least), row.is_local)
     large = meter.measure(lambda: run(pair, least + operations), row.is_local)
-    idle = meter.measure(lambda: time.sleep(IDLE_SECONDS), row.is_local)
-    return per_operation(small, large, idle, operations)
+    return per_operation(small, large, idle, operations) | {"value": large["value"]}
 
 
-def hottest(rounds: list[Work], count: int) -> list[tuple[str, float]]:
-    """The functions with the most instructions for an operation."""
-    totals = Counter[str]()
-    for key in {key for work in rounds for key in work if key.endswith("]")}:
-        totals[key] = round(median(work.get(key, 0) for work in rounds))
-    return list(totals.most_common(count))
+def hottest(rounds: list[Work], count: int) -> list[tuple[str, float, float]]:
+    """The functions with the most instructions for an operation, and how many of those are atomic."""
+
+    def typical(key: str) -> float:
+        return median(work.get(key, 0) for work in rounds)
+
+    functions = sorted({key for work in rounds for key in work if key.endswith("]")}, key=typical)
+    return [(key, typical(key), typical(f"{key} atomics")) for key in functions[::-1][:count]]

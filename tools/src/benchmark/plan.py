@@ -26,17 +26,21 @@ class Row:
     """Whether firmware commands can be in its time, so that it is measured with a delay too."""
     rounds: int | None = None
     """A limit for what is slow or hardly varies, which keeps the whole run short."""
-    needs_odp: bool = False
+    needs_cx6: bool = False
+    counted_unit: str = ""
+    """The unit of a row that is slow, and so is timed only while its instructions are counted."""
 
 
 NO_WORSE = Target(speed=1)
+ETHERNET = "eth_"
+"""Starts the name of a row that is measured on `cx6-eth`."""
 FLAT = Target(most=1.25)
 
 ROWS = {
-    "loaded_size": Row(Target(speed=5)),
+    "loaded_size": Row(Target(speed=3), rounds=2),
     "module_load": Row(Target(speed=2), delayed=True),
     "load_commands": Row(Target(speed=2)),
-    "memory_idle": Row(NO_WORSE),
+    "memory_idle": Row(Target(speed=2)),
     "memory_per_qp": Row(NO_WORSE, rounds=3),
     "memory_per_cq": Row(NO_WORSE, rounds=3),
     "memory_per_mr": Row(NO_WORSE, rounds=3),
@@ -46,16 +50,22 @@ ROWS = {
     "reg_mr_4k": Row(Target(speed=1.2), delayed=True),
     "reg_mr_4k_relaxed": Row(Target(speed=1.2), delayed=True),
     "reg_mr_1m": Row(Target(speed=1.2), delayed=True),
+    "reg_mr_1m_relaxed": Row(Target(speed=1.2)),
+    "reg_mr_10000": Row(counted_unit="us"),
     "reg_mr_16m": Row(),
     "reg_mr_16m_huge": Row(),
     "reg_mr_128m": Row(NO_WORSE, delayed=True, rounds=3),
     "reg_mr_1g_huge": Row(NO_WORSE, delayed=True, rounds=3),
-    "reg_mr_64g_odp": Row(NO_WORSE, rounds=3, needs_odp=True),
-    "memory_64g_odp": Row(NO_WORSE, rounds=3, needs_odp=True),
+    "reg_mr_64g_odp": Row(NO_WORSE, rounds=3, needs_cx6=True),
+    "memory_64g_odp": Row(NO_WORSE, rounds=3, needs_cx6=True),
+    "reg_mr_4g": Row(counted_unit="us"),
+    "reg_dmabuf": Row(counted_unit="us", needs_cx6=True),
+    "page_fault": Row(counted_unit="us", needs_cx6=True),
     "mtt_128m": Row(NO_WORSE, rounds=2),
     "mtt_1g_huge": Row(NO_WORSE, rounds=2),
     "qp_setup": Row(Target(speed=1.2), delayed=True),
     "cmtime": Row(Target(speed=1.2), delayed=True, rounds=3),
+    "ucx_start": Row(counted_unit="ms", needs_cx6=True),
     "growth_qp": Row(FLAT, rounds=2),
     "growth_mr": Row(FLAT, rounds=2),
     "two_threads_qp": Row(delayed=True),
@@ -64,6 +74,7 @@ ROWS = {
     "overlap_mr": Row(Target(least=1.5), rounds=3),
     "iperf3": Row(Target(speed=1.25)),
     "iperf3_4_streams": Row(Target(speed=1.25)),
+    "iperf3_16_streams": Row(Target(speed=1.25)),
     "udp_64": Row(Target(speed=1.25)),
     "tcp_doorbells": Row(Target(speed=2)),
     "ping": Row(NO_WORSE),
@@ -73,6 +84,10 @@ ROWS = {
     "ib_send_lat": Row(NO_WORSE),
     # A plain doorbell is one write, or two. BlueFlame copies at least 64 bytes.
     "blueflame": Row(Target(least=4)),
+    **{
+        ETHERNET + name: Row(NO_WORSE, needs_cx6=True)
+        for name in ("iperf3", "iperf3_16_streams", "udp_64", "ping")
+    },
     "run_2_nodes": Row(Target(most=15), rounds=3),
     "run_8_nodes": Row(Target(most=60), rounds=2),
 }

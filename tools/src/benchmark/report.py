@@ -2,35 +2,46 @@
 """Turns samples into medians, and those into tables."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_low, stdev
 
+from .counting import DRIVERS_TARGET, TOTALS, Work
 from .counting import ROWS as COUNTED
-from .counting import TOTALS, Work
 from .plan import Target
 from .run import COUNTS, Sample
 
 SHOWN_COUNTS = "commands", "doorbells", "interrupts"
 MET, MISSED, UNDECIDED = "met", "missed", "undecided"
-# Student's t for 95%, by the degrees of freedom. The last is a little too wide for all after it.
-_T = 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14
+_MARKS = {MET: "", MISSED: " !", UNDECIDED: " ?"}
+# Student's t by the degrees of freedom. The last is a little too wide for all after it.
+_T95 = 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14
+# A run has some sixty rows, and noise is to give none of them a verdict.
+_T999 = 636.6, 31.6, 12.92, 8.61, 6.87, 5.96, 5.41, 5.04, 4.78, 4.59, 4.44, 4.32, 4.22, 4.14
+NO_MORE = "atomics", "doorbells", "interrupts", "commands"
+RESOLUTION = 0.05
+"""For one operation. The nodes' own traffic makes smaller differences."""
 
 Interval = tuple[float, float]
 
 
-def confidence(tops: list[float], bottoms: list[float]) -> Interval | None:
-    """The 95% interval of a ratio, from its value in each round. All must be above 0."""
+def confidence(tops: list[float], bottoms: list[float], t: Sequence[float] = _T95) -> Interval | None:
+    """The confidence interval of a ratio, from its value in each round. All must be above 0."""
     if len(tops) < 2 or min(*tops, *bottoms) <= 0:
         return None
     logs = [math.log(top / bottom) for top, bottom in zip(tops, bottoms, strict=True)]
     if min(logs) == max(logs):
         return tops[0] / bottoms[0], tops[0] / bottoms[0]
-    half = _T[min(len(logs) - 2, len(_T) - 1)] * stdev(logs) / math.sqrt(len(logs))
+    half = t[min(len(logs) - 2, len(t) - 1)] * stdev(logs) / math.sqrt(len(logs))
     return math.exp(fmean(logs) - half), math.exp(fmean(logs) + half)
 
 
 def _outcome(*ends: bool) -> str:
     return MET if all(ends) else UNDECIDED if any(ends) else MISSED
+
+
+def _reaches(interval: Interval | None, target: float) -> str:
+    return _outcome(*(end >= target for end in interval)) if interval else UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,8 @@ class Instructions:
     interval: Interval | None
     target: float
     outcome: str
+    others: dict[str, str]
+    """The outcome for each of NO_MORE, and on the data path for `drivers`."""
     samples: dict[str, list[Work]]
     """The TOTALS of each round, for each driver."""
 
@@ -54,13 +67,19 @@ class Instructions:
         ours, theirs = ([work["kernel"] for work in rounds] for rounds in (rust, stock))
         ratio = median(theirs) / median(ours) if min(*ours, *theirs) > 0 else None
         interval = confidence(theirs, ours)
-        outcome = _outcome(*(end >= row.target for end in interval)) if interval else UNDECIDED
+        others = {
+            key: _outcome(*(a[key] <= b[key] + RESOLUTION for a, b in zip(rust, stock, strict=True)))
+            for key in NO_MORE
+        }
+        if row.is_data_path:
+            alone = confidence(*([work["drivers"] for work in rounds] for rounds in (stock, rust)))
+            others["drivers"] = _reaches(alone, DRIVERS_TARGET)
         samples = {
             driver: [{key: round(work[key], 2) for key in TOTALS} for work in rounds]
             for driver, rounds in (("rust", rust), ("stock", stock))
         }
         figures = round(median(ours)), round(median(theirs)), ratio, interval
-        return Instructions(row.operation, *figures, row.target, outcome, samples)
+        return Instructions(row.operation, *figures, row.target, _reaches(interval, row.target), others, samples)
 
 
 @dataclass(frozen=True)
@@ -112,7 +131,8 @@ class Comparison:
         speed = over / under if min(over, under) > 0 else None
         interval = confidence(top.samples, bottom.samples)
         is_level = rust.min <= stock.max and stock.min <= rust.max
-        is_level |= interval is not None and interval[0] <= 1 <= interval[1]
+        if wide := confidence(top.samples, bottom.samples, _T999):
+            is_level |= wide[0] <= 1 <= wide[1]
         words = (
             ("slower", "faster") if is_rate or unit in ("us", "ms", "s") else ("worse", "better")
         )
@@ -170,12 +190,14 @@ def counts(results: dict[str, Comparison]) -> str:
 
 def work(results: dict[str, Instructions]) -> str:
     """The counts for one operation, in Markdown."""
-    rows = [["Rust / stock", "For each", *TOTALS, "Stock over Rust", "Target", "Outcome"]]
+    keys = "kernel", "drivers", *NO_MORE
+    rows = [["Rust / stock", "For each", *keys, "Stock over Rust", "Target", "Outcome"]]
     for name, result in results.items():
         cells = []
-        for key in TOTALS:
+        for key in keys:
             both = [median(each[key] for each in rounds) for rounds in result.samples.values()]
-            cells.append(" / ".join(f"{value:.{0 if value >= 100 else 1}f}" for value in both))
+            text = " / ".join(f"{max(0, value):.{0 if value >= 100 else 1}f}" for value in both)
+            cells.append(text + _MARKS[result.others.get(key, MET)])
         verdict = _ratio(result.ratio, result.interval), f"{result.target:g}x", result.outcome
         rows.append([name, result.operation, *cells, *verdict])
     return _table(rows)

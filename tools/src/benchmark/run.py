@@ -10,6 +10,7 @@ from functools import partial
 from harness import CommandError, Fabric, Node, Pair
 from harness.drivers import MODULES
 
+from .plan import ETHERNET, ROWS
 from .probes import PROBES, QUOTIENTS, Probe, Quotient
 from .startup import NODES
 from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload
@@ -22,6 +23,8 @@ UNITS = {"loaded_size": "KB", "module_load": "ms", "memory_idle": "KiB"} | {
     each.name: each.unit for each in _MEASURED
 }
 UNITS |= dict.fromkeys(NODES, "s")
+UNITS |= {name: UNITS[name.removeprefix(ETHERNET)] for name in ROWS if name.startswith(ETHERNET)}
+UNITS |= {name: row.counted_unit for name, row in ROWS.items() if row.counted_unit}
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def _bring_up(pair: Pair, driver: str) -> dict[str, Sample]:
     samples["memory_idle"] = sample([], lambda: kernel_memory(client) - unloaded)
     samples["loaded_size"] = sample([], partial(loaded_size, driver, client))
 
-    features = client.run("ethtool -k ib0").stdout
+    features = client.run(f"ethtool -k {client.interface}").stdout
     if missing := [name for name in OFFLOADS if f"\n{name}: on" not in features]:
         raise CommandError(f"the {driver} driver lacks {', '.join(missing)}")
     return samples
@@ -107,7 +110,8 @@ def take_turn(
     fabric: Fabric, driver: str, names: Collection[str], divisor: int, delay: int
 ) -> dict[str, Sample]:
     """Loads the driver on both nodes, measures those rows once, and unloads it."""
-    pair = Pair(*fabric.nodes)
+    pair, rows = Pair(*fabric.nodes), names
+    names = [name.removeprefix(ETHERNET) for name in rows]
     if delay:
         for node in pair:
             node.fault(f"cmd-delay {delay}")
@@ -129,4 +133,4 @@ def take_turn(
     for node in reversed(pair):
         node.run(f"rmmod {MODULES[driver]}")
     fabric.finish_test()
-    return {name: samples[name] for name in names}
+    return {row: samples[name] for row, name in zip(rows, names, strict=True)}

@@ -3,11 +3,14 @@
 
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <linux/dma-heap.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,8 +25,10 @@
 static const char usage[] =
 	"usage: verbs-cost [MODE] COUNT device|cq|new-qp|qp\n"
 	"       verbs-cost [MODE] COUNT mr|huge-mr|kept-mr|relaxed-mr|odp-mr BYTES\n"
+	"       verbs-cost [MODE] COUNT aliased-mr|dmabuf-mr|page-fault BYTES\n"
 	"       verbs-cost kernel-memory\n"
 	"  time     median microseconds to make and destroy one (the default)\n"
+	"  at-once  microseconds for each, if all are made and then all destroyed\n"
 	"  threads  the rate of two threads over the rate of one\n"
 	"  growth   the time for one among COUNT over that for one among a tenth as many\n"
 	"  memory   bytes of kernel memory for each\n"
@@ -34,6 +39,8 @@ struct kind {
 	void *(*create)(void);
 	int (*destroy)(void *object);
 	int extra_access;
+	/* Makes the buffer, if it takes one. */
+	void (*prepare)(void);
 };
 
 static const struct kind *kind;
@@ -45,6 +52,9 @@ static struct ibv_cq *cq;
 static struct ibv_port_attr port;
 static void *buffer;
 static size_t size;
+static int dmabuf;
+static struct ibv_qp *loopback;
+static struct ibv_mr *paged, *pinned;
 
 static void *must(void *result, const char *what)
 {
@@ -76,6 +86,13 @@ static void *register_buffer(void)
 	return must(ibv_reg_mr(pd, buffer, size, access), "register");
 }
 
+static void *register_dmabuf(void)
+{
+	int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
+
+	return must(ibv_reg_dmabuf_mr(pd, 0, size, 0, dmabuf, access), "register");
+}
+
 static struct ibv_qp *create_qp(int depth)
 {
 	struct ibv_qp_init_attr init = {
@@ -98,6 +115,7 @@ static void *create_ready_qp(void)
 	struct ibv_qp *qp = create_qp(128);
 	struct ibv_qp_attr attr = {
 		.port_num = 1,
+		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
 		.path_mtu = port.active_mtu,
 		.dest_qp_num = qp->qp_num,
 		.ah_attr = { .dlid = port.lid, .port_num = 1 },
@@ -117,6 +135,29 @@ static void *create_ready_qp(void)
 	return qp;
 }
 
+/* Has the card read a page that the process has, and the card has not yet been given. */
+static void *fault_page(void)
+{
+	static size_t offset;
+	struct ibv_sge sge = { (uintptr_t)buffer + offset, 8, paged->lkey };
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_RDMA_WRITE,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = { (uintptr_t)pinned->addr, pinned->rkey },
+	};
+	struct ibv_wc wc;
+
+	offset += getpagesize();
+	check(ibv_post_send(loopback, &wr, &bad), "post");
+	while (!ibv_poll_cq(cq, 1, &wc))
+		;
+	if (wc.status)
+		errx(1, "write: %s", ibv_wc_status_str(wc.status));
+	return NULL;
+}
+
 static int close_device(void *object) { return ibv_close_device(object); }
 static int destroy_cq(void *object) { return ibv_destroy_cq(object); }
 static int destroy_qp(void *object) { return ibv_destroy_qp(object); }
@@ -124,33 +165,79 @@ static int deregister(void *object) { return ibv_dereg_mr(object); }
 /* So that no MKey is free to be used again. */
 static int keep(void *object) { (void)object; return 0; }
 
-static const struct kind kinds[] = {
-	{ "device", open_device, close_device, 0 },
-	{ "cq", create_cq, destroy_cq, 0 },
-	{ "new-qp", create_small_qp, destroy_qp, 0 },
-	{ "qp", create_ready_qp, destroy_qp, 0 },
-	{ "mr", register_buffer, deregister, 0 },
-	{ "huge-mr", register_buffer, deregister, 0 },
-	{ "kept-mr", register_buffer, keep, 0 },
-	{ "relaxed-mr", register_buffer, deregister, IBV_ACCESS_RELAXED_ORDERING },
-	{ "odp-mr", register_buffer, deregister, IBV_ACCESS_ON_DEMAND },
-};
-
 /* Page faults stay out of the measurement. */
-static void map_buffer(const char *bytes, int is_huge)
+static void map_pages(int advice)
 {
-	size = strtoul(bytes, NULL, 0);
-	if (kind->extra_access == IBV_ACCESS_ON_DEMAND) {
-		buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-		return check(-(buffer == MAP_FAILED), "map");
-	}
 	check(posix_memalign(&buffer, HUGE_PAGE, size), "allocate");
-	check(madvise(buffer, size, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
+	check(madvise(buffer, size, advice), "madvise");
 	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");
-	if (is_huge)
-		check(madvise(buffer, size, MADV_COLLAPSE), "get huge pages");
 }
+
+static void map_small(void)
+{
+	map_pages(MADV_NOHUGEPAGE);
+}
+
+static void map_huge(void)
+{
+	map_pages(MADV_HUGEPAGE);
+	check(madvise(buffer, size, MADV_COLLAPSE), "get huge pages");
+}
+
+static void map_nothing(void)
+{
+	buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+		      -1, 0);
+	check(-(buffer == MAP_FAILED), "map");
+}
+
+/* The same small pages again and again, for a buffer that is larger than memory. */
+static void map_aliases(void)
+{
+	const size_t period = 32 << 20;
+	int file = memfd_create("pages", 0);
+
+	check(ftruncate(file, period), "allocate");
+	map_nothing();
+	for (char *at = buffer; at + period <= (char *)buffer + size; at += period)
+		check(-(mmap(at, period, PROT_READ | PROT_WRITE,
+			     MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, 0) == MAP_FAILED), "map");
+}
+
+static void allocate_dmabuf(void)
+{
+	struct dma_heap_allocation_data request = { .len = size, .fd_flags = O_RDWR };
+
+	check(ioctl(open("/dev/dma_heap/system", O_RDONLY), DMA_HEAP_IOCTL_ALLOC, &request),
+	      "allocate a dma-buf");
+	dmabuf = request.fd;
+}
+
+static void prepare_faults(void)
+{
+	static char target[8];
+
+	map_small();
+	paged = register_buffer();
+	pinned = must(ibv_reg_mr(pd, target, sizeof(target),
+				 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE), "register");
+	loopback = create_ready_qp();
+}
+
+static const struct kind kinds[] = {
+	{ "device", open_device, close_device, 0, NULL },
+	{ "cq", create_cq, destroy_cq, 0, NULL },
+	{ "new-qp", create_small_qp, destroy_qp, 0, NULL },
+	{ "qp", create_ready_qp, destroy_qp, 0, NULL },
+	{ "mr", register_buffer, deregister, 0, map_small },
+	{ "huge-mr", register_buffer, deregister, 0, map_huge },
+	{ "kept-mr", register_buffer, keep, 0, map_small },
+	{ "relaxed-mr", register_buffer, deregister, IBV_ACCESS_RELAXED_ORDERING, map_small },
+	{ "odp-mr", register_buffer, deregister, IBV_ACCESS_ON_DEMAND, map_nothing },
+	{ "aliased-mr", register_buffer, deregister, 0, map_aliases },
+	{ "dmabuf-mr", register_dmabuf, deregister, 0, allocate_dmabuf },
+	{ "page-fault", fault_page, keep, IBV_ACCESS_ON_DEMAND, prepare_faults },
+};
 
 static double now(void)
 {
@@ -223,6 +310,18 @@ static double measure_time(void)
 
 	cycle(times);
 	return median(times, count);
+}
+
+static double measure_at_once(void)
+{
+	void **objects = must(calloc(count, sizeof(*objects)), "allocate");
+	double start = now();
+
+	for (int i = 0; i < count; i++)
+		objects[i] = kind->create();
+	for (int i = 0; i < count; i++)
+		check(kind->destroy(objects[i]), "destroy");
+	return (now() - start) / count;
 }
 
 static double time_threads(int number)
@@ -304,6 +403,7 @@ static const struct {
 	double (*measure)(void);
 } modes[] = {
 	{ "time", measure_time },
+	{ "at-once", measure_at_once },
 	{ "threads", measure_threads },
 	{ "growth", measure_growth },
 	{ "memory", measure_memory },
@@ -327,10 +427,8 @@ int main(int argc, char **argv)
 	for (size_t i = 0; argc > 2 && i < LENGTH(kinds); i++)
 		if (!strcmp(argv[2], kinds[i].name))
 			kind = &kinds[i];
-	if (!kind || argc != (kind->create == register_buffer ? 4 : 3) || (count = atoi(argv[1])) < 1)
+	if (!kind || argc != (kind->prepare ? 4 : 3) || (count = atoi(argv[1])) < 1)
 		errx(2, "%s", usage);
-	if (argc == 4)
-		map_buffer(argv[3], !strcmp(kind->name, "huge-mr"));
 
 	device = *(struct ibv_device **)must(ibv_get_device_list(NULL), "list devices");
 	if (!device)
@@ -340,6 +438,10 @@ int main(int argc, char **argv)
 		check(ibv_query_port(context, 1, &port), "query port");
 		pd = must(ibv_alloc_pd(context), "allocate PD");
 		cq = create_cq();
+	}
+	if (kind->prepare) {
+		size = strtoul(argv[3], NULL, 0);
+		kind->prepare();
 	}
 	printf("%.3f\n", measure());
 	return 0;

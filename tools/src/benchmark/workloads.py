@@ -117,6 +117,17 @@ def verbs_cost(arguments: str, mode: str = "time") -> Measure:
     return measure
 
 
+def ucx_start(pair: Pair, ranks: int) -> float:
+    """Each rank makes what it does in an MPI job: a context, a worker, and endpoints."""
+    script = f"""
+        date +%s%N
+        seq {ranks} | UCX_TLS=rc_x,dc_x,ud_x xargs -P {ranks} -I% ucx_info -e -u tra -n 16 >/dev/null
+        date +%s%N
+    """
+    start, end = map(int, pair.client.run(script).stdout.split())
+    return (end - start) / 1e6 / ranks
+
+
 def cmtime(pair: Pair, connections: int) -> float:
     command = f"cmtime -c {connections} -t 60000 -p {{port}}"
     _, client = pair.run(command, command + " -s {server}")
@@ -208,6 +219,7 @@ WORKLOADS = [
     _verbs("reg_mr_4k", "us", 200, "mr 4096"),
     _verbs("reg_mr_4k_relaxed", "us", 200, "relaxed-mr 4096"),
     _verbs("reg_mr_1m", "us", 200, f"mr {MIB}"),
+    _verbs("reg_mr_1m_relaxed", "us", 200, f"relaxed-mr {MIB}"),
     _verbs("reg_mr_16m", "us", 20, f"mr {16 * MIB}"),
     _verbs("reg_mr_16m_huge", "us", 40, f"huge-mr {16 * MIB}"),
     _verbs("reg_mr_128m", "us", 20, f"mr {128 * MIB}", is_long=True),
@@ -218,6 +230,7 @@ WORKLOADS = [
     _verbs("two_threads_mr", "gain", 200, "mr 4096", "threads"),
     _between_nodes("iperf3", "Mbit/s", 3, tcp(streams=1), "iperf3"),
     _between_nodes("iperf3_4_streams", "Mbit/s", 3, tcp(streams=4), "iperf3"),
+    _between_nodes("iperf3_16_streams", "Mbit/s", 3, tcp(streams=16), "iperf3"),
     _between_nodes("udp_64", "packets/s", 2, small_datagrams, "iperf3"),
     _between_nodes("ping", "us", 200, ping, "ping"),
     _between_nodes("nvme_4k", "reads/s", 2000, nvme_reads(4096), "nvme", "fio", is_long=True),

@@ -21,8 +21,9 @@ def summary(*values):
 @pytest.mark.parametrize(
     ("unit", "rust", "stock", "speed", "verdict"),
     [
-        ("MiB/s", (19, 20, 23), (9, 10, 11), 2, "faster"),
-        ("us", (19, 20, 23), (9, 10, 11), 0.5, "slower"),
+        ("MiB/s", (18, 20, 23), (9, 10, 11), 2, "faster"),
+        ("us", (18, 20, 23), (9, 10, 11), 0.5, "slower"),
+        ("us", (19, 20, 30), (9, 10, 11), 0.5, "level"),
         ("us", (19, 20, 90), (9, 10, 11), 0.5, "level"),
         ("us", (4, 5, 9), (9, 10, 11), 2, "level"),
     ],
@@ -79,21 +80,19 @@ def test_the_interval_holds_the_truth_95_times_in_100(rounds):
     assert 930 <= sum(low <= 1 <= high for low, high in intervals) <= 975
 
 
-def test_noise_alone_seldom_gets_a_verdict():
+@pytest.mark.parametrize("rounds", [2, 3, 5])
+def test_noise_alone_seldom_gets_a_verdict(rounds):
     generator = random.Random(1)
-    pairs = [(summary(*noise(generator, 5)), summary(*noise(generator, 5))) for _ in range(1000)]
-    assert sum(Comparison.of("us", *pair).verdict != "level" for pair in pairs) < 10
+    pairs = [[summary(*noise(generator, rounds)) for _ in "12"] for _ in range(2000)]
+    assert sum(Comparison.of("us", *pair).verdict != "level" for pair in pairs) <= 5
 
 
 def test_instructions_go_to_the_function_that_holds_their_block():
     symbols = Symbols("1000 T read\n1100 d data\n2000 t post\t[mlx5_rs]\n")
-    first = RECORD.pack(0x1200, 1, 5, 1)
-    later = (
-        RECORD.pack(0x1200, 3, 5, 1) + RECORD.pack(0x2000, 2, 7, 0) + RECORD.pack(0x2000, 1, 1, 1)
-    )
-    ran = Blocks.parse(later) - Blocks.parse(first)
-    assert symbols.attribute(ran) == {("vmlinux", "read"): 10, ("mlx5_rs", "post"): 15}
-    assert ran.atomics == 3
+    records = (0x1200, 2, 5, 1), (0x2000, 2, 7, 0), (0x2000, 1, 1, 1)
+    ran = Blocks.parse(b"".join(RECORD.pack(*record) for record in records))
+    assert symbols.attribute(ran.instructions) == {("vmlinux", "read"): 10, ("mlx5_rs", "post"): 15}
+    assert symbols.attribute(ran.atomics) == {("vmlinux", "read"): 2, ("mlx5_rs", "post"): 1}
 
 
 def test_a_count_has_neither_the_start_nor_the_idling_in_it():
@@ -113,3 +112,16 @@ def test_a_count_is_judged_by_its_interval(stock, outcome):
     result = Instructions.of("reg_mr_4k", rust, stock)
     assert (result.rust, result.ratio, result.outcome) == (100, result.stock / 100, outcome)
     assert work({"reg_mr_4k": result}).split()[-2] == outcome
+    assert f", {outcome}" in "".join(ElementTree.fromstring(chart({"": {"": result}})).itertext())
+
+
+def test_the_other_counts_must_not_exceed_stocks_in_any_round():
+    stock = [dict.fromkeys(counting.TOTALS, 10)] * 2
+    rust = [stock[0] | {"drivers": 4, "atomics": 11, "doorbells": n} for n in (9, 11)]
+    assert Instructions.of("ping", rust, stock).others == {
+        "atomics": "missed",
+        "doorbells": "undecided",
+        "interrupts": "met",
+        "commands": "met",
+        "drivers": "met",
+    }
