@@ -23,6 +23,7 @@ mod notifier;
 mod object;
 mod pages;
 mod quarantine;
+mod sriov;
 mod uar;
 mod uctx;
 mod usage;
@@ -43,3 +44,4 @@ pub(crate) use self::{
     uctx::Uctx,
     usage::Resource,
 };
+pub(crate) use sriov::{Sriov, VfSettings};

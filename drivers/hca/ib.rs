@@ -30,8 +30,9 @@ mod uar;
 mod ucontext;
 mod user_buf;
 mod user_db;
+mod vf;
 
-use crate::core::{hw, DeviceEvent, Hca, Subscription};
+use crate::core::{hw, DeviceEvent, Hca, Sriov, Subscription};
 use connectx::{eqe::PortEvent, ifc::GeneralCaps};
 use io::work::Queue;
 use kernel::{
@@ -50,6 +51,7 @@ type User<'a> = rdma::uverbs::User<'a, IbDev>;
 /// `netdev`, and is not offered if it has no RoCE.
 pub(crate) fn register(
     hca: &Arc<Hca>,
+    sriov: &Arc<Sriov>,
     name: Option<&CStr>,
     netdev: Option<ARef<NetDevice>>,
 ) -> Result<Option<Registration>> {
@@ -60,7 +62,7 @@ pub(crate) fn register(
         kernel::module::this_module::<crate::LocalModule>(),
         hca.pci(),
         name,
-        |events| IbDev::new(hca, events, netdev),
+        |events| IbDev::new(hca, sriov, events, netdev),
     )
     .map(Some)
 }
@@ -69,6 +71,7 @@ pub(crate) fn register(
 pub(crate) struct IbDev {
     _events: Subscription,
     hca: Arc<Hca>,
+    sriov: Arc<Sriov>,
     roce: Option<roce::Roce>,
     node: port::Node,
     ports: Arc<KVec<Arc<port::Port>>>,
@@ -87,7 +90,12 @@ pub(crate) struct IbDev {
 }
 
 impl IbDev {
-    fn new(hca: &Arc<Hca>, events: PortEvents, netdev: Option<ARef<NetDevice>>) -> Result<Self> {
+    fn new(
+        hca: &Arc<Hca>,
+        sriov: &Arc<Sriov>,
+        events: PortEvents,
+        netdev: Option<ARef<NetDevice>>,
+    ) -> Result<Self> {
         let roce = netdev.map(|it| roce::Roce::enable(hca, it)).transpose()?;
         let node = port::Node::query(hca)?;
         let mut ports = KVec::new();
@@ -100,6 +108,7 @@ impl IbDev {
         Ok(Self {
             _events: (hca.notifier.device).subscribe(move |it| report(&watched, &events, it))?,
             hca: hca.clone(),
+            sriov: sriov.clone(),
             roce,
             node,
             ports,

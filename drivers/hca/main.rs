@@ -12,7 +12,7 @@ mod ib;
 mod net;
 mod wq;
 
-use self::core::{CoreDev, Devlink, Hca, Hwmon, Running, IDS};
+use self::core::{CoreDev, Devlink, Hca, Hwmon, Running, Sriov, IDS};
 use io::pci::Function;
 use kernel::{pci::IdTable, prelude::*, str::CString, sync::Arc, time::Delta};
 
@@ -21,6 +21,7 @@ struct Adapter {
     /// Made at the first start, if the port is in Ethernet mode.
     ethernet: Option<net::Registration>,
     device: Arc<CoreDev>,
+    sriov: Arc<Sriov>,
     /// The name that the RDMA device had when it last stopped.
     ib_name: Option<CString>,
     _debugfs: debugfs::Folder,
@@ -56,7 +57,7 @@ impl Adapter {
             .transpose()?;
         let netdev = self.ethernet.as_ref().map(net::Registration::netdev);
         Ok((
-            ib::register(hca, self.ib_name.as_deref(), netdev)?,
+            ib::register(hca, &self.sriov, self.ib_name.as_deref(), netdev)?,
             attachment,
         ))
     }
@@ -82,11 +83,17 @@ impl Adapter {
         let hca = firmware.hca();
         self.greet(hca, function);
         match self.offer(hca) {
-            Ok((ib, ethernet)) => Ok(Loaded {
-                ib,
-                ethernet,
-                firmware,
-            }),
+            Ok((ib, ethernet)) => {
+                // They stay on the bus over a reset. If this fails, the function itself is still of use.
+                let _ = self
+                    .sriov
+                    .resize(hca, io::bus::num_vfs(function.as_ref()) as u16);
+                Ok(Loaded {
+                    ib,
+                    ethernet,
+                    firmware,
+                })
+            }
             Err(error) => {
                 io::in_own_frame(|| KBox::into_inner(firmware).stop(function));
                 Err(error)
@@ -113,6 +120,7 @@ impl io::pci::Driver for Adapter {
             _devlink: Devlink::new(function, &device)?,
             ethernet: None,
             hwmon: None,
+            sriov: Sriov::new()?,
             device,
             ib_name: None,
         })
@@ -138,7 +146,12 @@ impl io::pci::Driver for Adapter {
         // Users of a card that is gone must hear so, or they would wait for their WRs to end.
         firmware.expect_stop();
         drop((ib, ethernet));
+        let _ = self.sriov.resize(firmware.hca(), 0);
         KBox::into_inner(firmware).stop(function);
+    }
+
+    fn set_num_vfs(&mut self, loaded: &mut Loaded, count: u16) -> Result {
+        self.sriov.resize(loaded.firmware.hca(), count)
     }
 
     fn stays_away(&mut self) {

@@ -11,11 +11,12 @@ use crate::{
         mode::Mode,
         wire::{BroadcastDomain, HardHeader, HwAddr, HW_ADDR_LEN},
     },
+    resources::Resources,
     works::WorkFlag,
     xmit,
 };
-use kernel::prelude::*;
-use netdev::{Features, NetDeviceOps, Rtnl, RxMode, SkBuff, Stats64};
+use kernel::{prelude::*, sync::Arc};
+use netdev::{Features, NetDeviceOps, Rtnl, RxMode, SkBuff, Stats64, VfConfig, VfSetting};
 use rdma::consumer::RdmaNetdev;
 
 /// Notes that the interface goes up or down, and has its P_Key children follow.
@@ -30,6 +31,14 @@ fn change_admin_state(device: &IpoibDevice, reason: NoCarrier, rtnl: &Rtnl) {
     });
     Interface::publish(device, rtnl);
     device.schedule_work();
+}
+
+/// A child may be in a container, which has no say in the port's virtual functions.
+fn vf_owner(device: &IpoibDevice) -> Result<Arc<Resources>> {
+    match device.data().parent() {
+        None => device.data().resources(),
+        Some(_) => Err(EOPNOTSUPP),
+    }
 }
 
 pub(crate) struct IpoibNetDeviceOps;
@@ -124,6 +133,18 @@ impl NetDeviceOps<Interface> for IpoibNetDeviceOps {
         let is_connected = device.data().mode() == Mode::Connected;
         let offloads = Features::IP_CSUM | Features::IPV6_CSUM | Features::TSO | Features::TSO6;
         wanted.without(offloads.when(is_connected))
+    }
+
+    fn set_vf(device: &IpoibDevice, vf: u32, setting: VfSetting) -> Result {
+        vf_owner(device)?.port.set_vf(vf, setting)
+    }
+
+    fn get_vf_config(device: &IpoibDevice, vf: u32) -> Result<VfConfig> {
+        vf_owner(device)?.port.get_vf_config(vf)
+    }
+
+    fn get_vf_stats(device: &IpoibDevice, vf: u32) -> Result<Stats64> {
+        vf_owner(device)?.port.get_vf_stats(vf)
     }
 
     fn get_stats64(device: &IpoibDevice) -> Stats64 {

@@ -110,3 +110,8 @@ unsigned long rs_current_pinned_pages(void)
 {
 	return current->mm ? atomic64_read(&current->mm->pinned_vm) : 0;
 }
+
+int rs_dev_num_vf(struct device *device)
+{
+	return dev_num_vf(device);
+}

@@ -106,3 +106,13 @@ void rs_ptp_clock_unregister(struct ptp_clock *clock)
 	if (clock)
 		ptp_clock_unregister(clock);
 }
+
+int rs_pci_enable_sriov(struct pci_dev *pdev, int count)
+{
+	return pci_enable_sriov(pdev, count);
+}
+
+void rs_pci_disable_sriov(struct pci_dev *pdev)
+{
+	pci_disable_sriov(pdev);
+}

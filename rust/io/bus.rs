@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Hearing that a PCI function has lost its driver, whichever that was.
+//! What the PCI bus tells of a function that is any driver's.
 
 use crate::module::Hold;
 use kernel::{device::Device, error::to_result, prelude::*, types::Opaque};
@@ -36,6 +36,12 @@ pub fn is_pci(device: &Device) -> bool {
     let raw = core::ptr::from_ref(device).cast::<sys::device>();
     // SAFETY: `Device` is transparent, and its bus does not change.
     unsafe { core::ptr::eq((*raw).bus, &raw const sys::pci_bus_type) }
+}
+
+/// How many virtual functions `device` has now.
+pub fn num_vfs(device: &Device) -> u32 {
+    // SAFETY: `Device` is transparent.
+    unsafe { sys::rs_dev_num_vf(core::ptr::from_ref(device).cast_mut().cast()) as u32 }
 }
 
 impl UnbindNotifier {

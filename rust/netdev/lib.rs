@@ -33,6 +33,7 @@ pub mod sysfs;
 mod tx_fifo;
 mod tx_queue;
 mod unregistered;
+mod vf;
 
 pub use device::{Device, Name, Namespace, NetDevice};
 pub use driver::{Driver, Hardware};
@@ -49,6 +50,7 @@ pub use skb_list::SkbList;
 pub use tx_fifo::TxFifo;
 pub use tx_queue::{TxClaims, TxQueue, TxQueues, MAX_TX_QUEUES};
 pub use unregistered::{DeviceConfig, Unregistered};
+pub use vf::{VfConfig, VfLinkState, VfSetting};
 
 use kernel::prelude::*;
 

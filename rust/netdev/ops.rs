@@ -4,7 +4,7 @@
 
 use crate::{
     device::{area, private},
-    status, Device, Driver, Features, Rtnl, SkBuff,
+    status, Device, Driver, Features, Rtnl, SkBuff, VfConfig, VfSetting,
 };
 use core::{marker::PhantomData, mem::zeroed, slice};
 use kernel::prelude::*;
@@ -123,6 +123,21 @@ pub trait NetDeviceOps<T: Driver>: 'static {
 
     /// Reads the counters.
     fn get_stats64(device: &Device<T>) -> Stats64;
+
+    /// Changes a virtual function, which count from 0. This and the next two may sleep.
+    fn set_vf(_device: &Device<T>, _vf: u32, _setting: VfSetting) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Describes one.
+    fn get_vf_config(_device: &Device<T>, _vf: u32) -> Result<VfConfig> {
+        Err(EOPNOTSUPP)
+    }
+
+    /// Reads its counters.
+    fn get_vf_stats(_device: &Device<T>, _vf: u32) -> Result<Stats64> {
+        Err(EOPNOTSUPP)
+    }
 }
 
 /// The entry points. The core calls each with a device that this crate made for `T`, and holds
@@ -145,6 +160,11 @@ impl<T: Driver, O: NetDeviceOps<T>> NetDeviceVtable<T, O> {
         ndo_fix_features: Some(Self::fix_features),
         ndo_get_stats64: Some(Self::get_stats64),
         ndo_get_iflink: Some(Self::get_iflink),
+        ndo_set_vf_link_state: Some(Self::set_vf_link_state),
+        ndo_set_vf_guid: Some(Self::set_vf_guid),
+        ndo_get_vf_config: Some(Self::get_vf_config),
+        ndo_get_vf_guid: Some(Self::get_vf_guid),
+        ndo_get_vf_stats: Some(Self::get_vf_stats),
         // SAFETY: The rest are optional function pointers.
         ..unsafe { zeroed() }
     };

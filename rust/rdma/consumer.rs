@@ -27,6 +27,7 @@ mod recv;
 mod sa_query;
 mod sa_response;
 mod send;
+mod vf;
 
 pub use client::{Client, NetDevParams, Registration};
 pub use cm::{CmId, CmListener, CmRepParam, CmReq, CmReqParam, CmState};

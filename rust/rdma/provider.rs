@@ -40,6 +40,8 @@ mod roce;
 pub(crate) mod srq;
 mod sysfs;
 mod ticket;
+#[cfg(rdma_netdev)]
+mod vf;
 mod wr;
 
 pub use ah::Ah;
@@ -62,6 +64,8 @@ pub use roce::{udp_sport, GidAttr, GidType};
 pub use srq::{Srq, SrqAttr, SrqInitAttr, SrqType};
 pub use sysfs::SysfsFile;
 pub use ticket::Ticket;
+#[cfg(rdma_netdev)]
+pub use vf::VfOps;
 pub use wr::{RecvWr, RecvWrList, RegWr, RemoteAddr, SendWr, SendWrList, Sge, UdWr, WrOp};
 
 /// Stands for a kind of object that a device lacks. Creating one fails with `EOPNOTSUPP`.

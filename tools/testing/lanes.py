@@ -51,7 +51,7 @@ FULL = Lane(
         "host": "benchmark shards root fabric_*",
         "verbs": "verbs traffic operator variants",
         "connectx-6": "dc devx dma_buf extensions appearance",
-        "fleet": "health vf dual_port",
+        "fleet": "health vf sriov dual_port",
         "paging-changes": "paging::*pages_change*",
         "paging": "paging",
         "clients": "verbs_clients rdma_core mpi",

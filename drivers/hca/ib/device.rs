@@ -304,6 +304,10 @@ impl DeviceOps for IbDev {
         })
     }
 
+    fn vfs(&self) -> &impl rdma::provider::VfOps {
+        self
+    }
+
     fn modify_port(&self, port: u32, set: u32, clear: u32) -> Result {
         self.port(port)?.change_cap_mask(set, clear)
     }

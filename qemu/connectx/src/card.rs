@@ -80,6 +80,10 @@ pub struct Card {
     pub(crate) sibling: Option<usize>,
     /// It has restarted the firmware, and its sibling has yet to be told.
     pub(crate) has_restarted_firmware: bool,
+    /// Those of its virtual functions.
+    pub(crate) vf_nodes: Vec<NodeId>,
+    /// It is a VF that its physical function has not enabled.
+    lacks_host: bool,
     faults: Faults,
     commands: CommandQueue,
     /// Whether a command queue has ever been given.
@@ -110,6 +114,8 @@ impl Card {
             gateway: Gateway::default(),
             sibling: None,
             has_restarted_firmware: false,
+            vf_nodes: Vec::new(),
+            lacks_host: false,
             faults: Faults::default(),
             commands: CommandQueue::default(),
             had_driver: false,
@@ -176,7 +182,7 @@ impl Card {
                 .collect(),
             fabric_time_ns: fabric.clock() / 1000,
             mtt_entries: self.objects.mtt_entries(),
-            firmware_pages: self.firmware.pages.len() as u64,
+            firmware_pages: self.firmware.all_pages() as u64,
             ..self.host.stats.clone()
         }
     }

@@ -17,4 +17,4 @@ mod vsc;
 
 pub use card::{Card, Time};
 pub use model::Model;
-pub use profile::Profile;
+pub use profile::{Profile, TOTAL_VFS};

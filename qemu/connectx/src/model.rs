@@ -7,11 +7,13 @@ use ib_fabric::{Fabric, PortId};
 
 use crate::card::{full_rate, Card, ModuleStatus, Time};
 use crate::control::{PortAddress, PortUsage, Request, Response};
-use crate::profile::{Function, Profile};
+use crate::profile::{Function, Profile, TOTAL_VFS};
 
 pub struct Model {
     pub fabric: Fabric,
     pub cards: Vec<Card>,
+    /// The index of each virtual function that has a host, and that of the host.
+    vfs: Vec<(usize, usize)>,
 }
 
 impl Model {
@@ -49,7 +51,22 @@ impl Model {
             cards[second].gateway = cards[first].gateway.sibling();
             fabric.join_system(cards[second].node(), cards[first].node());
         }
-        Ok(Self { fabric, cards })
+        let mut vfs = Vec::new();
+        for (vf, profile) in profiles.iter().enumerate() {
+            let Function::VfOf(number) = profile.function else {
+                continue;
+            };
+            let (host, node) = (number.wrapping_sub(1), cards[vf].node());
+            let is_host = profiles.get(host).map(|it| it.function) == Some(Function::Host);
+            if !is_host || cards[host].vf_nodes.len() == usize::from(TOTAL_VFS) {
+                return Err(topology::Error(format!(
+                    "card {number} has no room for a VF"
+                )));
+            }
+            cards[host].vf_nodes.push(node);
+            vfs.push((vf, host));
+        }
+        Ok(Self { fabric, cards, vfs })
     }
 
     /// Works on one card. If that restarts its firmware, the card's other function loses all too.
@@ -78,6 +95,7 @@ impl Model {
     /// keeps the VLs of a busy link full.
     pub fn run_round(&mut self, now: Time) {
         self.set_time(now);
+        self.follow_hosts();
         let is_timer_due = self.next_timer().is_some_and(|time| time <= now);
         if is_timer_due {
             self.carry(true);
@@ -86,9 +104,17 @@ impl Model {
             self.cards[index].transmit(&mut self.fabric);
             self.deliver();
         }
+        self.follow_hosts();
         self.carry(is_timer_due);
         for card in &mut self.cards {
             card.expire_timers(&mut self.fabric);
+        }
+    }
+
+    fn follow_hosts(&mut self) {
+        for &(vf, host) in &self.vfs {
+            let is_hosted = self.cards[host].hosts(self.cards[vf].node());
+            self.cards[vf].follow_host(&mut self.fabric, is_hosted);
         }
     }
 

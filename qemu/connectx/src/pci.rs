@@ -2,7 +2,7 @@
 
 //! PCI configuration space. QEMU emulates the address of the BAR and the MSI-X table.
 
-use crate::profile::{Function, Profile};
+use crate::profile::{Function, Profile, TOTAL_VFS};
 
 pub const CONFIG_SIZE: usize = 4096;
 /// Where the MSI-X table and its pending bits lie in BAR 0.
@@ -21,6 +21,9 @@ const MSIX: usize = 0x9c;
 const POWER: usize = 0x40;
 const PRODUCT_DATA: usize = 0x48;
 pub const VENDOR: usize = 0xc0;
+const SRIOV: usize = 0x100;
+/// What follows reads as zeros.
+const USED: usize = 0x140;
 /// The byte of Device Control whose top bit starts a function-level reset.
 const RESET_BYTE: usize = EXPRESS + 9;
 
@@ -59,6 +62,20 @@ const VENDOR_REGISTERS: &[(usize, u32, u32)] = &[
     (VENDOR, 0x0018_0009, 0),
 ];
 
+/// SR-IOV, the one extended capability. The VFs are the next functions, each with a BAR of 2 MiB.
+const SRIOV_REGISTERS: &[(usize, u32, u32)] = &[
+    (SRIOV, 0x0001_0010, 0),
+    (SRIOV + 0x08, 0, 0x19),
+    (SRIOV + 0x0c, TOTAL_VFS as u32 * 0x0001_0001, 0),
+    (SRIOV + 0x10, 0, 0xffff),
+    (SRIOV + 0x14, 0x0001_0001, 0),
+    (SRIOV + 0x18, 0x101c_0000, 0),
+    (SRIOV + 0x1c, 0x553, 0),
+    (SRIOV + 0x20, 1, 0x553),
+    (SRIOV + 0x24, 0xc, !0 << 21),
+    (SRIOV + 0x28, 0, !0),
+];
+
 /// A name, a part number and a checksum.
 fn product_data() -> Vec<u8> {
     let mut data = b"\x82\x08\x00ConnectX\x90\x0c\x00PN\x05modelRV\x01".to_vec();
@@ -68,22 +85,27 @@ fn product_data() -> Vec<u8> {
 }
 
 pub struct ConfigSpace {
-    bytes: [u8; 256],
-    writable: [u8; 256],
+    bytes: [u8; USED],
+    writable: [u8; USED],
+    is_hosted: bool,
 }
 
 impl ConfigSpace {
     pub fn new(profile: &Profile) -> Self {
         let mut space = Self {
-            bytes: [0; 256],
-            writable: [0; 256],
+            bytes: [0; USED],
+            writable: [0; USED],
+            is_hosted: matches!(profile.function, Function::VfOf(_)),
         };
         let extra = if profile.has_vendor_data {
             VENDOR_REGISTERS
         } else {
             &[]
         };
-        for &(offset, value, writable) in REGISTERS.iter().chain(extra) {
+        let sriov = SRIOV_REGISTERS
+            .iter()
+            .filter(|_| profile.function == Function::Host);
+        for &(offset, value, writable) in REGISTERS.iter().chain(extra).chain(sriov) {
             space.bytes[offset..][..4].copy_from_slice(&value.to_le_bytes());
             space.writable[offset..][..4].copy_from_slice(&writable.to_le_bytes());
         }
@@ -112,9 +134,16 @@ impl ConfigSpace {
         *high ^= 0x80;
     }
 
+    /// QEMU reads all of it at its start, and would hide SR-IOV if it saw that. A guest reads a word
+    /// at most, and must not find a VF by its ids.
     pub fn read(&self, offset: usize, data: &mut [u8]) {
+        let is_guest = data.len() <= 4;
+        let visible = &self.bytes[..if is_guest { USED } else { SRIOV }];
         for (at, byte) in (offset..).zip(data) {
-            *byte = self.bytes.get(at).copied().unwrap_or(0);
+            *byte = match at {
+                0..4 if is_guest && self.is_hosted => 0xff,
+                _ => visible.get(at).copied().unwrap_or(0),
+            };
         }
     }
 

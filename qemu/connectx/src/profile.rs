@@ -24,7 +24,10 @@ pub const MEMIC_SIZE: u64 = 128 << 10;
 /// The most that any profile has.
 pub const MSIX_VECTORS: u16 = 64;
 
-const NAMES: &str = "cx4, cx5, cx6, cx6-dual, cx6-vf, cx6-eth, cx6-nic, cx7, cx8, minimal, small, \
+/// How many virtual functions `cx6-host` has.
+pub const TOTAL_VFS: u8 = 2;
+const NAMES: &str =
+    "cx4, cx5, cx6, cx6-dual, cx6-host, cx6-vf, cx6-eth, cx6-nic, cx7, cx8, minimal, small, \
     everything, slow, one-vector, uncombined, stuck-umr, ethernet and report:FILE";
 
 /// A link speed, as its bit in the PTYS register.
@@ -44,6 +47,10 @@ pub enum Function {
     First,
     /// It shares the firmware of the model's card with this number.
     SecondOf(usize),
+    /// It can make [`TOTAL_VFS`] virtual functions.
+    Host,
+    /// A virtual function of the model's card with this number.
+    VfOf(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,13 +160,18 @@ impl FromStr for Profile {
             let json = std::fs::read_to_string(path).map_err(|error| error.to_string());
             return json.and_then(|json| report::parse(&json));
         }
-        if let Some(first) = name.strip_prefix("cx6-dual:") {
+        if let Some((kind @ ("cx6-dual" | "cx6-vf"), first)) = name.split_once(':') {
             let first = first
                 .parse()
-                .map_err(|_| "cx6-dual:N takes the number of a card")?;
+                .map_err(|_| format!("{kind}:N takes the number of a card"))?;
+            let profile: Self = kind.parse()?;
+            let function = match profile.is_vf {
+                true => Function::VfOf(first),
+                false => Function::SecondOf(first),
+            };
             return Ok(Self {
-                function: Function::SecondOf(first),
-                .."cx6-dual".parse()?
+                function,
+                ..profile
             });
         }
         let cx4 = Self::cx4();
@@ -203,6 +215,11 @@ impl FromStr for Profile {
             "cx6-dual" => Self {
                 function: Function::First,
                 has_vendor_data: true,
+                .."cx6".parse()?
+            },
+            "cx6-host" => Self {
+                caps: caps::cx6().with(GeneralCaps::VPORT_GROUP_MANAGER, true),
+                function: Function::Host,
                 .."cx6".parse()?
             },
             "cx6-vf" => Self {

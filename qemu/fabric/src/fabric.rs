@@ -240,9 +240,9 @@ impl Fabric {
     }
 
     /// Makes the adapter another node to the SM, which finds it when its link has come up again.
-    pub fn set_guid(&mut self, adapter: NodeId, guid: u64) {
+    pub fn set_guids(&mut self, adapter: NodeId, node_guid: u64, guid: u64) {
         let node = self.node_mut(adapter);
-        (node.identity.guid, node.identity.port_guid) = (guid, guid);
+        (node.identity.guid, node.identity.port_guid) = (node_guid, guid);
         node.end_port_mut().guids[0] = guid;
         node.report(PortEvent::GuidsChanged);
         // Without a cable there is nobody to tell.

@@ -81,7 +81,7 @@ impl<T: Driver> Binding<T> {
     /// # Safety
     ///
     /// The device lock must be held, and the driver data must be null or a `Binding<T>`.
-    pub(super) unsafe fn with(raw: *mut sys::pci_dev, action: fn(&mut Self)) {
+    pub(super) unsafe fn with(raw: *mut sys::pci_dev, action: impl FnOnce(&mut Self)) {
         // SAFETY: The lock makes the driver data ours.
         let binding = unsafe {
             sys::dev_get_drvdata(&raw mut (*raw).dev)
@@ -130,6 +130,25 @@ impl<T: Driver> Binding<T> {
             driver.shut_down(running, &Self::function(&self.device));
         }
         self.silence();
+    }
+
+    /// The PCI core asks for some only while there are none.
+    pub(super) fn set_num_vfs(&mut self, count: u16) -> Result {
+        let raw = self.device.as_raw_pci();
+        let mut tell = |count| match (&mut self.driver, &mut self.running) {
+            (Some(driver), Some(running)) => driver.set_num_vfs(running, count),
+            _ if count == 0 => Ok(()),
+            _ => Err(EAGAIN),
+        };
+        if count == 0 {
+            // SAFETY: The function is bound, and the device lock is held.
+            unsafe { sys::rs_pci_disable_sriov(raw) };
+            return tell(0);
+        }
+        tell(count)?;
+        // SAFETY: As above.
+        to_result(unsafe { sys::rs_pci_enable_sriov(raw, count.into()) })
+            .inspect_err(|_| _ = tell(0))
     }
 
     pub(super) fn stays_away(&mut self) {
@@ -206,6 +225,9 @@ impl<T: Driver> Binding<T> {
 
 impl<T: Driver> Drop for Binding<T> {
     fn drop(&mut self) {
+        if crate::bus::num_vfs(self.device.as_ref()) > 0 {
+            let _ = self.set_num_vfs(0);
+        }
         self.stop();
         // It may hold DMA memory or vectors, which must go while the function is bound.
         self.driver = None;

@@ -38,6 +38,11 @@ pub trait Driver: Sized + Send + 'static {
     /// Stops the function. After a bus error it [is offline](super::PciDev::is_offline).
     fn stop(&mut self, running: Self::Running, function: &Function<'_>);
 
+    /// Gets ready for `count` virtual functions before they appear, or for none after they have gone.
+    fn set_num_vfs(&mut self, _running: &mut Self::Running, _count: u16) -> Result {
+        Err(EOPNOTSUPP)
+    }
+
     /// The function has stayed stopped for about two minutes, or is cut off for good. It may yet
     /// be started again.
     fn stays_away(&mut self) {}
@@ -99,6 +104,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
             (*driver).probe = Some(Self::probe);
             (*driver).remove = Some(Self::remove);
             (*driver).shutdown = Some(Self::shut_down);
+            (*driver).sriov_configure = Some(Self::sriov_configure);
             (*driver).driver.pm = Self::POWER_MANAGEMENT;
             (*driver).err_handler = Self::ERROR_HANDLERS;
             sys::__pci_register_driver(driver, module.as_ptr(), name.as_char_ptr())
@@ -167,6 +173,13 @@ impl<T: Driver> Adapter<T> {
     extern "C" fn shut_down(raw: *mut sys::pci_dev) {
         // SAFETY: This is a callback of the PCI core.
         unsafe { Binding::<T>::with(raw, Binding::shut_down) }
+    }
+
+    extern "C" fn sriov_configure(raw: *mut sys::pci_dev, count: c_int) -> c_int {
+        let mut result = Err(ENODEV);
+        // SAFETY: This is a callback of the PCI core.
+        unsafe { Binding::<T>::with(raw, |it| result = it.set_num_vfs(count as u16)) };
+        from_result(|| result.map(|()| count))
     }
 
     extern "C" fn suspend(device: *mut sys::device) -> c_int {

@@ -76,6 +76,10 @@ pub trait DeviceOps: Sized + Send + Sync + 'static {
         None
     }
 
+    /// The operations on its virtual functions.
+    #[cfg(rdma_netdev)]
+    fn vfs(&self) -> &impl super::VfOps;
+
     /// Reports the device's limits.
     fn query_device(&self) -> Result<DeviceAttr>;
 
@@ -281,6 +285,8 @@ pub(crate) fn add_operations<D: DeviceOps>(
         ops.query_gid = Some(query_gid::<D>);
         #[cfg(rdma_netdev)]
         super::ipoib::add_operations::<D>(ops);
+        #[cfg(rdma_netdev)]
+        super::vf::add_operations::<D>(ops);
     }
     if link_layers.contains(&LinkLayer::InfiniBand) || D::HAS_ROCE_PMA {
         ops.query_port_speed = Some(query_port_speed::<D>);

@@ -177,9 +177,10 @@ def test_leaving_without_a_subnet_manager_blames_no_card(fabric):
     log = Log(node)
     unbinding = node.spawn(f"echo $$; {UNBIND}")
     log.wait("still waiting for the device's users, or for the subnet manager")
-    stack = node.read(f"/proc/{unbinding.output.split()[0]}/stack")
-    assert "mcast_remove_one" in stack
-    assert "ipoib_rs" not in stack
+    # A task shows no stack while it runs.
+    stack = f"/proc/{unbinding.output.split()[0]}/stack"
+    node.wait_until(f"grep -q mcast_remove_one {stack}")
+    assert "ipoib_rs" not in node.read(stack)
     unbinding.wait(300)
     assert log.lines("has failed") == []
 

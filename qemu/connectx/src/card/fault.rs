@@ -87,7 +87,7 @@ impl Card {
             }
             Fault::Temperature(degrees) => return Err(format!("no chip has {degrees} °C")),
             Fault::BadCable => self.report_module(ModuleStatus::Error),
-            Fault::Guid(guid) if self.profile.is_vf => fabric.set_guid(self.node, guid),
+            Fault::Guid(guid) if self.profile.is_vf => fabric.set_guids(self.node, guid, guid),
             Fault::Guid(_) => return Err("only a virtual function's GUID can change".into()),
             Fault::Runt => self.receive_runt(fabric),
             Fault::Fatal => faults.fatal = true,

@@ -12,9 +12,10 @@ mod hca_cap;
 mod management;
 mod pages;
 mod port;
+mod sriov;
 mod vport;
 
-use connectx::ifc::{AtomicCaps, ObjCmd, OdpCaps, Opcode};
+use connectx::ifc::{AtomicCaps, EnableHca, ObjCmd, OdpCaps, Opcode};
 use connectx::layout::Field;
 use connectx::Layout;
 use ib_fabric::Fabric;
@@ -77,15 +78,22 @@ pub struct Firmware {
     /// Whether the driver gives the UDP source port of a RoCE QP.
     pub chooses_udp_port: bool,
     pub pages: Pages,
+    vfs: [sriov::Vf; crate::TOTAL_VFS as usize],
     /// The chip's, once a driver has asked the card to keep it.
     highest_temperature: Option<i16>,
 }
 
 impl Firmware {
+    /// Counts the pages that it has for all functions.
+    pub fn all_pages(&self) -> usize {
+        self.pages.len() + self.vfs.iter().map(|vf| vf.pages.len()).sum::<usize>()
+    }
+
     pub fn new(profile: Profile) -> Self {
         Self {
             stage: Stage::Disabled,
             issi: 0,
+            vfs: Default::default(),
             awaits_fast_teardown: false,
             caps: profile.caps.with(Caps::DCT, false),
             atomic_caps: profile.atomic_caps,
@@ -146,7 +154,9 @@ impl Card {
 
     fn execute(&mut self, fabric: &mut Fabric, opcode: Opcode, input: &[u8]) -> CmdResult {
         let stage = self.firmware.stage;
-        if !stages(opcode).contains(&stage) {
+        let is_for_vf = matches!(opcode, Opcode::EnableHca | Opcode::DisableHca)
+            && parse::<EnableHca>(input)?.0.get(EnableHca::FUNCTION_ID) != 0;
+        if !is_for_vf && !stages(opcode).contains(&stage) {
             return Err(CmdError::new(
                 CmdStatus::BadSysState,
                 format!("the function is {stage:?}"),

@@ -40,6 +40,7 @@ connectx::layouts! {
         MODULE_STATUS: u8 = 0x11c + 4;
         MODULE_ERROR_TYPE: u8 = 0x134 + 4;
         SENSOR_WARNING_LSB: u64 = 0x140 + 64;
+        FUNCTION_ID: u16 = 0x110 + 16;
         NUM_PAGES: u32 = 0x120 + 32;
         PORT: u8 = 0x140 + 4;
         CQ_ERR_SYNDROME: u8 = 0x158 + 8;

@@ -5,7 +5,9 @@
 crate::layouts! {
     /// Reads a port's traffic counters.
     QueryVportCounter[32] = "query_vport_counter_in" {
+        OTHER_VPORT: bool = 0x40 + 1;
         PORT_NUM: u8 = 0x4c + 4;
+        VPORT_NUMBER: u16 = 0x50 + 16;
         CLEAR: bool = 0xc0 + 1;
     }
 

@@ -59,7 +59,7 @@ crate::layouts! {
         CONTEXT as "hca_vport_context": HcaVportContext = 0x80 + 4096;
     }
 
-    /// Changes a port's capability mask.
+    /// Changes a port's capability mask, or the GUIDs and the link policy of a VF.
     ModifyHcaVportContext[528] = "modify_hca_vport_context_in" {
         OTHER_VPORT: bool = 0x40 + 1;
         PORT_NUM: u8 = 0x4c + 4;
@@ -91,4 +91,19 @@ crate::commands! {
     ModifyHcaVportContext -> MboxOut;
     QueryHcaVportGid -> QueryHcaVportGidOut;
     QueryHcaVportPkey -> MboxOut;
+}
+
+impl HcaVportContext {
+    /// A bit of `FIELD_SELECT`.
+    pub const SELECT_PORT_GUID: u32 = 1 << 0;
+    /// Another.
+    pub const SELECT_NODE_GUID: u32 = 1 << 1;
+    /// Another.
+    pub const SELECT_STATE_POLICY: u32 = 1 << 2;
+    /// A value of `VPORT_STATE_POLICY`: the VF has no link.
+    pub const POLICY_DOWN: u8 = 0;
+    /// It always has one.
+    pub const POLICY_UP: u8 = 1;
+    /// It has one while the port has.
+    pub const POLICY_FOLLOW: u8 = 2;
 }

@@ -18,8 +18,15 @@ use crate::subnet::{self, Subnet};
 pub const MOST_NODES: u8 = 32;
 /// In one node.
 pub const MOST_CARDS: u8 = 4;
-/// The profile whose cards have two functions.
-pub const DUAL: &str = "cx6-dual";
+
+/// The profiles of the functions that follow the first on such a card. The model has a card for each.
+pub fn further_functions(profile: &str) -> &'static [&'static str] {
+    match profile {
+        "cx6-dual" => &["cx6-dual"],
+        "cx6-host" => &["cx6-vf"; connectx_model::TOTAL_VFS as usize],
+        _ => &[],
+    }
+}
 
 /// A LIST is one word for all nodes, or one for each with commas between.
 #[derive(Args)]
@@ -247,21 +254,25 @@ impl Plan {
                 link: LinkLayer::of(&profile[index]),
             })
             .collect();
-        // The model has a card for each function.
-        let functions = |index: usize| if profile[index] == DUAL { 2 } else { 1 };
+        let functions = |index: usize| 1 + further_functions(&profile[index]).len() as u8;
         let cards = Vec::from_iter((0..count).map(|index| cards[index] * functions(index)));
         ensure!(
             cards.iter().all(|&cards| cards <= MOST_CARDS),
-            "a node has room for {} dual-port cards",
-            MOST_CARDS / 2
+            "a node has room for {MOST_CARDS} functions"
         );
         // First cards come first, so that a second one changes no other node's GUID.
         let mut profiles = Vec::new();
         for slot in 0..cards.iter().copied().max().unwrap_or(0) {
             for index in (0..count).filter(|index| cards[*index] > slot) {
-                profiles.push(match nodes[index].cards.last() {
-                    Some(first) if slot % functions(index) == 1 => format!("{DUAL}:{first}"),
-                    _ => anchored(&profile[index])?,
+                profiles.push(match usize::from(slot % functions(index)) {
+                    0 => anchored(&profile[index])?,
+                    function => {
+                        let first = nodes[index].cards[usize::from(slot) - function];
+                        format!(
+                            "{}:{first}",
+                            further_functions(&profile[index])[function - 1]
+                        )
+                    }
                 });
                 nodes[index].cards.push(profiles.len());
             }
@@ -401,7 +412,10 @@ mod tests {
     fn a_dual_port_card_is_two_of_the_models() {
         let dual = plan("--profile cx4,cx6-dual --cards 1,2").unwrap();
         assert_eq!(dual.nodes[1].cards, [2, 3, 4, 5]);
-        assert_eq!(dual.profiles[1..], [DUAL, "cx6-dual:2", DUAL, "cx6-dual:4"]);
+        assert_eq!(
+            dual.profiles[1..],
+            ["cx6-dual", "cx6-dual:2", "cx6-dual", "cx6-dual:4"]
+        );
         assert!(plan("--profile cx6-dual --cards 3").is_err());
     }
 

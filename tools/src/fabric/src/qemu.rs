@@ -10,7 +10,7 @@ use connectx_model::control::card_socket;
 use serde_json::json;
 
 use crate::kernel::Kernel;
-use crate::plan::{DeviceKind, Node, Plan, DUAL};
+use crate::plan::{further_functions, DeviceKind, Node, Plan};
 use crate::{state, tsc};
 
 const CARD_TIMEOUT_MS: u32 = 60_000;
@@ -130,15 +130,21 @@ pub fn command(plan: &Plan, node: &Node, rejoins: bool) -> Result<Command> {
     add("-chardev", &format!("socket,id=agent,path={agent}"));
     add("-device", "virtserialport,chardev=agent");
 
-    let is_dual = |card: &usize| plan.profiles[card - 1] == DUAL;
-    let functions = if node.cards.iter().any(is_dual) { 2 } else { 1 };
+    let first = node.cards.first().map(|card| &plan.profiles[card - 1]);
+    let functions = 1 + first.map_or(0, |profile| further_functions(profile).len());
+    // The firmware of the machine knows nothing of the BARs of virtual functions.
+    let reserve = if functions > 1 {
+        ",pref64-reserve=128M"
+    } else {
+        ""
+    };
     for (index, card) in node.cards.iter().enumerate() {
         let (slot, function) = (1 + index / functions, index % functions);
         if function == 0 {
             // After a bus reset Linux waits for a faster port to report its link, which QEMU's does not.
             add(
                 "-device",
-                &format!("pcie-root-port,id=slot{slot},chassis={slot},x-speed=5"),
+                &format!("pcie-root-port,id=slot{slot},chassis={slot},x-speed=5{reserve}"),
             );
         }
         let device = json!({

@@ -2,7 +2,9 @@
 
 //! Starting and stopping the function.
 
-use connectx::ifc::{Opcode, QueryAdapterOut, QueryIssiOut, SetIssi, TeardownHca};
+use connectx::ifc::{
+    DisableHca, EnableHca, Opcode, QueryAdapterOut, QueryIssiOut, SetIssi, TeardownHca,
+};
 use connectx::Layout;
 use ib_fabric::Fabric;
 
@@ -13,8 +15,21 @@ use crate::card::{Caps, Card};
 
 pub const COMMANDS: Commands = &[
     (Opcode::Nop, |_, _| done()),
-    (Opcode::EnableHca, |card, _| card.enable_hca()),
-    (Opcode::DisableHca, |card, _| card.disable_hca()),
+    (Opcode::EnableHca, |card, cmd| {
+        match parse::<EnableHca>(cmd.input)?.0.get(EnableHca::FUNCTION_ID) {
+            0 => card.enable_hca(),
+            function => card.set_vf_enabled(function, true),
+        }
+    }),
+    (Opcode::DisableHca, |card, cmd| {
+        match parse::<DisableHca>(cmd.input)?
+            .0
+            .get(DisableHca::FUNCTION_ID)
+        {
+            0 => card.disable_hca(),
+            function => card.set_vf_enabled(function, false),
+        }
+    }),
     (Opcode::InitHca, |card, cmd| card.init_hca(cmd.fabric)),
     (Opcode::TeardownHca, |card, cmd| {
         card.teardown_hca(cmd.fabric, cmd.input)
@@ -32,12 +47,18 @@ const SLOW_LINK: Time = 3000 * MILLISECOND;
 
 impl Card {
     fn enable_hca(&mut self) -> CmdResult {
+        if self.lacks_host {
+            return Err(CmdError::benign(
+                CmdStatus::BadSysState,
+                "its host has not enabled it",
+            ));
+        }
         self.firmware.stage = Stage::Enabled;
         done()
     }
 
     fn disable_hca(&mut self) -> CmdResult {
-        let pages = self.firmware.pages.len();
+        let pages = self.firmware.all_pages();
         if pages > 0 && !self.faults.excuses_leaks {
             self.host.violation(format_args!(
                 "DISABLE_HCA leaves {pages} firmware pages behind"
@@ -78,7 +99,8 @@ impl Card {
             command.get(TeardownHca::PROFILE) == 0,
             "a forced close is not offered"
         );
-        for (kind, count) in self.objects.census() {
+        let vfs = self.firmware.vfs.iter().filter(|vf| vf.is_enabled).count();
+        for (kind, count) in self.objects.census().into_iter().chain([("vf", vfs)]) {
             if count > 0 && !self.faults.excuses_leaks {
                 self.host
                     .violation(format_args!("TEARDOWN_HCA leaves {count} of {kind} behind"));

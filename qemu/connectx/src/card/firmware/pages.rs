@@ -29,6 +29,8 @@ const MARK_OFFSETS: [u64; 2] = [0, PAGE_SIZE - 8];
 /// The firmware wants `BATCH` more pages for every `QPS_PER_BATCH` QPs, or part of that.
 const BATCH: usize = 16;
 const QPS_PER_BATCH: usize = 64;
+/// It wants these for each VF that is enabled.
+const VF_PAGES: usize = 40;
 
 #[derive(Default)]
 pub struct Pages {
@@ -50,9 +52,19 @@ fn mark(address: u64) -> [u8; 8] {
 }
 
 impl Card {
-    fn pages_wanted(&self) -> usize {
+    fn pages_wanted(&self, function: u16) -> usize {
         let (boot, init) = self.profile.startup_pages;
-        boot + init + self.objects.qps.len().div_ceil(QPS_PER_BATCH) * BATCH
+        match usize::from(function).checked_sub(1) {
+            None => boot + init + self.objects.qps.len().div_ceil(QPS_PER_BATCH) * BATCH,
+            Some(vf) => VF_PAGES * usize::from(self.firmware.vfs[vf].is_enabled),
+        }
+    }
+
+    fn pages_of(&mut self, function: u16) -> &mut Pages {
+        match usize::from(function).checked_sub(1) {
+            None => &mut self.firmware.pages,
+            Some(vf) => &mut self.firmware.vfs[vf].pages,
+        }
     }
 
     pub(super) fn needs_pages(&self, count: usize) -> Result<(), CmdError> {
@@ -66,23 +78,23 @@ impl Card {
         }
     }
 
-    /// Asks for pages, or offers some back, as the number of QPs changes.
+    /// Asks for pages, or offers some back, as the number of QPs or VFs changes.
     pub(super) fn balance_pages(&mut self) {
-        let (pages, wanted) = (&self.firmware.pages, self.pages_wanted());
-        if pages.asked
-            || pages.refused == Some(wanted)
-            || self.eq_for(EventType::PageRequest as u8).is_none()
-        {
+        if self.eq_for(EventType::PageRequest as u8).is_none() {
             return;
         }
-        let shortage = wanted as i32 - pages.len() as i32;
-        if shortage > 0 || shortage < -(BATCH as i32) {
-            self.firmware.pages.asked = true;
-            self.raise(
-                EventType::PageRequest
+        for function in 0..=self.vf_nodes.len() as u16 {
+            let wanted = self.pages_wanted(function);
+            let pages = self.pages_of(function);
+            let shortage = wanted as i32 - pages.len() as i32;
+            let is_balanced = (-(BATCH as i32)..=0).contains(&shortage);
+            if !pages.asked && pages.refused != Some(wanted) && !is_balanced {
+                pages.asked = true;
+                let request = EventType::PageRequest
                     .eqe()
-                    .with(Eqe::NUM_PAGES, shortage as u32),
-            );
+                    .with(Eqe::FUNCTION_ID, function);
+                self.raise(request.with(Eqe::NUM_PAGES, shortage as u32));
+            }
         }
     }
 
@@ -92,7 +104,7 @@ impl Card {
         let wanted = if op_mod == 1 {
             self.profile.startup_pages.0
         } else {
-            self.pages_wanted()
+            self.pages_wanted(0)
         };
         let shortage = wanted.saturating_sub(self.firmware.pages.len());
         reply(QueryPagesOut::ZERO.with(QueryPagesOut::NUM_PAGES, shortage as u32))
@@ -100,19 +112,19 @@ impl Card {
 
     fn manage_pages(&mut self, input: &[u8]) -> CmdResult {
         let (command, list) = parse::<ManagePages>(input)?;
-        require!(
-            command.get(ManagePages::FUNCTION_ID) == 0,
-            "there is only function 0"
-        );
+        let function = command.get(ManagePages::FUNCTION_ID);
+        if function != 0 {
+            self.vf_index(function)?;
+        }
         let count = command.get(ManagePages::INPUT_NUM_ENTRIES) as usize;
-        self.firmware.pages.asked = false;
+        self.pages_of(function).asked = false;
         match command.get(ManagePages::OP_MOD) {
             0 => {
-                self.firmware.pages.refused = Some(self.pages_wanted());
+                self.pages_of(function).refused = Some(self.pages_wanted(function));
                 done()
             }
-            1 => self.accept_pages(count, list),
-            2 => self.return_pages(count),
+            1 => self.accept_pages(function, count, list),
+            2 => self.return_pages(function, count),
             other => Err(CmdError::new(
                 CmdStatus::BadParam,
                 format!("op_mod is {other}"),
@@ -120,7 +132,7 @@ impl Card {
         }
     }
 
-    fn accept_pages(&mut self, count: usize, list: &[u8]) -> CmdResult {
+    fn accept_pages(&mut self, function: u16, count: usize, list: &[u8]) -> CmdResult {
         let mut given: BTreeSet<u64> = words(list).take(count).collect();
         require!(
             given.len() == count,
@@ -130,7 +142,7 @@ impl Card {
         for &page in &given {
             require!(page != 0 && page % PAGE_SIZE == 0, "a page is at {page:#x}");
             require!(
-                !self.firmware.pages.held.contains(&page),
+                !self.pages_of(function).held.contains(&page),
                 "it already has page {page:#x}"
             );
         }
@@ -141,13 +153,13 @@ impl Card {
             let is_mapped = self.host.memory.write(address, &mark(address)).is_ok();
             require!(is_mapped, "the page at {address:#x} is not mapped");
         }
-        self.firmware.pages.held.append(&mut given);
+        self.pages_of(function).held.append(&mut given);
         done()
     }
 
-    fn return_pages(&mut self, most: usize) -> CmdResult {
+    fn return_pages(&mut self, function: u16, most: usize) -> CmdResult {
         let kept = if self.firmware.stage == Stage::Running {
-            self.pages_wanted()
+            self.pages_wanted(function)
         } else {
             0
         };
@@ -157,11 +169,15 @@ impl Card {
             .saturating_sub(ManagePagesOut::SIZE)
             / 8;
         require!(most <= room, "the output has no room for {most} pages");
-        let count = most.min(self.firmware.pages.len().saturating_sub(kept));
+        let count = most.min(self.pages_of(function).len().saturating_sub(kept));
         let mut output =
             reply(ManagePagesOut::ZERO.with(ManagePagesOut::OUTPUT_NUM_ENTRIES, count as u32))?;
         for _ in 0..count {
-            let page = self.firmware.pages.held.pop_last().expect("counted above");
+            let page = self
+                .pages_of(function)
+                .held
+                .pop_last()
+                .expect("counted above");
             for address in MARK_OFFSETS.map(|offset| page + offset) {
                 let mut found = [0; 8];
                 if self

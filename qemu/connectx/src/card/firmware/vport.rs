@@ -54,12 +54,15 @@ impl Card {
     fn query_vport(&mut self, fabric: &Fabric, input: &[u8]) -> CmdResult {
         let (command, _) = parse::<QueryHcaVportContext>(input)?;
         only_port(command.get(QueryHcaVportContext::PORT_NUM))?;
-        require!(
-            !command.get(QueryHcaVportContext::OTHER_VPORT),
-            "there is no other vport"
-        );
-        let (port, identity) = (fabric.port(self.node), fabric.identity(self.node));
+        let number = command.get(QueryHcaVportContext::VPORT_NUMBER);
+        let node = self.vport_node(command.get(QueryHcaVportContext::OTHER_VPORT), number)?;
+        let vf = self.vf_index(number).ok().filter(|_| node != self.node);
+        let (port, identity) = (fabric.port(node), fabric.identity(node));
         let context = Vport::ZERO
+            .with(
+                Vport::VPORT_STATE_POLICY,
+                vf.map_or(0, |vf| self.firmware.vfs[vf].policy()),
+            )
             .with(Vport::HAS_SMI, !self.profile.is_vf)
             .with(Vport::GRH_REQUIRED, self.profile.is_vf)
             .with(Vport::PORT_PHYSICAL_STATE, port.physical_state() as u8)
@@ -86,6 +89,13 @@ impl Card {
         let (command, _) = parse::<ModifyHcaVportContext>(input)?;
         only_port(command.get(ModifyHcaVportContext::PORT_NUM))?;
         let context = command.get(ModifyHcaVportContext::CONTEXT);
+        if command.get(ModifyHcaVportContext::OTHER_VPORT) {
+            return self.modify_vf(
+                fabric,
+                command.get(ModifyHcaVportContext::VPORT_NUMBER),
+                context,
+            );
+        }
         let selected = context.get(Vport::CAP_MASK1_FIELD_SELECT);
         require!(
             context.get(Vport::FIELD_SELECT) == 0 && selected & !capability::HOST_OWNED == 0,
@@ -134,7 +144,9 @@ impl Card {
         if self.profile.caps.is_ethernet() {
             return reply(self.eth.roce);
         }
-        let counters = &fabric.port(self.node).counters;
+        let number = command.get(QueryVportCounter::VPORT_NUMBER);
+        let node = self.vport_node(command.get(QueryVportCounter::OTHER_VPORT), number)?;
+        let counters = &fabric.port(node).counters;
         let (rx, tx) = (counters.received, counters.transmitted);
         reply(
             Counters::ZERO
