@@ -4,16 +4,16 @@
 //! own, which is enhanced IPoIB. Connected mode works beside that.
 
 use crate::protocol::wire::BroadcastDomain;
-use kernel::sync::atomic::{Atomic, Relaxed};
+use io::sync::Unordered;
 
 pub(crate) struct Enhanced {
     /// The MTU, P_Key and scope in one word, or zero while the data path is stopped.
-    link: Atomic<u64>,
+    link: Unordered<u64>,
 }
 
 impl Enhanced {
     pub(crate) fn new() -> Self {
-        let link = Atomic::new(0);
+        let link = Unordered::new(0);
         Self { link }
     }
 
@@ -22,12 +22,12 @@ impl Enhanced {
         let word = |(mtu, domain): (u32, BroadcastDomain)| {
             (u64::from(mtu) << 32) | (u64::from(domain.pkey) << 8) | u64::from(domain.scope)
         };
-        self.link.store(link.map_or(0, word), Relaxed);
+        self.link.set(link.map_or(0, word));
     }
 
     #[inline]
     pub(crate) fn link(&self) -> Option<(u32, BroadcastDomain)> {
-        let word = self.link.load(Relaxed);
+        let word = self.link.get();
         let (pkey, scope) = ((word >> 8) as u16, word as u8);
         (word != 0).then_some(((word >> 32) as u32, BroadcastDomain { pkey, scope }))
     }

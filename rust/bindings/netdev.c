@@ -66,7 +66,11 @@ void rs_netdev_tx_completed(struct netdev_queue *queue, u32 packets, u32 bytes) 
 void rs_netif_napi_add(struct net_device *dev, struct napi_struct *napi, int (*poll)(struct napi_struct *, int)) { netif_napi_add(dev, napi, poll); }
 void rs_netif_napi_del(struct napi_struct *napi) { netif_napi_del(napi); }
 void rs_napi_schedule(struct napi_struct *napi) { napi_schedule(napi); }
-void rs_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb) { napi_gro_receive(napi, skb); }
+void rs_napi_gro_receive(struct napi_struct *napi, struct sk_buff *skb)
+{
+	skb->dev = napi->dev;
+	napi_gro_receive(napi, skb);
+}
 bool rs_napi_irqs_disabled(void) { return irqs_disabled(); }
 void rs_napi_bh_disable(void) { local_bh_disable(); }
 void rs_napi_bh_enable(void) { local_bh_enable(); }
@@ -81,6 +85,7 @@ bool rs_pskb_may_pull(struct sk_buff *skb, u32 len) { return pskb_may_pull(skb, 
 int rs_skb_linearize(struct sk_buff *skb) { return skb_linearize(skb); }
 void rs_skb_reserve(struct sk_buff *skb, int len) { skb_reserve(skb, len); }
 void rs_skb_reset_mac_header(struct sk_buff *skb) { skb_reset_mac_header(skb); }
+void rs_skb_set_mac_header(struct sk_buff *skb, int offset) { skb_set_mac_header(skb, offset); }
 void rs_skb_orphan(struct sk_buff *skb) { skb_orphan(skb); }
 void rs_skb_dst_drop(struct sk_buff *skb) { skb_dst_drop(skb); }
 bool rs_skb_has_dst(const struct sk_buff *skb) { return skb_valid_dst(skb); }
@@ -88,7 +93,6 @@ u8 rs_skb_ip_summed(const struct sk_buff *skb) { return skb->ip_summed; }
 u16 rs_skb_protocol(const struct sk_buff *skb) { return ntohs(skb->protocol); }
 int rs_skb_transport_offset(const struct sk_buff *skb) { return skb_transport_offset(skb); }
 void rs_skb_set_dev(struct sk_buff *skb, struct net_device *dev) { skb->dev = dev; }
-void rs_skb_mark_for_recycle(struct sk_buff *skb) { skb_mark_for_recycle(skb); }
 void rs_skb_free(struct sk_buff *skb) { dev_kfree_skb_any(skb); }
 void rs_skb_consume(struct sk_buff *skb) { dev_consume_skb_any(skb); }
 void rs_dev_queue_xmit(struct sk_buff *skb) { dev_queue_xmit(skb); }
@@ -112,8 +116,11 @@ void rs_skb_describe(struct sk_buff *skb, u16 protocol, u8 type, u8 ip_summed)
 }
 
 void rs_skb_set_csum_unnecessary(struct sk_buff *skb) { skb->ip_summed = CHECKSUM_UNNECESSARY; }
-u8 rs_skb_pkt_type(const struct sk_buff *skb) { return skb->pkt_type; }
-void rs_skb_set_ethernet_type(struct sk_buff *skb, struct net_device *dev) { skb->protocol = eth_type_trans(skb, dev); }
+u8 rs_skb_set_ethernet_type(struct sk_buff *skb, struct net_device *dev)
+{
+	skb->protocol = eth_type_trans(skb, dev);
+	return skb->pkt_type;
+}
 void rs_skb_record_rx_queue(struct sk_buff *skb, u16 queue) { skb_record_rx_queue(skb, queue); }
 void rs_skb_set_hash(struct sk_buff *skb, u32 hash, bool l4) { skb_set_hash(skb, hash, l4 ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3); }
 
@@ -140,7 +147,7 @@ struct page_pool *rs_page_pool_create(struct device *dev, u32 size)
 {
 	return page_pool_create(&(struct page_pool_params){
 		.flags = RS_PAGE_POOL_MAPS,
-		.pool_size = size,
+		.pool_size = min(size, 16384),
 		.nid = dev_to_node(dev),
 		.dev = dev,
 		.dma_dir = DMA_FROM_DEVICE,
@@ -157,4 +164,19 @@ void rs_page_pool_sync_for_cpu(const struct page *page, u32 offset, u32 len) { p
 void rs_page_pool_sync_for_device(const struct page *page, u32 offset, u32 len)
 {
 	dma_sync_single_range_for_device(page->pp->p.dev, page_pool_get_dma_addr(page), offset, len, DMA_FROM_DEVICE);
+}
+
+struct sk_buff *rs_page_pool_build_skb(struct page *page, u32 headroom, u32 len)
+{
+	struct sk_buff *skb;
+
+	page_pool_dma_sync_for_cpu(page->pp, page, headroom, len);
+	skb = napi_build_skb(page_address(page), PAGE_SIZE);
+	if (skb) {
+		skb_mark_for_recycle(skb);
+		skb_reserve(skb, headroom);
+		skb_reset_mac_header(skb);
+		__skb_put(skb, len);
+	}
+	return skb;
 }

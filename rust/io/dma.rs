@@ -9,7 +9,7 @@
 //! the kernel would take its DMA address for a physical one, and free another's pages.
 
 use crate::pci::PciDev;
-use core::{mem::ManuallyDrop, ops::Deref, ptr::NonNull};
+use core::{marker::PhantomData, mem::ManuallyDrop, ops::Deref, ptr::NonNull};
 use kernel::{dma::Coherent, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// Coherent memory, as a [`Buffer`] or a [`Block`] lends it.
@@ -80,6 +80,14 @@ impl Memory {
     pub fn store_be32(&self, offset: usize, value: u32) -> Result {
         // SAFETY: `place` is in bounds and aligned.
         unsafe { self.place::<u32>(offset)?.write_volatile(value.to_be()) };
+        Ok(())
+    }
+
+    /// Writes a big-endian double word in one access.
+    #[inline]
+    pub fn store_be64(&self, offset: usize, value: u64) -> Result {
+        // SAFETY: `place` is in bounds and aligned.
+        unsafe { self.place::<u64>(offset)?.write_volatile(value.to_be()) };
         Ok(())
     }
 
@@ -221,22 +229,62 @@ impl Paged {
         Ok(self.pages.get(offset / PAGE_SIZE).ok_or(EINVAL)?)
     }
 
-    /// Reads one byte.
-    #[inline]
-    pub fn load_u8(&self, offset: usize) -> Result<u8> {
-        self.page(offset)?.load_u8(offset % PAGE_SIZE)
-    }
-
-    /// Copies `N` bytes out.
-    #[inline]
-    pub fn read<const N: usize>(&self, offset: usize) -> Result<[u8; N]> {
-        self.page(offset)?.read(offset % PAGE_SIZE)
+    /// The slot of `N` bytes that holds byte `offset`, if the memory is seen as an array of those.
+    #[inline(always)]
+    pub fn slot<const N: usize>(&self, offset: usize) -> Result<Slot<'_, N>> {
+        const { assert!(N.is_power_of_two() && WORD <= N && N <= PAGE_SIZE) };
+        let page = self.page(offset)?.start.as_ptr();
+        // INVARIANT: Each page is whole and starts on a page, so the slot is within it, and aligned.
+        Ok(Slot(
+            page.wrapping_add(offset % PAGE_SIZE / N * N).cast(),
+            PhantomData,
+        ))
     }
 
     /// Copies `bytes` in.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         self.page(offset)?.write(offset % PAGE_SIZE, bytes)
+    }
+}
+
+/// An entry of a queue. Its accesses need no checks, and are of whole words.
+///
+/// # Invariants
+///
+/// The pointer is aligned, and leads to `N` bytes of a [`Memory`] that lives for `'a`.
+pub struct Slot<'a, const N: usize>(*mut u64, PhantomData<&'a Memory>);
+
+impl<const N: usize> Slot<'_, N> {
+    /// Reads the last byte, in which a device hands an entry over.
+    #[inline(always)]
+    pub fn last_byte(&self) -> u8 {
+        // SAFETY: By the invariant.
+        unsafe { self.0.cast::<u8>().add(N - 1).read_volatile() }
+    }
+
+    /// Copies it out.
+    #[inline(always)]
+    pub fn read(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        for index in 0..N / WORD {
+            // SAFETY: By the invariant.
+            let word = unsafe { self.0.add(index).read_volatile() };
+            bytes[index * WORD..][..WORD].copy_from_slice(&word.to_ne_bytes());
+        }
+        bytes
+    }
+
+    /// Copies `bytes` in.
+    #[inline(always)]
+    pub fn write(&self, bytes: &[u8; N]) {
+        for index in 0..N / WORD {
+            // SAFETY: By the invariant, and `bytes` is as long.
+            unsafe {
+                let word = bytes.as_ptr().cast::<u64>().add(index).read_unaligned();
+                self.0.add(index).write_volatile(word);
+            }
+        }
     }
 }
 

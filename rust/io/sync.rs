@@ -170,3 +170,41 @@ impl Completion {
         while unsafe { sys::try_wait_for_completion(self.raw.get()) } {}
     }
 }
+
+/// A number that is read and written whole, with no order, as by `READ_ONCE` and `WRITE_ONCE`.
+///
+/// An `Atomic` does the same, but calls a function for each access.
+#[derive(Default)]
+#[repr(transparent)]
+pub struct Unordered<T>(core::cell::UnsafeCell<T>);
+
+macro_rules! unordered {
+    ($($type:ty),*) => {$(
+        // SAFETY: In the kernel's memory model, volatile accesses of a machine word may race.
+        unsafe impl Sync for Unordered<$type> {}
+
+        impl Unordered<$type> {
+            /// Reads it.
+            #[inline(always)]
+            pub fn get(&self) -> $type {
+                // SAFETY: The pointer is valid, and all accesses are volatile.
+                unsafe { self.0.get().read_volatile() }
+            }
+
+            /// Writes it.
+            #[inline(always)]
+            pub fn set(&self, value: $type) {
+                // SAFETY: As above.
+                unsafe { self.0.get().write_volatile(value) }
+            }
+        }
+    )*};
+}
+unordered!(u32, u64);
+
+impl<T> Unordered<T> {
+    /// Gives it its first value.
+    pub const fn new(value: T) -> Self {
+        Self(core::cell::UnsafeCell::new(value))
+    }
+}

@@ -2,7 +2,7 @@
 
 //! NAPI: polling in place of interrupts.
 
-use crate::{NetDevice, PacketType, RxSkb};
+use crate::{NetDevice, PacketType, RxSkb, SkBuff};
 use io::module::Hold;
 use kernel::{
     prelude::*,
@@ -171,10 +171,8 @@ impl NapiPoll<'_> {
             return Err(EMSGSIZE);
         }
         // SAFETY: The packet is ours and has the header, and the device is alive.
-        unsafe {
-            sys::rs_skb_set_ethernet_type(skb.as_raw(), self.device().as_raw());
-            Ok(sys::rs_skb_pkt_type(skb.as_raw()) == PacketType::Multicast as u8)
-        }
+        let kind = unsafe { sys::rs_skb_set_ethernet_type(skb.as_raw(), self.device().as_raw()) };
+        Ok(kind == PacketType::Multicast as u8)
     }
 
     /// Makes a packet that is a copy of `bytes`, with `headroom` bytes before it.
@@ -187,6 +185,7 @@ impl NapiPoll<'_> {
                 return Err(ENOMEM);
             }
             sys::rs_skb_reserve(skb, headroom as c_int);
+            sys::rs_skb_reset_mac_header(skb);
             sys::skb_put(skb, bytes.len() as u32)
                 .cast::<u8>()
                 .copy_from(bytes.as_ptr(), bytes.len());
@@ -194,14 +193,18 @@ impl NapiPoll<'_> {
         }
     }
 
+    /// Frees a packet that has been sent, into the CPU's cache for received ones.
+    #[inline]
+    pub fn consume(&self, skb: SkBuff) {
+        // SAFETY: This runs in a NAPI poll, which netpoll never makes, and the packet is ours.
+        unsafe { sys::napi_consume_skb(skb.into_raw(), 1) }
+    }
+
     /// Passes a packet to the stack, through GRO.
     #[inline]
     pub fn gro_receive(&mut self, skb: RxSkb) {
         let skb = skb.into_raw();
         // SAFETY: This poll owns the context, and the packet is ours to give.
-        unsafe {
-            sys::rs_skb_set_dev(skb, (*self.napi.raw.get()).dev);
-            sys::rs_napi_gro_receive(self.napi.raw.get(), skb);
-        }
+        unsafe { sys::rs_napi_gro_receive(self.napi.raw.get(), skb) }
     }
 }

@@ -146,14 +146,18 @@ impl<const N: usize> PageChain<N> {
     /// The DMA addresses and lengths of the segments that the device may write.
     #[inline]
     pub fn dma_segments(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
-        self.0.iter().flatten().enumerate().map(|(index, page)| {
-            // SAFETY: By the invariant of `PoolPage`.
-            let address = unsafe { sys::rs_page_pool_dma_addr(page.0.as_ptr()) };
-            match index {
-                0 => (address + HEADROOM as u64, FIRST_PAGE as u32),
-                _ => (address, PAGE_SIZE as u32),
-            }
-        })
+        self.0
+            .iter()
+            .map_while(Option::as_ref)
+            .enumerate()
+            .map(|(index, page)| {
+                // SAFETY: By the invariant of `PoolPage`.
+                let address = unsafe { sys::rs_page_pool_dma_addr(page.0.as_ptr()) };
+                match index {
+                    0 => (address + HEADROOM as u64, FIRST_PAGE as u32),
+                    _ => (address, PAGE_SIZE as u32),
+                }
+            })
     }
 
     /// Makes a packet of the first `length` bytes, which the device wrote. Pages that go with it
@@ -176,8 +180,8 @@ impl<const N: usize> PageChain<N> {
             return Err(EINVAL);
         }
         let head = length.min(FIRST_PAGE);
-        first.sync_for_cpu(HEADROOM, head);
         if length <= COPY_LIMIT {
+            first.sync_for_cpu(HEADROOM, head);
             // SAFETY: The bytes are within the page, which the device has given back.
             return unsafe {
                 let skb = poll.copy(
@@ -192,14 +196,11 @@ impl<const N: usize> PageChain<N> {
         // SAFETY: This runs in a NAPI poll. The page passes to the packet, which is marked to
         // return its pages to their pools. The data ends before the shared information.
         let skb = unsafe {
-            let skb = sys::napi_build_skb(first.address().cast(), PAGE_SIZE as u32);
+            let skb = sys::rs_page_pool_build_skb(first.0.as_ptr(), HEADROOM as u32, head as u32);
             if skb.is_null() {
                 return Err(ENOMEM);
             }
             mem::forget(mem::replace(first, fresh));
-            sys::rs_skb_mark_for_recycle(skb);
-            sys::rs_skb_reserve(skb, HEADROOM as c_int);
-            sys::skb_put(skb, head as u32);
             RxSkb::from_raw(skb)
         };
         let mut left = length - head;

@@ -136,7 +136,11 @@ impl SkBuff {
             return Err(EINVAL);
         }
         // SAFETY: The head has that many bytes.
-        unsafe { sys::skb_pull(self.as_raw(), length as u32) };
+        unsafe {
+            let raw = self.as_raw();
+            (*raw).len = (*raw).len.wrapping_sub(length as u32);
+            (*raw).data = (*raw).data.add(length);
+        }
         Ok(())
     }
 
@@ -266,13 +270,10 @@ pub struct RxSkb(SkBuff);
 impl RxSkb {
     /// # Safety
     ///
-    /// `raw` must be a new packet that nothing else uses.
+    /// `raw` must be a new packet that nothing else uses, with its MAC header set.
     pub(crate) unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
         // SAFETY: The caller's promise.
-        unsafe {
-            sys::rs_skb_reset_mac_header(raw);
-            Self(SkBuff::from_raw(raw))
-        }
+        Self(unsafe { SkBuff::from_raw(raw) })
     }
 
     pub(crate) fn as_raw(&self) -> *mut sys::sk_buff {
@@ -301,13 +302,12 @@ impl RxSkb {
         let raw = self.as_raw();
         // SAFETY: The packet has no clones, and it has the headroom that is used.
         unsafe {
-            if sys::rs_skb_headroom(raw) < padding.into() {
-                return Err(ENOSPC);
-            }
-            sys::skb_push(raw, padding.into()).write_bytes(0, padding.into());
-            sys::rs_skb_reset_mac_header(raw);
+            let headroom = (*raw).data.addr().wrapping_sub((*raw).head.addr());
+            let start = headroom.checked_sub(padding.into()).ok_or(ENOSPC)?;
+            (*raw).head.add(start).write_bytes(0, padding.into());
+            sys::rs_skb_set_mac_header(raw, -c_int::from(padding));
         }
-        self.pull(usize::from(padding).saturating_add(length))
+        self.pull(length)
     }
 
     /// Says that the hardware has found the packet's checksums right.

@@ -2,7 +2,7 @@
 
 //! The packets that a device is sending, and their DMA mappings.
 
-use crate::{SkBuff, MAX_SKB_FRAGS};
+use crate::{NapiPoll, SkBuff, MAX_SKB_FRAGS};
 use io::pci::{BindingHold, PciDev};
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -179,10 +179,10 @@ impl TxFifo {
 
     /// Frees the oldest packet, which has been sent, and returns its length.
     #[inline]
-    pub fn pop(&mut self) -> Option<u32> {
+    pub fn pop(&mut self, poll: &NapiPoll<'_>) -> Option<u32> {
         let skb = self.take(true)?;
         let length = skb.length();
-        skb.consume();
+        poll.consume(skb);
         Some(length)
     }
 

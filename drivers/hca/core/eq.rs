@@ -128,12 +128,12 @@ impl EqRing {
 
     fn eqe(&self, index: u32) -> Option<Eqe> {
         let offset = (index as usize & ((1 << self.log_size) - 1)) * Eqe::SIZE;
-        let owner = self.buffer.load_u8(offset + Eqe::OWNER.byte_offset());
-        if !Eqe::is_ready(owner.ok()?, index, self.log_size) {
+        let slot = self.buffer.slot(offset).ok()?;
+        if !Eqe::is_ready(slot.last_byte(), index, self.log_size) {
             return None;
         }
         dma_mb(Read);
-        self.buffer.read(offset).map(Eqe).ok()
+        Some(Eqe(slot.read()))
     }
 
     #[inline]

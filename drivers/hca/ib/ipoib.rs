@@ -15,14 +15,11 @@ use connectx::{
     ifc::Opcode,
     qp::{optpar, PM_MIGRATED},
 };
-use io::pci::PciDev;
+use io::{pci::PciDev, sync::Unordered};
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
+    sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
 };
 use netdev::{SkBuff, Stats64, TxQueues};
 use rdma::{
@@ -51,7 +48,7 @@ pub(crate) struct Ipoib {
     pci: PciDev,
     channels: Arc<Channels>,
     is_parent: bool,
-    qkey: Atomic<u32>,
+    qkey: Unordered<u32>,
     /// `None` during a reset.
     #[pin]
     underlay: Mutex<Option<Underlay>>,
@@ -75,7 +72,7 @@ impl Ipoib {
                 pkey_index,
                 ..Path::default()
             },
-            q_key: self.qkey.load(Relaxed),
+            q_key: self.qkey.get(),
             ..QpParams::default()
         };
         qp.bring_up_underlay(&params)?;
@@ -107,7 +104,7 @@ impl IpoibNetdev<IbDev> for Ipoib {
             pci: device.hca.pci().clone(),
             is_parent,
             channels: Channels::new(queues, in_use)?,
-            qkey: Atomic::new(DEFAULT_QKEY),
+            qkey: Unordered::new(DEFAULT_QKEY),
             underlay <- new_mutex!(None),
         });
         Arc::pin_init(this, GFP_KERNEL)
@@ -177,7 +174,7 @@ impl IpoibNetdev<IbDev> for Ipoib {
 
     #[inline]
     fn send(&self, skb: SkBuff, ah: &Ah, remote_qpn: u32, xmit_more: bool) {
-        let av = ah.to(remote_qpn, self.qkey.load(Relaxed));
+        let av = ah.to(remote_qpn, self.qkey.get());
         self.channels.send(skb, Some(&av), xmit_more);
     }
 
@@ -194,7 +191,7 @@ impl IpoibNetdev<IbDev> for Ipoib {
             groups,
             ..
         } = Option::as_mut(&mut underlay).ok_or(ENODEV)?;
-        if let Some(q_key) = qkey.filter(|&qkey| qkey != self.qkey.load(Relaxed)) {
+        if let Some(q_key) = qkey.filter(|&qkey| qkey != self.qkey.get()) {
             if *is_open {
                 let params = QpParams {
                     q_key,
@@ -203,7 +200,7 @@ impl IpoibNetdev<IbDev> for Ipoib {
                 // Stock leaves the QP's Q_Key alone, so a card that refuses this does not need it.
                 hw::unless_refused(qp.modify(Opcode::Rts2RtsQp, optpar::Q_KEY, &params))?;
             }
-            self.qkey.store(q_key, Relaxed);
+            self.qkey.set(q_key);
         }
         if let Some(count) = groups.get_mut(&mgid) {
             *count += 1;

@@ -74,7 +74,7 @@ impl Channel {
 impl Poller for Channel {
     fn poll(&self, poll: &mut NapiPoll<'_>, budget: u32) -> u32 {
         let sends = Option::as_mut(&mut self.tx.lock())
-            .is_none_or(|(queue, ring)| ring.poll(queue, &self.counters));
+            .is_none_or(|(queue, ring)| ring.poll(poll, queue, &self.counters));
         let (done, receives) = Option::as_mut(&mut self.rx.lock())
             .map_or((0, true), |ring| ring.poll(poll, budget, &self.counters));
         if !sends || !receives {

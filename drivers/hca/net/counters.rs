@@ -2,7 +2,7 @@
 
 //! What the queues count. `ipoib_rs` adds those to its own counters that have the same name.
 
-use kernel::sync::atomic::{Atomic, Relaxed};
+use io::sync::Unordered;
 
 macro_rules! counters {
     ($($variant:ident = $name:literal,)*) => {
@@ -36,20 +36,20 @@ counters! {
 
 /// Those of one channel. Each is written under one lock only.
 #[repr(align(64))]
-pub(super) struct Counters([Atomic<u64>; ALL.len()]);
+pub(super) struct Counters([Unordered<u64>; ALL.len()]);
 
 impl Counters {
     pub(super) const fn new() -> Self {
-        Self([const { Atomic::new(0) }; ALL.len()])
+        Self([const { Unordered::new(0) }; ALL.len()])
     }
 
     #[inline]
     pub(super) fn add(&self, counter: Counter, amount: impl Into<u64>) {
-        self.0[counter as usize].store(self.get(counter).wrapping_add(amount.into()), Relaxed);
+        self.0[counter as usize].set(self.get(counter).wrapping_add(amount.into()));
     }
 
     #[inline]
     pub(super) fn get(&self, counter: Counter) -> u64 {
-        self.0[counter as usize].load(Relaxed)
+        self.0[counter as usize].get()
     }
 }

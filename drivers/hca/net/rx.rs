@@ -24,6 +24,9 @@ use netdev::{ethtool::Coalesce, Features, NapiPoll, PacketType, PageChain, PageP
 pub(super) const LONGEST_FRAME: usize = 10_000;
 type Buffer = PageChain<{ PageChain::<1>::pages_for(LONGEST_FRAME) }>;
 
+/// How many rings' worth of pages the pool takes back. Sockets hold more than one, and a page that
+/// finds the pool full is unmapped, only to be mapped again.
+const SPARE_RINGS: u32 = 4;
 const GRH: usize = 40;
 const IPOIB_HEADER: usize = 4;
 const IPOIB_ADDRESS: usize = 20;
@@ -47,15 +50,22 @@ struct Wqes {
 }
 
 impl Wqes {
-    #[inline]
-    fn write(&self, index: u32, buffer: &Buffer) {
-        let segments =
-            (buffer.dma_segments()).map(|(at, length)| DataSeg::new(at, length, self.lkey));
-        let list = Iterator::chain(segments, [DataSeg::terminator()]);
-        for (ds, segment) in (0..self.size.ds_per_entry()).zip(list) {
-            // Cannot fail: the DS is aligned, and within the RQ.
-            let _ = (self.memory.pages).write(self.size.offset(index) + ds * DS, &segment.0);
+    /// A buffer keeps its length, so what follows its segments needs writing only once.
+    #[inline(always)]
+    fn write(&self, index: u32, segments: impl Iterator<Item = DataSeg>) {
+        let mut offset = self.size.offset(index);
+        for segment in segments {
+            if let Ok(slot) = self.memory.pages.slot(offset) {
+                slot.write(&segment.0);
+            }
+            offset = offset.wrapping_add(DS);
         }
+    }
+
+    #[inline(always)]
+    fn segments<'a>(&self, buffer: &'a Buffer) -> impl Iterator<Item = DataSeg> + 'a {
+        let lkey = self.lkey;
+        (buffer.dma_segments()).map(move |(at, length)| DataSeg::new(at, length, lkey))
     }
 }
 
@@ -75,11 +85,12 @@ impl RxRing {
             size,
             lkey: wiring.lkey,
         };
-        let mut pool = PagePool::for_function(hca.pci(), size.entries() * pages)?;
+        let mut pool = PagePool::for_function(hca.pci(), SPARE_RINGS * size.entries() * pages)?;
         let mut buffers = KVVec::with_capacity(size.entries() as usize, GFP_KERNEL)?;
         for index in 0..size.entries() {
             let buffer = Buffer::new(&mut pool, length, GFP_KERNEL)?;
-            wqes.write(index, &buffer);
+            let list = Iterator::chain(wqes.segments(&buffer), [DataSeg::terminator()]);
+            wqes.write(index, list.take(size.ds_per_entry()));
             buffers.push(buffer, GFP_KERNEL)?;
         }
         let cq = NapiCq::new(hca, size.entries(), waker, coalesce)?;
@@ -117,11 +128,11 @@ impl RxRing {
         counters: &Counters,
     ) -> (u32, bool) {
         let (entries, features) = (self.wqes.size.entries(), poll.device().features());
-        let (mut done, mut is_healthy) = (0, true);
+        let (mask, mut done, mut is_healthy) = (entries - 1, 0, true);
         while let Some(cqe) = (done < budget).then(|| self.cq.ring.peek(done)).flatten() {
             done += 1;
-            let is_next = (u32::from(cqe.get(Cqe::WQE_COUNTER)) ^ self.head) % entries == 0;
-            let buffer = &mut self.buffers[(self.head % entries) as usize];
+            let is_next = (u32::from(cqe.get(Cqe::WQE_COUNTER)) ^ self.head) & mask == 0;
+            let buffer = &mut self.buffers[(self.head & mask) as usize];
             let skb = match cqe.opcode().filter(|_| is_next) {
                 Some(CqeOpcode::RespSend | CqeOpcode::RespSendImm) => {
                     buffer.build_skb(cqe.get(Cqe::BYTE_CNT) as usize, &mut self.pool, poll)
@@ -136,7 +147,7 @@ impl RxRing {
                     continue;
                 }
             };
-            self.wqes.write(self.head, buffer);
+            self.wqes.write(self.head, self.wqes.segments(buffer));
             self.head = self.head.wrapping_add(1);
             if let Err(error) =
                 skb.and_then(|skb| self.deliver(skb, &cqe, features, poll, counters))

@@ -22,7 +22,7 @@ use connectx::{
     Layout,
 };
 use kernel::prelude::*;
-use netdev::{ethtool::Coalesce, SkBuff, TxFifo, TxQueue};
+use netdev::{ethtool::Coalesce, NapiPoll, SkBuff, TxFifo, TxQueue};
 
 /// The most WQEs for one doorbell, so that the card starts while more are prepared.
 const BATCH: u32 = 32;
@@ -199,7 +199,12 @@ impl TxRing {
 
     /// Frees what has been sent. Returns whether the SQ still works.
     #[inline]
-    pub(super) fn poll(&mut self, queue: &mut TxQueue, counters: &Counters) -> bool {
+    pub(super) fn poll(
+        &mut self,
+        poll: &NapiPoll<'_>,
+        queue: &mut TxQueue,
+        counters: &Counters,
+    ) -> bool {
         let (mut done, mut packets, mut bytes, mut is_healthy) = (0, 0, 0, true);
         // The CQ holds no more, and nothing is sent meanwhile.
         while let Some(cqe) = (done < self.cq.ring.entries())
@@ -218,7 +223,7 @@ impl TxRing {
             };
             self.awaited = self.awaited.saturating_sub(1);
             for _ in 0..wqe.token.wrapping_sub(self.fifo.popped()) {
-                (packets, bytes) = (packets + 1, bytes + self.fifo.pop().unwrap_or(0));
+                (packets, bytes) = (packets + 1, bytes + self.fifo.pop(poll).unwrap_or(0));
             }
         }
         if done > 0 {

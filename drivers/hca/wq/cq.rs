@@ -11,7 +11,10 @@ use connectx::{
     wq::WqSize,
     Layout,
 };
-use io::barrier::{dma_mb, Full, Read};
+use io::{
+    barrier::{dma_mb, Full, Read},
+    dma::Slot,
+};
 use kernel::sync::Arc;
 
 /// The card's counters of CQEs have 24 bits.
@@ -45,22 +48,25 @@ impl CqRing {
     }
 
     /// An entry of 128 bytes has the CQE in its second half.
-    #[inline]
-    fn offset(&self, index: u32) -> usize {
-        self.size.offset(index) + (1 << self.size.log_stride) - Cqe::SIZE
+    #[inline(always)]
+    fn slot(&self, index: u32) -> Option<Slot<'_, { Cqe::SIZE }>> {
+        let last_byte = self.size.offset(index.wrapping_add(1)).wrapping_sub(1);
+        self.buffer
+            .pages
+            .slot(last_byte & self.size.bytes().wrapping_sub(1))
+            .ok()
     }
 
     /// Reads the CQE that comes `ahead` places after the consumer index, if the card has written it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&self, ahead: u32) -> Option<Cqe> {
         let index = self.cons_index.wrapping_add(ahead);
-        let offset = self.offset(index);
-        let op_own = self.buffer.pages.load_u8(offset + Cqe::SIZE - 1).ok()?;
-        if !Cqe::is_ready(op_own, index, self.size.entries()) {
+        let slot = self.slot(index)?;
+        if !Cqe::is_ready(slot.last_byte(), index, self.size.entries()) {
             return None;
         }
         dma_mb(Read);
-        self.buffer.pages.read(offset).ok().map(Cqe)
+        Some(Cqe(slot.read()))
     }
 
     /// Lets the card reuse the next `count` entries.
@@ -92,8 +98,7 @@ impl CqRing {
             } else if gap > 0 {
                 let target = self.cons_index.wrapping_add(ahead + gap);
                 let moved = cqe.with(Cqe::OWNER, Cqe::owner(target, self.size.entries()));
-                // Cannot fail: it has been read from there.
-                let _ = self.buffer.pages.write(self.offset(target), &moved.0);
+                self.slot(target).inspect(|slot| slot.write(&moved.0));
             }
         }
         self.consume(gap);

@@ -37,11 +37,13 @@ pub(super) fn write_scatter_list(
     let mut written = 0;
     for sge in sges.iter().filter(|sge| sge.length > 0) {
         let segment = DataSeg::new(sge.addr, sge.length, sge.lkey);
-        pages.write(offset + written * DS, &segment.0)?;
+        pages.slot(offset + written * DS)?.write(&segment.0);
         written += 1;
     }
     if written < room {
-        pages.write(offset + written * DS, &DataSeg::terminator().0)?;
+        pages
+            .slot(offset + written * DS)?
+            .write(&DataSeg::terminator().0);
     }
     Ok(())
 }
@@ -112,9 +114,10 @@ impl Rq {
         let pages = &self.buffer.pages;
         for ds in 0..self.size.ds_per_entry() {
             let [one, other] = [one, other].map(|wqe| self.size.offset(wqe) + ds * DS);
-            let kept = pages.read::<DS>(one)?;
-            pages.write(one, &pages.read::<DS>(other)?)?;
-            pages.write(other, &kept)?;
+            let (one, other) = (pages.slot::<DS>(one)?, pages.slot(other)?);
+            let kept = one.read();
+            one.write(&other.read());
+            other.write(&kept);
         }
         Ok(())
     }

@@ -17,14 +17,17 @@ pub(crate) struct SqMemory {
     buffer: Arc<WqBuffer>,
     offset: usize,
     size: WqSize,
+    /// Its size in bytes, less one.
+    mask: usize,
 }
 
 impl SqBuffer for SqMemory {
-    #[inline]
+    #[inline(always)]
     fn store(&self, index: usize, ds: &[u8; DS]) {
-        let offset = (index * DS) & (self.size.bytes() - 1);
-        // Cannot fail: the DS is aligned, and within the SQ.
-        let _ = self.buffer.pages.write(self.offset + offset, ds);
+        let offset = self.offset.wrapping_add(index.wrapping_mul(DS) & self.mask);
+        if let Ok(slot) = self.buffer.pages.slot(offset) {
+            slot.write(ds);
+        }
     }
 }
 
@@ -89,6 +92,7 @@ impl<T> Sq<T> {
                 buffer: spec.buffer,
                 offset: spec.offset,
                 size: spec.size,
+                mask: spec.size.bytes() - 1,
             },
             doorbells: hca.doorbells.clone(),
             bfreg: spec.bfreg,

@@ -71,25 +71,25 @@ impl WqSize {
     /// The number of entries.
     #[inline]
     pub fn entries(self) -> u32 {
-        1 << self.log_size
+        1u32.wrapping_shl(self.log_size.into())
     }
 
     /// How many data segments fill an entry.
     #[inline]
     pub fn ds_per_entry(self) -> usize {
-        (1 << self.log_stride) / DS
+        1usize.wrapping_shl(self.log_stride.into()) / DS
     }
 
     /// The size of the buffer in bytes.
     #[inline]
     pub fn bytes(self) -> usize {
-        1 << (self.log_size + self.log_stride)
+        (self.entries() as usize).wrapping_shl(self.log_stride.into())
     }
 
     /// The offset of entry number `index`, which wraps around the buffer.
     #[inline]
     pub fn offset(self, index: u32) -> usize {
-        ((index & (self.entries() - 1)) as usize) << self.log_stride
+        ((index & self.entries().wrapping_sub(1)) as usize).wrapping_shl(self.log_stride.into())
     }
 }
 

@@ -242,10 +242,10 @@ impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, ds: usize, bytes: &[u8; DS]) {
-        self.sq
-            .store(usize::from(self.wqebb) * (WQEBB / DS) + ds, bytes);
+        let first = usize::from(self.wqebb) * (WQEBB / DS);
+        self.sq.store(first.wrapping_add(ds), bytes);
     }
 
     #[inline]
@@ -254,7 +254,7 @@ impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
             return Err(NoRoom);
         }
         self.store(self.ds_count, bytes);
-        self.ds_count += 1;
+        self.ds_count = self.ds_count.wrapping_add(1);
         Ok(())
     }
 
@@ -271,30 +271,38 @@ impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
     }
 
     /// Appends `head` and `parts` with no gap between them, and pads the last DS.
+    #[inline]
     pub fn push_packed<'p>(
         &mut self,
         head: &[u8],
         parts: impl IntoIterator<Item = &'p [u8]>,
     ) -> Result<(), NoRoom> {
-        let (mut ds, mut filled) = ([0; DS], 0);
-        let mut append = |mut part: &[u8]| {
-            while !part.is_empty() {
-                let (now, later) = part.split_at(part.len().min(DS - filled));
-                ds[filled..][..now.len()].copy_from_slice(now);
-                (filled, part) = (filled + now.len(), later);
-                if filled == DS {
-                    self.push_ds(&ds)?;
-                    (ds, filled) = ([0; DS], 0);
-                }
+        let (mut ds, mut filled) = self.push_whole(head)?;
+        for part in parts {
+            let (now, later) = part.split_at(part.len().min(DS - filled));
+            ds[filled..][..now.len()].copy_from_slice(now);
+            filled += now.len();
+            if filled == DS {
+                self.push_ds(&ds)?;
+                (ds, filled) = self.push_whole(later)?;
             }
-            Ok(())
-        };
-        append(head)?;
-        parts.into_iter().try_for_each(append)?;
+        }
         if filled > 0 {
             self.push_ds(&ds)?;
         }
         Ok(())
+    }
+
+    /// Appends the whole DSs of `bytes`. Returns the rest, padded, and its length.
+    #[inline(always)]
+    fn push_whole(&mut self, mut bytes: &[u8]) -> Result<([u8; DS], usize), NoRoom> {
+        while let Some((ds, rest)) = bytes.split_first_chunk() {
+            self.push_ds(ds)?;
+            bytes = rest;
+        }
+        let mut last = [0; DS];
+        last[..bytes.len()].copy_from_slice(bytes);
+        Ok((last, bytes.len()))
     }
 
     /// Finishes this WQE like [`Self::finish`], and starts another behind it.

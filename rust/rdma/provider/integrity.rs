@@ -135,7 +135,7 @@ unsafe extern "C" fn map_mr_sg_pi<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let data = unsafe { MrObject::<D>::get(raw) };
-    data.ndescs.store(0, Relaxed);
+    data.ndescs.set(0);
     status(|| {
         // SAFETY: The callback contract. A list without entries may be null, and is not read.
         let ((_, data_length), (_, meta_length)) = unsafe {

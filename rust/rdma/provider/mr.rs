@@ -10,6 +10,7 @@ use super::{
     DeviceOps, OdpStats, Sge, SigErr, Unsupported,
 };
 use crate::{uverbs::User, Access};
+use io::sync::Unordered;
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -159,7 +160,7 @@ pub(crate) struct MrData<D: DeviceOps> {
     #[pin]
     pub(crate) mr: D::Mr,
     access: Atomic<u32>,
-    pub(super) ndescs: Atomic<u32>,
+    pub(super) ndescs: Unordered<u32>,
     /// How many of the bytes that the latest mapping set are protection information.
     pub(super) meta_length: Atomic<u32>,
 }
@@ -167,13 +168,13 @@ pub(crate) struct MrData<D: DeviceOps> {
 impl<D: DeviceOps> MrData<D> {
     /// How many entries the latest mapping set.
     pub(crate) fn ndescs(&self) -> u32 {
-        self.ndescs.load(Relaxed)
+        self.ndescs.get()
     }
 
     /// Has `set` fill the next entry.
     fn append(&self, set: impl FnOnce(u32) -> Result) -> Result {
         let index = self.ndescs();
-        set(index).map(|()| self.ndescs.store(index.saturating_add(1), Relaxed))
+        set(index).map(|()| self.ndescs.set(index.saturating_add(1)))
     }
 }
 
@@ -210,7 +211,7 @@ pub(super) unsafe fn publish<'a, D: DeviceOps, I: PinInit<D::Mr, Error>>(
     let data = try_pin_init!(MrData::<D> {
         mr <- create(device, pd),
         access: Atomic::new(access.0),
-        ndescs: Atomic::new(0),
+        ndescs: Unordered::new(0),
         meta_length: Atomic::new(0),
     });
     let raw = match MrObject::<D>::boxed(data) {
@@ -392,7 +393,7 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
 ) -> c_int {
     // SAFETY: The callback contract.
     let (data, kind) = unsafe { (MrObject::<D>::get(raw), (*raw).type_) };
-    data.ndescs.store(0, Relaxed);
+    data.ndescs.set(0);
     if kind != sys::ib_mr_type_IB_MR_TYPE_SG_GAPS {
         // SAFETY: The callback contract.
         return unsafe { sys::ib_sg_to_pages(raw, list, count, offset, Some(set_page::<D>)) };

@@ -217,8 +217,11 @@ static void prepare_faults(void)
 {
 	static char target[8];
 
-	map_small();
+	/* A driver maps the pages that are there when it registers them. */
+	map_nothing();
 	paged = register_buffer();
+	check(madvise(buffer, size, MADV_NOHUGEPAGE), "madvise");
+	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");
 	pinned = must(ibv_reg_mr(pd, target, sizeof(target),
 				 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE), "register");
 	loopback = create_ready_qp();

@@ -152,13 +152,14 @@ def test_a_failed_umr_fails_no_other_process(node):
 )
 def test_malformed_devx_requests(fabric, pair, requests):
     node = pair.server
+    environment = f"export REQUESTS={requests // 2}; {UNPRIVILEGED}"
     if node.driver == "stock":
         # It passes them on, so the firmware finds the process's mistakes.
+        environment = f"export FIRMWARE_MAY_REFUSE=1; {environment}"
         fabric.allow_violation("")
     violations = node.stats()["violations"]
     check_locally(node, "reregister_access")
     before = held(node)
-    environment = f"export REQUESTS={requests // 2}; {UNPRIVILEGED}"
     check_locally(node, "devx_malformed_requests", environment, 120 + requests / 10)
     wait_for(lambda: held(node) == before, f"the node to hold {before} again", 30)
     check_locally(node, "devx_data")

@@ -35,7 +35,7 @@ pub(super) fn octowords(entries: usize) -> Result<u32> {
 pub(super) struct MttBuffers {
     pci: PciDev,
     pool: Pool,
-    /// For when no memory can be had, or may be asked for.
+    /// Each is held only for one UMR after another, so reclaim may wait for them.
     reserves: KVec<Pin<KBox<Mutex<Buffer>>>>,
 }
 
@@ -59,6 +59,15 @@ impl MttBuffers {
     /// Lends `user` a buffer for `entries`, or the largest that can be had.
     pub(super) fn lend(&self, entries: usize, user: &mut dyn FnMut(&Memory) -> Result) -> Result {
         let wanted = entries.saturating_mul(ENTRY_SIZE);
+        // A block of the pool would have to be cleared first.
+        if let Some(reserve) = self
+            .reserves
+            .iter()
+            .filter(|_| wanted <= SHORT)
+            .find_map(|it| it.try_lock())
+        {
+            return user(&reserve);
+        }
         let sizes = [wanted.min(LONG[0]).next_multiple_of(MTT_ALIGN), LONG[1]];
         let mut long = sizes
             .into_iter()
@@ -97,7 +106,7 @@ pub(super) fn absent(count: usize) -> impl ExactSizeIterator<Item = u64> + Clone
 pub(super) fn write(buffer: &Memory, entries: &mut impl Iterator<Item = u64>) -> Result<usize> {
     let mut bytes = 0;
     for entry in entries.take(buffer.size() / ENTRY_SIZE) {
-        buffer.write(bytes, &entry.to_be_bytes())?;
+        buffer.store_be64(bytes, entry)?;
         bytes += ENTRY_SIZE;
     }
     let padded = bytes.next_multiple_of(MTT_ALIGN);

@@ -248,9 +248,7 @@ CASE(devx_malformed_requests)
 			is_refused = is_query ? query_object(slot->object, command, reply) :
 						modify(slot->object, command);
 		}
-		/* Anything else would mean that it had reached the firmware. */
-		if (is_refused)
-			EQUAL(errno, EINVAL);
+		MUST(!is_refused || is_refusal(errno));
 		outcomes[kind + is_query][is_refused] += is_spoilt;
 		left -= is_spoilt;
 

@@ -36,10 +36,13 @@ fn read_ptys(port: &Port, top: PtysSpeed, data: &[u8]) -> CmdResult {
     let (able, enabled) = (port.abilities.rates, port.enabled);
     let (asked, _) = parse::<Ptys>(data)?;
     named_port(asked.get(Ptys::LOCAL_PORT))?;
-    require!(
-        asked.get(Ptys::PROTO_MASK) == Ptys::INFINIBAND,
-        "the port is InfiniBand"
-    );
+    // The stock driver asks any port that can have VFs for its Ethernet speed.
+    if asked.get(Ptys::PROTO_MASK) != Ptys::INFINIBAND {
+        return Err(CmdError::benign(
+            CmdStatus::BadParam,
+            "the port is InfiniBand",
+        ));
+    }
     reply(
         asked
             .with(Ptys::IB_LINK_WIDTH_CAPABILITY, widths(able.widths))

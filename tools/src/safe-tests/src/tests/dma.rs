@@ -70,8 +70,21 @@ fn an_access_to_separate_pages_stays_within_one() {
         let is_valid = offset < 2 * PAGE_SIZE && offset % PAGE_SIZE + 4 <= PAGE_SIZE;
         let bytes = (offset as u32).to_le_bytes();
         assert_eq!(paged.write(offset, &bytes).is_ok(), is_valid);
-        assert_eq!(paged.read(offset).ok(), is_valid.then_some(bytes));
-        assert_eq!(paged.load_u8(offset).is_ok(), offset < 2 * PAGE_SIZE);
+        assert_eq!(
+            paged
+                .page(offset)
+                .and_then(|it| it.read(offset % PAGE_SIZE))
+                .ok(),
+            is_valid.then_some(bytes)
+        );
+        let slot = paged.slot::<8>(offset);
+        assert_eq!(slot.is_ok(), offset < 2 * PAGE_SIZE);
+        if let Ok(slot) = slot {
+            let (page, start) = (paged.page(offset).unwrap(), offset % PAGE_SIZE / 8 * 8);
+            slot.write(b"12345678");
+            assert_eq!(page.read(start).ok(), Some(*b"12345678"));
+            assert_eq!((slot.read(), slot.last_byte()), (*b"12345678", b'8'));
+        }
     }
 }
 
