@@ -165,22 +165,28 @@ static int deregister(void *object) { return ibv_dereg_mr(object); }
 /* So that no MKey is free to be used again. */
 static int keep(void *object) { (void)object; return 0; }
 
-/* Page faults stay out of the measurement. */
-static void map_pages(int advice)
+static void allocate_pages(int advice)
 {
 	check(posix_memalign(&buffer, HUGE_PAGE, size), "allocate");
 	check(madvise(buffer, size, advice), "madvise");
-	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");
 }
 
+/*
+ * Page faults stay out of the measurement. Neighbours come in different passes, so they are never
+ * contiguous, where otherwise that would depend on what the node has done before.
+ */
 static void map_small(void)
 {
-	map_pages(MADV_NOHUGEPAGE);
+	allocate_pages(MADV_NOHUGEPAGE);
+	for (size_t pass = 0, page = getpagesize(); pass < 2; pass++)
+		for (size_t offset = pass * page; offset < size; offset += 2 * page)
+			((volatile char *)buffer)[offset] = 1;
 }
 
 static void map_huge(void)
 {
-	map_pages(MADV_HUGEPAGE);
+	allocate_pages(MADV_HUGEPAGE);
+	check(madvise(buffer, size, MADV_POPULATE_WRITE), "populate");
 	check(madvise(buffer, size, MADV_COLLAPSE), "get huge pages");
 }
 
