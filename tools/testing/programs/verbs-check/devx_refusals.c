@@ -248,7 +248,9 @@ CASE(devx_malformed_requests)
 			is_refused = is_query ? query_object(slot->object, command, reply) :
 						modify(slot->object, command);
 		}
-		MUST(!is_refused || is_refusal(errno));
+		/* With mlx5_rs, anything else would mean that it had reached the firmware. */
+		if (is_refused && !getenv("FIRMWARE_MAY_REFUSE"))
+			EQUAL(errno, EINVAL);
 		outcomes[kind + is_query][is_refused] += is_spoilt;
 		left -= is_spoilt;
 
