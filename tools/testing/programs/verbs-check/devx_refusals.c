@@ -248,8 +248,8 @@ CASE(devx_malformed_requests)
 			is_refused = is_query ? query_object(slot->object, command, reply) :
 						modify(slot->object, command);
 		}
-		/* With mlx5_rs, anything else would mean that it had reached the firmware. */
-		if (is_refused && !getenv("FIRMWARE_MAY_REFUSE"))
+		/* Anything else would mean that it had reached the firmware. */
+		if (is_refused)
 			EQUAL(errno, EINVAL);
 		outcomes[kind + is_query][is_refused] += is_spoilt;
 		left -= is_spoilt;
