@@ -162,7 +162,7 @@ def _count(meter: Meter, pair: Pair, name: str, divisor: int, idle: Work) -> Wor
 
 
 def hottest(rounds: list[Work], count: int) -> list[tuple[str, float, float]]:
-    """The functions with the most instructions for an operation, and how many of those are atomic."""
+    """The busiest functions, with their instructions and their atomic ones for an operation."""
 
     def typical(key: str) -> float:
         return median(work.get(key, 0) for work in rounds)

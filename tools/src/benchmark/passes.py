@@ -111,7 +111,9 @@ class Passes:
         samples: dict[tuple[str, str], list[counting.Work]] = defaultdict(list)
         with self._boot(counting.setup(profile)) as fabric:
             for _, side, driver in self._turns(self._fewer_rounds, f"instructions on {profile}"):
-                turn = counting.take_turn(fabric, driver, names, self._arguments.divide, hottest > 0)
+                turn = counting.take_turn(
+                    fabric, driver, names, self._arguments.divide, hottest > 0
+                )
                 for name, sample in turn.items():
                     samples[name, side].append(sample)
         for name in names:

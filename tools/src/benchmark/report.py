@@ -25,7 +25,9 @@ RESOLUTION = 0.05
 Interval = tuple[float, float]
 
 
-def confidence(tops: list[float], bottoms: list[float], t: Sequence[float] = _T95) -> Interval | None:
+def confidence(
+    tops: list[float], bottoms: list[float], t: Sequence[float] = _T95
+) -> Interval | None:
     """The confidence interval of a ratio, from its value in each round. All must be above 0."""
     if len(tops) < 2 or min(*tops, *bottoms) <= 0:
         return None
@@ -68,7 +70,9 @@ class Instructions:
         ratio = median(theirs) / median(ours) if min(*ours, *theirs) > 0 else None
         interval = confidence(theirs, ours)
         others = {
-            key: _outcome(*(a[key] <= b[key] + RESOLUTION for a, b in zip(rust, stock, strict=True)))
+            key: _outcome(
+                *(a[key] <= b[key] + RESOLUTION for a, b in zip(rust, stock, strict=True))
+            )
             for key in NO_MORE
         }
         if row.is_data_path:
@@ -79,7 +83,9 @@ class Instructions:
             for driver, rounds in (("rust", rust), ("stock", stock))
         }
         figures = round(median(ours)), round(median(theirs)), ratio, interval
-        return Instructions(row.operation, *figures, row.target, _reaches(interval, row.target), others, samples)
+        return Instructions(
+            row.operation, *figures, row.target, _reaches(interval, row.target), others, samples
+        )
 
 
 @dataclass(frozen=True)

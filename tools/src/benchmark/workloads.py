@@ -121,7 +121,8 @@ def ucx_start(pair: Pair, ranks: int) -> float:
     """Each rank makes what it does in an MPI job: a context, a worker, and endpoints."""
     script = f"""
         date +%s%N
-        seq {ranks} | UCX_TLS=rc_x,dc_x,ud_x xargs -P {ranks} -I% ucx_info -e -u tra -n 16 >/dev/null
+        export UCX_TLS=rc_x,dc_x,ud_x
+        seq {ranks} | xargs -P {ranks} -I% ucx_info -e -u tra -n 16 >/dev/null
         date +%s%N
     """
     start, end = map(int, pair.client.run(script).stdout.split())
