@@ -214,17 +214,18 @@ def differences(rust: Shapes, stock: Shapes) -> set[str]:
 
 
 def explained() -> dict[str, set[str]]:
-    """The lines of each section of the list. Every paragraph must start with its reason."""
+    """The lines under each name in a heading. Every paragraph must start with its reason."""
     sections: dict[str, set[str]] = defaultdict(set)
-    section = ""
+    names: list[str] = []
     for paragraph in EXPLAINED.read_text().strip().split("\n\n"):
         lines = [line for line in paragraph.splitlines() if not line.startswith("#")]
         if paragraph.startswith("["):
-            section = paragraph.strip("[]")
+            names = paragraph.strip("[]").split()
         elif not paragraph.startswith("#"):
             raise ValueError(f"{EXPLAINED.name} gives no reason for: {lines[0]}")
         else:
-            sections[section].update(lines)
+            for name in names:
+                sections[name].update(lines)
     return sections
 
 
