@@ -63,6 +63,19 @@ fn a_word_is_aligned_in_bounds_and_in_its_byte_order() {
 }
 
 #[test]
+fn a_double_word_is_aligned_in_bounds_and_big_endian() {
+    for_all((offsets(SIZE), any::<u64>()), |(offset, word)| {
+        let (buffer, mut model) = (Buffer::new(&PciDev::default(), SIZE).unwrap(), [0; SIZE]);
+        let is_valid = fits(offset, 8) && offset % 8 == 0;
+        assert_eq!(buffer.store_be64(offset, word).is_ok(), is_valid);
+        if is_valid {
+            model[offset..][..8].copy_from_slice(&word.to_be_bytes());
+        }
+        assert_eq!(device_view(&buffer), model);
+    });
+}
+
+#[test]
 fn an_access_to_separate_pages_stays_within_one() {
     let paged = Paged::new(&PciDev::default(), PAGE_SIZE + 1).unwrap();
     assert_eq!(paged.addresses().len(), 2);
