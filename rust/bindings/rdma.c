@@ -48,12 +48,6 @@ size_t rs_ib_umem_num_dma_blocks(struct ib_umem *umem, unsigned long page_size)
 	return ib_umem_num_dma_blocks(umem, page_size);
 }
 
-void rs_rdma_umem_block_iter_start(struct ib_block_iter *iter, struct ib_umem *umem,
-				   unsigned long page_size)
-{
-	__rdma_umem_block_iter_start(iter, umem, page_size);
-}
-
 void rs_pgprot_noncached(pgprot_t *prot)
 {
 	*prot = pgprot_noncached(*prot);

@@ -3,6 +3,7 @@
 //! Umems: memory of a process, as a device sees it. A [`Umem`] is pinned, an [`OdpUmem`] is paged on
 //! demand, and a [`DmabufUmem`] belongs to another driver, which may move it.
 
+mod blocks;
 mod dmabuf;
 mod odp;
 
@@ -16,7 +17,7 @@ use io::task::Caller;
 use kernel::{
     device::Device,
     error::{from_err_ptr, to_result},
-    page::PAGE_SIZE,
+    page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::aref::ARef,
 };
@@ -145,12 +146,39 @@ impl Umem {
     /// Picks the largest page size in the mask `sizes` with which the device can see the first
     /// byte at `iova`. Returns its base-2 logarithm.
     pub fn find_best_page_shift(&mut self, sizes: usize, iova: u64) -> Result<u8> {
+        let host_pages_do = sizes & PAGE_SIZE != 0
+            && (iova ^ self.address()) % PAGE_SIZE as u64 == 0
+            && iova.checked_add(self.length()).is_some();
+        let (raw, is_settled) = (self.raw.as_ptr(), host_pages_do && self.has_lone_page());
         // SAFETY: The memory is mapped, and ours alone.
-        self.log_page_size = unsafe { find_best_page_shift(self.raw.as_ptr(), sizes, iova) };
+        self.log_page_size = unsafe {
+            if is_settled {
+                (*raw).iova = iova;
+                Some(PAGE_SHIFT as u8)
+            } else {
+                find_best_page_shift(raw, sizes, iova)
+            }
+        };
         self.log_page_size.ok_or(EINVAL)
     }
 
+    /// Whether an early segment is one host page, away from both its neighbours. No larger size can
+    /// then serve, which saves the core a walk through all of them.
+    fn has_lone_page(&self) -> bool {
+        const LOOKED_AT: usize = 16;
+
+        // SAFETY: The memory stays mapped while it is borrowed.
+        let early = || unsafe { dma_segments(self.raw.as_ptr()) }.take(LOOKED_AT);
+        let end = |(address, length): (u64, u32)| address.wrapping_add(length.into());
+        // An exporter's segments need not be whole pages.
+        self.raw().is_dmabuf() == 0
+            && (early().zip(early().skip(1)).zip(early().skip(2))).any(|((before, it), after)| {
+                it.1 as usize == PAGE_SIZE && end(before) != it.0 && end(it) != after.0
+            })
+    }
+
     /// The DMA addresses of the pages whose size [`Self::find_best_page_shift`] chose.
+    #[inline]
     pub fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
         // SAFETY: The memory stays mapped, and only a `&mut self` changes its page size.
         unsafe { dma_blocks(self.raw.as_ptr(), self.log_page_size) }
@@ -180,24 +208,33 @@ unsafe fn find_best_page_shift(umem: *mut sys::ib_umem, sizes: usize, iova: u64)
 /// # Safety
 ///
 /// `umem` must stay mapped for as long as the result is used. `log_page_size` must be what
-/// [`find_best_page_shift`] last returned for it.
+/// was last chosen for it.
+#[inline]
 unsafe fn dma_blocks(
     umem: *mut sys::ib_umem,
     log_page_size: Option<u8>,
 ) -> impl ExactSizeIterator<Item = u64> {
-    let (mut blocks, mut count) = (sys::ib_block_iter::default(), 0);
     let size = 1 << log_page_size.unwrap_or(0);
-    if log_page_size.is_some() {
-        // SAFETY: The calls only read the memory's description.
-        unsafe {
-            sys::rs_rdma_umem_block_iter_start(&mut blocks, umem, size);
-            count = sys::rs_ib_umem_num_dma_blocks(umem, size);
-        }
+    // SAFETY: By the requirement. The calls only read the memory's description.
+    unsafe {
+        let count = log_page_size.map_or(0, |_| sys::rs_ib_umem_num_dma_blocks(umem, size));
+        let offset = (*umem).address % PAGE_SIZE;
+        blocks::blocks(dma_segments(umem), offset as u64, size as u64, count)
     }
-    (0..count).map(move |_| {
-        // SAFETY: The list is alive by the requirement, and the call stops at its end.
-        unsafe { sys::__rdma_block_iter_next(&mut blocks) };
-        blocks.__dma_addr & !(size as u64 - 1)
+}
+
+/// # Safety
+///
+/// `umem` must stay mapped for as long as the result is used.
+#[inline]
+unsafe fn dma_segments(umem: *mut sys::ib_umem) -> impl Iterator<Item = (u64, u32)> {
+    // SAFETY: By the requirement.
+    let sys::sg_table { mut sgl, nents, .. } = unsafe { (*umem).sgt_append.sgt };
+    // SAFETY: By the requirement, and the list has so many mapped entries.
+    (0..nents).map(move |_| unsafe {
+        let segment = ((*sgl).dma_address, (*sgl).dma_length);
+        sgl = sys::sg_next(sgl);
+        segment
     })
 }
 

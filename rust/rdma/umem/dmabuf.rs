@@ -153,6 +153,7 @@ impl MappedDmabuf<'_> {
     }
 
     /// The DMA addresses of the pages whose size [`Self::find_best_page_shift`] chose.
+    #[inline]
     pub fn dma_blocks(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
         // SAFETY: By the invariants.
         unsafe { dma_blocks(self.raw, self.log_page_size) }

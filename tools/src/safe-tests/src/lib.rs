@@ -11,6 +11,8 @@ extern crate self as kernel;
 
 #[path = "../../../../rust/rdma/provider/backlog.rs"]
 mod backlog;
+#[path = "../../../../rust/rdma/umem/blocks.rs"]
+mod blocks;
 #[path = "../../../../rust/io/dma.rs"]
 mod io_dma;
 #[path = "../../../../rust/rdma/provider/mcast.rs"]

@@ -3,6 +3,7 @@
 //! The tests, with a fixed seed so that every run tries the same cases.
 
 mod backlog;
+mod blocks;
 mod dma;
 mod mcast;
 mod mmio;
