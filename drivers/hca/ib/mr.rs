@@ -247,10 +247,14 @@ impl Mr {
     }
 
     fn paged(pager: OpenPager, mkey: impl Into<MrMkey>) -> Self {
-        Self {
-            pager: Some(pager),
-            ..Self::new(mkey, Backing::None)
-        }
+        let mut mr = Self::new(mkey, Backing::None);
+        mr.pager = Some(pager);
+        mr
+    }
+
+    fn with_origin(mut self, origin: MrRange) -> Self {
+        self.origin = Some(origin);
+        self
     }
 
     fn pinned(device: &IbDev, pd: &hw::Pd, umem: Arc<MrUmem>, access: Access) -> Result<Self> {
@@ -296,10 +300,9 @@ impl Mr {
                 space,
                 access,
             )?;
-            return Ok(Self {
-                _sweeper: Some(sweeper),
-                ..Self::paged(pager, mkey)
-            });
+            let mut mr = Self::paged(pager, mkey);
+            mr._sweeper = Some(sweeper);
+            return Ok(mr);
         }
         let log_page_size = AddressSpace::page_shift(access);
         let entries = mtt::absent(odp::mtt_entries(&device.hca, range, log_page_size)?);
@@ -324,6 +327,14 @@ impl Mr {
                 Some(umem)
             }
             _ => None,
+        }
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        if let Some(open) = &self.pager {
+            open.mr.pager.revoke_with(&mut || self.mkey.revoke());
         }
     }
 }
@@ -362,10 +373,7 @@ impl provider::Mr<IbDev> for Mr {
             let umem = MrUmem::pin(&user, range, access, &device.mkeys.registered_pages)?;
             Self::pinned(device, pd, umem, access)?
         };
-        Ok(Self {
-            origin: Some(range),
-            ..mr
-        })
+        Ok(mr.with_origin(range))
     }
 
     fn reg_user_mr_dmabuf(
@@ -436,10 +444,7 @@ impl provider::Mr<IbDev> for Mr {
     ) -> Result<Self> {
         let origin = self.origin.ok_or(EOPNOTSUPP)?;
         match self.umem_for(access).filter(|_| range.is_none()) {
-            Some(umem) => Ok(Self {
-                origin: Some(origin),
-                ..Self::pinned(device, pd, umem.clone(), access)?
-            }),
+            Some(umem) => Ok(Self::pinned(device, pd, umem.clone(), access)?.with_origin(origin)),
             None => Self::reg_user_mr(device, pd, range.unwrap_or(origin), access, user),
         }
     }
@@ -451,10 +456,9 @@ impl provider::Mr<IbDev> for Mr {
 
     fn alloc_mr_integrity(device: &IbDev, pd: &Pd, entries: u32) -> Result<Self> {
         let (sig, mkey) = integrity::create(&device.mkeys, pd, entries)?;
-        Ok(Self {
-            sig: Some(sig),
-            ..Self::new(mkey, Backing::None)
-        })
+        let mut mr = Self::new(mkey, Backing::None);
+        mr.sig = Some(sig);
+        Ok(mr)
     }
 
     fn take_sig_err(&self) -> Result<Option<SigErr>> {

@@ -79,6 +79,7 @@ impl MkeyCache {
         Ok(MrMkey {
             mkey: self.table.unpark(frmr.handle()).ok_or(EIO)?,
             place: Some((frmr, umr.clone())),
+            is_revoked: false,
         })
     }
 }
@@ -89,6 +90,7 @@ pub(super) struct MrMkey {
     mkey: OwnedMkey,
     /// Present if it came from the cache.
     place: Option<(Frmr, Arc<UmrQp>)>,
+    is_revoked: bool,
 }
 
 impl MrMkey {
@@ -96,11 +98,30 @@ impl MrMkey {
     pub(super) fn discard(mut self) {
         self.place = None;
     }
+
+    /// Makes it free, if it is to go back to the cache. Tells whether it now is.
+    pub(super) fn revoke(&mut self) -> bool {
+        let (table, key) = (&self.mkey.table, self.mkey.key());
+        // Idle MKeys must not keep anybody from making others.
+        let revoke = |umr: &UmrQp| {
+            table.quota.has_plenty(Resource::Mkey) && umr.revoke(key, &table.umr_pd).is_ok()
+        };
+        self.is_revoked =
+            self.is_revoked || self.place.as_ref().is_some_and(|(_, umr)| revoke(umr));
+        if !self.is_revoked {
+            self.place = None;
+        }
+        self.is_revoked
+    }
 }
 
 impl From<OwnedMkey> for MrMkey {
     fn from(mkey: OwnedMkey) -> Self {
-        Self { mkey, place: None }
+        Self {
+            mkey,
+            place: None,
+            is_revoked: false,
+        }
     }
 }
 
@@ -114,13 +135,8 @@ impl Deref for MrMkey {
 
 impl Drop for MrMkey {
     fn drop(&mut self) {
-        let Some((frmr, umr)) = self.place.take() else {
-            return;
-        };
-        // Idle MKeys must not keep anybody from making others.
-        let (table, key) = (&self.mkey.table, self.mkey.key());
-        if table.quota.has_plenty(Resource::Mkey) && umr.revoke(key, &table.umr_pd).is_ok() {
-            self.mkey.hold(&table.umr_pd, Backing::None);
+        if let (true, Some((frmr, _))) = (self.revoke(), self.place.take()) {
+            self.mkey.hold(&self.mkey.table.umr_pd, Backing::None);
             self.mkey.park();
             frmr.push();
         }

@@ -39,7 +39,7 @@ struct MttState {
 #[pin_data]
 struct DmabufMtt {
     umr: Arc<UmrQp>,
-    /// Only holders of the dma-buf's reservation take this, so nobody ever waits for it.
+    /// It is held only across UMRs, and none of those allocates.
     #[pin]
     state: Mutex<Option<MttState>>,
 }
@@ -154,6 +154,14 @@ impl Pager for Dmabuf {
 
     fn close(&self) {
         self.umem.close();
+    }
+
+    fn revoke_with(&self, revoke: &mut dyn FnMut() -> bool) {
+        // A move meanwhile waits for the lock, and then finds that the card has no pages.
+        let mut state = self.mtt.state.lock();
+        if revoke() {
+            *state = None;
+        }
     }
 
     fn is_writable(&self) -> bool {

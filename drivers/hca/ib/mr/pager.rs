@@ -23,6 +23,9 @@ pub(super) trait Pager: Send + Sync {
     /// Takes all pages from the card, and never touches the MKey again.
     fn close(&self);
 
+    /// Lets [`Pager::close`] do without a UMR, if `revoke` makes the MKey free.
+    fn revoke_with(&self, _revoke: &mut dyn FnMut() -> bool) {}
+
     fn is_writable(&self) -> bool;
 
     fn counters(&self) -> Option<&PagerCounters>;
