@@ -83,12 +83,19 @@ impl Memory {
         Ok(())
     }
 
-    /// Writes a big-endian double word in one access.
+    /// Writes the next of `values` from the start, as big-endian double words, until either ends.
+    /// Returns the bytes written.
     #[inline]
-    pub fn store_be64(&self, offset: usize, value: u64) -> Result {
-        // SAFETY: `place` is in bounds and aligned.
-        unsafe { self.place::<u64>(offset)?.write_volatile(value.to_be()) };
-        Ok(())
+    pub fn fill_be64(&self, values: &mut impl Iterator<Item = u64>) -> Result<usize> {
+        let (start, room) = (self.place::<u64>(0)?, self.size / WORD);
+        for index in 0..room {
+            let Some(value) = values.next() else {
+                return Ok(index * WORD);
+            };
+            // SAFETY: `start` is aligned, and has room for so many.
+            unsafe { start.add(index).write_volatile(value.to_be()) };
+        }
+        Ok(room * WORD)
     }
 
     /// Reads a word of the CPU's byte order in one access.

@@ -230,10 +230,18 @@ unsafe fn dma_blocks(
 unsafe fn dma_segments(umem: *mut sys::ib_umem) -> impl Iterator<Item = (u64, u32)> {
     // SAFETY: By the requirement.
     let sys::sg_table { mut sgl, nents, .. } = unsafe { (*umem).sgt_append.sgt };
-    // SAFETY: By the requirement, and the list has so many mapped entries.
+    // SAFETY: By the requirement, and the list has so many mapped entries. Each but the last is
+    // followed by another, or by a link to one.
     (0..nents).map(move |_| unsafe {
         let segment = ((*sgl).dma_address, (*sgl).dma_length);
-        sgl = sys::sg_next(sgl);
+        // This is `sg_next`. A call would cost as much again as the whole loop.
+        let (chain, end) = (sys::SG_CHAIN as usize, sys::SG_END as usize);
+        if (*sgl).page_link & end == 0 {
+            sgl = sgl.add(1);
+            if (*sgl).page_link & chain != 0 {
+                sgl = ptr::with_exposed_provenance_mut((*sgl).page_link & !(chain | end));
+            }
+        }
         segment
     })
 }

@@ -104,11 +104,7 @@ pub(super) fn absent(count: usize) -> impl ExactSizeIterator<Item = u64> + Clone
 
 /// Fills `buffer` with the next of `entries`, and pads them with zeros. Returns the bytes written.
 pub(super) fn write(buffer: &Memory, entries: &mut impl Iterator<Item = u64>) -> Result<usize> {
-    let mut bytes = 0;
-    for entry in entries.take(buffer.size() / ENTRY_SIZE) {
-        buffer.store_be64(bytes, entry)?;
-        bytes += ENTRY_SIZE;
-    }
+    let bytes = buffer.fill_be64(entries)?;
     let padded = bytes.next_multiple_of(MTT_ALIGN);
     buffer.write(bytes, &[0; MTT_ALIGN][..padded - bytes])?;
     Ok(padded)

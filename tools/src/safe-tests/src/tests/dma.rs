@@ -63,15 +63,18 @@ fn a_word_is_aligned_in_bounds_and_in_its_byte_order() {
 }
 
 #[test]
-fn a_double_word_is_aligned_in_bounds_and_big_endian() {
-    for_all((offsets(SIZE), any::<u64>()), |(offset, word)| {
-        let (buffer, mut model) = (Buffer::new(&PciDev::default(), SIZE).unwrap(), [0; SIZE]);
-        let is_valid = fits(offset, 8) && offset % 8 == 0;
-        assert_eq!(buffer.store_be64(offset, word).is_ok(), is_valid);
-        if is_valid {
-            model[offset..][..8].copy_from_slice(&word.to_be_bytes());
-        }
-        assert_eq!(device_view(&buffer), model);
+fn filling_takes_no_more_double_words_than_fit() {
+    for_all(vec(any::<u64>(), 0..SIZE / 4), |words| {
+        let (buffer, mut rest) = (
+            Buffer::new(&PciDev::default(), SIZE).unwrap(),
+            words.iter().copied(),
+        );
+        let (taken, left) = words.split_at(words.len().min(SIZE / 8));
+        assert_eq!(buffer.fill_be64(&mut rest), Ok(8 * taken.len()));
+        assert_eq!(rest.collect::<Vec<_>>(), left);
+        let mut expected: Vec<u8> = taken.iter().flat_map(|it| it.to_be_bytes()).collect();
+        expected.resize(SIZE, 0);
+        assert_eq!(device_view(&buffer), expected);
     });
 }
 
