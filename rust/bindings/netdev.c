@@ -121,8 +121,12 @@ u8 rs_skb_set_ethernet_type(struct sk_buff *skb, struct net_device *dev)
 	skb->protocol = eth_type_trans(skb, dev);
 	return skb->pkt_type;
 }
-void rs_skb_record_rx_queue(struct sk_buff *skb, u16 queue) { skb_record_rx_queue(skb, queue); }
-void rs_skb_set_hash(struct sk_buff *skb, u32 hash, bool l4) { skb_set_hash(skb, hash, l4 ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3); }
+
+void rs_skb_set_flow(struct sk_buff *skb, u16 queue, u32 hash, bool l4)
+{
+	skb_record_rx_queue(skb, queue);
+	skb_set_hash(skb, hash, l4 ? PKT_HASH_TYPE_L4 : PKT_HASH_TYPE_L3);
+}
 
 void rs_skb_set_csum_complete(struct sk_buff *skb, u16 sum)
 {

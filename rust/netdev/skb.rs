@@ -324,18 +324,13 @@ impl RxSkb {
         unsafe { sys::rs_skb_set_csum_complete(self.as_raw(), sum) }
     }
 
-    /// Gives the hardware's hash, and whether that covers the ports.
+    /// Says which receive queue the packet came by, and gives the hardware's hash with whether that
+    /// covers the ports. The stack checks the queue's number.
     #[inline]
-    pub fn set_hash(&mut self, hash: u32, has_ports: bool) {
+    pub fn set_flow(&mut self, queue: u16, hash: Option<(u32, bool)>) {
+        let (hash, has_ports) = hash.unwrap_or_default();
         // SAFETY: The packet is ours.
-        unsafe { sys::rs_skb_set_hash(self.as_raw(), hash, has_ports) }
-    }
-
-    /// Says which receive queue the packet came by. The stack checks the number.
-    #[inline]
-    pub fn record_rx_queue(&mut self, queue: u16) {
-        // SAFETY: The packet is ours.
-        unsafe { sys::rs_skb_record_rx_queue(self.as_raw(), queue) }
+        unsafe { sys::rs_skb_set_flow(self.as_raw(), queue, hash, has_ports) }
     }
 
     /// Says what the packet holds, and whether the hardware found its checksums right.

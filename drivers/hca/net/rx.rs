@@ -200,13 +200,12 @@ impl RxRing {
             }
             poll.pull_ethernet_header(&mut skb)?
         };
-        if features.contains(Features::RXHASH) && cqe.get(Cqe::RSS_HTYPE_IP) != 0 {
-            skb.set_hash(
-                cqe.get(Cqe::RSS_HASH_RESULT),
-                cqe.get(Cqe::RSS_HTYPE_L4) != 0,
-            );
-        }
-        skb.record_rx_queue(poll.index() as u16);
+        let is_hashed = features.contains(Features::RXHASH) && cqe.get(Cqe::RSS_HTYPE_IP) != 0;
+        let hash = (
+            cqe.get(Cqe::RSS_HASH_RESULT),
+            cqe.get(Cqe::RSS_HTYPE_L4) != 0,
+        );
+        skb.set_flow(poll.index() as u16, is_hashed.then_some(hash));
         counters.add(Counter::RxPackets, true);
         counters.add(Counter::RxBytes, length);
         counters.add(Counter::RxCsumOffload, is_summed);

@@ -119,7 +119,10 @@ impl TxRing {
     ) {
         let (bytes, is_gso, needs_checksum) = (skb.length(), skb.is_gso(), skb.needs_checksum());
         let may_wait = xmit_more && self.awaited > 0 && self.unrung < BATCH;
-        if self.post(skb, av, !may_wait).is_err() {
+        if self
+            .post(skb, av, (is_gso, needs_checksum), !may_wait)
+            .is_err()
+        {
             counters.add(Counter::TxDropped, true);
             return self.flush(counters);
         }
@@ -140,9 +143,15 @@ impl TxRing {
     }
 
     #[inline]
-    fn post(&mut self, mut skb: SkBuff, av: Option<&Av>, is_signaled: bool) -> Result {
+    fn post(
+        &mut self,
+        mut skb: SkBuff,
+        av: Option<&Av>,
+        (is_gso, needs_checksum): (bool, bool),
+        is_signaled: bool,
+    ) -> Result {
         let length = skb.length() as usize;
-        let gso = skb.is_gso().then(|| skb.gso()).transpose()?;
+        let gso = is_gso.then(|| skb.gso()).transpose()?;
         if self.inline > 0 && !skb.may_pull(LEAST_INLINE.min(length)) {
             return Err(ENOMEM);
         }
@@ -153,8 +162,8 @@ impl TxRing {
             return Err(EMSGSIZE);
         }
         let eth = EthSeg::ZERO
-            .with(EthSeg::L3_CSUM, skb.needs_checksum())
-            .with(EthSeg::L4_CSUM, skb.needs_checksum())
+            .with(EthSeg::L3_CSUM, needs_checksum)
+            .with(EthSeg::L4_CSUM, needs_checksum)
             .with(EthSeg::MSS, gso.map_or(0, |gso| gso.mss))
             .with(EthSeg::INLINE_HDR_SZ, inline as u16);
         let ctrl = CtrlSeg::ZERO
