@@ -18,6 +18,7 @@ _MARKS = {MET: "", MISSED: " !", UNDECIDED: " ?"}
 _T95 = 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14
 # A run has some sixty rows, and noise is to give none of them a verdict.
 _T999 = 636.6, 31.6, 12.92, 8.61, 6.87, 5.96, 5.41, 5.04, 4.78, 4.59, 4.44, 4.32, 4.22, 4.14
+WIDEST = math.log(1e6)
 NO_MORE = "atomics", "doorbells", "interrupts", "commands"
 RESOLUTION = 0.05
 """For one operation. The nodes' own traffic makes smaller differences."""
@@ -35,6 +36,8 @@ def confidence(
     if min(logs) == max(logs):
         return tops[0] / bottoms[0], tops[0] / bottoms[0]
     half = t[min(len(logs) - 2, len(t) - 1)] * stdev(logs) / math.sqrt(len(logs))
+    # Two rounds that differ much would overflow a float.
+    half = min(half, WIDEST)
     return math.exp(fmean(logs) - half), math.exp(fmean(logs) + half)
 
 

@@ -87,6 +87,10 @@ def test_noise_alone_seldom_gets_a_verdict(rounds):
     assert sum(Comparison.of("us", *pair).verdict != "level" for pair in pairs) <= 5
 
 
+def test_two_rounds_that_differ_much_decide_nothing():
+    assert Comparison.of("us", summary(1, 100), summary(200, 200)).verdict == "level"
+
+
 def test_instructions_go_to_the_function_that_holds_their_block():
     symbols = Symbols("1000 T read\n1100 d data\n2000 t post\t[mlx5_rs]\n")
     records = (0x1200, 2, 5, 1), (0x2000, 2, 7, 0), (0x2000, 1, 1, 1)
