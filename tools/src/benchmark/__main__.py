@@ -95,7 +95,7 @@ def wanted(arguments: argparse.Namespace, profile: str) -> list[str]:
     return [
         name
         for name, row in ROWS.items()
-        if name in ([*arguments.only, "module_load"] if arguments.only else ROWS)
+        if (name in [*arguments.only, "module_load"] if arguments.only else not row.on_request)
         and name.startswith(ETHERNET) == profile.endswith("-eth")
         and not (row.needs_cx6 and arguments.profile == "cx4")
     ]

@@ -29,6 +29,8 @@ class Row:
     needs_cx6: bool = False
     counted_unit: str = ""
     """The unit of a row that is slow, and so is timed only while its instructions are counted."""
+    on_request: bool = False
+    """Whether it takes many minutes, and so is measured only if `--only` names it."""
 
 
 NO_WORSE = Target(speed=1)
@@ -68,6 +70,8 @@ ROWS = {
     "ucx_start": Row(counted_unit="ms", needs_cx6=True),
     "growth_qp": Row(FLAT, rounds=2),
     "growth_mr": Row(FLAT, rounds=2),
+    "growth_qp_100k": Row(FLAT, rounds=2, needs_cx6=True, on_request=True),
+    "growth_mr_100k": Row(FLAT, rounds=2, needs_cx6=True, on_request=True),
     "two_threads_qp": Row(delayed=True),
     "two_threads_mr": Row(delayed=True),
     "overlap_qp": Row(Target(least=1.5), rounds=3),

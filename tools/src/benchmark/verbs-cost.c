@@ -12,6 +12,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -30,7 +31,7 @@ static const char usage[] =
 	"  time     median microseconds to make and destroy one (the default)\n"
 	"  at-once  microseconds for each, if all are made and then all destroyed\n"
 	"  threads  the rate of two threads over the rate of one\n"
-	"  growth   the time for one among COUNT over that for one among a tenth as many\n"
+	"  growth   the time for one among COUNT over that among a tenth, or at most 1000\n"
 	"  memory   bytes of kernel memory for each\n"
 	"  hold     make them, say so, and wait to be killed";
 
@@ -362,7 +363,7 @@ static double measure_growth(void)
 	/* By how many others there are meanwhile. */
 	double *made = must(calloc(count, sizeof(*made)), "allocate");
 	double *destroyed = must(calloc(count, sizeof(*destroyed)), "allocate");
-	int sample = count / 20, few = sample, many = count - sample;
+	int sample = MIN(count / 20, 500), few = sample, many = count - sample;
 
 	if (!sample)
 		errx(2, "growth takes at least 20 objects");
