@@ -92,18 +92,6 @@ build/mpi-check: tools/testing/programs/mpi-check.c
 	@mkdir -p build
 	qemu/guest/enter mpicc -O2 -Wall -Wextra -Werror -o $@ $<
 
-build/stubborn-client/stubborn_client.ko: $(wildcard tools/testing/programs/stubborn-client/*)
-	@qemu/guest/build-modules M=/src/tools/testing/programs/stubborn-client MO=/src/$(@D)
-
-build/warner/warner.ko: $(wildcard tools/testing/programs/warner/*)
-	@qemu/guest/build-modules M=/src/tools/testing/programs/warner MO=/src/$(@D)
-
-build/moving-exporter/moving_exporter.ko: $(wildcard tools/testing/programs/moving-exporter/*)
-	@qemu/guest/build-modules M=/src/tools/testing/programs/moving-exporter MO=/src/$(@D)
-
-build/kernel-check/%.ko: $(wildcard tools/testing/programs/kernel-check/*)
-	@qemu/guest/build-modules M=/src/tools/testing/programs/kernel-check MO=/src/$(@D)
-
 # A fabric that lost its folder could no longer be stopped.
 clean:
 	@[ ! -d build ] || find build -name stop.sock -printf '%h\n' | while read -r folder; do \

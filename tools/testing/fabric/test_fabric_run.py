@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from harness import CHECKOUT, Process
-from harness.programs import program
+from harness.programs import kernel_module
 
 from .lifetime import SMALL, processes, start
 
@@ -42,7 +42,7 @@ def test_what_the_host_has_built_runs_in_a_node_with_its_streams_and_status(fold
 
 
 def test_a_kernel_warning_fails_a_command_that_succeeds(folder):
-    module = program("warner/warner.ko")
+    module = kernel_module("warner/warner.ko")
     result = run(folder, *SMALL, "--", "insmod", module)
     assert result.status == 125, result
     trace = r"node1: the kernel warned:\n.*WARNING: .*warner_init.*\n(.*\n)+.*do_init_module"

@@ -11,7 +11,7 @@ from harness import CHECKOUT, Pair, Setup, wait_for
 from harness.faults import Log, assert_forgotten
 from harness.ipoib import forget_neighbours, reach
 from harness.marks import on
-from harness.programs import program
+from harness.programs import kernel_module
 from harness.verbs_check import check
 
 pytestmark = pytest.mark.full
@@ -74,7 +74,7 @@ def test_a_crash_kernel(fabric):
 @on(Setup("rust,rust", profile="cx6"), KEXEC, Setup("stock,stock", profile="cx6"))
 def test_a_client_that_ignores_removal_does_not_hang_a_reboot(fabric):
     node = fabric.nodes[1]
-    client = program("stubborn-client/stubborn_client.ko")
+    client = kernel_module("stubborn-client/stubborn_client.ko", node.kernel)
     node.run(f"modprobe rdma_cm; insmod {client} address={node.ip}")
     resets = node.stats()["resets"]
     reboot_under_writes(fabric, "-l", "kexec -e")

@@ -27,6 +27,7 @@ class Node:
         self.driver = setup.driver.split(",")[index]
         self.ipoib = (setup.ipoib.split(",") * setup.nodes)[index]
         self.interface = setup.interface(index)
+        self.kernel = setup.kernel
         self.name = f"node{number}"
         self.ip = f"192.0.2.{number}"
         self.ip6 = f"2001:db8::{number}"

@@ -4,7 +4,7 @@
 import pytest
 
 from harness.features import BOTH
-from harness.programs import program
+from harness.programs import kernel_module
 from harness.verbs_check import check, check_locally
 
 pytestmark = pytest.mark.debug_too
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.debug_too
 @pytest.fixture
 def exporters(pair):
     """The pair, with an exporter that moves and revokes its buffers."""
-    module = program("moving-exporter/moving_exporter.ko")
+    module = kernel_module("moving-exporter/moving_exporter.ko", pair.server.kernel)
     for node in pair:
         node.run(f"insmod {module}")
         # The kernel closes a process's files a little after its end.

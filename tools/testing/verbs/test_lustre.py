@@ -7,7 +7,7 @@ import pytest
 
 from harness.faults import Log
 from harness.marks import on
-from harness.programs import program
+from harness.programs import kernel_module
 from harness.setup import GUARDED
 
 
@@ -18,7 +18,8 @@ def test_the_verbs_work_as_lnet_uses_them(fabric):
     credits = {}
     for node in fabric.nodes:
         log = Log(node)
-        node.run(f"insmod {program('kernel-check/lnet_verbs.ko')}; rmmod lnet_verbs", 300)
+        module = kernel_module("kernel-check/lnet_verbs.ko", node.kernel)
+        node.run(f"insmod {module}; rmmod lnet_verbs", 300)
         text = "\n".join(log.lines("lnet_verbs: "))
         assert re.findall(r"\w+: (?:ok|failed)$", text, re.M) == ["pages: ok", "gaps: ok"], text
         credits[node.driver] = min(map(int, re.findall(r"(\d+) credits", text)))

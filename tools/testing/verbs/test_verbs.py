@@ -6,7 +6,7 @@ import pytest
 from harness import wait_for
 from harness.faults import Log, drain_mkey_cache
 from harness.marks import on, pairings
-from harness.programs import program
+from harness.programs import kernel_module
 from harness.verbs_check import PORT, check, check_locally, reserve_huge_pages
 
 each_driver = on("rust,stock", full=("stock,stock",))
@@ -137,5 +137,6 @@ def test_reading_a_p_key_costs_at_most_one_command(node):
 @on("rust,stock", "stock,stock")
 def test_a_kernel_ulp_learns_the_length_of_a_write_with_immediate_data(node):
     log = Log(node)
-    node.run(f"insmod {program('kernel-check/kernel_check.ko')}; rmmod kernel_check")
+    module = kernel_module("kernel-check/kernel_check.ko", node.kernel)
+    node.run(f"insmod {module}; rmmod kernel_check")
     assert log.lines("kernel_check: write with immediate: success, 1000 bytes")
