@@ -70,6 +70,8 @@ pub(super) struct PortConstants {
     pub(super) grh_required: bool,
     /// Whether this function may use QP0.
     pub(super) has_smi: bool,
+    /// Present where reading it with each query of the port would cost a command.
+    max_vl_num: Option<u8>,
 }
 
 /// Hears of a port's P_Key table before anybody else can.
@@ -123,7 +125,8 @@ impl Port {
     }
 
     pub(super) fn query(&self) -> Result<PortAttr> {
-        let attr = self.access.query(&self.hw)?;
+        let mut attr = self.access.query(&self.hw)?;
+        attr.max_vl_num = self.constants.max_vl_num.unwrap_or(attr.max_vl_num);
         // The core queries the port at each of its events.
         self.check_slot(attr.rate().unwrap_or(0));
         Ok(attr)

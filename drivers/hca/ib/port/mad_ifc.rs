@@ -54,6 +54,7 @@ impl PortAccess for Sma {
             gid_tbl_len: port_info(port)?.get(PortInfo::GUID_CAP).into(),
             grh_required: false,
             has_smi: true,
+            max_vl_num: None,
         })
     }
 

@@ -49,12 +49,13 @@ impl PortAccess for Vport {
             // A port of several planes has a QP0 in each, and none of its own.
             has_smi: context.get(HcaVportContext::HAS_SMI)
                 && context.get(HcaVportContext::NUM_PORT_PLANE) == 0,
+            max_vl_num: Some(vl_cap(port.query_pvlc()?.get(Pvlc::VL_HW_CAP))),
         })
     }
 
     fn query(&self, port: &hw::Port) -> Result<PortAttr> {
         let context = port.query_vport_context()?;
-        let (ptys, pmtu, pvlc) = (port.query_ptys()?, port.query_pmtu()?, port.query_pvlc()?);
+        let (ptys, pmtu) = (port.query_ptys()?, port.query_pmtu()?);
         let mtu = |field| Mtu::within(u16::into(pmtu.get(field))).unwrap_or_default();
         let mask = context.get(HcaVportContext::CAP_MASK1);
         Ok(PortAttr {
@@ -78,7 +79,6 @@ impl PortAccess for Vport {
             active_speed: ptys.get(Ptys::IB_PROTO_OPER),
             max_mtu: mtu(Pmtu::MAX_MTU),
             active_mtu: mtu(Pmtu::OPER_MTU),
-            max_vl_num: vl_cap(pvlc.get(Pvlc::VL_HW_CAP)),
             ..PortAttr::default()
         })
     }
