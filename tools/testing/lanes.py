@@ -42,6 +42,12 @@ def _teardowns(firmware: str, *kinds: str) -> str:
     return " ".join(f"teardown::*_with_{firmware}_firmware?{kind}-*" for kind in kinds)
 
 
+_CX6_TEARDOWNS = {
+    f"teardown-cx6-{kind}-{part}": f"teardown::*?{kind}-*cx6*{pattern}"
+    for kind in ("verbs", "interface")
+    for part, pattern in (("even", "-even?"), ("odd", "-odd?"), ("slow", ""))
+}
+
 FULL = Lane(
     ("-m", "not debug_only"),
     {
@@ -72,6 +78,7 @@ FULL = Lane(
         "faults": "outcomes soak strays",
         "sweeps": "sweeps",
         "power": "power",
+        **_CX6_TEARDOWNS,
         "teardown-silent-verbs": _teardowns("silent", "verbs"),
         "teardown-silent-driver": _teardowns("silent", "driver"),
         "teardown-silent": "teardown::*_with_silent_*",
@@ -137,6 +144,7 @@ DEBUG = Lane(
         "sweeps": "sweeps",
         "soak-1": "soak::*seed1*",
         "soak-2": "soak",
+        **_CX6_TEARDOWNS,
         "teardown-silent-verbs": _teardowns("silent", "verbs"),
         "teardown-silent-driver-odd": _teardowns("silent", "driver") + "-odd?",
         "teardown-silent-driver": _teardowns("silent", "driver"),

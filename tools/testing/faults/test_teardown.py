@@ -8,6 +8,7 @@ IOMMU would catch a write to freed memory.
 import re
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -159,8 +160,11 @@ def test_a_killed_destroy_waits_for_the_card(pair):
 
 
 def sweep(test):
-    teardowns = pytest.mark.parametrize("teardown", [verbs, process_exit, interface, nvme, driver])
-    return pytest.mark.full(on(GUARDED)(teardowns(test)))
+    """A ConnectX-6 adds objects to the tour of the verbs, and channels to an interface."""
+    cases = [(each, GUARDED) for each in (verbs, process_exit, interface, nvme, driver)]
+    cases += [(each, replace(GUARDED, profile="cx6")) for each in (verbs, interface)]
+    names = [f"{teardown.__name__}-{setup.name}" for teardown, setup in cases]
+    return pytest.mark.full(pytest.mark.parametrize(("teardown", "setup"), cases, ids=names)(test))
 
 
 @pytest.fixture
