@@ -9,4 +9,5 @@ pub mod mtu;
 pub mod qpn;
 pub mod retry;
 pub mod text;
+pub mod window;
 pub mod wire;

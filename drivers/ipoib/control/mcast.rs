@@ -11,7 +11,8 @@ use super::{
 use crate::{
     counters::Counter,
     protocol::{
-        retry::LastUse,
+        retry::{LastUse, Millis},
+        window::Window,
         wire::{Gid, HwAddr},
     },
     works::WorkFlag,
@@ -25,7 +26,9 @@ const MAX_LEAVES: usize = 256;
 /// The joins of one kind. Either list may name a group that has gone or has moved on.
 struct Joins {
     waiting: DueQueue<()>,
-    in_flight: KVec<Gid>,
+    /// Each with the time at which it was sent.
+    in_flight: KVec<(Gid, Millis)>,
+    window: Window,
 }
 
 impl Joins {
@@ -33,6 +36,7 @@ impl Joins {
         Ok(Self {
             waiting: DueQueue::new(),
             in_flight: KVec::with_capacity(MAX_SA_QUERIES, GFP_KERNEL)?,
+            window: Window::new(MAX_SA_QUERIES),
         })
     }
 }
@@ -164,15 +168,24 @@ impl McastGroups {
         if pass.is_tick || pass.subnet_changed {
             self.review(pass);
         }
-        for Joins { waiting, in_flight } in self.joins.iter_mut().rev() {
-            in_flight.retain(|mgid| {
+        for Joins {
+            waiting,
+            in_flight,
+            window,
+        } in self.joins.iter_mut().rev()
+        {
+            in_flight.retain(|(mgid, sent)| {
                 self.all.get_mut(mgid).is_some_and(|group| {
                     group.take_response(pass, endpoint, &self.wanted);
                     enqueue(waiting, group);
-                    group.join.retry.is_in_flight()
+                    let stays = group.join.retry.is_in_flight();
+                    if !stays {
+                        window.note(pass.clock.now().saturating_sub(*sent));
+                    }
+                    stays
                 })
             });
-            while in_flight.len() < MAX_SA_QUERIES {
+            while in_flight.len() < window.size() {
                 let Some((mgid, ())) = waiting.take_due(&mut pass.clock) else {
                     break;
                 };
@@ -185,7 +198,7 @@ impl McastGroups {
                         .send(pass, endpoint, &mgid, join_state, Some(broadcast));
                     enqueue(waiting, group);
                     // The room is reserved.
-                    let _ = in_flight.push_within_capacity(mgid);
+                    let _ = in_flight.push_within_capacity((mgid, pass.clock.now()));
                 }
             }
         }

@@ -14,6 +14,7 @@ use crate::{
     neigh::{Route, MAX_PATHS},
     protocol::{
         retry::{Millis, Retry},
+        window::Window,
         wire::Gid,
     },
     works::WorkFlag,
@@ -28,11 +29,12 @@ const MAX_RECHECKS: usize = 16;
 /// How long a query waits when other interfaces have used up the device's share.
 const BUSY_DELAY: Millis = 100;
 
-/// Queries of one kind, of which `in_flight` has room for `limit`.
+/// Queries of one kind, of which `in_flight` has room for the largest window.
 struct PathQueries {
     waiting: DueQueue<Retry>,
-    in_flight: KVec<(Gid, Retry, PathQuery)>,
-    limit: usize,
+    /// Each with the time at which it was sent.
+    in_flight: KVec<(Gid, Retry, PathQuery, Millis)>,
+    window: Window,
 }
 
 impl PathQueries {
@@ -40,7 +42,7 @@ impl PathQueries {
         Ok(Self {
             waiting: DueQueue::new(),
             in_flight: KVec::with_capacity(limit, GFP_KERNEL)?,
-            limit,
+            window: Window::new(limit),
         })
     }
 
@@ -64,10 +66,11 @@ impl PathQueries {
     }
 
     fn take_responses(&mut self, pass: &mut Pass<'_>, known: &mut usize) {
-        self.in_flight.retain(|(gid, retry, query)| {
+        self.in_flight.retain(|(gid, retry, query, sent)| {
             let Some(response) = query.response() else {
                 return true;
             };
+            self.window.note(pass.clock.now().saturating_sub(*sent));
             if response
                 .and_then(|path_record| install(pass, gid, path_record, known))
                 .is_err()
@@ -81,7 +84,7 @@ impl PathQueries {
     fn send(&mut self, pass: &mut Pass<'_>, endpoint: &Endpoint, traffic_class: u8) {
         let interface = pass.interface();
         let (paths, now) = (&interface.neigh.paths, pass.clock.now());
-        while self.in_flight.len() < self.limit {
+        while self.in_flight.len() < self.window.size() {
             let Some((gid, retry)) = self.waiting.take_due(&mut pass.clock) else {
                 return;
             };
@@ -101,8 +104,11 @@ impl PathQueries {
             }
             interface.counters.add(Counter::PathQueries, 1);
             paths.note_query(&gid, now + RECHECK);
-            let sent = query
-                .and_then(|query| Ok(self.in_flight.push_within_capacity((gid, retry, query))?));
+            let sent = query.and_then(|query| {
+                Ok(self
+                    .in_flight
+                    .push_within_capacity((gid, retry, query, now))?)
+            });
             if sent.is_err() {
                 Self::fail(&mut self.waiting, pass, gid, retry);
             }

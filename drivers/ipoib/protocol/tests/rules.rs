@@ -10,6 +10,7 @@ use ipoib_protocol::{
     qpn,
     retry::{Clock, LastUse, Retry},
     text,
+    window::Window,
     wire::{self, BroadcastDomain, Destination, HardHeader, HwAddr},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -313,4 +314,16 @@ fn an_old_qpn_is_sought_only_while_it_is_in_reach() {
     assert_eq!(seek(Some(furthest + 7), 7), (1007, 2));
     assert_eq!(seek(Some(1021), 0), (1000, 2));
     assert_eq!(seek(Some(1021), -1), (999, 2));
+}
+
+#[test]
+fn the_window_opens_for_a_prompt_sa_and_closes_for_a_slow_one() {
+    let mut window = Window::new(64);
+    assert_eq!(window.size(), 4);
+    (0..100).for_each(|_| window.note(10));
+    assert_eq!(window.size(), 64);
+    window.note(300);
+    assert_eq!(window.size(), 32);
+    (0..100).for_each(|_| window.note(3000));
+    assert_eq!(window.size(), 4);
 }
