@@ -13,7 +13,7 @@ pub struct Model {
     pub fabric: Fabric,
     pub cards: Vec<Card>,
     /// The index of each virtual function that has a host, and that of the host.
-    vfs: Vec<(usize, usize)>,
+    pub vfs: Vec<(usize, usize)>,
 }
 
 impl Model {

@@ -59,7 +59,11 @@ pub fn powered(profile: Profile) -> [Host; 2] {
         Card::new(2, nodes[1], &fabric, profile),
     ];
     let world = Rc::new(RefCell::new(World {
-        model: Model { fabric, cards },
+        model: Model {
+            fabric,
+            cards,
+            vfs: Vec::new(),
+        },
         now: 0,
     }));
     [0, 1].map(|index| {
