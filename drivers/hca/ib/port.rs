@@ -70,8 +70,7 @@ pub(super) struct PortConstants {
     pub(super) grh_required: bool,
     /// Whether this function may use QP0.
     pub(super) has_smi: bool,
-    /// Present where reading it with each query of the port would cost a command.
-    max_vl_num: Option<u8>,
+    max_vl_num: u8,
 }
 
 /// Hears of a port's P_Key table before anybody else can.
@@ -125,8 +124,10 @@ impl Port {
     }
 
     pub(super) fn query(&self) -> Result<PortAttr> {
-        let mut attr = self.access.query(&self.hw)?;
-        attr.max_vl_num = self.constants.max_vl_num.unwrap_or(attr.max_vl_num);
+        let attr = PortAttr {
+            max_vl_num: self.constants.max_vl_num,
+            ..self.access.query(&self.hw)?
+        };
         // The core queries the port at each of its events.
         self.check_slot(attr.rate().unwrap_or(0));
         Ok(attr)

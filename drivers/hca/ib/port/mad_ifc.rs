@@ -50,11 +50,12 @@ impl PortAccess for Sma {
     }
 
     fn constants(&self, port: &hw::Port) -> Result<PortConstants> {
+        let info = port_info(port)?;
         Ok(PortConstants {
-            gid_tbl_len: port_info(port)?.get(PortInfo::GUID_CAP).into(),
+            gid_tbl_len: info.get(PortInfo::GUID_CAP).into(),
             grh_required: false,
             has_smi: true,
-            max_vl_num: None,
+            max_vl_num: info.get(PortInfo::VL_CAP),
         })
     }
 
@@ -82,7 +83,6 @@ impl PortAccess for Sma {
             active_speed: speed(port, &info),
             max_mtu: mtu(PortInfo::MTU_CAP),
             active_mtu: mtu(PortInfo::NEIGHBOR_MTU),
-            max_vl_num: info.get(PortInfo::VL_CAP),
             ..PortAttr::default()
         })
     }

@@ -53,7 +53,7 @@ impl PortAccess for NicVport {
             // The core knows that of RoCE.
             grh_required: false,
             has_smi: false,
-            max_vl_num: None,
+            max_vl_num: 0,
         })
     }
 

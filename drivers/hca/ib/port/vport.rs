@@ -49,7 +49,7 @@ impl PortAccess for Vport {
             // A port of several planes has a QP0 in each, and none of its own.
             has_smi: context.get(HcaVportContext::HAS_SMI)
                 && context.get(HcaVportContext::NUM_PORT_PLANE) == 0,
-            max_vl_num: Some(vl_cap(port.query_pvlc()?.get(Pvlc::VL_HW_CAP))),
+            max_vl_num: vl_cap(port.query_pvlc()?.get(Pvlc::VL_HW_CAP)),
         })
     }
 
