@@ -224,7 +224,7 @@ fn end_lost(qp: &KernelQp, wr: Retired<PostedWr>, out: &mut WcArray<'_>) {
     let _ = out.push(&qp.handle, wr.token.ticket, &wc);
 }
 
-#[inline(always)]
+#[inline]
 fn retire(qp: &KernelQp, opcode: CqeOpcode, cqe: &Cqe) -> Option<Retired<PostedWr>> {
     let wqe_counter = cqe.get(Cqe::WQE_COUNTER);
     let ticket = match &qp.recv {
@@ -278,22 +278,16 @@ fn deliver(qps: &QpTable, cqe: &Cqe, is_roce: bool, out: &mut WcArray<'_>) -> Op
             },
             ..Wc::default()
         },
+        CqeOpcode::RespSend => {
+            received(WcFlags::IP_CSUM_OK.when(cqe.get(Cqe::L3_OK) && cqe.get(Cqe::L4_OK)))
+        }
+        CqeOpcode::RespSendImm | CqeOpcode::RespWrImm => received(WcFlags::WITH_IMM),
+        CqeOpcode::RespSendInv => received(WcFlags::WITH_INVALIDATE),
         CqeOpcode::ReqErr | CqeOpcode::RespErr => Wc {
             status: cqe.syndrome().map_or(WcStatus::GeneralErr, status),
             vendor_err: cqe.get(Cqe::VENDOR_ERR_SYND).into(),
             ..Wc::default()
         },
-        // One call, so that it is inlined.
-        CqeOpcode::RespSend
-        | CqeOpcode::RespSendImm
-        | CqeOpcode::RespWrImm
-        | CqeOpcode::RespSendInv => received(match cqe_opcode {
-            CqeOpcode::RespSend => {
-                WcFlags::IP_CSUM_OK.when(cqe.get(Cqe::L3_OK) && cqe.get(Cqe::L4_OK))
-            }
-            CqeOpcode::RespSendInv => WcFlags::WITH_INVALIDATE,
-            _ => WcFlags::WITH_IMM,
-        }),
     };
     // Fails only if the user no longer waits for the WR.
     let _ = out.push(&qp.handle, ticket, &Wc { opcode, ..wc });

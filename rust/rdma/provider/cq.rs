@@ -108,7 +108,7 @@ impl WcArray<'_> {
     ///
     /// Fails if there is no room, or if that is no pending WR of `qp` for this CQ. A WR is no
     /// longer pending once a later one of its work queue has completed.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, qp: &QpHandle, ticket: Ticket, from: &Wc) -> Result {
         let entry = self.entries.get_mut(self.len).ok_or(ENOSPC)?;
         let (raw_qp, port_num) = qp.redeem(&ticket, self.cq).ok_or(EINVAL)?;
