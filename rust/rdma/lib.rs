@@ -18,6 +18,8 @@ mod event;
 pub mod provider;
 mod qp_attr;
 #[cfg(provider)]
+mod scatterlist;
+#[cfg(provider)]
 pub mod umem;
 #[cfg(provider)]
 pub mod uverbs;

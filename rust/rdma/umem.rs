@@ -11,7 +11,7 @@ pub use dmabuf::{DmabufUmem, Importer, MappedDmabuf};
 pub use odp::{AddressSpace, DmaPage, FaultMode, OdpUmem, PageTable, PageWindow};
 
 use crate::provider::registration::generic_device;
-use crate::Access;
+use crate::{scatterlist, Access};
 use core::ptr::{self, NonNull};
 use io::task::Caller;
 use kernel::{
@@ -168,12 +168,15 @@ impl Umem {
         const LOOKED_AT: usize = 16;
 
         // SAFETY: The memory stays mapped while it is borrowed.
-        let early = || unsafe { dma_segments(self.raw.as_ptr()) }.take(LOOKED_AT);
-        let end = |(address, length): (u64, u32)| address.wrapping_add(length.into());
+        let mut early = unsafe { dma_segments(self.raw.as_ptr()) }.take(LOOKED_AT);
+        let (mut last_end, mut last_may_be_lone) = (None, false);
         // An exporter's segments need not be whole pages.
         self.raw().is_dmabuf() == 0
-            && (early().zip(early().skip(1)).zip(early().skip(2))).any(|((before, it), after)| {
-                it.1 as usize == PAGE_SIZE && end(before) != it.0 && end(it) != after.0
+            && early.any(|(address, length)| {
+                let is_apart = last_end.is_some_and(|end| end != address);
+                last_end = Some(address.wrapping_add(length.into()));
+                let may_be_lone = is_apart && length as usize == PAGE_SIZE;
+                core::mem::replace(&mut last_may_be_lone, may_be_lone) && is_apart
             })
     }
 
@@ -229,21 +232,10 @@ unsafe fn dma_blocks(
 #[inline]
 unsafe fn dma_segments(umem: *mut sys::ib_umem) -> impl Iterator<Item = (u64, u32)> {
     // SAFETY: By the requirement.
-    let sys::sg_table { mut sgl, nents, .. } = unsafe { (*umem).sgt_append.sgt };
-    // SAFETY: By the requirement, and the list has so many mapped entries. Each but the last is
-    // followed by another, or by a link to one.
-    (0..nents).map(move |_| unsafe {
-        let segment = ((*sgl).dma_address, (*sgl).dma_length);
-        // This is `sg_next`. A call would cost as much again as the whole loop.
-        let (chain, end) = (sys::SG_CHAIN as usize, sys::SG_END as usize);
-        if (*sgl).page_link & end == 0 {
-            sgl = sgl.add(1);
-            if (*sgl).page_link & chain != 0 {
-                sgl = ptr::with_exposed_provenance_mut((*sgl).page_link & !(chain | end));
-            }
-        }
-        segment
-    })
+    unsafe {
+        let sys::sg_table { sgl, nents, .. } = (*umem).sgt_append.sgt;
+        scatterlist::dma_segments(sgl, nents)
+    }
 }
 
 impl Drop for Umem {

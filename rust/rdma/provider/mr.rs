@@ -9,7 +9,7 @@ use super::{
     pd::PdObject,
     DeviceOps, OdpStats, Sge, SigErr, Unsupported,
 };
-use crate::{uverbs::User, Access};
+use crate::{scatterlist::dma_segments, uverbs::User, Access};
 use io::sync::Unordered;
 use kernel::{
     prelude::*,
@@ -416,7 +416,7 @@ unsafe extern "C" fn map_mr_sg<D: DeviceOps>(
 /// must be null or writable.
 pub(super) unsafe fn append_sges<D: DeviceOps>(
     raw: *mut sys::ib_mr,
-    mut list: *mut sys::scatterlist,
+    list: *mut sys::scatterlist,
     count: c_int,
     offset: *mut c_uint,
 ) -> Result<(u64, u64)> {
@@ -425,9 +425,8 @@ pub(super) unsafe fn append_sges<D: DeviceOps>(
     // SAFETY: By the requirement.
     let mut skip = unsafe { offset.as_ref() }.map_or(0, |&offset| offset);
     let (mut iova, mut total) = (None, 0);
-    for _ in 0..count {
-        // SAFETY: The list has `count` mapped entries.
-        let (address, length) = unsafe { (sys::sg_dma_address(list), sys::sg_dma_len(list)) };
+    // SAFETY: By the requirement.
+    for (address, length) in unsafe { dma_segments(list, count.try_into()?) } {
         let length = length.checked_sub(skip).ok_or(EINVAL)?;
         let sge = Sge {
             addr: address.wrapping_add(skip.into()),
@@ -439,8 +438,6 @@ pub(super) unsafe fn append_sges<D: DeviceOps>(
         }
         iova.get_or_insert(sge.addr);
         (total, skip) = (total + u64::from(length), 0);
-        // SAFETY: As above.
-        list = unsafe { sys::sg_next(list) };
     }
     // SAFETY: By the requirement.
     if let Some(offset) = unsafe { offset.as_mut() } {
