@@ -22,6 +22,7 @@ int rs_netdev_ifindex(const struct net_device *dev) { return READ_ONCE(dev->ifin
 void rs_netdev_copy_name(const struct net_device *dev, char name[IFNAMSIZ]) { data_race(strscpy(name, dev->name, IFNAMSIZ)); }
 void rs_netif_keep_dst(struct net_device *dev) { netif_keep_dst(dev); }
 void rs_netdev_disable_netpoll(struct net_device *dev) { dev->priv_flags |= IFF_DISABLE_NETPOLL; }
+int rs_netif_set_xps_queue(struct net_device *dev, const struct cpumask *mask, u16 index) { return netif_set_xps_queue(dev, mask, index); }
 bool rs_netif_is_l3_master(const struct net_device *dev) { return netif_is_l3_master(dev); }
 struct in_device *rs_in_dev_get_rcu(const struct net_device *dev) { return __in_dev_get_rcu(dev); }
 bool rs_netdev_may_administer(void) { return capable(CAP_NET_ADMIN); }

@@ -10,7 +10,7 @@ use crate::{
     module::Hold,
     pci::{Function, PciDev},
 };
-use kernel::{error::to_result, fmt, prelude::*, str::CString, sync::Arc};
+use kernel::{cpu::CpuId, error::to_result, fmt, prelude::*, str::CString, sync::Arc};
 
 /// A handle to a device's MSI-X vectors. Unbinding the driver waits until every handle is gone.
 ///
@@ -83,7 +83,7 @@ impl Vectors {
         Ok(Handler {
             irq,
             action,
-            vectors: self.clone(),
+            _vectors: self.clone(),
             _module,
         })
     }
@@ -108,19 +108,15 @@ unsafe extern "C" fn call<F: Fn()>(_irq: c_int, action: *mut c_void) -> sys::irq
 pub struct Handler {
     irq: c_uint,
     action: Arc<dyn Send + Sync>,
-    vectors: Vectors,
+    _vectors: Vectors,
     _module: Hold,
 }
 
 impl Handler {
-    /// Steers the interrupt to CPU number `rank`, counting those near the device first.
-    pub fn spread(&self, rank: u32) -> Result {
-        // SAFETY: The interrupt is ours and the device is alive. The CPU is a valid one, whose
-        // mask lasts for ever.
-        to_result(unsafe {
-            let node = sys::rs_dev_to_node(self.vectors.0.device.as_raw());
-            sys::rs_irq_set_affinity_and_hint(self.irq, sys::cpumask_local_spread(rank, node))
-        })
+    /// Steers the interrupt to `cpu`.
+    pub fn set_affinity(&self, cpu: CpuId) -> Result {
+        // SAFETY: The interrupt is ours. The CPU is a valid one, whose mask lasts for ever.
+        to_result(unsafe { sys::rs_irq_set_affinity_and_hint(self.irq, cpu.as_u32()) })
     }
 }
 

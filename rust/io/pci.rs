@@ -12,6 +12,7 @@ use crate::{
 };
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
+    cpu::CpuId,
     device,
     error::to_result,
     io::Io,
@@ -163,6 +164,15 @@ impl PciDev {
     pub fn is_present(&self) -> bool {
         // SAFETY: The function is alive.
         unsafe { sys::pci_device_is_present(self.as_raw_pci()) }
+    }
+
+    /// The online CPU number `rank`, counting those near the device first and then around again.
+    pub fn nearby_cpu(&self, rank: u32) -> CpuId {
+        // SAFETY: The device is alive, and the call returns a valid CPU.
+        unsafe {
+            let node = sys::rs_dev_to_node(self.as_raw());
+            CpuId::from_u32_unchecked(sys::cpumask_local_spread(rank, node))
+        }
     }
 
     /// The C device, for the other crates in `rust/`. It lives as long as this handle.

@@ -5,6 +5,8 @@
 use crate::{Driver, Features, LinkKind, Lower, Rtnl, RtnlGuard, TxClaims, TxQueues};
 use core::{marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{
+    cpu::CpuId,
+    cpumask::CpumaskVar,
     error::to_result,
     fmt,
     prelude::*,
@@ -110,6 +112,30 @@ impl NetDevice {
     pub fn set_real_num_queues(&self, tx: u32, rx: u32, _: &Rtnl) -> Result {
         // SAFETY: The RTNL is held, and the callee checks the counts.
         to_result(unsafe { sys::netif_set_real_num_queues(self.as_raw(), tx, rx) })
+    }
+
+    /// Deals out `cpus` to the transmit queues in turn, so that each sends on that queue (XPS).
+    pub fn set_xps(&self, cpus: &[CpuId], _: &Rtnl) -> Result {
+        // SAFETY: The RTNL is held.
+        unsafe { self.set_xps_unlocked(cpus) }
+    }
+
+    /// Like [`Self::set_xps`].
+    ///
+    /// # Safety
+    ///
+    /// The number of traffic classes must not change meanwhile. If the device is never registered,
+    /// the caller must free the maps with `netdev_reset_tc`.
+    pub unsafe fn set_xps_unlocked(&self, cpus: &[CpuId]) -> Result {
+        let queues = self.real_num_tx_queues();
+        (0..queues).try_for_each(|queue| {
+            let mut mask = CpumaskVar::new_zero(GFP_KERNEL)?;
+            (cpus.iter().skip(queue).step_by(queues)).for_each(|&cpu| mask.set(cpu));
+            // SAFETY: By the requirement. The queue exists, and the callee copies the mask.
+            to_result(unsafe {
+                sys::rs_netif_set_xps_queue(self.as_raw(), mask.as_raw(), queue as u16)
+            })
+        })
     }
 
     /// The MTU.

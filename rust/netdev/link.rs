@@ -157,8 +157,8 @@ impl<T: Driver> LinkKind<T> {
                 terminated.as_ptr(),
                 sys::NET_NAME_UNKNOWN as u8,
                 (*self.raw.get()).setup,
-                T::HARDWARE.max_queues,
-                T::HARDWARE.max_queues,
+                Self::get_num_queues(),
+                Self::get_num_queues(),
             );
             if raw.is_null() {
                 return Err(ENOMEM);
@@ -225,8 +225,9 @@ impl<T: Driver> LinkKind<T> {
         }
     }
 
+    /// An unused queue still gets a qdisc of 24 KiB, and no driver uses more than one for each CPU.
     extern "C" fn get_num_queues() -> c_uint {
-        T::HARDWARE.max_queues
+        T::HARDWARE.max_queues.min(io::online_cpus())
     }
 
     unsafe extern "C" fn newlink<O: LinkOps<T>>(

@@ -320,7 +320,7 @@ impl EqTable {
         )?;
         if let Some(rank) = rank {
             // The EQ works on any CPU.
-            let _ = handler.spread(rank);
+            let _ = handler.set_affinity(pci.nearby_cpu(rank));
         }
         self.doorbells
             .arm_eq(ring.object.number, *ring.cons_index.lock());

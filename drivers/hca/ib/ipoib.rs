@@ -17,6 +17,7 @@ use connectx::{
 };
 use io::{pci::PciDev, sync::Unordered};
 use kernel::{
+    cpu::CpuId,
     prelude::*,
     rbtree::RBTree,
     sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
@@ -103,7 +104,7 @@ impl IpoibNetdev<IbDev> for Ipoib {
         let this = try_pin_init!(Self {
             pci: device.hca.pci().clone(),
             is_parent,
-            channels: Channels::new(queues, in_use)?,
+            channels: Channels::new(&device.hca, queues, in_use)?,
             qkey: Unordered::new(DEFAULT_QKEY),
             underlay <- new_mutex!(None),
         });
@@ -112,6 +113,10 @@ impl IpoibNetdev<IbDev> for Ipoib {
 
     fn queues(&self) -> u32 {
         self.channels.in_use() as u32
+    }
+
+    fn cpus(&self) -> &[CpuId] {
+        &self.channels.cpus
     }
 
     fn attach(&self, device: &IbDev, port: u32) -> Result<u32> {

@@ -13,10 +13,11 @@ use super::{
     tx::TxRing,
     wiring::Wiring,
 };
-use crate::core::hw;
+use crate::core::{hw, Hca};
 use connectx::wqe::Av;
 use io::work::{Queue, Work, Worker};
 use kernel::{
+    cpu::CpuId,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -26,7 +27,7 @@ use kernel::{
 };
 use netdev::{
     ethtool::{Coalesce, RingSizes, Rss},
-    EnabledNapi, Napi, SkBuff, Stats64, TxQueues,
+    EnabledNapi, Napi, NetDevice, Rtnl, SkBuff, Stats64, TxQueues,
 };
 
 /// Turns each interface's vectors by one more, so that the first channels of many interfaces, which
@@ -65,6 +66,9 @@ struct State {
 #[pin_data]
 pub(crate) struct Channels {
     pub(super) all: KVec<Arc<Channel>>,
+    /// The CPU of each completion vector, from the first channel's on. A packet that leaves on its
+    /// CPU's channel is freed there too, and meets no other CPU at the channel's lock.
+    pub(crate) cpus: KVec<CpuId>,
     repair: Work,
     #[pin]
     state: Mutex<State>,
@@ -80,14 +84,19 @@ fn rqs_of(rings: &Rings) -> Result<(KVec<u32>, KVec<hw::Cq>)> {
 }
 
 impl Channels {
-    pub(crate) fn new(count: u32, in_use: u32) -> Result<Arc<Self>> {
+    pub(crate) fn new(hca: &Hca, count: u32, in_use: u32) -> Result<Arc<Self>> {
         let repair = Work::with_class(&Queue::system(), kernel::static_lock_class!())?;
-        let (first, mut all) = (NEXT_VECTOR.fetch_add(1, Relaxed), KVec::new());
+        let vectors = hca.comp_vectors();
+        let first = (NEXT_VECTOR.fetch_add(1, Relaxed).checked_rem(vectors)).ok_or(ENODEV)?;
+        let (mut all, mut cpus) = (KVec::new(), KVec::new());
         for index in 0..count {
             all.push(
-                Channel::new(index as usize, first.wrapping_add(index), &repair)?,
+                Channel::new(index as usize, first + index, &repair)?,
                 GFP_KERNEL,
             )?;
+        }
+        for vector in Iterator::chain(first..vectors, 0..first) {
+            cpus.push(hca.pci().nearby_cpu(vector), GFP_KERNEL)?;
         }
         let params = Params {
             channels: in_use as usize,
@@ -104,7 +113,7 @@ impl Channels {
             running: None,
         };
         Arc::pin_init(
-            pin_init!(Self { all, repair, state <- new_mutex!(state) }),
+            pin_init!(Self { all, cpus, repair, state <- new_mutex!(state) }),
             GFP_KERNEL,
         )
     }
@@ -182,6 +191,11 @@ impl Channels {
             self.install(Rings::new(), &queues);
             drop((_napis, wiring));
         }
+    }
+
+    pub(super) fn set_xps(&self, device: &NetDevice, rtnl: &Rtnl) {
+        // Without XPS a hash picks the queue, which works too.
+        let _ = device.set_xps(&self.cpus, rtnl);
     }
 
     pub(crate) fn in_use(&self) -> usize {

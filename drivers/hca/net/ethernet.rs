@@ -21,7 +21,7 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-use netdev::{ethernet, NetDevice};
+use netdev::{ethernet, NetDevice, Rtnl};
 use netdev_ops::EthernetOps;
 
 /// Keeps the interface registered.
@@ -41,8 +41,11 @@ impl Registration {
             features: wiring::features(hca),
             queues,
         };
-        let data = Ethernet::new(hca.pci(), queues)?;
-        ethernet::Registration::new::<EthernetOps>(hca.pci(), data, &config).map(Self)
+        let data = Ethernet::new(hca, queues)?;
+        let registration = ethernet::Registration::new::<EthernetOps>(hca.pci(), data, &config)?;
+        let device = registration.device();
+        device.data().channels.set_xps(device, &Rtnl::lock());
+        Ok(Self(registration))
     }
 
     pub(crate) fn netdev(&self) -> ARef<NetDevice> {

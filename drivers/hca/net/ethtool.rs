@@ -138,7 +138,10 @@ impl<T: HasChannels> EthtoolOps<T> for Ethtool {
                 params.rss.table = Rss::new(count).table;
             }
         });
-        changed.or_else(|error| device.set_real_num_queues(old, old, rtnl).and(Err(error)))
+        let outcome =
+            changed.or_else(|error| device.set_real_num_queues(old, old, rtnl).and(Err(error)));
+        data.channels().set_xps(device, rtnl);
+        outcome
     }
 }
 

@@ -16,6 +16,7 @@ use core::{
 };
 use io::module::Hold;
 use kernel::{
+    cpu::CpuId,
     error::to_result,
     prelude::*,
     sync::{
@@ -49,6 +50,9 @@ pub trait IpoibNetdev<D: DeviceOps>: Sized + Send + Sync + 'static {
 
     /// How many of the queues it uses.
     fn queues(&self) -> u32;
+
+    /// The CPUs that are to send on them, in turn.
+    fn cpus(&self) -> &[CpuId];
 
     /// Makes the QP whose number is in the hardware address, and returns that number.
     fn attach(&self, device: &D, port: u32) -> Result<u32>;
@@ -220,6 +224,8 @@ impl<D: DeviceOps> Vtable<D> {
                     let used = data.queues();
                     to_result(sys::netif_set_real_num_queues(raw, used, used))?;
                     let qpn = data.attach(device, port)?;
+                    // Without XPS a hash picks the queue, which works too.
+                    let _ = NetDevice::from_raw(raw).set_xps_unlocked(data.cpus());
                     (&raw mut (*area(raw)).module).write(MaybeUninit::new(module));
                     ((*area(raw)).data).store(Arc::into_raw(data) as usize, Release);
                     qpn
@@ -249,6 +255,10 @@ impl<D: DeviceOps> Vtable<D> {
             if !data.is_null() {
                 if u32::from((*raw).reg_state) != sys::netdev_reg_state_NETREG_UNREGISTERED {
                     sys::synchronize_net();
+                }
+                if u32::from((*raw).reg_state) == sys::netdev_reg_state_NETREG_UNINITIALIZED {
+                    // Only unregistering would free the XPS maps.
+                    sys::netdev_reset_tc(raw);
                 }
                 Arc::from_raw(data).detach();
                 drop((&raw const (*area(raw)).module).read().assume_init());

@@ -105,6 +105,30 @@ def test_each_queue_interrupts_a_cpu_of_its_own(pair):
     assert sorted(counts.index(max(counts)) for counts in growth) == [0, 1, 2, 3]
 
 
+@both
+def test_a_cpu_sends_on_the_queue_that_interrupts_it(pair):
+    node = pair.server
+
+    def interrupts(cpu):
+        lines = re.findall(r":((?: +\d+)+) .*comp\d+@", node.read("/proc/interrupts"))
+        return sum(int(counts.split()[cpu]) for counts in lines)
+
+    def masks(count):
+        queues = f"/sys/class/net/{node.interface}/queues"
+        return [int(node.read(f"{queues}/tx-{queue}/xps_cpus"), 16) for queue in range(count)]
+
+    assert sorted(masks(CPUS)) == [1, 2, 4, 8]
+    for queue, mask in enumerate(masks(CPUS)):
+        cpu = mask.bit_length() - 1
+        before, interrupted = counters(node), interrupts(cpu)
+        node.run(f"taskset -c {cpu} ping -q -A -c 60 {pair.client.ip}")
+        assert grown(node, before)[f"tx{queue}_packets"] >= 60
+        assert interrupts(cpu) - interrupted >= 20
+    node.defer(f"ethtool -L {node.interface} combined {CPUS}")
+    ethtool(node, "-L", "combined 2")
+    assert sorted(masks(2)) == [0b0101, 0b1010]
+
+
 @rust_only
 def test_the_table_and_the_channels_decide_the_queue(pair):
     node = pair.server

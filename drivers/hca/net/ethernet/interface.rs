@@ -111,10 +111,10 @@ fn frame_len(mtu: u32) -> usize {
 }
 
 impl Ethernet {
-    pub(super) fn new(pci: &PciDev, queues: u32) -> Result<Pin<KBox<Self>>> {
+    pub(super) fn new(hca: &Hca, queues: u32) -> Result<Pin<KBox<Self>>> {
         let this = try_pin_init!(Self {
-            pci: pci.clone(),
-            channels: Channels::new(queues, queues)?,
+            pci: hca.pci().clone(),
+            channels: Channels::new(hca, queues, queues)?,
             refresh: Work::with_class(&Queue::system(), kernel::static_lock_class!())?,
             errors: PortErrors::new(),
             state <- new_mutex!(State::default()),
