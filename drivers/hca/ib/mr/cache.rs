@@ -24,7 +24,7 @@ use rdma::{
 const MIN_ENTRIES: usize = 8;
 /// A larger MTT takes much of the firmware's memory, and pinning its pages takes far longer than
 /// a command. So it is neither rounded up nor kept.
-const MAX_ENTRIES: usize = 1 << 16;
+const MAX_ENTRIES: usize = 1 << 20;
 
 struct PoolOps(Arc<MkeyTable>);
 

@@ -25,7 +25,7 @@ const SHORT: usize = 4 << 10;
 const RESERVES: usize = 8;
 /// The larger sizes to try. A UMR counts octowords in 16 bits, and a busy node may lack so much
 /// contiguous memory.
-const LONG: [usize; 2] = [512 << 10, 64 << 10];
+const LONG: [usize; 2] = [(1 << 20) - MTT_ALIGN, 64 << 10];
 
 /// The size of an MTT in the card's unit.
 pub(super) fn octowords(entries: usize) -> Result<u32> {

@@ -5,6 +5,7 @@
 //! Each operation sleeps until the card is done with it. After a failure the change may or may not
 //! hold.
 
+mod polling;
 mod queue;
 
 use self::queue::{UmrError, UmrQueue, UmrService};

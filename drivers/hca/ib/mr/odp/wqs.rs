@@ -6,7 +6,8 @@ use connectx::{
     fault::{self, WqType},
     qp::ServiceType,
     wq::WqSize,
-    wqe::{DS, MAX_DS, WQEBB},
+    wqe::{CtrlSeg, DS, WQEBB},
+    Layout,
 };
 use io::table::Table;
 use kernel::{prelude::*, sync::Arc};
@@ -47,7 +48,13 @@ impl WqeSource {
         let mut list = KVec::new();
         if wq_type == WqType::Sq {
             let (sq, st) = self.sq.ok_or(EINVAL)?;
-            let wqe = self.read(sq, index, (MAX_DS * DS).next_multiple_of(WQEBB))?;
+            // Most take one WQEBB.
+            let mut wqe = self.read(sq, index, WQEBB)?;
+            let ctrl = CtrlSeg::from_prefix(&wqe).ok_or(EINVAL)?;
+            let bytes = usize::from(ctrl.get(CtrlSeg::DS)) * DS;
+            if bytes > WQEBB {
+                wqe = self.read(sq, index, bytes)?;
+            }
             list.extend_from_slice(fault::send_data(st, &wqe).ok_or(EINVAL)?, GFP_KERNEL)?;
         } else {
             let (rq, has_header) = self.rq.ok_or(EINVAL)?;

@@ -5,6 +5,7 @@
 //! A WQE that fails takes the QP to the error state, which flushes those of other callers. A worker
 //! restarts the QP and posts them again. No caller holds a lock while it waits, or allocates.
 
+use super::polling::{Polling, POLL_TIME};
 use crate::{
     core::{
         hw::{self, Path, QpFlags, QpParams, QpSpec, Receives, NO_USER_INDEX},
@@ -40,8 +41,6 @@ use rdma::Mtu;
 const DEPTH: u8 = 128;
 /// The WQEBBs of the longest WQE, rounded up to a power of two.
 const WQEBBS_EACH: u32 = 4;
-/// A short UMR takes less time than an interrupt and a wake-up would, so a caller first polls.
-const POLL_TIME: Delta = Delta::from_micros(10);
 /// How often a sleeper looks for itself, in case an interrupt was lost.
 const NAP: Delta = Delta::from_secs(1);
 
@@ -99,6 +98,7 @@ struct Requests {
     cq: CqRing,
     arm_sn: u32,
     is_armed: bool,
+    polling: Polling,
     /// Since when, at the latest, the card has had the oldest WQE.
     since: Instant<Monotonic>,
     all: KVVec<UmrRequest>,
@@ -200,12 +200,13 @@ impl UmrQueue {
     }
 
     fn exec_in_room(&self, wqe: &UmrWqe) -> Result<(), UmrError> {
-        let outcome = self.submit(wqe).and_then(|index| self.wait(index));
+        let outcome = (self.submit(wqe)).and_then(|(index, polls)| self.wait(index, polls));
         self.room.up();
         outcome
     }
 
-    fn submit(&self, wqe: &UmrWqe) -> Result<u8, UmrError> {
+    /// Returns the request's index, and whether to poll for it.
+    fn submit(&self, wqe: &UmrWqe) -> Result<(u8, bool), UmrError> {
         let mut requests = self.requests.lock();
         // A request that left a dead card may still have a WQE, whose CQE must find no successor.
         if self.hca.is_dead() {
@@ -223,7 +224,7 @@ impl UmrQueue {
             requests.set(index, Progress::Queued(*wqe));
             self.restart.schedule();
         }
-        Ok(index)
+        Ok((index, requests.polling.is_due()))
     }
 
     fn post(&self, requests: &mut Requests, index: u8, wqe: &UmrWqe) {
@@ -236,20 +237,26 @@ impl UmrQueue {
         }
     }
 
-    fn wait(&self, index: u8) -> Result<(), UmrError> {
-        let start = Instant::<Monotonic>::now();
+    fn wait(&self, index: u8, polls: bool) -> Result<(), UmrError> {
+        let mut poll_start = polls.then(Instant::<Monotonic>::now);
         loop {
             let mut requests = self.requests.lock();
             // Read before the CQ, so that only the card's own time counts.
             let now = Instant::now();
             self.collect(&mut requests);
             if let Some(outcome) = requests.take_outcome(index, self.hca.is_dead()) {
+                if poll_start.is_some() {
+                    requests.polling.succeeded();
+                }
                 return outcome;
             }
-            if now - start < POLL_TIME {
+            if poll_start.is_some_and(|start| now - start < POLL_TIME) {
                 drop(requests);
                 kernel::processor::cpu_relax();
                 continue;
+            }
+            if poll_start.take().is_some() {
+                requests.polling.failed();
             }
             if requests.is_running() && now - requests.since > self.hca.cmd_timeout() {
                 self.break_off(&mut requests, Some(UmrError::TimedOut));
@@ -451,6 +458,7 @@ impl Requests {
             cq,
             arm_sn: 0,
             is_armed: false,
+            polling: Polling::default(),
             since: Instant::now(),
             all,
             in_order: KVec::with_capacity(DEPTH.into(), GFP_KERNEL)?,
