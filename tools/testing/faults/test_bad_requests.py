@@ -8,6 +8,7 @@ import pytest
 
 from harness import Setup, wait_for
 from harness.faults import Log, drain_mkey_cache, pinned_pages
+from harness.features import BOTH
 from harness.marks import on
 from harness.programs import program
 from harness.verbs_check import DEVICE, check, check_locally
@@ -144,16 +145,20 @@ def test_a_failed_umr_fails_no_other_process(node):
     assert not log.lines("mlx5_rs")
 
 
-@on(Setup("rust,stock", profile="cx6", iommu=True))
+@BOTH.server
 @pytest.mark.parametrize(
     "requests",
     [pytest.param(3000, id="some"), pytest.param(100_000, id="many", marks=pytest.mark.full)],
 )
-def test_malformed_devx_requests(node, requests):
-    """Only on the Rust driver, since with the stock one the kernel panics."""
+def test_malformed_devx_requests(fabric, pair, requests):
+    node = pair.server
     check_locally(node, "reregister_access")
     before = held(node)
     environment = f"export REQUESTS={requests // 2}; {UNPRIVILEGED}"
+    if node.driver == "stock":
+        # It passes the mistakes on, and the model counts each that it refuses.
+        fabric.allow_violation("^([A-Z0-9_]+|0x[0-9a-f]+): ")
+        environment = f"export FIRMWARE_MAY_REFUSE=1; {environment}"
     check_locally(node, "devx_malformed_requests", environment, 120 + requests / 10)
     wait_for(lambda: held(node) == before, f"the node to hold {before} again", 30)
     check_locally(node, "devx_data")
