@@ -12,6 +12,7 @@ from harness.faults import (
     BIND,
     FUNCTION,
     UNBIND,
+    Log,
     assert_forgotten,
     holdings,
     pinned_pages,
@@ -124,9 +125,18 @@ def test_a_failed_allocation_during_a_verb(node, owner):
     node.run(tour)
     before = holdings(node)
     aim_allocation_failures(node, owner)
-    tours, retries = map(int, re.findall(r"\d+", node.run(f"{tour} allocations", 1800).stdout))
+    # The log has no word of allocations with `__GFP_NOWARN`, whose callers have another way. Each
+    # node of an XArray is one.
+    for kind in "failslab", "fail_page_alloc":
+        node.defer(f"echo 0 >/sys/kernel/debug/{kind}/verbose")
+        node.run(f"echo 1 >/sys/kernel/debug/{kind}/verbose")
+    log = Log(node)
+    *calls, totals = node.run(f"{tour} allocations", 1800).stdout.splitlines()
+    tours, retries = map(int, re.findall(r"\d+", totals))
     assert tours > 30
-    assert retries > tours / 2
+    assert retries > len(log.lines("FAULT_INJECTION")) / 2 > 10
+    for verb in "open_with_cq", "ibv_resize_cq", "ibv_create_srq", "ibv_create_qp":
+        assert f"refused {verb}" in calls
     wait_clean(node, before)
 
 

@@ -4,12 +4,14 @@
  * that fails is called again, and must then work.
  *
  * Usage: verbs-tour              one tour
- *        verbs-tour allocations  one tour for each allocation, which is made to fail
+ *        verbs-tour allocations  one tour for each allocation, which is made to fail.
+ *                                Prints each call that met one, and whether it failed.
  */
 
 #include <fcntl.h>
 #include <infiniband/mlx5dv.h>
 #include <linux/dma-heap.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +20,8 @@
 
 #define PAGE 4096
 
-static int retries;
+static int retries, fail_nth = -1;
+static bool has_struck;
 static struct ibv_ah_attr path = { .dlid = 1, .port_num = 1 };
 
 static _Noreturn void die(const char *what)
@@ -27,9 +30,24 @@ static _Noreturn void die(const char *what)
 	exit(1);
 }
 
+/* Says in which call the allocation has failed, if it was this one. */
+static void note(const char *call, bool has_failed)
+{
+	char left[16] = "";
+
+	if (fail_nth < 0 || has_struck)
+		return;
+	if (pread(fail_nth, left, sizeof(left) - 1, 0) < 0)
+		die("fail-nth");
+	has_struck = !atoi(left);
+	if (has_struck)
+		printf("%s %.*s\n", has_failed ? "refused" : "absorbed", (int)strcspn(call, "("), call);
+}
+
 #define TWICE(call, has_failed)                    \
 	({                                         \
 		__auto_type result = (call);       \
+		note(#call, has_failed);           \
 		if (has_failed) {                  \
 			retries++;                 \
 			result = (call);           \
@@ -270,18 +288,18 @@ static void tour(struct ibv_device *device)
 }
 
 /* Returns whether the tour came as far as allocation number `nth`. */
-static int tour_failing(struct ibv_device *device, int nth)
+static bool tour_failing(struct ibv_device *device, int nth)
 {
-	int fd = open("/proc/self/fail-nth", O_RDWR);
-	char left[16] = "";
-
-	if (fd < 0 || dprintf(fd, "%d", nth) < 0)
+	fail_nth = open("/proc/self/fail-nth", O_RDWR);
+	has_struck = false;
+	if (fail_nth < 0 || dprintf(fail_nth, "%d", nth) < 0)
 		die("fail-nth");
 	tour(device);
-	if (pread(fd, left, sizeof(left) - 1, 0) < 0 || dprintf(fd, "0") < 0)
+	note("ibv_close_device", false);
+	if (dprintf(fail_nth, "0") < 0)
 		die("fail-nth");
-	close(fd);
-	return !atoi(left);
+	close(fail_nth);
+	return has_struck;
 }
 
 int main(int argc, char **argv)
