@@ -102,9 +102,9 @@ DEBUG = Lane(
         "--debug-kernel",
         "-m",
         "not full or debug_too or debug_only",
-        # The stock driver fails a QP whose pages keep changing for a second, as they do here.
+        # On a busy host this fork holds the mmap lock for a second, and stock fails the QP.
         "-k",
-        "not stock-stock and not (pages_change and stock)",
+        "not stock-stock and not (forked_implicit and stock)",
     ),
     {
         "traffic": "traffic",

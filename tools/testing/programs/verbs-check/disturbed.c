@@ -89,9 +89,13 @@ static void *keep_disturbing(void *how)
 	return NULL;
 }
 
+/* What is unused does not add up, or the disturbances would outlast a stalled batch. */
 static void allow_more(void)
 {
-	for (int count = 0; count < DISTURBANCES_PER_BATCH; count++)
+	int count;
+
+	OK(sem_getvalue(&allowance, &count));
+	while (count++ < DISTURBANCES_PER_BATCH)
 		OK(sem_post(&allowance));
 }
 
