@@ -18,7 +18,7 @@ from .plan import ETHERNET, ROWS
 from .report import counts, figures, work
 from .workloads import NoResult
 
-QUICK_DIVISOR = 4
+DIVISOR, QUICK_DIVISOR = 2, 4
 PROFILES = "cx6", "cx4"
 
 
@@ -26,7 +26,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="3 rounds of a quarter of the work")
     parser.add_argument("--rounds", type=int, metavar="N", help="turns for each driver (default 5)")
-    parser.add_argument("--divide", type=int, metavar="N", help="do only one Nth of the work")
+    parser.add_argument(
+        "--divide", type=int, metavar="N", help=f"do one Nth of the work (default {DIVISOR})"
+    )
     parser.add_argument(
         "--only",
         action="append",
@@ -72,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
     if arguments.divide is None:
-        arguments.divide = QUICK_DIVISOR if arguments.quick else 1
+        arguments.divide = QUICK_DIVISOR if arguments.quick else DIVISOR
     if arguments.rounds < 2:
         parser.error("a spread takes at least 2 rounds")
     if not 1 <= arguments.divide <= 100:

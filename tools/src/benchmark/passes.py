@@ -105,11 +105,12 @@ class Passes:
 
     def count(self, profile: str, names: list[str]) -> None:
         """Counting slows the nodes, so it has a boot of its own."""
-        names, hottest = [name for name in names if name in counting.ROWS], self._arguments.hottest
+        names = [name for name in names if name in counting.ROWS or name in counting.GROWTH]
+        hottest = self._arguments.hottest
         if not names:
             return
         samples: dict[tuple[str, str], list[counting.Work]] = defaultdict(list)
-        with self._boot(counting.setup(profile)) as fabric:
+        with self._boot(counting.setup(profile, names)) as fabric:
             for _, side, driver in self._turns(self._fewer_rounds, f"instructions on {profile}"):
                 turn = counting.take_turn(
                     fabric, driver, names, self._arguments.divide, hottest > 0
@@ -120,9 +121,11 @@ class Passes:
             both = [samples[name, side] for side in SIDES]
             times = ([_sample(work["value"]) for work in rounds] for rounds in both)
             timed = self.results.get(name) or _compare(name, *times)
-            self.results[name] = replace(timed, instructions=Instructions.of(name, *both))
+            row = counting.ROWS.get(name)
+            instructions = Instructions.of(name, *both) if row else None
+            self.results[name] = replace(timed, instructions=instructions)
             for side, rounds in zip(SIDES, both, strict=True) if hottest else ():
-                operation = counting.ROWS[name].operation
+                operation = row.operation if row else "object"
                 print(f"\n{name}, {side}: instructions, and atomic ones, for each {operation}")
                 for function, count, atomics in counting.hottest(rounds, hottest):
                     print(f"{count:10.0f} {atomics:7.1f} {function}")

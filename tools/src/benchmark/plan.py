@@ -30,7 +30,7 @@ class Row:
     counted_unit: str = ""
     """The unit of a row that is slow, and so is timed only while its instructions are counted."""
     on_request: bool = False
-    """Whether it takes many minutes, and so is measured only if `--only` names it."""
+    """Whether it takes minutes, and so is measured only if `--only` names it."""
 
 
 NO_WORSE = Target(speed=1)
@@ -59,7 +59,7 @@ ROWS = {
     "reg_mr_128m": Row(NO_WORSE, delayed=True, rounds=3),
     "reg_mr_1g_huge": Row(NO_WORSE, delayed=True, rounds=3),
     "reg_mr_64g_odp": Row(NO_WORSE, rounds=3, needs_cx6=True),
-    "memory_64g_odp": Row(NO_WORSE, rounds=3, needs_cx6=True),
+    "memory_64g_odp": Row(NO_WORSE, rounds=2, needs_cx6=True),
     "reg_mr_4g": Row(counted_unit="us"),
     "reg_dmabuf": Row(counted_unit="us", needs_cx6=True),
     "page_fault": Row(counted_unit="us", needs_cx6=True),
@@ -67,24 +67,27 @@ ROWS = {
     "mtt_1g_huge": Row(NO_WORSE, rounds=2),
     "qp_setup": Row(Target(speed=1.2), delayed=True),
     "cmtime": Row(Target(speed=1.2), delayed=True, rounds=3),
+    "cm_connection": Row(counted_unit="us"),
     "ucx_start": Row(counted_unit="ms", needs_cx6=True),
     "growth_qp": Row(FLAT, rounds=2),
     "growth_mr": Row(FLAT, rounds=2),
-    "growth_qp_100k": Row(FLAT, rounds=2, needs_cx6=True, on_request=True),
-    "growth_mr_100k": Row(FLAT, rounds=2, needs_cx6=True, on_request=True),
+    **{
+        f"growth_{kind}_100k": Row(FLAT, needs_cx6=True, counted_unit="growth", on_request=True)
+        for kind in ("qp", "mr", "neighbour")
+    },
     "two_threads_qp": Row(delayed=True),
     "two_threads_mr": Row(delayed=True),
-    "overlap_qp": Row(Target(least=1.5), rounds=3),
-    "overlap_mr": Row(Target(least=1.5), rounds=3),
+    "overlap_qp": Row(Target(least=1.5), rounds=2),
+    "overlap_mr": Row(Target(least=1.5), rounds=2),
     "iperf3": Row(Target(speed=1.25)),
     "iperf3_4_streams": Row(Target(speed=1.25)),
     "iperf3_16_streams": Row(Target(speed=1.25)),
     "udp_64": Row(Target(speed=1.25)),
     "tcp_doorbells": Row(Target(speed=2)),
     "ping": Row(NO_WORSE),
-    "nvme_4k": Row(NO_WORSE),
-    "nvme_1m": Row(NO_WORSE),
-    "ib_write_bw": Row(NO_WORSE),
+    "nvme_4k": Row(NO_WORSE, rounds=3),
+    "nvme_1m": Row(NO_WORSE, rounds=3),
+    "ib_write_bw": Row(NO_WORSE, rounds=3),
     "ib_send_lat": Row(NO_WORSE),
     # A plain doorbell is one write, or two. BlueFlame copies at least 64 bytes.
     "blueflame": Row(Target(least=4)),
@@ -92,6 +95,6 @@ ROWS = {
         ETHERNET + name: Row(NO_WORSE, needs_cx6=True)
         for name in ("iperf3", "iperf3_16_streams", "udp_64", "ping")
     },
-    "run_2_nodes": Row(Target(most=15), rounds=3),
-    "run_8_nodes": Row(Target(most=60), rounds=2),
+    "run_2_nodes": Row(Target(most=15), rounds=2, on_request=True),
+    "run_8_nodes": Row(Target(most=60), rounds=2, on_request=True),
 }

@@ -59,21 +59,15 @@ def _odp(mode: str, count: int) -> Callable[[Node], float]:
     return lambda node: float(node.run(f"{VERBS_COST} {mode} {count} odp-mr {64 << 30}").stdout)
 
 
-def _growth(what: str) -> Callable[[Node], float]:
-    return lambda node: float(node.run(f"{VERBS_COST} growth 100000 {what}", 1500).stdout)
-
-
 # These go before the workloads, whose MKeys and UARs a driver may keep and use again.
 PROBES = [
     Probe("open_doorbell_pages", "pages", _held("device", lambda card: card["objects"]["uar"])),
     Probe("mtt_128m", "entries", _held(f"mr {128 * MIB}", lambda card: card["mtt_entries"])),
     Probe("mtt_1g_huge", "entries", _held(f"huge-mr {1024 * MIB}", lambda c: c["mtt_entries"])),
     Probe("memory_64g_odp", "B", _odp("memory", 1)),
-    Probe("reg_mr_64g_odp", "us", _odp("time", 3)),
+    Probe("reg_mr_64g_odp", "us", _odp("time", 1)),
     Probe("overlap_qp", "gain", _overlap("10 qp")),
     Probe("overlap_mr", "gain", _overlap("20 kept-mr 4096")),
-    Probe("growth_qp_100k", "growth", _growth("new-qp")),
-    Probe("growth_mr_100k", "growth", _growth("mr 4096")),
 ]
 
 QUOTIENTS = [

@@ -181,15 +181,26 @@ def _remote_disk(pair: Pair) -> Iterator[str]:
         """).stdout.strip()
 
 
+@contextmanager
+def nvme_reader(size: int, pair: Pair) -> Iterator[Measure]:
+    """Connects once, for any number of measurements."""
+
+    def measure(pair: Pair, count: int) -> float:
+        output = pair.client.run(
+            f"fio --readonly --name=read --filename={disk} --direct=1 --rw=randread --thread"
+            f" --bs={size} --io_size={count * size} --norandommap --ioengine=libaio"
+            " --iodepth=8 --output-format=json"
+        ).stdout
+        return float(json.loads(output)["jobs"][0]["read"]["iops"])
+
+    with _remote_disk(pair) as disk:
+        yield measure
+
+
 def nvme_reads(size: int) -> Measure:
     def measure(pair: Pair, count: int) -> float:
-        with _remote_disk(pair) as disk:
-            output = pair.client.run(
-                f"fio --readonly --name=read --filename={disk} --direct=1 --rw=randread --thread"
-                f" --bs={size} --io_size={count * size} --norandommap --ioengine=libaio"
-                " --iodepth=8 --output-format=json"
-            ).stdout
-        return float(json.loads(output)["jobs"][0]["read"]["iops"])
+        with nvme_reader(size, pair) as read:
+            return read(pair, count)
 
     return measure
 
@@ -226,7 +237,7 @@ WORKLOADS = [
     _verbs("reg_mr_128m", "us", 20, f"mr {128 * MIB}", is_long=True),
     _verbs("reg_mr_1g_huge", "us", 20, f"huge-mr {1024 * MIB}", is_long=True),
     _verbs("qp_setup", "us", 100, "qp"),
-    _between_nodes("cmtime", "us", 1000, cmtime, "cmtime", is_long=True),
+    _between_nodes("cmtime", "us", 200, cmtime, "cmtime", is_long=True),
     _verbs("two_threads_qp", "gain", 40, "qp", "threads"),
     _verbs("two_threads_mr", "gain", 200, "mr 4096", "threads"),
     _between_nodes("iperf3", "Mbit/s", 3, tcp(streams=1), "iperf3"),

@@ -10,7 +10,7 @@ from harness.programs import program
 pytestmark = pytest.mark.full
 
 
-@on(counting.setup("cx4"))
+@on(counting.setup("cx4", []))
 def test_two_counts_of_a_registration_agree(fabric):
     program("verbs-cost")
     first, second = (

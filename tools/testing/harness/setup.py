@@ -17,6 +17,7 @@ class Setup:
     profile: str = "cx4"
     cards: str = "1"
     cpus: int = 2
+    memory: int | None = None
     iommu: bool = False
     sm: bool = True
     pcap: bool = False
@@ -53,6 +54,7 @@ class Setup:
             re.sub(":[^,]*", "", self.profile): self.profile != "cx4",
             f"cards_{self.cards}": self.cards != "1",
             f"cpus_{self.cpus}": self.cpus != 2,
+            f"memory_{self.memory}": bool(self.memory),
             "iommu": self.iommu,
             "no_sm": not self.sm,
             "count": self.count,
@@ -84,6 +86,7 @@ class Setup:
             f"--profile={self.profile}",
             f"--cards={self.cards}",
             f"--cpus={self.cpus}",
+            *([f"--memory={self.memory}"] if self.memory else []),
             *([f"--append={self.append}"] if self.append else []),
             f"--device={self.device}",
             f"--arch={self.arch}",
