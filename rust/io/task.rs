@@ -33,6 +33,12 @@ impl fmt::Display for Caller {
     }
 }
 
+/// Tells the running task's address space from all others, for as long as something holds it, as a
+/// umem does.
+pub fn mm_id() -> Option<usize> {
+    current!().mm().map(|mm| mm.as_raw().addr())
+}
+
 /// Tells whether the running task is one of the kernel's own.
 pub fn is_kernel_thread() -> bool {
     // SAFETY: The running task is alive, and only it changes its flags.

@@ -136,13 +136,6 @@ impl Umem {
         self.raw().writable() != 0
     }
 
-    /// Whether the memory is of the calling process, rather than of its parent or child.
-    pub fn belongs_to_caller(&self) -> bool {
-        current!()
-            .mm()
-            .is_some_and(|mm| ptr::eq(mm.as_raw(), self.raw().owning_mm))
-    }
-
     /// Picks the largest page size in the mask `sizes` with which the device can see the first
     /// byte at `iova`. Returns its base-2 logarithm.
     pub fn find_best_page_shift(&mut self, sizes: usize, iova: u64) -> Result<u8> {
@@ -167,17 +160,28 @@ impl Umem {
     fn has_lone_page(&self) -> bool {
         const LOOKED_AT: usize = 16;
 
+        // An exporter's segments need not be whole pages.
+        if self.raw().is_dmabuf() != 0 {
+            return false;
+        }
         // SAFETY: The memory stays mapped while it is borrowed.
         let mut early = unsafe { dma_segments(self.raw.as_ptr()) }.take(LOOKED_AT);
-        let (mut last_end, mut last_may_be_lone) = (None, false);
-        // An exporter's segments need not be whole pages.
-        self.raw().is_dmabuf() == 0
-            && early.any(|(address, length)| {
-                let is_apart = last_end.is_some_and(|end| end != address);
-                last_end = Some(address.wrapping_add(length.into()));
-                let may_be_lone = is_apart && length as usize == PAGE_SIZE;
-                core::mem::replace(&mut last_may_be_lone, may_be_lone) && is_apart
-            })
+        let (Some(mut before), Some(mut segment)) = (early.next(), early.next()) else {
+            return false;
+        };
+        let adjoin = |(address, length): (u64, u32), (next, _): (u64, u32)| {
+            address.wrapping_add(length.into()) == next
+        };
+        for after in early {
+            if segment.1 as usize == PAGE_SIZE
+                && !adjoin(before, segment)
+                && !adjoin(segment, after)
+            {
+                return true;
+            }
+            (before, segment) = (segment, after);
+        }
+        false
     }
 
     /// The DMA addresses of the pages whose size [`Self::find_best_page_shift`] chose.
