@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Tests the logic of `rust/io` and `rust/rdma` on the host.
+//! Tests the logic of `rust/io`, `rust/rdma` and the driver on the host.
 //!
 //! The files under test are compiled as they are. This crate stands in for the `kernel` and `sys`
 //! crates that they use, and for their siblings that call the kernel.
@@ -19,6 +19,8 @@ mod io_dma;
 mod mcast;
 #[path = "../../../../rust/io/mmio.rs"]
 mod mmio;
+#[path = "../../../../drivers/hca/ib/mr/umr/polling.rs"]
+mod polling;
 #[path = "../../../../rust/io/table.rs"]
 mod table;
 #[path = "../../../../rust/rdma/provider/ticket.rs"]

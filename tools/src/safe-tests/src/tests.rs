@@ -7,6 +7,7 @@ mod blocks;
 mod dma;
 mod mcast;
 mod mmio;
+mod polling;
 mod table;
 mod ticket;
 

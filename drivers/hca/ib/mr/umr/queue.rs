@@ -5,7 +5,7 @@
 //! A WQE that fails takes the QP to the error state, which flushes those of other callers. A worker
 //! restarts the QP and posts them again. No caller holds a lock while it waits, or allocates.
 
-use super::polling::{Polling, POLL_TIME};
+use super::polling::Polling;
 use crate::{
     core::{
         hw::{self, Path, QpFlags, QpParams, QpSpec, Receives, NO_USER_INDEX},
@@ -33,7 +33,7 @@ use kernel::{
         atomic::{AtomicFlag, Relaxed},
         Arc,
     },
-    time::{Delta, Instant, Monotonic},
+    time::{delay::udelay, Delta, Instant, Monotonic},
 };
 use rdma::Mtu;
 
@@ -41,6 +41,8 @@ use rdma::Mtu;
 const DEPTH: u8 = 128;
 /// The WQEBBs of the longest WQE, rounded up to a power of two.
 const WQEBBS_EACH: u32 = 4;
+/// How often a poller looks. In between it leaves the lock to others.
+const LOOKS: i64 = 16;
 /// How often a sleeper looks for itself, in case an interrupt was lost.
 const NAP: Delta = Delta::from_secs(1);
 
@@ -81,6 +83,7 @@ enum Progress {
 struct UmrRequest {
     progress: Progress,
     is_asleep: bool,
+    woken: Option<Instant<Monotonic>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -200,13 +203,13 @@ impl UmrQueue {
     }
 
     fn exec_in_room(&self, wqe: &UmrWqe) -> Result<(), UmrError> {
-        let outcome = (self.submit(wqe)).and_then(|(index, polls)| self.wait(index, polls));
+        let outcome = (self.submit(wqe)).and_then(|(index, time)| self.wait(index, time));
         self.room.up();
         outcome
     }
 
-    /// Returns the request's index, and whether to poll for it.
-    fn submit(&self, wqe: &UmrWqe) -> Result<(u8, bool), UmrError> {
+    /// Returns the request's index, and how long to poll for it.
+    fn submit(&self, wqe: &UmrWqe) -> Result<(u8, Option<Delta>), UmrError> {
         let mut requests = self.requests.lock();
         // A request that left a dead card may still have a WQE, whose CQE must find no successor.
         if self.hca.is_dead() {
@@ -224,7 +227,7 @@ impl UmrQueue {
             requests.set(index, Progress::Queued(*wqe));
             self.restart.schedule();
         }
-        Ok((index, requests.polling.is_due()))
+        Ok((index, requests.polling.take().map(Delta::from_nanos)))
     }
 
     fn post(&self, requests: &mut Requests, index: u8, wqe: &UmrWqe) {
@@ -237,25 +240,25 @@ impl UmrQueue {
         }
     }
 
-    fn wait(&self, index: u8, polls: bool) -> Result<(), UmrError> {
-        let mut poll_start = polls.then(Instant::<Monotonic>::now);
+    fn wait(&self, index: u8, mut poll_time: Option<Delta>) -> Result<(), UmrError> {
+        let start = Instant::<Monotonic>::now();
         loop {
             let mut requests = self.requests.lock();
             // Read before the CQ, so that only the card's own time counts.
             let now = Instant::now();
             self.collect(&mut requests);
-            if let Some(outcome) = requests.take_outcome(index, self.hca.is_dead()) {
-                if poll_start.is_some() {
+            if let Some(outcome) = requests.take_outcome(index, now, self.hca.is_dead()) {
+                if poll_time.is_some() {
                     requests.polling.succeeded();
                 }
                 return outcome;
             }
-            if poll_start.is_some_and(|start| now - start < POLL_TIME) {
+            if let Some(time) = poll_time.filter(|&time| now - start < time) {
                 drop(requests);
-                kernel::processor::cpu_relax();
+                udelay(Delta::from_nanos(time.as_nanos() / LOOKS));
                 continue;
             }
-            if poll_start.take().is_some() {
+            if poll_time.take().is_some() {
                 requests.polling.failed();
             }
             if requests.is_running() && now - requests.since > self.hca.cmd_timeout() {
@@ -327,7 +330,8 @@ impl UmrQueue {
 
     fn wake(&self, requests: &mut Requests, index: u8) {
         let request = requests.all.get_mut(usize::from(index));
-        if request.is_some_and(|request| core::mem::take(&mut request.is_asleep)) {
+        if let Some(request) = request.filter(|request| request.is_asleep) {
+            (request.is_asleep, request.woken) = (false, Some(Instant::now()));
             self.wakeups
                 .get(usize::from(index))
                 .inspect(|it| it.complete());
@@ -447,6 +451,7 @@ impl Requests {
                 UmrRequest {
                     progress: Progress::Unused,
                     is_asleep: false,
+                    woken: None,
                 },
                 GFP_KERNEL,
             )?;
@@ -458,7 +463,7 @@ impl Requests {
             cq,
             arm_sn: 0,
             is_armed: false,
-            polling: Polling::default(),
+            polling: Polling::new(),
             since: Instant::now(),
             all,
             in_order: KVec::with_capacity(DEPTH.into(), GFP_KERNEL)?,
@@ -490,13 +495,21 @@ impl Requests {
     }
 
     /// Gives up the request, if it has ended.
-    fn take_outcome(&mut self, index: u8, is_card_dead: bool) -> Option<Result<(), UmrError>> {
+    fn take_outcome(
+        &mut self,
+        index: u8,
+        now: Instant<Monotonic>,
+        is_card_dead: bool,
+    ) -> Option<Result<(), UmrError>> {
         let request = self.all.get_mut(usize::from(index))?;
         let outcome = match request.progress {
             Progress::Done(outcome) => outcome,
             _ => is_card_dead.then_some(Err(UmrError::CardDead))?,
         };
         (request.progress, request.is_asleep) = (Progress::Unused, false);
+        if let Some(woken) = request.woken.take() {
+            self.polling.woke((now - woken).as_nanos());
+        }
         self.in_order.retain(|other| *other != index);
         // Cannot fail: it was taken from there.
         let _ = self.unused.push_within_capacity(index);
