@@ -88,6 +88,8 @@ pub enum Fault {
     CmdDelay(u32),
     /// `CmdHangAt`, `CmdFail` and `CmdLate` pass over all commands but those with this opcode.
     CmdOnly(u16),
+    /// Every UMR takes this many microseconds.
+    UmrDelay(u32),
     /// The firmware and the queues stop without a word, and so does the health counter.
     Freeze,
     /// This percentage of EQEs, CQEs and returned pages is wrong, or comes twice.

@@ -23,6 +23,7 @@ pub struct Faults {
     pub command_delay: Option<Time>,
     /// What every command takes more.
     pub standing_delay: Time,
+    pub umr_delay: Time,
     /// The one opcode that can be made to hang, fail or be late.
     only_opcode: Option<u16>,
     pub garbled_percent: u8,
@@ -80,6 +81,7 @@ impl Card {
             }
             Fault::CmdLate(seconds) => return Err(format!("{seconds} s is not within a day")),
             Fault::CmdDelay(micros) => faults.standing_delay = Time::from(micros) * MICROSECOND,
+            Fault::UmrDelay(micros) => faults.umr_delay = Time::from(micros) * MICROSECOND,
             Fault::CmdOnly(opcode) => faults.only_opcode = Some(opcode),
             Fault::Temperature(degrees @ -273..=1000) => {
                 faults.temperature = Some(degrees);

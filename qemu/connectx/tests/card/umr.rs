@@ -5,9 +5,10 @@
 use connectx::ifc::*;
 use connectx::layout::Field;
 use connectx::Layout;
+use connectx_model::control::Fault;
 use connectx_model::Profile;
 
-use crate::rig::{pas, Host, PAGE};
+use crate::rig::{pas, Host, PAGE, SECOND};
 use crate::verbs::*;
 
 const REG_UMR: u8 = 0xc;
@@ -292,5 +293,19 @@ fn a_umr_changes_relaxed_ordering_from_connectx_7_on() {
                 _ => rig.refuses(mkey, umr, "cannot change"),
             }
         }
+    }
+}
+
+#[test]
+fn each_umr_takes_its_delay() {
+    let rig = &mut Rig::new(Profile::cx4());
+    rig.host().fault(Fault::UmrDelay(2_000_000));
+    for _ in 0..2 {
+        let (mkey, (_, umr)) = (rig.free_mkey(MTT, CHUNK as u32 / 2), rig.chunk(0));
+        assert!(rig.run(mkey, umr).is_empty());
+        rig.host().wait(SECOND);
+        assert!(rig.outcomes().is_empty());
+        rig.host().wait(2 * SECOND);
+        assert_eq!(rig.outcomes(), [OK]);
     }
 }

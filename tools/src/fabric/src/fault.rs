@@ -34,6 +34,8 @@ pub enum FaultKind {
         #[arg(value_parser = opcode_named)]
         opcode: u16,
     },
+    /// Every UMR takes this long
+    UmrDelay { microseconds: u32 },
     /// The next COUNT interrupts are not raised
     LoseInterrupts { count: u32 },
     /// The health counter stands still, and all else works
@@ -93,6 +95,7 @@ impl From<FaultKind> for Fault {
             FaultKind::CmdFail { nth, times } => Self::CmdFailTimes(nth, times),
             FaultKind::CmdLate { seconds } => Self::CmdLate(seconds.as_secs_f64()),
             FaultKind::CmdDelay { microseconds } => Self::CmdDelay(microseconds),
+            FaultKind::UmrDelay { microseconds } => Self::UmrDelay(microseconds),
             FaultKind::CmdOnly { opcode } => Self::CmdOnly(opcode),
             FaultKind::LoseInterrupts { count } => Self::LoseInterrupts(count),
             FaultKind::Stall => Self::Stall,

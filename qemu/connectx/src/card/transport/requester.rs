@@ -58,8 +58,10 @@ pub struct Requester {
     pub patience: Patience,
     /// It has gone back, and ignores signs of the same loss until it makes progress.
     pub is_recovering: bool,
-    /// It waits for the deadline because of an RNR NAK.
+    /// It waits for the deadline because of an RNR NAK, or of a UMR's delay.
     pub is_paused: bool,
+    /// The waiting UMR has had its delay.
+    is_delayed: bool,
     /// The token of the page fault that it waits for.
     pub page_fault: Option<u32>,
     pub deadline: Option<Time>,
@@ -218,7 +220,7 @@ impl Card {
             true if wqe.ctrl.get(CtrlSeg::FENCE) >= FULL_FENCE => requester.fetches > 0,
             true => wqe.op.fetches() && requester.fetches >= 1 << qp.context.get(Qpc::LOG_SRA_MAX),
         };
-        if must_wait {
+        if must_wait || matches!(wqe.op, WqeOp::Umr(_)) && self.delay_umr(qp) {
             qp.requester.waiting = Some(wqe);
             return false;
         }
@@ -255,6 +257,19 @@ impl Card {
                 self.fail_send(qp, syndrome, reason);
             }
         }
+        true
+    }
+
+    /// Pauses the requester at every other call, and tells whether it did.
+    fn delay_umr(&mut self, qp: &mut Qp) -> bool {
+        let requester = &mut qp.requester;
+        if std::mem::take(&mut requester.is_delayed) || self.faults.umr_delay == 0 {
+            return false;
+        }
+        let deadline = self.host.now + self.faults.umr_delay;
+        (requester.is_paused, requester.is_delayed) = (true, true);
+        requester.deadline = Some(deadline);
+        self.wake_by(qp, deadline);
         true
     }
 
