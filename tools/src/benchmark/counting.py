@@ -28,6 +28,7 @@ from .workloads import (
     Measure,
     nvme_reader,
     tcp_amount,
+    timed,
     ucx_start,
     udp_amount,
     verbs_cost,
@@ -65,10 +66,8 @@ def _traffic(operation: str, amount: int, target: float, run: Measure | None = N
 def _cm_connections(pair: Pair, connections: int) -> float:
     """Unlike cmtime, ucmatose sleeps while it waits, so the kernels do nothing else meanwhile."""
     command = f"ucmatose -c {connections} -C 0 -p {{port}}"
-    timed = f"date +%s%N; {command} -s {{server}} >&2; date +%s%N"
-    _, client = pair.run(command, timed, "cm")
-    start, end = map(int, client.stdout.split())
-    return (end - start) / 1e3 / connections
+    _, client = pair.run(command, timed(command + " -s {server}"), "cm")
+    return int(client.stdout) / 1e3 / connections
 
 
 _IP = {

@@ -13,7 +13,7 @@ from harness.drivers import MODULES
 from .plan import ETHERNET, ROWS
 from .probes import PROBES, QUOTIENTS, Probe, Quotient
 from .startup import NODES
-from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload
+from .workloads import VERBS_COST, WORKLOADS, Disturbed, Workload, timed
 
 COUNTS = "commands", "doorbells", "interrupts", "mmio_reads", "mmio_writes", "tx_packets"
 ATTEMPTS = 8
@@ -37,9 +37,7 @@ class Sample:
 
 def load(driver: str, node: Node) -> float:
     """Returns the milliseconds, by the guest's clock, until the modules are in."""
-    script = f"date +%s%N; fabric-load {driver} {driver}; date +%s%N"
-    start, end = map(int, node.run(script).stdout.split())
-    return (end - start) / 1e6
+    return int(node.run(timed(f"fabric-load {driver} {driver}")).stdout) / 1e6
 
 
 def loaded_size(driver: str, node: Node) -> float:

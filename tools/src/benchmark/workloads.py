@@ -117,16 +117,18 @@ def verbs_cost(arguments: str, mode: str = "time") -> Measure:
     return measure
 
 
+def timed(script: str) -> str:
+    """Makes a script print only the nanoseconds that it takes, by its node's clock."""
+    return f"start=$(date +%s%N)\n({script}) >&2\necho $(($(date +%s%N) - start))"
+
+
 def ucx_start(pair: Pair, ranks: int) -> float:
     """Each rank makes what it does in an MPI job: a context, a worker, and endpoints."""
     script = f"""
-        date +%s%N
         export UCX_TLS=rc_x,dc_x,ud_x
         seq {ranks} | xargs -P {ranks} -I% ucx_info -e -u tra -n 16 >/dev/null
-        date +%s%N
     """
-    start, end = map(int, pair.client.run(script).stdout.split())
-    return (end - start) / 1e6 / ranks
+    return int(pair.client.run(timed(script)).stdout) / 1e6 / ranks
 
 
 def cmtime(pair: Pair, connections: int) -> float:
