@@ -8,6 +8,7 @@ from harness.ipoib import (
     add_child,
     against_stock,
     attribute,
+    counters,
     enhanced,
     guid,
     on_three_nodes,
@@ -183,3 +184,21 @@ def test_a_child_works_in_a_namespace_and_comes_back(pair):
     node.wait_until("ip netns exec box ping -c 1 -W 3 10.1.60.2")
     node.run("ip netns del box")
     node.wait_until("[ -e /sys/class/net/guest ]")
+
+
+@on("rust,stock", full=(enhanced("rust,rust"),))
+def test_a_child_that_is_made_with_fewer_cpus_carries_both_modes(pair):
+    node, online = pair.server, "/sys/devices/system/cpu/cpu1/online"
+    node.defer(f"echo 1 >{online}")
+    node.run(f"echo 0 >{online}")
+    set_partitions(node, "Few=0x0190,ipoib:ALL=full")
+    add_children(pair, "few", 0x8190, "10.1.90")
+    assert node.run("ls /sys/class/net/few/queues").stdout.split() == ["rx-0", "tx-0"]
+    node.run(f"echo 1 >{online}")
+    for mode in "datagram", "connected":
+        for each in pair:
+            each.run(f"ip link set few type ipoib mode {mode}")
+        for cpu in range(2):
+            node.wait_until(f"taskset -c {cpu} ping -c 1 -W 3 10.1.90.2")
+        transfer(pair, MIB, "10.1.90.1")
+    assert counters(node, "few")["connections_out"] == 1
