@@ -6,7 +6,7 @@
 
 use crate::core::hw::{unless_refused, EthPort, FlowTable, Forward, L2Entry, VportList};
 use connectx::{ifc::OuterHeaders, Layout};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use netdev::{ethernet::Mac, RxMode};
 
 const BROADCAST: Mac = [0xff; 6];
@@ -59,31 +59,25 @@ impl List {
         own: Mac,
         others: &[Mac],
     ) -> Result<bool> {
-        let mut wanted = KVec::new();
+        let (mut wanted, mut missing) = (KVec::new(), RBTree::new());
         let rest = others.iter().filter(|&&mac| mac != own);
         let mut all = Iterator::chain(core::iter::once(&own), rest);
         for &mac in all.by_ref().take(self.slots.len()) {
             wanted.push(mac, GFP_KERNEL)?;
+            missing.try_create_and_insert(mac, (), GFP_KERNEL)?;
         }
-        wanted.sort_unstable();
-        let mut is_held = KVec::from_elem(false, wanted.len(), GFP_KERNEL)?;
         for (index, slot) in (self.first..).zip(&mut self.slots) {
-            match slot.as_ref().map(|(mac, _)| wanted.binary_search(mac)) {
-                Some(Ok(at)) => is_held[at] = true,
-                Some(Err(_)) => {
-                    table.delete(index);
-                    (*slot, self.is_published) = (None, false);
-                }
-                None => (),
+            if (slot.as_ref()).is_some_and(|(mac, _)| missing.remove(mac).is_none()) {
+                table.delete(index);
+                (*slot, self.is_published) = (None, false);
             }
         }
-        let missing = wanted.iter().zip(&is_held).filter(|(_, &is_held)| !is_held);
         let free = (self.first..)
             .zip(&mut self.slots)
             .filter(|(_, slot)| slot.is_none());
         let needs_l2_entry =
             matches!(self.kind, VportList::Unicast) && port.l2_table_size().is_some();
-        for ((&mac, _), (index, slot)) in missing.zip(free) {
+        for (&mac, (index, slot)) in missing.keys().zip(free) {
             let l2_entry = needs_l2_entry
                 .then(|| port.set_l2_entry(index as u32, mac))
                 .transpose()?;
