@@ -176,8 +176,12 @@ impl TxRing {
         let (headers, mut segments) = self.fifo.push(skb, inline)?;
         let posted = self.sq.post(move |wqe| {
             let write = || {
-                av.map_or(Ok(()), |av| wqe.push(av))?;
-                wqe.push_packed(av.map_or(eth.unpadded(), |_| &eth.0), [headers])?;
+                if let Some(av) = av {
+                    wqe.push(av)?;
+                    wqe.push_packed(&eth.0, [headers])?;
+                } else {
+                    wqe.push_packed(eth.unpadded(), [headers])?;
+                }
                 segments.try_for_each(|(address, length)| {
                     wqe.push(&DataSeg::new(address, length, lkey))
                 })

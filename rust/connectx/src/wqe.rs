@@ -271,14 +271,15 @@ impl<'a, R: SqBuffer> WqeBuilder<'a, R> {
     }
 
     /// Appends `head` and `parts` with no gap between them, and pads the last DS.
-    #[inline]
+    // The length of `head` is then a constant, and copying it takes no call.
+    #[inline(always)]
     pub fn push_packed<'p>(
         &mut self,
         head: &[u8],
         parts: impl IntoIterator<Item = &'p [u8]>,
     ) -> Result<(), NoRoom> {
         let (mut ds, mut filled) = self.push_whole(head)?;
-        for part in parts {
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
             let (now, later) = part.split_at(part.len().min(DS - filled));
             ds[filled..][..now.len()].copy_from_slice(now);
             filled += now.len();
