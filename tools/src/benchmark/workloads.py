@@ -88,21 +88,31 @@ def _iperf3(pair: Pair, options: str) -> float:
     return float(report["end"]["sum_received"]["bits_per_second"])
 
 
+def _tcp(pair: Pair, options: str) -> float:
+    """Returns Mbit/s."""
+    return _iperf3(pair, options) / 1e6
+
+
+def _udp(pair: Pair, options: str) -> float:
+    """Returns the datagrams of 64 bytes that arrived in a second."""
+    return _iperf3(pair, f"-u -b 0 -l 64 {options}") / (8 * 64)
+
+
 def tcp(streams: int) -> Measure:
     # Given a size instead, iperf3 would round its time up to a whole second.
-    return lambda pair, seconds: _iperf3(pair, f"-P {streams} -t {max(1, seconds)}") / 1e6
+    return lambda pair, seconds: _tcp(pair, f"-P {streams} -t {max(1, seconds)}")
 
 
 def small_datagrams(pair: Pair, seconds: int) -> float:
-    return _iperf3(pair, f"-u -b 0 -l 64 -t {max(1, seconds)}") / (8 * 64)
+    return _udp(pair, f"-t {max(1, seconds)}")
 
 
 def tcp_amount(streams: int) -> Measure:
-    return lambda pair, mib: _iperf3(pair, f"-P {streams} -n {mib}M")
+    return lambda pair, mib: _tcp(pair, f"-P {streams} -n {mib}M")
 
 
 def udp_amount(pair: Pair, datagrams: int) -> float:
-    return _iperf3(pair, f"-u -b 0 -l 64 -k {datagrams}")
+    return _udp(pair, f"-k {datagrams}")
 
 
 def ping(pair: Pair, count: int) -> float:
