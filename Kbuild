@@ -40,10 +40,12 @@ $(obj)/$(1)/$(2).o: $(src)/$(3) $(foreach c,$(4),$(obj)/$(call crate_dir,$(1),$(
 endef
 
 # One file of C shims, whose prototypes bindgen reads from the definitions.
-# Kbuild finds KBUILD_MODNAME from the stem of the rule.
+# Kbuild finds KBUILD_MODNAME from the stem of the rule. A shim is not worth tracing, and ftrace
+# would search all of the module's symbols for each one at load.
 # $(1) output folder, $(2) name, $(3) the file, if it is not named so
 define shims
 CFLAGS_$(1)/$(2)_shims.o := -Wno-missing-prototypes -Wno-missing-declarations
+CFLAGS_REMOVE_$(1)/$(2)_shims.o := $(CC_FLAGS_FTRACE)
 $(obj)/$(1)/$(2)_shims.o: $(obj)/%.o: $(src)/$(or $(3),rust/bindings/$(2).c) FORCE
 	$$(call if_changed_rule,cc_o_c)
 endef
