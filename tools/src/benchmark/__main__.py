@@ -12,10 +12,12 @@ from pathlib import Path
 
 from harness import CHECKOUT
 
+from .builds import FILES
 from .chart import chart
 from .passes import Passes
 from .plan import ETHERNET, ROWS
 from .report import counts, figures, work
+from .startup import NODES
 from .workloads import NoResult
 
 DIVISOR, QUICK_DIVISOR = 2, 4
@@ -57,7 +59,14 @@ def parse_arguments() -> argparse.Namespace:
         metavar="N",
         help="list the N busiest functions of each row whose instructions are counted",
     )
-    parser.add_argument(
+    rival = parser.add_mutually_exclusive_group()
+    rival.add_argument(
+        "--against",
+        type=Path,
+        metavar="FOLDER",
+        help="put another build of the Rust modules in stock's place, to see what a change did",
+    )
+    rival.add_argument(
         "--against-itself",
         action="store_true",
         help="put the stock drivers on both sides, to see what noise alone gives",
@@ -81,6 +90,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--divide takes 1 to 100")
     if arguments.profile == "cx4" and any(ROWS[name].needs_cx6 for name in arguments.only or ()):
         parser.error("one of these rows takes --profile cx6")
+    for name in FILES if arguments.against else ():
+        if not (arguments.against / name).is_file():
+            parser.error(f"{arguments.against} has no {name}")
+    if arguments.against and NODES.keys() & set(arguments.only or ()):
+        parser.error("a whole run takes this checkout's modules, so it cannot have --against")
     if arguments.hottest < 0:
         parser.error("--hottest takes a number of functions")
     if arguments.delay < 0:
@@ -133,6 +147,7 @@ def main() -> None:
         "host_cpus": os.cpu_count(),
         "rounds": arguments.rounds,
         "quick": arguments.quick,
+        "against": arguments.against and str(arguments.against),
         "against_itself": arguments.against_itself,
         "divisor": arguments.divide,
         "seconds": round(time.monotonic() - start),
@@ -147,6 +162,8 @@ def main() -> None:
     arguments.json.write_text(json.dumps(report, indent=2) + "\n")
     picture.write_text(chart({**({"Kernel instructions": counted} if counted else {}), **sections}))
     print(f"\nMedian (least to most) of up to {arguments.rounds} rounds on Linux {passes.kernel}")
+    if arguments.against:
+        print(f"Stock stands for the modules in {arguments.against}")
     for heading, section in sections.items():
         print(f"\n{heading}:\n\n{figures(section)}")
     print(f"\n{counts(results)}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import Fabric, Setup
 
-from . import counting
+from . import builds, counting
 from .plan import ROWS
 from .report import Comparison, Instructions, Summary
 from .run import COUNTS, UNITS, Sample, prepare, take_turn
@@ -52,23 +52,33 @@ class Passes:
         try:
             fabric.up()
             self.kernel = fabric.nodes[0].run("uname -r").stdout.strip()
+            builds.stage(fabric, self._arguments.against)
             yield fabric
         finally:
             fabric.down()
 
-    def _turns(self, rounds: int, label: str) -> Iterator[tuple[int, str, str]]:
+    def _driver(self, side: str, fabric: Fabric | None) -> str:
+        """Says which driver plays that side, and makes its modules ready."""
+        is_other = side == "stock" and self._arguments.against
+        if fabric:
+            builds.choose(fabric, builds.OTHER if is_other else builds.OURS)
+        return "rust" if is_other else "stock" if self._arguments.against_itself else side
+
+    def _turns(
+        self, rounds: int, label: str, fabric: Fabric | None
+    ) -> Iterator[tuple[int, str, str]]:
         """Gives the round, the side, and the driver that plays it."""
         for number in range(1, rounds + 1):
             # Who goes first alternates too, so that a drift in the host's speed favours neither.
             for side in sorted(SIDES, reverse=number % 2 == 0):
                 print(f"Round {number} of {rounds}, {label}: {side}", file=sys.stderr)
-                yield number, side, "stock" if self._arguments.against_itself else side
+                yield number, side, self._driver(side, fabric)
 
     def _alternate(
-        self, turn: Turn, names: list[str], rounds: int, label: str
+        self, turn: Turn, names: list[str], rounds: int, label: str, fabric: Fabric | None = None
     ) -> dict[str, Comparison]:
         samples: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-        for number, side, driver in self._turns(rounds, label) if names else ():
+        for number, side, driver in self._turns(rounds, label, fabric) if names else ():
             due = [
                 name
                 for name in names
@@ -86,11 +96,11 @@ class Passes:
         with self._boot(Setup("none,none", profile=profile, cpus=CPUS)) as fabric:
             prepare(fabric)
             turn = partial(take_turn, fabric, divisor=self._arguments.divide)
-            self.results |= self._alternate(partial(turn, delay=0), names, rounds, profile)
+            self.results |= self._alternate(partial(turn, delay=0), names, rounds, profile, fabric)
             if delay := self._arguments.delay:
                 names, label = [name for name in names if ROWS[name].delayed], f"{delay} us"
                 slowed = partial(turn, delay=delay)
-                self.delayed |= self._alternate(slowed, names, self._fewer_rounds, label)
+                self.delayed |= self._alternate(slowed, names, self._fewer_rounds, label, fabric)
 
     def time_runs(self, names: list[str]) -> None:
         """These rows boot nodes of their own."""
@@ -111,7 +121,8 @@ class Passes:
             return
         samples: dict[tuple[str, str], list[counting.Work]] = defaultdict(list)
         with self._boot(counting.setup(profile, names)) as fabric:
-            for _, side, driver in self._turns(self._fewer_rounds, f"instructions on {profile}"):
+            label = f"instructions on {profile}"
+            for _, side, driver in self._turns(self._fewer_rounds, label, fabric):
                 turn = counting.take_turn(
                     fabric, driver, names, self._arguments.divide, hottest > 0
                 )

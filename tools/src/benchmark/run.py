@@ -72,15 +72,10 @@ def sample(nodes: list[Node], measure: Callable[[], float]) -> Sample:
 
 
 def prepare(fabric: Fabric) -> None:
-    """Puts the Rust modules on a par with Debian's: stripped, and in the guest's memory."""
+    """Reading stock's modules, and loading what the drivers depend on, is no part of a turn."""
     for node in fabric.nodes:
         node.run(f"""
-            for link in $(modinfo -n {MODULES["rust"]}); do
-                strip --strip-debug -o /tmp/module.ko "$link"
-                mv /tmp/module.ko "$link"
-            done
             cat $(modinfo -n {MODULES["stock"]}) >/dev/null
-            # What the drivers depend on is no part of a turn.
             modprobe -a $(modinfo -F depends {" ".join(MODULES.values())} | tr , '\\n' |
                 grep -v '^mlx')
         """)
@@ -122,7 +117,9 @@ def take_turn(
     amounts = {workload.name: max(1, workload.amount // divisor) for workload in WORKLOADS}
     for workload in WORKLOADS:
         if workload.name in names or any(each.source == workload.name for each in quotients):
-            measure = partial(workload.measure, pair, amounts[workload.name])
+            # The MKeys that earlier rows left in the client's cache would speed up its first MRs.
+            nodes = Pair(pair.client, pair.server) if workload.name == "growth_mr" else pair
+            measure = partial(workload.measure, nodes, amounts[workload.name])
             samples[workload.name] = sample(fabric.nodes, measure)
     for quotient in quotients:
         value = quotient.compute(samples[quotient.source].counts, amounts.get(quotient.source, 1))

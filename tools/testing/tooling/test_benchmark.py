@@ -1,7 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-"""The benchmark's arithmetic."""
+"""The benchmark's arithmetic, and its choice of modules."""
 
+import json
+import os
 import random
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -12,6 +16,7 @@ from benchmark.chart import chart
 from benchmark.plan import ROWS, Target
 from benchmark.report import Comparison, Instructions, Summary, confidence, figures, work
 from benchmark.run import COUNTS, UNITS, Sample
+from harness import CHECKOUT
 
 
 def summary(*values):
@@ -129,3 +134,26 @@ def test_the_other_counts_must_not_exceed_stocks_in_any_round():
         "commands": "met",
         "drivers": "met",
     }
+
+
+def bench(folder, *options):
+    command = [CHECKOUT / "tools/bench", f"--json={folder}/bench.json", *options]
+    environment = os.environ | {"FABRIC_DIR": str(folder)}
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.full
+def test_another_build_takes_stocks_place(tmp_path):
+    options = f"--against={tmp_path}", "--only=loaded_size", "--rounds=2", "--delay=0"
+    shutil.copy(CHECKOUT / "build/modules/ipoib_rs.ko", tmp_path)
+    assert f"{tmp_path} has no mlx5_rs.ko" in bench(tmp_path, *options).stderr
+
+    # Without its local symbols the module is smaller, and the same otherwise.
+    module = CHECKOUT / "build/modules/mlx5_rs.ko"
+    subprocess.run(["strip", "--strip-unneeded", "-o", tmp_path / module.name, module], check=True)
+    result = bench(tmp_path, *options)
+    assert result.returncode == 0, result.stderr
+    rows = json.loads((tmp_path / "bench.json").read_text())["results"]
+    assert rows["loaded_size"]["stock"]["max"] < rows["loaded_size"]["rust"]["min"]
+    commands = [rows["module_load"][side]["counts"]["commands"] for side in ("rust", "stock")]
+    assert commands[0] == pytest.approx(commands[1], rel=0.1)
