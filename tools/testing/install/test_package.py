@@ -91,13 +91,15 @@ class TestOnABootedNode:
     """Node 1 has two cards, of which the first is chosen. The tests run in order."""
 
     @pytest.fixture(scope="class")
-    def nodes(self, root):
+    @classmethod
+    def nodes(cls, root):
         with booted(FOLDER / "fabric", Setup("none,none", cards="2,1"), f"--root={root}") as fabric:
             connect(*fabric.nodes)
             yield fabric.nodes
 
     @pytest.fixture(scope="class")
-    def qualify(self, nodes):
+    @classmethod
+    def qualify(cls, nodes):
         node, peer = nodes
         node.run(f"""
             name=$(ls /sys/bus/pci/devices/{OURS}/net)
