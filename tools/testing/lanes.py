@@ -103,8 +103,9 @@ DEBUG = Lane(
         "-m",
         "not full or debug_too or debug_only",
         # On a busy host this fork holds the mmap lock for a second, and stock fails the QP.
+        # DIM rounds each rate up to 1 in a millisecond, which these guests seldom exceed.
         "-k",
-        "not stock-stock and not (forked_implicit and stock)",
+        "not stock-stock and not (forked_implicit and stock) and not dim_moderates",
     ),
     {
         "traffic": "traffic",

@@ -51,17 +51,31 @@ def test_reads_are_relaxed_where_pcie_allows_it(fabric, number, is_allowed):
 
 @on("rust,stock")
 @stock_then_rust
-def test_a_storage_target_is_tuned(fabric, number):
+def test_a_storage_target_gets_pools_of_mrs(fabric, number):
+    target, _ = pair = Pair(fabric.nodes[number - 1], fabric.nodes[2 - number])
+    export_nvme(fabric, target)
+    before = target.stats()
+    connect_nvme(pair)
+    # With max_sgl_rd, the core gives each QP a pool of MRs, for RDMA reads with more SGEs.
+    assert target.stats()["objects"]["mkey"] > before["objects"]["mkey"] + 100
+
+
+@on("rust,stock")
+@stock_then_rust
+def test_dim_moderates_a_storage_target(fabric, number):
     target, initiator = pair = Pair(fabric.nodes[number - 1], fabric.nodes[2 - number])
     assert "adaptive-moderation on" in target.run("rdma -d dev").stdout
     export_nvme(fabric, target)
     before = target.stats()
     disk = connect_nvme(pair)
-    # With max_sgl_rd, the core gives each QP a pool of MRs, for RDMA reads with more SGEs.
-    assert target.stats()["objects"]["mkey"] > before["objects"]["mkey"] + 100
 
     def is_moderated():
-        initiator.run(f"dd if={disk} of=/dev/null iflag=direct bs=4k count=300")
+        # DIM acts only when the rate changes.
+        for depth in 1, 32:
+            initiator.run(
+                f"fio --readonly --name=read --filename={disk} --direct=1 --rw=read --bs=4k"
+                f" --io_size=1200k --ioengine=libaio --iodepth={depth}"
+            )
         return target.stats()["commands"].get("MODIFY_CQ", 0) > before["commands"].get(
             "MODIFY_CQ", 0
         )
